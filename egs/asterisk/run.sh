@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Asterisk's telephone prompts: 25 minutes of one speaker, with a closed vocabulary. It shows the pipeline at work,
+# and says little about other speech. Figures are in RESULTS.md, and options in --help.
+set -euo pipefail
+
+encoder=facebook/wav2vec2-base-960h
+layer=9
+quantizer=kmeans
+codebook_size=500
+
+# shellcheck source=utils/recipe.sh
+. "$(dirname -- "$0")/../../utils/recipe.sh" "$@"
+
+if stage 0 "Get the corpus"; then
+  local/download.py "$corpus"
+fi
+
+if stage 1 "Make the data dirs, with no wording in two of them"; then
+  local/prepare.py "$corpus" "$data"
+  utils/validate_data_dir.py "$data"/{train,dev,test}
+fi
+
+if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
+  steps/make_lexicon.py "$data"/{train,dev,test} "$data/local/lexicon.txt"
+  steps/train_lm.py "$data/local/lm_text.txt" "$data/local/lexicon.txt" "$data/lm"
+  steps/prepare_lang.py --cmd "$cmd" "$data/local/lexicon.txt" "$data/lang"
+  for set in train dev test; do
+    steps/make_mfcc.py --cmd "$cmd" --nj "$nj" --sample-rate 8000 "$data/$set" "$gmm/mfcc/$set"
+  done
+  steps/train_gmm.py --cmd "$cmd" "$data/train" "$gmm/mfcc/train" "$data/lang" "$gmm/mono"
+  steps/train_gmm.py --cmd "$cmd" --start-from "$gmm/mono" --leaves 300 --gaussians 2000 \
+    "$data/train" "$gmm/mfcc/train" "$data/lang" "$gmm/tri"
+  for set in train dev; do
+    steps/align.py --cmd "$cmd" "$data/$set" "$gmm/mfcc/$set" "$data/lang" "$gmm/tri" "$gmm/ali/$set"
+  done
+  steps/make_graph.py --cmd "$cmd" "$data/lang" "$data/lm/lm.arpa" "$gmm/tri" "$gmm/graph"
+  for set in dev test; do
+    steps/decode.py --cmd "$cmd" --acoustic-scale 0.08 "$gmm/graph" "$gmm/tri" "$gmm/mfcc/$set" "$gmm/decode/$set"
+  done
+  steps/score.py --cmd "$cmd" --min-lmwt 5 --max-lmwt 25 \
+    "$data/dev" "$gmm/decode/dev" "$data/test" "$gmm/decode/test" "$gmm/score"
+fi
+
+if stage 3 "Dump the encoder's features"; then
+  for set in train dev test; do
+    steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" \
+      --encoder "$encoder" --layer "$layer" --precision "$precision" "$data/$set" "$feats/$set"
+  done
+fi
+
+if stage 4 "Train the quantizer"; then
+  steps/train_quantizer.py --cmd "$cmd" --device "$device" --type "$quantizer" --num-codebooks "$num_codebooks" \
+    --codebook-size "$codebook_size" --valid "$feats/dev" "$feats/train" "$quant"
+fi
+
+if stage 5 "Tokenize"; then
+  for set in train dev test; do
+    steps/tokenize_features.py --cmd "$cmd" --nj "$nj" --device "$device" "$quant" "$feats/$set" "$tokens/$set"
+  done
+fi
+
+if stage 6 "Train the acoustic model"; then
+  steps/train_am.py --cmd "$cmd" --device "$device" --am "$am" --criterion "$criterion" \
+    "$inputs/train" "$gmm/ali/train" "$inputs/dev" "$gmm/ali/dev" "$model"
+fi
+
+if stage 7 "Decode"; then
+  for set in dev test; do
+    steps/decode.py --cmd "$cmd" --nj "$nj" --device "$device" \
+      "$gmm/graph" "$model/final.pt" "$inputs/$set" "$model/decode/$set"
+  done
+fi
+
+if stage 8 "Score"; then
+  steps/score.py --cmd "$cmd" --baseline "$gmm/score" \
+    "$data/dev" "$model/decode/dev" "$data/test" "$model/decode/test" "$model/score"
+fi

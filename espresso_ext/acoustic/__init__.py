@@ -1,0 +1,1 @@
+"""Acoustic models, in plain torch."""

@@ -1,0 +1,76 @@
+"""What the scripts in steps/ and utils/ share: their options and how they end."""
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from espresso_ext.errors import EspressoError, say
+
+Settings = TypeVar("Settings")
+
+
+class _Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, description: str | None) -> None:
+        super().__init__(description=description, formatter_class=_Help, allow_abbrev=False)
+
+    def add_jobs(self) -> None:
+        self.add_argument("--nj", type=positive, default=1, help="number of parallel jobs")
+        self.add_cmd()
+
+    def add_cmd(self) -> None:
+        self.add_argument("--cmd", default="run.py", help="job launcher and its options, as Kaldi's $cmd")
+
+    def add_seed(self) -> None:
+        self.add_argument("--seed", type=_natural, default=0, help="the seed of all random choices")
+
+    def add_device(self) -> None:
+        self.add_argument("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N")
+
+    def error(self, message: str) -> NoReturn:
+        say("error", f"{message}\nSee {self.prog} --help.")
+        sys.exit(2)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _natural(text: str) -> int:
+    return 0 if text == "0" else positive(text)
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
+        raise argparse.ArgumentTypeError(f"expected auto, cpu, cuda or cuda:N, not {text!r}")
+    return text
+
+
+def fill(settings: type[Settings], args: argparse.Namespace) -> Settings:
+    """A dataclass, from the options that have its fields' names."""
+    return settings(**{name: getattr(args, name) for name in settings.__annotations__})
+
+
+def run(main: Callable[[], object]) -> None:
+    """Run a script's main function, turning what the user can mend into a message and an exit status."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except EspressoError as error:
+        say("error", error)
+        sys.exit(1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        say("error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space.")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        say("error", "interrupted. Run the same command again to resume.")
+        sys.exit(130)

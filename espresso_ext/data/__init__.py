@@ -1,0 +1,1 @@
+"""Corpora: data dirs, audio, text and lexicons."""

@@ -1,0 +1,103 @@
+"""Reading audio. Kaldi never opens a recording: all of it comes through here."""
+
+import io
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from espresso_ext.errors import EspressoError
+
+MAX_OVERRUN = 0.5
+"""Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments."""
+
+_UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
+
+
+@dataclass(frozen=True)
+class Audio:
+    """One utterance: a file or a shell command that ends in `|`, and a stretch of it in seconds."""
+
+    utterance: str
+    source: str
+    start: float = 0.0
+    end: float | None = None
+
+    @property
+    def is_command(self) -> bool:
+        return self.source.endswith("|")
+
+    def probe(self) -> tuple[float, int]:
+        """The duration and sample rate, after every check that needs no decoding."""
+        with self._open() as (file, first, count):
+            return count / file.samplerate, file.samplerate
+
+    def read(self, rate: int) -> np.ndarray:
+        """Mono float32 samples at `rate`."""
+        with self._open() as (file, first, count):
+            if first and count:
+                file.seek(first)
+            samples = file.read(count, dtype="float32", always_2d=True).mean(axis=1)
+            # An MP3's header gives its length only to a few frames.
+            if len(samples) < count - (4608 if file.format == "MP3" else 0):
+                raise self._error(f"is truncated: it gave {len(samples)} of {count} samples")
+            if not np.isfinite(samples).all():
+                raise self._error("holds samples that are NaN or infinite")
+            return samples if file.samplerate == rate else soxr.resample(samples, file.samplerate, rate)
+
+    def identity(self) -> list[object]:
+        """Changes when the audio does, without reading it."""
+        if self.is_command:
+            return [self.utterance, self.source, self.start, self.end]
+        status = self._file().stat()
+        return [self.utterance, self.source, self.start, self.end, status.st_size, status.st_mtime_ns]
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[soundfile.SoundFile, int, int]]:
+        """The recording, with the first sample and the sample count of this utterance."""
+        try:
+            with soundfile.SoundFile(io.BytesIO(_run(self.source)) if self.is_command else self._file()) as file:
+                self._check_length(file.extra_info)
+                duration = file.frames / file.samplerate
+                if self.end is not None and (self.start >= duration or self.end > duration + MAX_OVERRUN):
+                    raise self._error(f"lasts {duration:.2f} s, short of the segment {self.start}-{self.end}")
+                first = round(self.start * file.samplerate)
+                last = file.frames if self.end is None else min(round(self.end * file.samplerate), file.frames)
+                yield file, first, last - first
+        except soundfile.LibsndfileError as error:
+            raise self._error(f"is truncated, damaged or not audio ({error.error_string.rstrip('.')})") from None
+        except subprocess.CalledProcessError as error:
+            said = error.stderr.decode(errors="replace").strip().split("\n")[-1]
+            raise self._error(f"failed with status {error.returncode} ({said or 'and no message'})") from None
+
+    def _check_length(self, parser_log: str) -> None:
+        """libsndfile reads a cut file short without an error, and says so only in its log."""
+        sizes = re.search(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", parser_log, re.MULTILINE)
+        if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
+            raise self._error(f"is truncated: it has {sizes[2]} of {sizes[1]} bytes of audio")
+        if "lacks an end-of-stream bit" in parser_log or "ended unexpectedly" in parser_log:
+            raise self._error("is truncated: its last page is missing")
+
+    def _file(self) -> Path:
+        if not Path(self.source).is_file():
+            raise self._error("is missing")
+        return Path(self.source)
+
+    def _error(self, problem: str) -> EspressoError:
+        return EspressoError(
+            f"utterance {self.utterance}: {self.source} {problem}.",
+            "Restore the audio, correct its entry in the data dir, or remove the utterance from there.",
+        )
+
+
+@lru_cache(maxsize=1)  # A recording's segments usually follow one another.
+def _run(command: str) -> bytes:
+    shell = ["bash", "-o", "pipefail", "-c", command.removesuffix("|")]
+    return subprocess.run(shell, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout

@@ -1,0 +1,125 @@
+"""Kaldi's data dir: reading, checking and writing one."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.files import digest, require
+
+RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
+
+
+@dataclass(frozen=True)
+class Utterance:
+    id: str
+    speaker: str
+    audio: Path
+    words: list[str]
+
+
+class DataDir:
+    """Only `wav.scp` is read at first: features and tokens need no speakers or transcripts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        recordings = read_table(require(path / "wav.scp", "the data dirs", 1), "recording file-or-command...")
+        if (path / "segments").exists():
+            segments = read_table(path / "segments", "utterance recording start end")
+            self.audio = {key: self._segment(key, value, recordings) for key, value in segments.items()}
+        else:
+            self.audio = {key: Audio(key, source) for key, source in recordings.items()}
+        if not self.audio:
+            raise EspressoError(f"{path} has no utterances.", "List the recordings in its wav.scp.")
+
+    def speakers(self) -> dict[str, str]:
+        return self._by_utterance("utt2spk", "utterance speaker")
+
+    def text(self) -> dict[str, list[str]]:
+        text = {key: value.split() for key, value in self._by_utterance("text", "utterance [words...]").items()}
+        for utterance, words in text.items():
+            if bad := [word for word in words if word in RESERVED_WORDS or not word.isprintable()]:
+                raise EspressoError(
+                    f"{self.path / 'text'}, utterance {utterance}: {bad[0]!r} is reserved or unprintable.",
+                    "Remove it from the transcript.",
+                )
+        return text
+
+    def audio_id(self) -> str:
+        return digest([audio.identity() for audio in self.audio.values()])
+
+    def durations(self) -> dict[str, float]:
+        """Seconds, from the audio itself, so that a missing or truncated file is found before any long work."""
+        return {utterance: audio.probe()[0] for utterance, audio in self.audio.items()}
+
+    def validate(self, needs_text: bool = True) -> str:
+        """Check every table and each recording's header, and return a summary."""
+        speakers = self.speakers()
+        if needs_text or (self.path / "text").exists():
+            self.text()
+        if (self.path / "spk2utt").exists():
+            listed = read_table(self.path / "spk2utt", "speaker utterances...")
+            listed = {speaker: " ".join(sorted(value.split())) for speaker, value in listed.items()}
+            if wrong := listed.items() ^ speaker_table(speakers).items():
+                raise EspressoError(
+                    f"{self.path / 'spk2utt'} and utt2spk disagree on speaker {min(wrong)[0]}.",
+                    "Correct spk2utt, or delete it: the steps need only utt2spk.",
+                )
+        for name in ("utt2dur", "utt2num_frames", "utt2lang", "utt2uniq"):
+            if (self.path / name).exists():
+                self._by_utterance(name, "utterance value")
+        minutes = sum(self.durations().values()) / 60
+        return f"{len(self.audio)} utterances, {len(set(speakers.values()))} speakers, {minutes:.1f} minutes"
+
+    def _segment(self, utterance: str, value: str, recordings: dict[str, str]) -> Audio:
+        recording, *times = value.split()
+        where = f"{self.path / 'segments'}, utterance {utterance}"
+        if recording not in recordings:
+            raise EspressoError(f"{where}: wav.scp has no {recording}.", "Add the recording, or remove the segment.")
+        try:
+            start, end = map(float, times)
+        except ValueError:
+            start = end = math.nan
+        if not (0 <= start < end < math.inf or (start >= 0 and end == -1)):
+            raise EspressoError(
+                f"{where}: {' '.join(times)} is not a start and a later end.", "Give seconds, as in `0.5 2.25`."
+            )
+        return Audio(utterance, recordings[recording], start, None if end == -1 else end)
+
+    def _by_utterance(self, name: str, layout: str) -> dict[str, str]:
+        table = read_table(require(self.path / name, "the data dirs", 1), layout)
+        same_utterances(table, self.path / name, self.audio, f"the audio of {self.path}")
+        return table
+
+
+def same_utterances(these: Collection[str], name: object, those: Collection[str], other: object) -> None:
+    extra, lacking = sorted(set(these) - set(those)), sorted(set(those) - set(these))
+    if extra or lacking:
+        faults = [f"{verb} {some(keys, 3)}" for verb, keys in (("lacks", lacking), ("also has", extra)) if keys]
+        raise EspressoError(
+            f"{name} does not match {other}: it {'; it '.join(faults)}.",
+            "Give both the same utterances. After a change to a data dir, run the later stages again.",
+        )
+
+
+def speaker_table(speakers: dict[str, str]) -> dict[str, str]:
+    """`spk2utt`, from `utt2spk`."""
+    groups: dict[str, list[str]] = {}
+    for utterance in sorted(speakers):
+        groups.setdefault(speakers[utterance], []).append(utterance)
+    return {speaker: " ".join(utterances) for speaker, utterances in groups.items()}
+
+
+def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
+    by_id: dict[str, Utterance] = {}
+    for each in utterances:
+        if by_id.setdefault(each.id, each) is not each:
+            raise EspressoError(f"{each.audio} and {by_id[each.id].audio} share the id {each.id}.", "Keep only one.")
+    speakers = {key: each.speaker for key, each in by_id.items()}
+    write_table(path / "utt2spk", speakers)
+    write_table(path / "spk2utt", speaker_table(speakers))
+    write_table(path / "text", {key: " ".join(each.words) for key, each in by_id.items()})
+    write_table(path / "wav.scp", {key: each.audio.resolve() for key, each in by_id.items()})

@@ -1,0 +1,38 @@
+"""Kaldi's text tables: one record a line, keyed by its first field."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from espresso_ext.errors import EspressoError
+from espresso_ext.files import read_lines, write_lines
+
+
+def read_table(path: Path, layout: str) -> dict[str, str]:
+    """Each key's value, in byte order of the keys. `layout` names the fields.
+
+    A last field like `words...` takes the rest of the line, and `[words...]` may be empty too.
+    """
+    names = layout.split()
+    fewest = len(names) - names[-1].startswith("[")
+    table: dict[str, str] = {}
+    for number, line in read_lines(path):
+        fields = line.split()
+        if len(fields) < fewest or (len(fields) > len(names) and "..." not in layout):
+            raise EspressoError(
+                f"{path}, line {number}: {line[:80]!r} has {len(fields)} fields.",
+                f"Write `{layout}`, with spaces or tabs between the fields.",
+            )
+        if not fields[0].isprintable():
+            raise EspressoError(
+                f"{path}, line {number}: the key {fields[0][:80]!r} has an unprintable character.",
+                "Remove it, and save the file as UTF-8.",
+            )
+        if fields[0] in table:
+            raise EspressoError(f"{path}, line {number}: {fields[0]} is there twice.", "Keep one line for each key.")
+        table[fields[0]] = line[len(fields[0]) :].strip()
+    # Code point order is the byte order of UTF-8, which is Kaldi's order.
+    return dict(sorted(table.items()))
+
+
+def write_table(path: Path, table: Mapping[str, object]) -> None:
+    write_lines(path, (f"{key} {table[key]}".rstrip() for key in sorted(table)))

@@ -1,0 +1,44 @@
+"""Running an encoder over many utterances, with every core busy and the audio read ahead."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from espresso_ext.encoders.wav2vec2 import Wav2Vec2
+from espresso_ext.launcher import available_cores
+
+
+def encode_all(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each wave's features, in order.
+
+    Each core takes whole batches, so cores never wait for one another. The calling thread reads ahead meanwhile.
+    """
+    workers = 1 if encoder.ops.device.type == "cuda" else available_cores()
+    pending: deque[Future[list[np.ndarray]]] = deque()
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        for batch in _batches(encoder, waves):
+            pending.append(pool.submit(encoder, batch))
+            if len(pending) > 4 * workers:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def _batches(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    batch, frames = [], 0
+    for wave in waves:
+        batch.append(wave)
+        frames += encoder.num_frames(len(wave))
+        if frames >= encoder.ops.batch_frames:
+            yield batch
+            batch, frames = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,80 @@
+"""Reading, writing and fingerprinting files."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from espresso_ext.errors import EspressoError
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, with their numbers. A BOM and CRLF make no difference."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise EspressoError(f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from None
+    return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, lines: Iterable[object]) -> None:
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise EspressoError(f"{path} is not valid JSON: {error}.", "Restore the file, or make it again.") from None
+
+
+def check_version(path: Path, stored: dict[str, Any], newest: int) -> None:
+    if stored.get("version") not in range(1, newest + 1):
+        raise EspressoError(
+            f"{path} has format version {stored.get('version')}, and this release reads up to {newest}.",
+            "Upgrade espresso-ext.",
+        )
+
+
+def digest(value: object) -> str:
+    """A fingerprint of anything that JSON can hold."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_files(*paths: Path) -> str:
+    """A fingerprint of the files' contents, wherever they lie."""
+    state = xxhash.xxh3_64()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                state.update(block)
+        state.update(b"\0")
+    return state.hexdigest()
+
+
+def require(path: Path, what: str, stage: int) -> Path:
+    if not path.exists():
+        raise EspressoError(f"{path} is missing.", f"Stage {stage} makes {what}: run it first, and let it finish.")
+    return path

@@ -1,0 +1,126 @@
+"""Forced alignment with a GMM, and the frame targets that the acoustic model learns from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.data.datadir import DataDir, same_utterances
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
+from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
+from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.store import StoreWriter
+
+
+class Gmm:
+    """The output of `train_gmm`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = finished(path, "final.mdl", "the GMM", 2)
+        self.tree = path / "tree"
+        self.id = digest_files(self.model, self.tree)
+        self.tree_id = digest_files(self.tree)
+        self.sample_rate: int = read_record(path)["result"]["sample_rate"]
+
+    def check_lang(self, lang: Lang) -> None:
+        def phones(folder: Path) -> list[str]:
+            return [line for _, line in read_lines(folder / "phones.txt") if not line.startswith("#")]
+
+        if phones(self.path) != phones(lang.path):
+            raise EspressoError(f"{self.path} has other phones than {lang.path}.", "Train the GMM with this lang dir.")
+
+    def check_features(self, mfcc: Mfcc) -> None:
+        if mfcc.sample_rate != self.sample_rate:
+            raise EspressoError(
+                f"{self.path} was trained on MFCCs at {self.sample_rate} Hz, but {mfcc.path} has {mfcc.sample_rate}.",
+                f"Make them again with --sample-rate {self.sample_rate}.",
+            )
+
+
+@dataclass(frozen=True)
+class Transcribed:
+    """Features with their transcripts: what training and aligning both start from."""
+
+    data: DataDir
+    mfcc: Mfcc
+    lang: Lang
+
+    @classmethod
+    def open(cls, data_dir: Path, mfcc_dir: Path, lang_dir: Path) -> "Transcribed":
+        data, mfcc = DataDir(data_dir), Mfcc(mfcc_dir)
+        same_utterances(mfcc.lengths, mfcc_dir, data.audio, data_dir)
+        return cls(data, mfcc, Lang(lang_dir))
+
+    def identities(self) -> dict[str, str]:
+        return {"text": digest(self.data.text()), "mfcc": self.mfcc.id, "lang": self.lang.id}
+
+    def write_transcripts(self, folder: Path) -> list[str]:
+        """Write each job's transcripts as word numbers, and return any warning about words outside the lexicon."""
+        text, numbers, oov = self.data.text(), self.lang.words(), self.lang.read("oov.int")
+        for job, part in enumerate(self.mfcc.parts, 1):
+            rows = (" ".join([key, *(numbers.get(word, oov) for word in text[key])]) for key in part)
+            write_lines(folder / f".text.{job}", rows)
+        unknown = [word for words in text.values() for word in words if word not in numbers]
+        total = sum(map(len, text.values()))
+        problem = f"{len(unknown)} of the {total} words of {self.data.path / 'text'} are not in the lexicon"
+        if len(unknown) >= total / 2:
+            raise EspressoError(f"{problem}: {some(dict.fromkeys(unknown))}.", "Spell both in the same letter case.")
+        return [f"{problem}, and align as noise: {some(dict.fromkeys(unknown))}."] if unknown else []
+
+    def compile_graphs(self, tree: str, model: str) -> str:
+        lang = quote(self.lang.path)
+        return (
+            f"compile-train-graphs --read-disambig-syms={lang}/phones/disambig.int {tree} {model} {lang}/L.fst "
+            "ark:.text.$JOB ark:.graphs.$JOB"
+        )
+
+    def align(self, model: str, beam: float = 10) -> str:
+        scales = f"{TRANSITION_SCALE} {SELF_LOOP_SCALE} --acoustic-scale=0.1"
+        return f"""{self.mfcc.pipe()} |
+  gmm-align-compiled {scales} --beam={beam} --retry-beam=80 {model} ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB"""
+
+
+def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
+    """Store each utterance's pdf at every frame. One that cannot be aligned is kept with no frames."""
+    gmm.check_lang(corpus.lang)
+    gmm.check_features(corpus.mfcc)
+    parts = corpus.mfcc.parts
+
+    def build(out: Output) -> Result:
+        require_kaldi()
+        warnings = corpus.write_transcripts(out.work)
+        model = quote(gmm.model)
+        script = f"""{corpus.compile_graphs(quote(gmm.tree), model)}
+{corpus.align(model)}
+ali-to-pdf {model} ark:.ali.$JOB ark,t:.pdfs.$JOB
+gzip -nc .ali.$JOB >ali.$JOB.gz"""
+        jobs.shell(out, "align", script, len(parts))
+
+        writer = StoreWriter(out.work, "int32", 1)
+        aligned: set[str] = set()
+        for shard in range(len(parts)):
+            writer.write(shard, _read_pdfs(out.work / f".pdfs.{shard + 1}", aligned))
+        failed = [key for key in corpus.mfcc.lengths if key not in aligned]
+        writer.write(len(parts), ((key, np.empty(0)) for key in failed))
+        source = {"tree": gmm.tree_id, "num_pdfs": model_info(gmm.model)["pdfs"], "frame_shift": FRAME_SHIFT}
+        writer.finish(len(parts) + 1, source)
+        if failed:
+            warnings.append(f"{len(failed)} could not be aligned, and will not be trained on: {some(failed)}.")
+        summary = f"aligned {len(aligned)} of {len(corpus.mfcc.lengths)} utterances"
+        return {"summary": summary, "unaligned": failed, "warnings": warnings}
+
+    return Output(out_dir, "align", {}, corpus.identities() | {"gmm": gmm.id}).make(build)
+
+
+def _read_pdfs(archive: Path, seen: set[str]) -> Iterator[tuple[str, np.ndarray]]:
+    with archive.open(encoding="utf-8") as file:
+        for line in file:
+            utterance, *pdfs = line.split()
+            seen.add(utterance)
+            yield utterance, np.array(pdfs, np.int32)

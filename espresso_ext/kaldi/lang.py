@@ -1,0 +1,165 @@
+"""The lang dir, laid out as by Kaldi's prepare_lang.sh with its defaults."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from espresso_ext.data.lexicon import Lexicon, read_lexicon
+from espresso_ext.data.ngram import UNKNOWN
+from espresso_ext.data.tables import read_table
+from espresso_ext.files import digest, digest_files, require, write_lines
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.programs import require_kaldi
+from espresso_ext.output import Output, Result
+
+SILENCE, NOISE = "SIL", "SPN"
+_POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
+_SILENCE_COST = -math.log(0.5)
+
+Entry = tuple[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Lang:
+    path: Path
+
+    def __post_init__(self) -> None:
+        require(self.path / "L_disambig.fst", "the lang dir", 2)
+
+    @cached_property
+    def id(self) -> str:
+        return digest_files(*(self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo")))
+
+    def words(self) -> dict[str, str]:
+        """Each word's number."""
+        return read_table(self.path / "words.txt", "word number")
+
+    def read(self, name: str) -> str:
+        return (self.path / name).read_text(encoding="utf-8").strip()
+
+
+def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
+    lexicon = {UNKNOWN: [(NOISE,)]} | read_lexicon(lexicon_file)
+
+    def build(out: Output) -> Result:
+        require_kaldi()
+        num_phones = _write_sources(out.work, lexicon)
+        compile_fst = "fstcompile --isymbols=phones.txt --osymbols=words.txt"
+        script = f"""
+{compile_fst} .L.txt | fstarcsort --sort_type=olabel >L.fst
+{compile_fst} .L_disambig.txt | fstaddselfloops phones/wdisambig_phones.int phones/wdisambig_words.int |
+  fstarcsort --sort_type=olabel >L_disambig.fst"""
+        jobs.shell(out, "lexicon", script)
+        return {"summary": f"{len(lexicon)} words, {num_phones} phones"}
+
+    return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon)}).make(build)
+
+
+def _write_sources(folder: Path, lexicon: Lexicon) -> int:
+    """Write every text file of the lang dir, and the two lexicon FSTs as text."""
+    speech = sorted({phone for each in lexicon.values() for phones in each for phone in phones} - {SILENCE, NOISE})
+    silence_sets = [[phone + suffix for suffix in ("", *_POSITIONS)] for phone in (SILENCE, NOISE)]
+    sets = silence_sets + [[phone + suffix for suffix in _POSITIONS] for phone in speech]
+    silence = [phone for each in silence_sets for phone in each]
+    nonsilence = [phone for each in sets[len(silence_sets) :] for phone in each]
+
+    entries = [(word, _mark_positions(phones)) for word in sorted(lexicon) for phones in lexicon[word]]
+    distinct, last_symbol = _disambiguate(entries)
+    disambig = [f"#{number}" for number in range(last_symbol + 2)]  # The last one follows optional silence.
+    phone_ids = {phone: number for number, phone in enumerate(["<eps>", *silence, *nonsilence, *disambig])}
+    word_ids = {word: number for number, word in enumerate(["<eps>", *sorted(lexicon), "#0", "<s>", "</s>"])}
+
+    def numbers(phones: Iterable[str]) -> list[str]:
+        return [str(phone_ids[phone]) for phone in phones]
+
+    def write(name: str, rows: Iterable[list[str]], before: str = "") -> None:
+        rows = list(rows)
+        write_lines(folder / f"phones/{name}.txt", (before + " ".join(row) for row in rows))
+        write_lines(folder / f"phones/{name}.int", (before + " ".join(numbers(row)) for row in rows))
+
+    lists = {"silence": silence, "nonsilence": nonsilence, "context_indep": silence}
+    for name, phones in (lists | {"optional_silence": [SILENCE], "disambig": disambig}).items():
+        write(name, ([phone] for phone in phones))
+        write_lines(folder / f"phones/{name}.csl", [":".join(numbers(phones))])
+    write("sets", sets)
+    write("roots", sets, before="shared split ")
+    by_position = [[phone + suffix for phone in speech] for suffix in _POSITIONS]
+    write("extra_questions", [*by_position, *map(list, zip(*silence_sets, strict=True))])
+
+    boundary = {phone: _POSITIONS.get(phone[-2:], "nonword") for phone in silence + nonsilence}
+    aligned = [("<eps>", (SILENCE,)), *entries]
+    files: dict[str, Iterable[object]] = {
+        "phones.txt": (f"{phone} {number}" for phone, number in phone_ids.items()),
+        "words.txt": (f"{word} {number}" for word, number in word_ids.items()),
+        "oov.txt": [UNKNOWN],
+        "oov.int": [word_ids[UNKNOWN]],
+        "topo": _topology(numbers(nonsilence), numbers(silence)),
+        "phones/word_boundary.txt": (f"{phone} {kind}" for phone, kind in boundary.items()),
+        "phones/word_boundary.int": (f"{phone_ids[phone]} {kind}" for phone, kind in boundary.items()),
+        "phones/align_lexicon.txt": (" ".join([word, word, *phones]) for word, phones in aligned),
+        "phones/align_lexicon.int": (" ".join([str(word_ids[word])] * 2 + numbers(phones)) for word, phones in aligned),
+        "phones/wdisambig.txt": ["#0"],
+        "phones/wdisambig_phones.int": [phone_ids["#0"]],
+        "phones/wdisambig_words.int": [word_ids["#0"]],
+        ".L.txt": _lexicon_fst(entries, "<eps>"),
+        ".L_disambig.txt": _lexicon_fst(distinct, disambig[-1]),
+    }
+    for name, lines in files.items():
+        write_lines(folder / name, lines)
+    return len(speech)
+
+
+def _mark_positions(phones: tuple[str, ...]) -> tuple[str, ...]:
+    if len(phones) == 1:
+        return (f"{phones[0]}_S",)
+    return (f"{phones[0]}_B", *(f"{phone}_I" for phone in phones[1:-1]), f"{phones[-1]}_E")
+
+
+def _disambiguate(entries: list[Entry]) -> tuple[list[Entry], int]:
+    """End homophones with #1, #2 and so on. With position marks, no pronunciation is a prefix of another."""
+    counts = Counter(phones for _, phones in entries)
+    seen: Counter[tuple[str, ...]] = Counter()
+    distinct = []
+    for word, phones in entries:
+        seen[phones] += 1
+        distinct.append((word, (*phones, f"#{seen[phones]}") if counts[phones] > 1 else phones))
+    return distinct, max(counts.values())
+
+
+def _lexicon_fst(entries: list[Entry], after_silence: str) -> Iterator[str]:
+    """Phones to words, with optional silence at the start and after each word."""
+    start, between, pause, paused = range(4)
+    yield f"{start} {between} <eps> <eps> {_SILENCE_COST}"
+    yield f"{start} {pause} <eps> <eps> {_SILENCE_COST}"
+    if after_silence == "<eps>":
+        yield f"{pause} {between} {SILENCE} <eps>"
+    else:
+        yield f"{pause} {paused} {SILENCE} <eps>"
+        yield f"{paused} {between} {after_silence} <eps>"
+    newest = paused
+    for word, phones in entries:
+        state, label = between, word
+        for phone in phones[:-1]:
+            newest += 1
+            yield f"{state} {newest} {phone} {label}"
+            state, label = newest, "<eps>"
+        yield f"{state} {between} {phones[-1]} {label} {_SILENCE_COST}"
+        yield f"{state} {pause} {phones[-1]} {label} {_SILENCE_COST}"
+    yield str(between)
+
+
+def _topology(speech: list[str], silence: list[str]) -> Iterator[str]:
+    """Three states in a row for speech; five for silence, whose middle three connect freely."""
+    in_a_row = [{state: 0.75, state + 1: 0.25} for state in range(5)]
+    free = [dict.fromkeys(range(first, first + 4), 0.25) for first in (0, 1, 1, 1)]
+    yield "<Topology>"
+    for phones, states in ((speech, in_a_row[:3]), (silence, [*free, in_a_row[4]])):
+        yield from ("<TopologyEntry>", "<ForPhones>", " ".join(phones), "</ForPhones>")
+        for state, arcs in enumerate(states):
+            transitions = " ".join(f"<Transition> {target} {weight}" for target, weight in arcs.items())
+            yield f"<State> {state} <PdfClass> {state} {transitions} </State>"
+        yield from (f"<State> {len(states)} </State>", "</TopologyEntry>")
+    yield "</Topology>"

@@ -1,0 +1,106 @@
+"""Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from espresso_ext.data.datadir import DataDir, same_utterances
+from espresso_ext.data.tables import write_table
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.files import digest, write_lines
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.lattices import Lattices
+from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.report.wer import Errors, Transcripts
+
+
+@dataclass(frozen=True)
+class Decoded:
+    references: Transcripts
+    lattices: Lattices
+
+    @classmethod
+    def open(cls, data_dir: Path, decode_dir: Path) -> "Decoded":
+        references, lattices = DataDir(data_dir).text(), Lattices(decode_dir)
+        same_utterances(lattices.utterances, decode_dir, references, data_dir)
+        if not any(references.values()):
+            raise EspressoError(f"{data_dir / 'text'} has no words.", "Scoring needs transcripts.")
+        return cls(references, lattices)
+
+
+def score(
+    dev: Decoded, test: Decoded, out_dir: Path, lm_weights: Sequence[int], penalties: Sequence[float], jobs: Jobs
+) -> Result:
+    def build(out: Output) -> Result:
+        grid = list(product(lm_weights, penalties))
+        candidates = dev.lattices.best_paths(out, "dev", grid, jobs)
+        errors = [Errors.count(dev.references, hypotheses) for hypotheses in candidates]
+        write_lines(out.work / "dev/wer_grid", (f"{each} {w} {p}" for each, (w, p) in zip(errors, grid, strict=True)))
+        row, column, edges = choose(np.reshape([each.total for each in errors], (len(lm_weights), len(penalties))))
+        best = row * len(penalties) + column
+        lm_weight, penalty = grid[best]
+
+        axes = [("LM weight", lm_weight, "--min-lmwt or --max-lmwt"), ("penalty", penalty, "--word-ins-penalty")]
+        warnings = [
+            f"the best {name} on dev, {value}, is at the edge of the range. Widen it with {flag}."
+            for (name, value, flag), at_edge in zip(axes, edges, strict=True)
+            if at_edge
+        ]
+        [on_test] = test.lattices.best_paths(out, "test", [grid[best]], jobs)
+        sets = {
+            "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
+            "test": _write_set(out.work, test.references, on_test),
+        }
+        for name, each in sets.items():
+            if lost := each["no_hypothesis"]:
+                warnings.append(f"{len(lost)} in {name} without a hypothesis, counted as deletions: {some(lost)}.")
+        summary = f"dev {sets['dev']['wer']:.2f}% at LM weight {lm_weight} and penalty {penalty}"
+        return {"summary": summary, "warnings": warnings, "lm_weight": lm_weight, "penalty": penalty} | sets
+
+    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties)}
+    inputs = {name: digest([each.references, each.lattices.id]) for name, each in (("dev", dev), ("test", test))}
+    return Output(out_dir, "score", settings, inputs).make(build)
+
+
+def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:
+    """The row and column with the fewest errors, and for each axis whether the best may lie beyond the grid.
+
+    A small dev set gives many ties. They go to the point whose surroundings are best, which is the safest.
+    """
+    rows, columns = np.indices(errors.shape)
+
+    def surroundings(point: np.ndarray) -> float:
+        nearness = np.exp(-np.hypot(rows - point[0], columns - point[1]))
+        return float(np.average(errors, weights=nearness))
+
+    ties = np.argwhere(errors == errors.min())
+    row, column = min(ties, key=surroundings)
+    edges = [size > 1 and bool(np.isin(ties[:, axis], [0, size - 1]).all()) for axis, size in enumerate(errors.shape)]
+    return int(row), int(column), edges
+
+
+def _write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -> dict[str, Any]:
+    errors = Errors.count(references, hypotheses)
+    write_table(folder / "hyp.txt", {key: " ".join(hypotheses.get(key, [])) for key in references})
+    write_lines(folder / "best_wer", [errors])
+    lost = [key for key in references if key not in hypotheses]
+    return {"line": str(errors), "wer": errors.wer, "interval": errors.interval(), "no_hypothesis": lost}
+
+
+def results_table(score_dirs: Sequence[Path]) -> str:
+    """A row for each system and, last, the last one's test line in Kaldi's form."""
+    systems = [folder.absolute().parent for folder in score_dirs]
+    shared = Path(os.path.commonpath([system.parent for system in systems]))
+    lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
+    for folder, system in zip(score_dirs, systems, strict=True):
+        finished(folder, "best_wer", "the baseline's scores", 2)
+        result = read_record(folder)["result"]
+        interval = "{:.1f} to {:.1f}".format(*result["test"]["interval"])
+        figures = f"{result['dev']['wer']:7.2f}  {result['test']['wer']:8.2f}  {interval:>12}"
+        lines.append(f"{figures}  {result['lm_weight']:9}  {result['penalty']:7}  {system.relative_to(shared)}")
+    return "\n".join([*lines, result["test"]["line"]])

@@ -1,0 +1,44 @@
+"""Word error rate, with its confidence interval."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import kaldialign
+import numpy as np
+
+Transcripts = Mapping[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Errors:
+    counts: np.ndarray
+    """[utterances, 4]: reference words, insertions, deletions, substitutions."""
+
+    @classmethod
+    def count(cls, references: Transcripts, hypotheses: Transcripts) -> "Errors":
+        """An utterance with no hypothesis counts as deletions."""
+        rows = []
+        for utterance, words in references.items():
+            edits = kaldialign.edit_distance(words, hypotheses.get(utterance, []))
+            rows.append([len(words), edits["ins"], edits["del"], edits["sub"]])
+        return cls(np.array(rows, np.int64))
+
+    @property
+    def total(self) -> int:
+        return int(self.counts[:, 1:].sum())
+
+    @property
+    def wer(self) -> float:
+        return 100 * self.total / int(self.counts[:, 0].sum())
+
+    def interval(self, draws: int = 10_000) -> tuple[float, float]:
+        """The 95% interval, from resampling utterances (Bisani and Ney, 2004)."""
+        random = np.random.default_rng(0)
+        words, errors = self.counts[:, 0], self.counts[:, 1:].sum(axis=1)
+        picks = (random.integers(len(words), size=len(words)) for _ in range(draws))
+        low, high = np.percentile([100 * errors[pick].sum() / max(words[pick].sum(), 1) for pick in picks], [2.5, 97.5])
+        return float(low), float(high)
+
+    def __str__(self) -> str:
+        words, inserted, deleted, substituted = self.counts.sum(axis=0)
+        return f"%WER {self.wer:.2f} [ {self.total} / {words}, {inserted} ins, {deleted} del, {substituted} sub ]"

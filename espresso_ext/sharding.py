@@ -1,0 +1,59 @@
+"""Cutting a corpus into parts, and filling a store from parallel jobs."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
+
+import numpy as np
+
+from espresso_ext.errors import some
+from espresso_ext.jobs import Jobs
+from espresso_ext.output import Output, Result
+from espresso_ext.store import StoreWriter
+
+Producer = Callable[[list[str]], Iterator[np.ndarray]]
+"""Yields the array of each utterance that it is given, in order. It must pickle."""
+
+
+def split(sizes: Mapping[str, float], count: int) -> list[list[str]]:
+    """At most `count` runs of consecutive utterances, none empty, of about equal total size."""
+    total, before = sum(sizes.values()) or 1, 0.0
+    parts: dict[int, list[str]] = {}
+    for utterance, size in sizes.items():
+        parts.setdefault(min(int((before + size / 2) / total * count), count - 1), []).append(utterance)
+        before += size
+    return list(parts.values())
+
+
+def plan_shards(seconds: Mapping[str, float]) -> list[list[str]]:
+    """Shards of 30 s to an hour. The number of jobs plays no part, so a run can resume with another."""
+    total = sum(seconds.values())
+    return split(seconds, max(1, min(int(total / 30), 48), math.ceil(total / 3600)))
+
+
+def fill_shards(out: Output, writer: StoreWriter, shards: list[list[str]], produce: Producer, jobs: Jobs) -> None:
+    """Write each shard that an earlier run has not."""
+    missing = [(number, shard) for number, shard in enumerate(shards) if not writer.has(number)]
+    count = min(jobs.nj, len(missing))
+    jobs.call(
+        out,
+        _write_shards,
+        [(writer, missing[job::count], produce) for job in range(count)],
+        progress=lambda: sum(map(writer.has, range(len(shards)))) / len(shards),
+    )
+
+
+def _write_shards(writer: StoreWriter, shards: list[tuple[int, list[str]]], produce: Producer) -> None:
+    arrays = produce(list(chain.from_iterable(shard for _, shard in shards)))
+    for number, shard in shards:
+        writer.write(number, zip(shard, islice(arrays, len(shard)), strict=True))
+
+
+def describe(lengths: Mapping[str, int], detail: str) -> Result:
+    """A store's summary, with the utterances that have no frames."""
+    empty = [utterance for utterance, frames in lengths.items() if frames == 0]
+    return {
+        "summary": f"{len(lengths)} utterances, {sum(lengths.values())} frames, {detail}",
+        "too_short": empty,
+        "warnings": [f"{len(empty)} too short for one frame, and kept with none: {some(empty)}."] if empty else [],
+    }

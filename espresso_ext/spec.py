@@ -1,0 +1,55 @@
+"""What a frame is. This travels with every store, quantizer and model, so that a mismatch is refused."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from espresso_ext.errors import EspressoError
+
+
+@dataclass(frozen=True)
+class CodeSpec:
+    """The quantizer that made a store's tokens."""
+
+    type: str
+    num_codebooks: int
+    codebook_size: int
+    id: str
+
+
+@dataclass(frozen=True)
+class FrameSpec:
+    """Two specs are equal when their frames can stand in for each other: the weights count, not their name."""
+
+    encoder: str = field(compare=False)
+    weights: str
+    layer: int
+    dim: int
+    frame_shift: float
+    codes: CodeSpec | None = None
+
+    def __str__(self) -> str:
+        source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})"
+        if codes := self.codes:
+            return f"tokens of {codes.type} {codes.num_codebooks}x{codes.codebook_size} ({codes.id[:8]}) on {source}"
+        return source
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "FrameSpec":
+        return cls(**stored | {"codes": stored["codes"] and CodeSpec(**stored["codes"])})
+
+    def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
+        """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""
+        if found == self:
+            return
+        if found.weights != self.weights:
+            remedy = f"Dump the features again with --encoder {self.encoder} --layer {self.layer}"
+        elif found.layer != self.layer:
+            remedy = f"Dump the features again with --layer {self.layer}"
+        elif self.codes and found.codes:
+            remedy = "Tokenize every set with the same quantizer"
+        else:
+            remedy = "Give tokens in place of features" if self.codes else "Give features in place of tokens"
+        raise EspressoError(f"{subject} {self}, but {holder} holds {found}.", f"{remedy}, or train on these frames.")

@@ -1,0 +1,22 @@
+#!/usr/bin/env python3
+"""Align a data dir with a GMM, giving the acoustic model's targets: a store of one pdf every 10 ms."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.align import Gmm, Transcribed, align
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_cmd()
+    for name in ("data_dir", "mfcc_dir", "lang_dir", "gmm_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    corpus = Transcribed.open(args.data_dir, args.mfcc_dir, args.lang_dir)
+    align(corpus, Gmm(args.gmm_dir), args.out_dir, Jobs(args.cmd))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,32 @@
+#!/usr/bin/env python3
+"""Store one layer of a pretrained encoder for every utterance of a data dir."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.encoders.dump import PRECISIONS, dump_features
+from espresso_ext.jobs import Jobs
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--encoder", default="facebook/wav2vec2-base-960h", help="a hub name or a folder")
+    parser.add_argument("--layer", type=int, default=9, help="the transformer block, counted from 1")
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default="auto",
+        help="auto takes bf16 where it is faster and stays at cosine 0.999 of fp32; int8 is the fastest and coarser",
+    )
+    parser.add_device()
+    parser.add_jobs()
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    data, jobs = DataDir(args.data_dir), Jobs(args.cmd, args.nj)
+    dump_features(data, args.encoder, args.layer, args.precision, args.device, args.out_dir, jobs)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,25 @@
+#!/usr/bin/env python3
+"""Make the decoding graph, HCLG.fst. It serves the GMM and every model trained on that GMM's alignments."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.graph import make_graph
+from espresso_ext.kaldi.lang import Lang
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_cmd()
+    parser.add_argument("lang_dir", type=Path)
+    parser.add_argument("lm", type=Path, help="an ARPA language model, plain or .gz")
+    parser.add_argument("gmm_dir", type=Path)
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    make_graph(Lang(args.lang_dir), args.lm, Gmm(args.gmm_dir), args.out_dir, Jobs(args.cmd))
+
+
+if __name__ == "__main__":
+    cli.run(main)

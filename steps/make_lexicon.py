@@ -1,0 +1,29 @@
+#!/usr/bin/env python3
+"""Write an English lexicon for the words of some data dirs, from the CMU dictionary.
+
+A word that the dictionary lacks is spelt out or pieced together, and named in a warning.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.lexicon import english_lexicon, write_lexicon
+from espresso_ext.errors import some, warn
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("data_dirs", type=Path, nargs="+")
+    parser.add_argument("lexicon", type=Path, help="the file to write")
+    args = parser.parse_args()
+    texts = (DataDir(path).text() for path in args.data_dirs)
+    lexicon, guessed = english_lexicon(word for text in texts for words in text.values() for word in words)
+    write_lexicon(args.lexicon, lexicon)
+    if guessed:
+        warn(f"guessed the pronunciation of {some(guessed, 30)}.")
+    print(f"{args.lexicon}: {len(lexicon)} words")
+
+
+if __name__ == "__main__":
+    cli.run(main)

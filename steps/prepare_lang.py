@@ -1,0 +1,21 @@
+#!/usr/bin/env python3
+"""Make a Kaldi lang dir from a lexicon, adding optional silence and the word <unk>."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.lang import prepare_lang
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_cmd()
+    parser.add_argument("lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    prepare_lang(args.lexicon, args.out_dir, Jobs(args.cmd))
+
+
+if __name__ == "__main__":
+    cli.run(main)

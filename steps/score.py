@@ -1,0 +1,34 @@
+#!/usr/bin/env python3
+"""Choose the LM weight and insertion penalty on dev, score test with them, and print its WER in Kaldi's form."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.jobs import Jobs
+from espresso_ext.report.score import Decoded, results_table, score
+
+
+def numbers(text: str) -> list[float]:
+    return sorted({float(each) for each in text.split(",")})
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--min-lmwt", type=cli.positive, default=1, help="the lowest LM weight to try")
+    parser.add_argument("--max-lmwt", type=cli.positive, default=12, help="the highest LM weight to try")
+    parser.add_argument("--word-ins-penalty", type=numbers, default="-3,-2,-1,0,1,2,3", help="the penalties to try")
+    parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
+    parser.add_cmd()
+    for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    if args.min_lmwt > args.max_lmwt:
+        parser.error("--min-lmwt is above --max-lmwt")
+    dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir)
+    test = Decoded.open(args.test_data_dir, args.test_decode_dir)
+    score(dev, test, args.out_dir, range(args.min_lmwt, args.max_lmwt + 1), args.word_ins_penalty, Jobs(args.cmd))
+    print(results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir]))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,28 @@
+#!/usr/bin/env python3
+"""Train a GMM with Kaldi: monophones from a flat start, or triphones with --start-from."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.align import Gmm, Transcribed
+from espresso_ext.kaldi.gmm import train_gmm
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--start-from", type=Path, help="the GMM whose alignments start the triphones")
+    parser.add_argument("--leaves", type=cli.positive, default=2000, help="the most pdfs in a triphone tree")
+    parser.add_argument("--gaussians", type=cli.positive, default=1000, help="Gaussians in all")
+    parser.add_argument("--iterations", type=cli.positive, default=25, help="passes over the data")
+    parser.add_cmd()
+    for name in ("data_dir", "mfcc_dir", "lang_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    corpus = Transcribed.open(args.data_dir, args.mfcc_dir, args.lang_dir)
+    start = Gmm(args.start_from) if args.start_from else None
+    train_gmm(corpus, start, args.out_dir, args.leaves, args.gaussians, args.iterations, Jobs(args.cmd))
+
+
+if __name__ == "__main__":
+    cli.run(main)

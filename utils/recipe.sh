@@ -1,0 +1,131 @@
+# shellcheck shell=bash
+# What every run.sh shares. A recipe sets its defaults, then runs `. utils/recipe.sh "$@"`, which
+#   - parses the options and builds the environment if need be;
+#   - names the folders: $data, $gmm, $feats, $quant, $tokens, $inputs and $model;
+#   - defines `stage N "title"`, and lets steps/, utils/ and local/ scripts be called from any folder.
+# shellcheck disable=SC2034,SC2154  # The variables are run.sh's.
+
+recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+
+stage=0
+stop_stage=8
+nj=$(getconf _NPROCESSORS_ONLN) && nj=$((nj < 8 ? nj : 8))
+corpus_dir=
+work_dir=$(dirname -- "$0")
+precision=auto
+device=auto
+num_codebooks=${num_codebooks:-1}
+am=tdnn
+criterion=cross_entropy
+dry_run=false
+
+usage="usage: $0 [--name value | --name=value]...
+
+  --stage N, --stop-stage N  the first and last stage to run ($stage, $stop_stage):
+                             0 get the corpus   1 data dirs   2 lexicon, LM and GMM   3 features
+                             4 quantizer   5 tokens   6 acoustic model   7 decode   8 score
+  --corpus-dir DIR           the corpus, if you have it (else stage 0 downloads it)
+  --work-dir DIR             holds data/, exp/ and download/ (the recipe's folder)
+  --nj N                     parallel jobs ($nj)
+  --device NAME              auto, cpu, cuda or cuda:N ($device)
+  --encoder NAME|DIR         a hub name or a folder ($encoder)
+  --layer N                  the encoder's block, counted from 1 ($layer)
+  --precision NAME           auto, fp32, bf16 or int8 ($precision)
+  --quantizer NAME           kmeans, or none to train on continuous features ($quantizer)
+  --codebook-size K          codes in a codebook ($codebook_size)
+  --num-codebooks C          codes a frame ($num_codebooks)
+  --am NAME                  the acoustic model: tdnn ($am)
+  --criterion NAME           its objective: cross_entropy ($criterion)
+  --dry-run                  print the commands and run none"
+
+refuse() { printf 'error: %s\n       See %s --help.\n' "$1" "$0" >&2; exit 2; }
+
+# Each option, and the values that it takes.
+allowed() {
+  case $1 in
+    stage | stop_stage) echo '[0-8]' ;;
+    nj | layer | codebook_size | num_codebooks) echo '[0-9]+' ;;
+    corpus_dir | work_dir | encoder) echo '.+' ;;
+    device) echo 'auto|cpu|cuda(:[0-9]+)?' ;;
+    precision) echo 'auto|fp32|bf16|int8' ;;
+    quantizer) echo 'kmeans|none' ;;
+    am) echo tdnn ;;
+    criterion) echo cross_entropy ;;
+    dry_run) echo 'true|false' ;;
+    *) return 1 ;;
+  esac
+}
+
+while [ $# -gt 0 ]; do
+  case $1 in
+    -h | --help) echo "$usage" && exit 0 ;;
+    --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
+    --dry[-_]run) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
+  esac
+  name=${1#--} && name=${name//-/_}
+  if [[ $1 != --* ]] || ! pattern=$(allowed "$name"); then refuse "$1 is not an option."; fi
+  if [ $# -lt 2 ] || [[ $2 == --* ]]; then refuse "$1 needs a value."; fi
+  [[ $2 =~ ^($pattern)$ ]] || refuse "$1 takes $pattern, not '$2'."
+  printf -v "$name" %s "${2/#\~\//$HOME/}"
+  shift 2
+done
+[ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
+
+# shellcheck source=egs/an4/cmd.sh
+. "$recipe/cmd.sh"
+# shellcheck source=path.sh
+if [ "$dry_run" = false ]; then . "$root/path.sh"; fi
+
+# A folder's name holds every setting that shaped it, so experiments share what they can and overwrite nothing.
+if [ -d "$encoder" ]; then
+  encoder_name=$(CDPATH='' cd -- "$encoder" && pwd -P)
+  encoder_name=${encoder_name##*/}-$(cksum <<<"$encoder_name" | cut -d' ' -f1)
+else
+  encoder_name=${encoder//\//-}
+fi
+work_dir=${work_dir%/}
+corpus=${corpus_dir:-$work_dir/download/corpus}
+data=$work_dir/data
+gmm=$work_dir/exp/gmm
+frames=$work_dir/exp/$encoder_name-layer$layer-$precision
+feats=$frames/feats
+quant=$frames/$quantizer-${num_codebooks}x$codebook_size/quantizer
+tokens=${quant%/*}/tokens
+if [ "$quantizer" = none ]; then
+  inputs=$feats model=$frames/continuous/$am-$criterion
+else
+  inputs=$tokens model=${quant%/*}/$am-$criterion
+fi
+
+stage() {
+  if [ "$1" -lt "$stage" ] || [ "$1" -gt "$stop_stage" ]; then return 1; fi
+  local skipped=
+  case $1 in
+    0) if [ -n "$corpus_dir" ]; then skipped="--corpus-dir is given"; fi ;;
+    2) if [ "$dry_run" = false ] && [ "$stop_stage" -gt 2 ] && ! command -v copy-matrix >/dev/null; then
+      skipped="there is no Kaldi here; stages 3 to 5 run without it"
+    fi ;;
+    4 | 5) if [ "$quantizer" = none ]; then skipped="--quantizer is none"; fi ;;
+    6) if [ "$dry_run" = false ] && ! command -v copy-matrix >/dev/null && [ ! -d "$gmm" ]; then
+      printf 'error: stages 2 and 6 to 8 need Kaldi, and there is none here.\n       %s\n' \
+        "Give --stop-stage 5 to end with the tokens, or set KALDI_ROOT in local/site.sh." >&2
+      exit 1
+    fi ;;
+  esac
+  echo "# Stage $1: $2${skipped:+ (skipped: $skipped)}"
+  [ -z "$skipped" ]
+}
+
+# `steps/decode.py` becomes a function that runs the script where it lies or, in a dry run, prints the command.
+call() {
+  if [ "$dry_run" = true ]; then
+    printf '%q' "${1#"$PWD"/}" && printf ' %q' "${@:2}" && echo
+  else
+    python3 "$@"
+  fi
+}
+for script in "$root"/steps/*.py "$root"/utils/*.py "$recipe"/local/*.py; do
+  name=${script#"$recipe"/} && name=${name#"$root"/}
+  if [[ $name =~ ^[a-z]+/[[:alnum:]_.-]+$ ]]; then eval "$name() { call $(printf %q "$script") \"\$@\"; }"; fi
+done

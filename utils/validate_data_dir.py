@@ -1,0 +1,21 @@
+#!/usr/bin/env python3
+"""Check a Kaldi data dir's tables against each other, and the header of every recording. Changes nothing."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--no-text", action="store_true", help="accept a data dir without transcripts")
+    parser.add_argument("--no-feats", action="store_true", help="as for Kaldi's script; feats.scp is never needed")
+    parser.add_argument("data_dirs", type=Path, nargs="+")
+    args = parser.parse_args()
+    for path in args.data_dirs:
+        print(f"{path}: {DataDir(path).validate(needs_text=not args.no_text)}")
+
+
+if __name__ == "__main__":
+    cli.run(main)
