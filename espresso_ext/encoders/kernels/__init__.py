@@ -1,0 +1,77 @@
+"""Our own x86-64 kernels, in C. They are compiled for the processor at hand on first use, and cached."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from espresso_ext.errors import warn
+from espresso_ext.files import digest, digest_files, replacing
+
+SOURCES = Path(__file__).parent
+_NEEDS = {"fp32": {"__AVX2__", "__FMA__"}, "bf16": {"__AVX512BF16__", "__AVX512BW__"}, "int8": {"__AVX2__", "__FMA__"}}
+_FLAGS = ["-O3", "-shared", "-fPIC", "-ffreestanding", "-fno-math-errno", "-fno-sanitize=all", "-fno-stack-protector"]
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = [("n", ctypes.c_long), ("k", ctypes.c_long)] + [
+        (name, ctypes.c_void_p) for name in ("panels", "bias", "step", "sum")
+    ]
+
+
+# Pointers, longs and doubles.
+_SIGNATURES = {
+    "matrix_words": "ll",
+    "pack_matrix": "pp",
+    "linear": "plplppl",
+    "conv_3_2": "ppplppl",
+    "layer_norm": "llpppdpl",
+    "attention_words": "ll",
+    "attention": "lllppp",
+    "positional": "plpplp",
+}
+_TYPES = {"p": ctypes.c_void_p, "l": ctypes.c_long, "d": ctypes.c_double}
+
+
+def target_cpu() -> str:
+    """ESPRESSO_CPU names an older processor to compile for, such as haswell."""
+    return os.environ.get("ESPRESSO_CPU", "native")
+
+
+@cache
+def load(precision: str, cpu: str) -> ctypes.CDLL | None:
+    """The kernels, or None where the processor lacks their instructions or they cannot be built."""
+    if find_spec("ziglang") is None:
+        return None
+    try:
+        features = _features(cpu)
+        if not _NEEDS[precision] <= features:
+            return None
+        key = digest([digest_files(*sorted(SOURCES.glob("*.[ch]"))), sorted(features), _FLAGS])
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "espresso-ext"
+        file = folder / f"{precision}-{key}.so"
+        if not file.exists():
+            with replacing(file) as temporary:
+                _compile(cpu, *_FLAGS, f"-D{precision.upper()}", str(SOURCES / "encoder.c"), "-o", str(temporary))
+        library = ctypes.CDLL(str(file))
+    except (OSError, subprocess.CalledProcessError) as error:
+        warn(f"cannot build the {precision} kernels, so using torch's: {getattr(error, 'stderr', None) or error}")
+        return None
+    for name, signature in _SIGNATURES.items():
+        if function := getattr(library, name, None):
+            function.argtypes, function.restype = [_TYPES[letter] for letter in signature], ctypes.c_long
+    return library
+
+
+@cache
+def _features(cpu: str) -> frozenset[str]:
+    """The compiler's macros, which name the processor and its instruction sets."""
+    return frozenset(line.split()[1] for line in _compile(cpu, "-E", "-dM", "-x", "c", os.devnull).splitlines())
+
+
+def _compile(cpu: str, *arguments: str) -> str:
+    command = [sys.executable, "-m", "ziglang", "cc", f"-march={cpu}", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -1,0 +1,103 @@
+// The operations that native_ops.py calls. Each runs on the calling thread.
+#include "matmul.h"
+
+static const Rows none = {0};
+
+long matrix_words(long n, long k) { return panel_words(n, k); }
+
+void pack_matrix(Matrix *w, const float *values) { pack(w, values, w->k, 1); }
+
+void linear(const Matrix *w, long m, float *x, long x_stride, float *add, float *y, long with_gelu) {
+  multiply(w, m, (Rows){x, x_stride}, none, 0, (Rows){add, w->n}, (Rows){y, w->n}, with_gelu);
+}
+
+// A convolution of width 3 and stride 2, in five products for two outputs instead of six. With taps A, B and C:
+//   y0 = A (x0 - x2) + B (x1 - x2) + (A + B + C) x2
+//   y1 = B (x3 - x2) + C (x4 - x2) + (A + B + C) x2
+// The channels must be a multiple of 16.
+void conv_3_2(const Matrix *abc, const Matrix *ab, const Matrix *bc, long m, float *x, float *y, long with_gelu) {
+  long in = abc->k, out = abc->n;
+  Rows middle = {x + 2 * in, 4 * in}, even = {y, 2 * out}, odd = {y + out, 2 * out};
+  multiply(abc, (m + 1) / 2, middle, none, 0, none, even, 0);
+  if (m > 1) multiply(bc, m / 2, (Rows){x + 3 * in, 4 * in}, middle, in, even, odd, with_gelu);
+  multiply(ab, (m + 1) / 2, (Rows){x, 4 * in}, middle, in, even, even, with_gelu);
+}
+
+void layer_norm(long m, long n, const float *x, const float *gain, const float *shift, double eps, float *y,
+                long with_gelu) {
+  for (long r = 0; r < m; r++, x += n, y += n) {
+    floats sum = 0, squares = 0;
+    for (long i = 0; i < n; i += LANES) sum += load(x + i, n - i, 0);
+    float mean = sum_lanes(sum) / n;
+    for (long i = 0; i < n; i += LANES) {
+      floats v = load(x + i, n - i, mean) - mean;
+      squares += v * v;
+    }
+    float scale = 1 / __builtin_sqrtf(sum_lanes(squares) / n + (float)eps);
+    for (long i = 0; i < n; i += LANES) {
+      floats v = (load(x + i, n - i, 0) - mean) * scale * load(gain + i, n - i, 0) + load(shift + i, n - i, 0);
+      store(y + i, n - i, with_gelu ? gelu(v) : v);
+    }
+  }
+}
+
+#ifndef INT8
+enum { QUERIES = 16 * ROWS };
+
+long attention_words(long t, long d) {
+  return panel_words(t, d) + panel_words(d, t) + QUERIES * CEIL_DIV(t, LANES) * LANES;
+}
+
+// One utterance's self-attention, from [t, 3 heads d] to [t, heads d], a few queries at a time.
+void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) {
+  long width = heads * d, padded = CEIL_DIV(t, LANES) * LANES;
+  Matrix keys = {t, d, scratch}, values = {d, t, scratch + panel_words(t, d)};
+  Rows scores = {(float *)values.panels + panel_words(d, t), padded};
+  float scale = 1.44269504f / __builtin_sqrtf(d);  // log2(e), as the softmax is in base 2
+  for (long h = 0; h < width; h += d) {
+    pack(&keys, qkv + width + h, 3 * width, 1);
+    pack(&values, qkv + 2 * width + h, 1, 3 * width);
+    keys.n = padded;
+    for (long top = 0; top < t; top += QUERIES) {
+      long m = MIN(QUERIES, t - top);
+      Rows out = {y + top * width + h, width};
+      float totals[QUERIES];
+      multiply(&keys, m, (Rows){qkv + top * 3 * width + h, 3 * width}, none, 0, none, scores, 0);
+      for (long r = 0; r < m; r++) {
+        floats *s = (floats *)row(scores, r), sum = 0, most = -__builtin_inff();
+        s[t / LANES - (t == padded)] = load(row(scores, r) + padded - LANES, t - padded + LANES, -__builtin_inff());
+        for (long i = 0; i < padded / LANES; i++) most = VMAX(most, s[i]);
+        float high = __builtin_reduce_max(most);
+        for (long i = 0; i < padded / LANES; i++) sum += s[i] = exp2_negative((s[i] - high) * scale);
+        totals[r] = sum_lanes(sum);
+      }
+      multiply(&values, m, scores, none, 0, none, out, 0);
+      for (long r = 0; r < m; r++)
+        for (long i = 0; i < d; i += LANES) store(row(out, r) + i, d - i, load(row(out, r) + i, d - i, 0) * (1 / totals[r]));
+    }
+    keys.n = t;
+  }
+}
+
+// One group of y = x + GELU(convolution of x), for one utterance of t rows that lie `stride` apart.
+// w is [width, taps x width]. `scratch` holds (t + taps) x width operands and a vector more.
+void positional(const Matrix *w, long t, const float *x, float *y, long stride, word *scratch) {
+  long width = w->n, taps = w->k / width, half = taps / 2, words = width / PER_WORD;
+  for (long i = 0; i < (t + taps) * words; i++) scratch[i] = 0;
+  for (long r = 0; r < t; r++) convert(x + r * stride, width, 0, 1, scratch + (half + r) * words);
+  for (long n = 0; n < width; n += COLS)
+    for (long r = 0; r < t; r += ROWS) {
+      // Taps that meet only the padding are skipped.
+      long rows = MIN(ROWS, t - r), first = MAX(0, half - r - rows + 1), end = MIN(taps, t + half - r);
+      const word *panel = w->panels + n * taps * words + first * words * COLS;
+      ints sums[ROWS][VECS];
+      tile(rows, MIN(COLS, width - n), scratch + (r + first) * words, words, panel, (end - first) * words, panel, sums);
+      for (long i = 0; i < rows; i++)
+        for (long c = n; c < MIN(n + COLS, width); c += LANES) {
+          long at = (r + i) * stride + c, left = width - c;
+          floats v = (floats)sums[i][(c - n) / LANES] + load(w->bias + c, left, 0);
+          store(y + at, left, load(x + at, left, 0) + gelu(v));
+        }
+    }
+}
+#endif

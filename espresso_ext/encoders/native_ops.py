@@ -1,0 +1,141 @@
+"""The encoder's operations on our own kernels. What they leave out falls to torch."""
+
+import ctypes
+import threading
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from espresso_ext.encoders import kernels
+from espresso_ext.encoders.torch_ops import Layer, Linear, TorchOps, UtteranceLayer
+
+_MAX_INPUTS = 16384  # MAX_K in matmul.h
+
+
+class _Buffers(threading.local):
+    """Tensors whose memory is used again. Fresh pages for each layer's output would cost a tenth of the time."""
+
+    def __init__(self) -> None:
+        self.free: list[np.ndarray] = []
+
+    def empty(self, rows: int, columns: int) -> Tensor:
+        size = rows * columns
+        fits = [i for i, buffer in enumerate(self.free) if size <= len(buffer)]
+        if fits:
+            buffer = self.free.pop(min(fits, key=lambda i: len(self.free[i])))
+        else:
+            del self.free[-1:]  # Growing utterances must not leave a trail of small buffers.
+            buffer = _aligned(size + size // 4)
+        view = buffer[:size].reshape(rows, columns)
+        weakref.finalize(view, self.free.append, buffer)
+        return torch.from_numpy(view)
+
+
+def _aligned(size: int) -> np.ndarray:
+    """Floats that start on a cache line. numpy asks for huge pages where it can."""
+    raw = np.empty(size + 16, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :][:size]
+
+
+class _Packed:
+    """A weight matrix in the kernels' layout. It passes to them as a pointer."""
+
+    def __init__(self, library: ctypes.CDLL, weight: Tensor, bias: Tensor | None) -> None:
+        weight = weight.contiguous()
+        self.outputs, inputs = weight.shape
+        self._panels = _aligned(library.matrix_words(self.outputs, inputs))
+        self._vectors = torch.zeros(3, self.outputs)
+        if bias is not None:
+            self._vectors[0] = bias
+        vectors = (each.data_ptr() for each in self._vectors)
+        self._as_parameter_ = ctypes.pointer(kernels.Matrix(self.outputs, inputs, self._panels.ctypes.data, *vectors))
+        library.pack_matrix(self, weight.data_ptr())
+
+
+class NativeOps(TorchOps):
+    name = "native"
+    _buffers = _Buffers()
+
+    def __init__(self, precision: str) -> None:
+        super().__init__(precision, torch.device("cpu"))
+        self.batch_frames, self.chunk_frames = 300, 48
+        cpu = kernels.target_cpu()
+        library = kernels.load(precision, cpu)
+        # Attention and the positional convolution have no int8 form, and take the fastest float.
+        floats = library if precision != "int8" else kernels.load("bf16", cpu) or kernels.load("fp32", cpu)
+        assert library and floats
+        self._library, self._floats = library, floats
+
+    @staticmethod
+    def supports(precision: str) -> bool:
+        return all(kernels.load(each, kernels.target_cpu()) for each in {"fp32", precision})
+
+    def exact(self) -> "NativeOps":
+        return NativeOps("fp32")
+
+    def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Linear:
+        if weight.shape[1] > _MAX_INPUTS:
+            return super().linear(weight, bias, gelu)
+        packed = _Packed(self._library, weight, bias)
+
+        def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
+            y = self._buffers.empty(len(x), packed.outputs)
+            residual = None if add is None else add.data_ptr()
+            self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), gelu)
+            return y
+
+        return apply
+
+    def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool) -> Layer:
+        outputs, channels, kernel = weight.shape
+        # In int8, the differences that the short form multiplies would lose too much.
+        if (kernel, stride) != (3, 2) or channels % 16 or 2 * channels > _MAX_INPUTS or self.precision == "int8":
+            return super().conv(weight, bias, stride, gelu)
+        taps = weight.transpose(1, 2)
+        whole = _Packed(self._library, taps.sum(1), bias)
+        early, late = (_Packed(self._library, pair.flatten(1), None) for pair in (taps[:, :2], taps[:, 1:]))
+
+        def apply(x: Tensor) -> Tensor:
+            y = self._buffers.empty((len(x) - 1) // 2, outputs)
+            self._library.conv_3_2(whole, early, late, len(y), x.data_ptr(), y.data_ptr(), gelu)
+            return y
+
+        return apply
+
+    def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False) -> Layer:
+        def apply(x: Tensor) -> Tensor:
+            y = self._buffers.empty(*x.shape)
+            self._library.layer_norm(*x.shape, x.data_ptr(), weight.data_ptr(), bias.data_ptr(), eps, y.data_ptr(), gelu)
+            return y
+
+        return apply
+
+    def positional(self, weight: Tensor, bias: Tensor) -> UtteranceLayer:
+        channels, width, taps = weight.shape
+        if width % 2:
+            return super().positional(weight, bias)
+        pairs = zip(weight.transpose(1, 2).flatten(1).split(width), bias.split(width), strict=True)
+        groups = [_Packed(self._floats, *pair) for pair in pairs]
+
+        def apply(x: Tensor, lengths: list[int]) -> Tensor:
+            y, scratch = self._buffers.empty(*x.shape), self._buffers.empty(max(lengths) + taps + 16, width)
+            for number, group in enumerate(groups):
+                at = 4 * number * width
+                for length in lengths:
+                    self._floats.positional(
+                        group, length, x.data_ptr() + at, y.data_ptr() + at, channels, scratch.data_ptr()
+                    )
+                    at += 4 * length * channels
+            return y
+
+        return apply
+
+    def attention(self, qkv: Tensor, lengths: list[int], heads: int) -> Tensor:
+        y = self._buffers.empty(len(qkv), qkv.shape[1] // 3)
+        size = y.shape[1] // heads
+        scratch = self._buffers.empty(1, self._floats.attention_words(max(lengths), size))
+        for source, target in zip(qkv.split(lengths), y.split(lengths), strict=True):
+            self._floats.attention(len(source), heads, size, source.data_ptr(), target.data_ptr(), scratch.data_ptr())
+        return y
