@@ -19,8 +19,9 @@ class TdnnShape:
     dilations: list[int]
     num_pdfs: int
     upsample: int
-    dropout_in: float = 0.0
-    dropout_out: float = 0.0
+    dropout: float = 0.0
+    mask_prob: float = 0.0
+    """The share of input frames that training hides."""
 
 
 class _Layer(nn.Module):
@@ -52,7 +53,7 @@ class Tdnn(nn.Module):
             offsets = shape.codebook_size * torch.arange(shape.num_codebooks, device=inputs.device)
             inputs = self.embedding(inputs + offsets).sum(2)
         real = (torch.arange(inputs.shape[1], device=inputs.device) < lengths[:, None])[:, None]
-        x = functional.dropout(inputs, shape.dropout_in, self.training).transpose(1, 2)
+        x = functional.dropout1d(inputs, shape.mask_prob, self.training).transpose(1, 2)
         for layer in self.tdnn:
-            x = functional.dropout(layer(x * real), shape.dropout_out, self.training)
+            x = functional.dropout(layer(x * real), shape.dropout, self.training)
         return self.fc_out(x.transpose(1, 2)).view(len(x), -1, shape.num_pdfs)

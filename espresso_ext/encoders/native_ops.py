@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from espresso_ext.encoders import kernels
-from espresso_ext.encoders.torch_ops import Layer, Linear, TorchOps, UtteranceLayer
+from espresso_ext.encoders.torch_ops import Layer, Linear, TorchOps, UtteranceLayer, rotate
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
 
@@ -60,7 +60,7 @@ class NativeOps(TorchOps):
 
     def __init__(self, precision: str) -> None:
         super().__init__(precision, torch.device("cpu"))
-        self.batch_frames, self.chunk_frames = 300, 48
+        self.batch_frames, self.chunk_frames = 1000, 256
         cpu = kernels.target_cpu()
         library = kernels.load(precision, cpu)
         # Attention and the positional convolution have no int8 form, and take the fastest float.
@@ -78,7 +78,7 @@ class NativeOps(TorchOps):
     def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Linear:
         if weight.shape[1] > _MAX_INPUTS:
             return super().linear(weight, bias, gelu)
-        packed = _Packed(self._library, weight, bias)
+        packed = self._pack(weight, bias)
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
             y = self._buffers.empty(len(x), packed.outputs)
@@ -90,12 +90,11 @@ class NativeOps(TorchOps):
 
     def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool) -> Layer:
         outputs, channels, kernel = weight.shape
-        # In int8, the differences that the short form multiplies would lose too much.
-        if (kernel, stride) != (3, 2) or channels % 16 or 2 * channels > _MAX_INPUTS or self.precision == "int8":
+        if (kernel, stride) != (3, 2) or channels % 16 or 2 * channels > _MAX_INPUTS:
             return super().conv(weight, bias, stride, gelu)
         taps = weight.transpose(1, 2)
-        whole = _Packed(self._library, taps.sum(1), bias)
-        early, late = (_Packed(self._library, pair.flatten(1), None) for pair in (taps[:, :2], taps[:, 1:]))
+        whole = self._pack(taps.sum(1), bias)
+        early, late = (self._pack(pair.flatten(1), None) for pair in (taps[:, :2], taps[:, 1:]))
 
         def apply(x: Tensor) -> Tensor:
             y = self._buffers.empty((len(x) - 1) // 2, outputs)
@@ -139,3 +138,6 @@ class NativeOps(TorchOps):
         for source, target in zip(qkv.split(lengths), y.split(lengths), strict=True):
             self._floats.attention(len(source), heads, size, source.data_ptr(), target.data_ptr(), scratch.data_ptr())
         return y
+
+    def _pack(self, weight: Tensor, bias: Tensor | None) -> _Packed:
+        return _Packed(self._library, rotate(weight) if self.precision == "int8" else weight, bias)

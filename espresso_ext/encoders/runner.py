@@ -21,9 +21,9 @@ def encode_all(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[np.nd
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        for batch in _batches(encoder, waves):
+        for batch in _batches(encoder, waves, workers):
             pending.append(pool.submit(encoder, batch))
-            if len(pending) > 4 * workers:
+            if len(pending) > 2 * workers:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
@@ -32,13 +32,25 @@ def encode_all(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[np.nd
         torch.set_num_threads(threads)
 
 
-def _batches(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    batch, frames = [], 0
+def _batches(encoder: Wav2Vec2, waves: Iterable[np.ndarray], workers: int) -> Iterator[list[np.ndarray]]:
+    """Each batch is a share of what has been read ahead, so the last ones shrink and the workers end together."""
+    shares = 2 * workers - 1
+    waiting: deque[np.ndarray] = deque()
+    frames = 0
+
+    def take() -> list[np.ndarray]:
+        nonlocal frames
+        batch: list[np.ndarray] = []
+        rest = frames - frames / shares
+        while waiting and (not batch or frames > rest):
+            batch.append(waiting.popleft())
+            frames -= encoder.num_frames(len(batch[-1]))
+        return batch
+
     for wave in waves:
-        batch.append(wave)
+        waiting.append(wave)
         frames += encoder.num_frames(len(wave))
-        if frames >= encoder.ops.batch_frames:
-            yield batch
-            batch, frames = [], 0
-    if batch:
-        yield batch
+        if frames >= shares * encoder.ops.batch_frames:
+            yield take()
+    while waiting:
+        yield take()

@@ -94,16 +94,27 @@ class TorchOps:
 
     def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
         """Each row has its own range, so that a frame does not depend on its neighbours."""
-        integers, weight_step = quantize_rows(weight)
-        weight_sum = integers.sum(1) * weight_step
+        integers, weight_step = quantize_rows(rotate(weight))
 
         def product(x: Tensor) -> Tensor:
-            middle = (x.amax(1, keepdim=True) + x.amin(1, keepdim=True)) / 2
-            rows, step = quantize_rows(x - middle)
+            rows, step = quantize_rows(rotate(x))
             sums = torch._int_mm(functional.pad(rows, (0, 0, 0, max(0, 32 - len(x)))), integers.T)  # CUDA's minimum
-            return torch.addcmul(torch.addcmul(bias, middle, weight_sum), sums[: len(x)] * weight_step, step[:, None])
+            return torch.addcmul(bias, sums[: len(x)] * weight_step, step[:, None])
 
         return product
+
+
+def rotate(matrix: Tensor) -> Tensor:
+    """Mix each 256 columns, 16 at a time, by a Hadamard matrix.
+
+    Rotating both operands leaves their product as it is, and spreads out the few large values that would otherwise
+    set a row's int8 step.
+    """
+    pair = matrix.new_tensor([[1, 1], [1, -1]])
+    hadamard = pair.kron(pair).kron(pair).kron(pair) / 4
+    whole = matrix.shape[1] // 256 * 256
+    mixed = hadamard @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
+    return torch.cat([mixed.flatten(1), matrix[:, whole:]], 1)
 
 
 def quantize_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,9 +23,8 @@ class TdnnConfig(FairseqDataclass):
     kernel_sizes: str = field(default="[5, 3, 3, 3, 3]", metadata={"help": "a list of odd sizes, one a layer"})
     dilations: str = field(default="[1, 1, 1, 3, 3]", metadata={"help": "a dilation for all layers, or a list"})
     embed_dim: int = field(default=128, metadata={"help": "the width of a token's embedding"})
-    dropout: float = field(default=0.0, metadata={"help": "dropout on the input and after each layer"})
+    dropout: float = field(default=0.0, metadata={"help": "dropout after each layer"})
     mask_prob: float = field(default=0.0, metadata={"help": "the share of input frames hidden in training"})
-    mask_span: int = field(default=1, metadata={"help": "the share of input frames hidden in training"})
 
 
 def _shape(cfg: Any, frames: LabelledFrames) -> TdnnShape:
@@ -36,7 +35,7 @@ def _shape(cfg: Any, frames: LabelledFrames) -> TdnnShape:
     )
     spec = frames.inputs.spec
     inputs = (cfg.embed_dim, spec.codes.num_codebooks, spec.codes.codebook_size) if spec.codes else (spec.dim, 0, 0)
-    return TdnnShape(*inputs, hidden, kernels, dilations, frames.num_pdfs, frames.upsample, cfg.dropout, cfg.dropout)
+    return TdnnShape(*inputs, hidden, kernels, dilations, frames.num_pdfs, frames.upsample, cfg.dropout, cfg.mask_prob)
 
 
 @register_model("speech_tdnn", dataclass=TdnnConfig)

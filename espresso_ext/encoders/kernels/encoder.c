@@ -1,14 +1,12 @@
 // The operations that native_ops.py calls. Each runs on the calling thread.
 #include "matmul.h"
 
-static const Rows none = {0};
-
 long matrix_words(long n, long k) { return panel_words(n, k); }
 
 void pack_matrix(Matrix *w, const float *values) { pack(w, values, w->k, 1); }
 
 void linear(const Matrix *w, long m, float *x, long x_stride, float *add, float *y, long with_gelu) {
-  multiply(w, m, (Rows){x, x_stride}, none, 0, (Rows){add, w->n}, (Rows){y, w->n}, with_gelu);
+  multiply((Product){w, m, {x, x_stride}, {y, w->n}, .add = {add, w->n}, .with_gelu = with_gelu});
 }
 
 // A convolution of width 3 and stride 2, in five products for two outputs instead of six. With taps A, B and C:
@@ -18,9 +16,9 @@ void linear(const Matrix *w, long m, float *x, long x_stride, float *add, float 
 void conv_3_2(const Matrix *abc, const Matrix *ab, const Matrix *bc, long m, float *x, float *y, long with_gelu) {
   long in = abc->k, out = abc->n;
   Rows middle = {x + 2 * in, 4 * in}, even = {y, 2 * out}, odd = {y + out, 2 * out};
-  multiply(abc, (m + 1) / 2, middle, none, 0, none, even, 0);
-  if (m > 1) multiply(bc, m / 2, (Rows){x + 3 * in, 4 * in}, middle, in, even, odd, with_gelu);
-  multiply(ab, (m + 1) / 2, (Rows){x, 4 * in}, middle, in, even, even, with_gelu);
+  multiply((Product){abc, (m + 1) / 2, middle, even});
+  if (m > 1) multiply((Product){bc, m / 2, {x + 3 * in, 4 * in}, odd, even, middle, with_gelu});
+  multiply((Product){ab, (m + 1) / 2, {x, 4 * in}, even, even, middle, with_gelu});
 }
 
 void layer_norm(long m, long n, const float *x, const float *gain, const float *shift, double eps, float *y,
@@ -62,16 +60,16 @@ void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) 
       long m = MIN(QUERIES, t - top);
       Rows out = {y + top * width + h, width};
       float totals[QUERIES];
-      multiply(&keys, m, (Rows){qkv + top * 3 * width + h, 3 * width}, none, 0, none, scores, 0);
+      multiply((Product){&keys, m, {qkv + top * 3 * width + h, 3 * width}, scores});
       for (long r = 0; r < m; r++) {
         floats *s = (floats *)row(scores, r), sum = 0, most = -__builtin_inff();
-        s[t / LANES - (t == padded)] = load(row(scores, r) + padded - LANES, t - padded + LANES, -__builtin_inff());
+        s[padded / LANES - 1] = load(row(scores, r) + padded - LANES, t - padded + LANES, -__builtin_inff());
         for (long i = 0; i < padded / LANES; i++) most = VMAX(most, s[i]);
         float high = __builtin_reduce_max(most);
         for (long i = 0; i < padded / LANES; i++) sum += s[i] = exp2_negative((s[i] - high) * scale);
         totals[r] = sum_lanes(sum);
       }
-      multiply(&values, m, scores, none, 0, none, out, 0);
+      multiply((Product){&values, m, scores, out});
       for (long r = 0; r < m; r++)
         for (long i = 0; i < d; i += LANES) store(row(out, r) + i, d - i, load(row(out, r) + i, d - i, 0) * (1 / totals[r]));
     }
@@ -83,6 +81,7 @@ void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) 
 // w is [width, taps x width]. `scratch` holds (t + taps) x width operands and a vector more.
 void positional(const Matrix *w, long t, const float *x, float *y, long stride, word *scratch) {
   long width = w->n, taps = w->k / width, half = taps / 2, words = width / PER_WORD;
+  const Fetch idle[2] = {{scratch}, {scratch}};
   for (long i = 0; i < (t + taps) * words; i++) scratch[i] = 0;
   for (long r = 0; r < t; r++) convert(x + r * stride, width, 0, 1, scratch + (half + r) * words);
   for (long n = 0; n < width; n += COLS)
@@ -91,7 +90,7 @@ void positional(const Matrix *w, long t, const float *x, float *y, long stride, 
       long rows = MIN(ROWS, t - r), first = MAX(0, half - r - rows + 1), end = MIN(taps, t + half - r);
       const word *panel = w->panels + n * taps * words + first * words * COLS;
       ints sums[ROWS][VECS];
-      tile(rows, MIN(COLS, width - n), scratch + (r + first) * words, words, panel, (end - first) * words, panel, sums);
+      tile(rows, MIN(COLS, width - n), scratch + (r + first) * words, words, panel, (end - first) * words, idle, sums);
       for (long i = 0; i < rows; i++)
         for (long c = n; c < MIN(n + COLS, width); c += LANES) {
           long at = (r + i) * stride + c, left = width - c;

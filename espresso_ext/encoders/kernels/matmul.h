@@ -11,8 +11,9 @@ typedef struct {
 } Matrix;
 
 enum {
-  BLOCK_WORDS = 96 * 1024,  // of x; with one panel and the next, they stay in the L2 cache
+  BLOCK_WORDS = 80 * 1024,  // of x; two blocks and two panels stay in the L2 cache
   MAX_DEPTH = 768,          // words of k in one pass
+  MAX_HEIGHT = 80 * ROWS,
   MAX_K = 16384,
 };
 
@@ -31,11 +32,35 @@ INLINE void convert(const float *x, long k, float origin, float scale, word *out
 
 INLINE void range(const float *x, long k, float *low, float *high) {
   floats least = x[0], most = x[0];
-  for (long i = 0; i < k; i += LANES) {
+  long i = 0;
+  for (; i + 4 * LANES <= k; i += 4 * LANES) {  // Four at a time, to shorten the chain of dependent steps.
+    const floats *v = (const floats *)(x + i);
+    least = VMIN(least, VMIN(VMIN(v[0], v[1]), VMIN(v[2], v[3])));
+    most = VMAX(most, VMAX(VMAX(v[0], v[1]), VMAX(v[2], v[3])));
+  }
+  for (; i < k; i += LANES) {
     floats v = load(x + i, k - i, x[0]);
     least = VMIN(least, v), most = VMAX(most, v);
   }
   *low = __builtin_reduce_min(least), *high = __builtin_reduce_max(most);
+}
+
+// The same as rotate() in torch_ops.py, which the weights have been through. `out` may be x.
+INLINE void rotate(const float *x, long k, float *out) {
+  long whole = k / 256 * 256;
+  for (long start = 0; start < whole; start += 256)
+    for (long lane = start; lane < start + 16; lane += LANES) {
+      floats v[16];
+      UNROLLED for (int i = 0; i < 16; i++) v[i] = *(const floats *)(x + lane + 16 * i);
+      UNROLLED for (int gap = 1; gap < 16; gap *= 2)
+        UNROLLED for (int i = 0; i < 16; i++)
+          if (!(i & gap)) {
+            floats sum = v[i] + v[i + gap];
+            v[i + gap] = v[i] - v[i + gap], v[i] = sum;
+          }
+      UNROLLED for (int i = 0; i < 16; i++) *(floats *)(out + lane + 16 * i) = v[i] * 0.25f;
+    }
+  for (long i = whole; i < k; i++) out[i] = x[i];
 }
 
 // Fill w's panels from values[n * n_stride + k * k_stride].
@@ -71,11 +96,20 @@ static void pack(Matrix *w, const float *values, long n_stride, long k_stride) {
   }
 }
 
-INLINE void tile_of(int rows, int vecs, const word *x, long x_stride, const word *panel, long depth, const word *next,
+// Memory for a tile to fetch into the L2 cache while it computes: `pace` bytes for each word of its depth.
+typedef struct {
+  const void *start;
+  long pace;
+} Fetch;
+
+INLINE void tile_of(int rows, int vecs, const word *x, long x_stride, const word *panel, long depth, const Fetch *fetch,
                     ints out[ROWS][VECS]) {
   ints sums[ROWS][VECS] = {0};
-  _Pragma("clang loop unroll_count(2)") for (long d = 0; d < depth; d++) {
-    __builtin_prefetch(next + d * (COLS / 16), 0, 2);
+  const char *first = fetch[0].start, *second = fetch[1].start;
+  long first_pace = fetch[0].pace, second_pace = fetch[1].pace;
+  // Unrolled further, the loop's loads get hoisted, and push the sums out of the registers.
+  _Pragma("clang loop unroll(disable)") for (long d = 0; d < depth; d++, first += first_pace, second += second_pace) {
+    __builtin_prefetch(first, 0, 2), __builtin_prefetch(second, 0, 2);
     UNROLLED for (int r = 0; r < rows; r++)
       UNROLLED for (int v = 0; v < vecs; v++)
         sums[r][v] = dot(sums[r][v], (ints)x[r * x_stride + d], ((const ints *)(panel + d * COLS))[v]);
@@ -83,11 +117,11 @@ INLINE void tile_of(int rows, int vecs, const word *x, long x_stride, const word
   UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vecs; v++) out[r][v] = sums[r][v];
 }
 
-// Up to ROWS x COLS sums. Meanwhile a sixteenth of a panel, at `next`, is fetched from memory.
-static void tile(long rows, long cols, const word *x, long x_stride, const word *panel, long depth, const word *next,
-                 ints out[ROWS][VECS]) {
+// Up to ROWS x COLS sums, kept in registers throughout.
+static void tile(long rows, long cols, const word *x, long x_stride, const word *panel, long depth,
+                 const Fetch fetch[2], ints out[ROWS][VECS]) {
 #define CASE(r, v) \
-  case r * 8 + v: return tile_of(r, MIN(v, VECS), x, x_stride, panel, depth, next, out);
+  case r * 8 + v: return tile_of(r, MIN(v, VECS), x, x_stride, panel, depth, fetch, out);
 #define CASES(r) CASE(r, 1) CASE(r, 2) CASE(r, 3) CASE(r, 4)
   switch (rows * 8 + CEIL_DIV(cols, LANES)) { CASES(1) CASES(2) CASES(3) CASES(4) CASES(5) CASES(6) }
 }
@@ -100,71 +134,117 @@ typedef struct {
 
 INLINE float *row(Rows m, long r) { return m.data + r * m.stride; }
 
-// y = f((x - centre) W' + b + add). `centre`, if given, is subtracted from each stretch of `width` values of x.
-static void multiply(const Matrix *w, long m, Rows x, Rows centre, long width, Rows add, Rows y, int with_gelu) {
-  _Alignas(64) word block[BLOCK_WORDS + LANES];
-  _Alignas(64) float centred[MAX_K];
-  enum { MAX_HEIGHT = 80 * ROWS };
-  float low[MAX_HEIGHT], step[MAX_HEIGHT];
-  long words = CEIL_DIV(w->k, PER_WORD);
+// y = f((x - centre) W' + b + add), for m rows. A row of `centre` is half as wide as x's and lies next to it, and
+// is subtracted from both halves. `centre` and `add` may be left out.
+typedef struct {
+  const Matrix *w;
+  long m;
+  Rows x, y, add, centre;
+  int with_gelu;
+} Product;
+
+// Some rows of x, over some words of k, as operands. `done` of the rows are converted.
+typedef struct {
+  long top, rows, first, depth, stride, done;
+  float low[MAX_HEIGHT], step[MAX_HEIGHT];  // int8: x = low + step operand
+  _Alignas(64) word words[BLOCK_WORDS + LANES];
+} Block;
+
+static void convert_row(const Product *p, Block *b) {
+  _Alignas(64) float changed[MAX_K];
+  long r = b->done++, start = b->first * PER_WORD, k = MIN(b->depth * PER_WORD, p->w->k - start);
+  const float *values = row(p->x, b->top + r) + start;
+  if (p->centre.data) {
+    const float *centre = row(p->centre, b->top + r);
+    for (long i = 0, half = p->w->k / 2, j = start % half; i < k; i += LANES, j = j + LANES == half ? 0 : j + LANES)
+      *(floats *)(changed + i) = *(const floats *)(values + i) - *(const floats *)(centre + j);
+    values = changed;
+  }
+  float low = 0, high = 255;
 #ifdef INT8
-  long pass = words;
+  rotate(values, k, changed), values = changed;
+  range(values, k, &low, &high);
+#endif
+  b->low[r] = low, b->step[r] = MAX(high - low, 1e-30f) / 255;
+  convert(values, k, low, 1 / b->step[r], b->words + r * b->stride);
+}
+
+// What the next call of convert_row will read.
+INLINE Fetch next_row(const Product *p, const Block *b) {
+  const float *values = row(p->x, b->top + b->done) + b->first * PER_WORD;
+  if (b->done == b->rows) return (Fetch){b, 0};
+  if (!p->centre.data) return (Fetch){values, 4 * PER_WORD};
+  return (Fetch){MIN(values, row(p->centre, b->top + b->done)), 6 * PER_WORD};
+}
+
+// One tile of y: the block's rows from r, and `cols` outputs from n.
+INLINE void finish(const Product *p, const Block *b, long r, long n, long cols, Rows before, int with_gelu,
+                   ints sums[ROWS][VECS]) {
+  const Matrix w = *p->w;
+  for (long i = r, end = MIN(r + ROWS, b->rows), with_bias = w.bias && !b->first; i < end; i++) {
+    float *y = row(p->y, b->top + i) + n, *add = row(before, b->top + i) + n;
+    UNROLLED for (long c = 0; c < COLS; c += LANES) {
+      long left = cols - c;
+      if (left <= 0) break;
+#ifdef INT8
+      floats v = __builtin_convertvector(sums[i - r][c / LANES], floats) * load(w.step + n + c, left, 0);
+      v = v * b->step[i] + load(w.sum + n + c, left, 0) * b->low[i];
 #else
-  long pass = CEIL_DIV(CEIL_DIV(words, CEIL_DIV(words, MAX_DEPTH)), LANES) * LANES;
+      floats v = (floats)sums[i - r][c / LANES];
+#endif
+      if (with_bias) v += load(w.bias + n + c, left, 0);
+      if (before.data) v += load(add + c, left, 0);
+      store(y + c, left, with_gelu ? gelu(v) : v);
+    }
+  }
+}
+
+// Block b times all of W. The block after it is fetched and converted on the way, a row for each tile.
+static void sweep(const Product *p, const Block *b, Block *after) {
+  const Matrix *w = p->w;
+  long words = CEIL_DIV(w->k, PER_WORD);
+  int with_gelu = p->with_gelu && b->first + b->depth == words;
+  Rows before = b->first ? p->y : p->add;
+  for (long n = 0; n < w->n; n += COLS) {
+    const word *panel = w->panels + n * words + b->first * COLS;
+    const word *next = n + COLS < w->n ? panel + COLS * words : w->panels + after->first * COLS;
+    long cols = MIN(COLS, w->n - n);
+    for (long r = 0; r < b->rows; r += ROWS) {
+      long rows = MIN(ROWS, b->rows - r);
+      for (long i = b->top + r; i < b->top + r + rows; i++)
+        UNROLLED for (long c = n; c < n + COLS; c += 16) {
+          __builtin_prefetch(row(p->y, i) + c, 1, 2);
+          if (before.data) __builtin_prefetch(row(before, i) + c, 0, 2);
+        }
+      // Sixteen tiles fetch the next panel between them.
+      Fetch fetch[2] = {{next + r / ROWS % 16 * b->depth * (COLS / 16), COLS / 4}, next_row(p, after)};
+      ints sums[ROWS][VECS];
+      tile(rows, cols, b->words + r * b->stride, b->stride, panel, b->depth, fetch, sums);
+      if (cols == COLS) finish(p, b, r, n, COLS, before, with_gelu, sums);  // Compiles without the edge cases.
+      else finish(p, b, r, n, cols, before, with_gelu, sums);
+      if (after->done < after->rows) convert_row(p, after);
+    }
+  }
+}
+
+static void multiply(Product p) {
+  long words = CEIL_DIV(p.w->k, PER_WORD);
+#ifdef INT8
+  long depth = words;  // A row has one range.
+#else
+  long depth = CEIL_DIV(CEIL_DIV(words, CEIL_DIV(words, MAX_DEPTH)), 16) * 16;
 #endif
   // An odd number of cache lines, so that a tile's rows do not compete for one set of the L1 cache.
-  long stride = (CEIL_DIV(pass, 16) | 1) * 16;
-  long most = MIN(MAX_HEIGHT, BLOCK_WORDS / stride / ROWS * ROWS);
-  long height = CEIL_DIV(CEIL_DIV(m, CEIL_DIV(m, most)), ROWS) * ROWS;
-
-  for (long top = 0; top < m; top += height)
-    for (long d = 0; d < words; d += pass) {
-      long rows = MIN(height, m - top), depth = MIN(pass, words - d), last = d + pass >= words;
-      long start = d * PER_WORD, k = MIN(depth * PER_WORD, w->k - start);
-      for (long r = 0; r < rows; r++) {
-        const float *values = row(x, top + r) + start;
-        if (centre.data) {
-          for (long i = 0, j = start % width; i < k; i += LANES, j = j + LANES == width ? 0 : j + LANES)
-            *(floats *)(centred + i) = *(const floats *)(values + i) - *(const floats *)(row(centre, top + r) + j);
-          values = centred;
-        }
-        low[r] = 0, step[r] = 1;
-#ifdef INT8
-        range(values, k, &low[r], &step[r]);
-        step[r] = MAX(step[r] - low[r], 1e-30f) / 255;
-#endif
-        convert(values, k, low[r], 1 / step[r], block + r * stride);
-      }
-
-      Rows before = d ? y : add;
-      for (long n = 0; n < w->n; n += COLS) {
-        const word *panel = w->panels + n * words + d * COLS;
-        const word *next = n + COLS < w->n ? panel + COLS * words : w->panels + (last ? 0 : d + pass) * COLS;
-        long cols = MIN(COLS, w->n - n);
-        for (long r = 0; r < rows; r += ROWS) {
-          long tall = MIN(ROWS, rows - r);
-          for (long i = 0; i < tall; i++)
-            for (long c = 0; c < COLS; c += 16) {
-              __builtin_prefetch(row(y, top + r + i) + n + c, 1, 2);
-              if (before.data) __builtin_prefetch(row(before, top + r + i) + n + c, 0, 2);
-            }
-          ints sums[ROWS][VECS];
-          tile(tall, cols, block + r * stride, stride, panel, depth, next + r / ROWS % 16 * depth * (COLS / 16), sums);
-          for (long i = r; i < r + tall; i++)
-            UNROLLED for (long c = 0; c < COLS; c += LANES) {
-              long left = cols - c;
-              if (left <= 0) break;
-#ifdef INT8
-              floats v = __builtin_convertvector(sums[i - r][c / LANES], floats) * load(w->step + n + c, left, 0);
-              v = v * step[i] + load(w->sum + n + c, left, 0) * low[i];
-#else
-              floats v = (floats)sums[i - r][c / LANES];
-#endif
-              if (w->bias && !d) v += load(w->bias + n + c, left, 0);
-              if (before.data) v += load(row(before, top + i) + n + c, left, 0);
-              store(row(y, top + i) + n + c, left, with_gelu && last ? gelu(v) : v);
-            }
-        }
-      }
-    }
+  long stride = (CEIL_DIV(depth, 16) | 1) * 16, passes = CEIL_DIV(words, depth);
+  long stripes = CEIL_DIV(p.m, MIN(MAX_HEIGHT, BLOCK_WORDS / stride / ROWS * ROWS));
+  long height = CEIL_DIV(CEIL_DIV(p.m, stripes), ROWS) * ROWS;
+  Block blocks[2];
+  for (long i = 0; i <= stripes * passes; i++) {
+    Block *after = blocks + i % 2;
+    after->top = i / passes * height, after->rows = MAX(0, MIN(height, p.m - after->top));
+    after->first = i % passes * depth, after->depth = MIN(depth, words - after->first);
+    after->stride = stride, after->done = 0;
+    if (i) sweep(&p, blocks + (i - 1) % 2, after);
+    while (after->done < after->rows) convert_row(&p, after);
+  }
 }

@@ -25,9 +25,13 @@ typedef int32_t ints __attribute__((ext_vector_type(LANES), aligned(4)));
 // The first n floats at p, and `fill` in the other lanes.
 INLINE floats load(const float *p, long n, float fill) {
   if (n >= LANES) return *(const floats *)p;
+#ifdef __AVX512BW__
+  return _mm512_mask_loadu_ps((floats)fill, (1 << n) - 1, p);
+#else
   floats v = fill;
   for (long i = 0; i < n; i++) v[i] = p[i];
   return v;
+#endif
 }
 
 INLINE void store(float *p, long n, floats v) {

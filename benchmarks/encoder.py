@@ -1,0 +1,157 @@
+#!/usr/bin/env python3
+"""Our encoder beside the usual transformers loop and ONNX Runtime, on the same audio and cores.
+
+Each system reads the audio and computes the features; loading a model is not timed. The systems take turns, and
+each one's median round counts. Run `local/install.sh benchmark` first. docs/encoder.md has the figures.
+"""
+
+import math
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import onnxruntime.quantization
+import torch
+import transformers
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.encoders import kernels
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.choice import load_encoder, matrix_rate, mean_cosine
+from espresso_ext.encoders.native_ops import NativeOps
+from espresso_ext.encoders.runner import encode_all
+from espresso_ext.encoders.torch_ops import TorchOps
+from espresso_ext.launcher import available_cores
+
+System = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]
+CPU = torch.device("cpu")
+
+
+class CutModel(torch.nn.Module):
+    """transformers' model, with nothing after the layer asked for."""
+
+    def __init__(self, checkpoint: Checkpoint, layer: int) -> None:
+        super().__init__()
+        self.model = transformers.AutoModel.from_pretrained(checkpoint.name).eval()
+        self.model.encoder.layers = self.model.encoder.layers[:layer]
+        if self.model.config.do_stable_layer_norm:
+            self.model.encoder.layer_norm = torch.nn.Identity()
+
+    def forward(self, wave: torch.Tensor) -> torch.Tensor:
+        return self.model(wave).last_hidden_state[0]
+
+
+def one_at_a_time(checkpoint: Checkpoint, forward: Callable[[np.ndarray], np.ndarray]) -> System:
+    def prepare(wave: np.ndarray) -> np.ndarray:
+        return ((wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) if checkpoint.normalize else wave)[None]
+
+    return lambda waves: (forward(prepare(wave)) for wave in waves)
+
+
+def loop(checkpoint: Checkpoint, layer: int, dtype: torch.dtype, device: torch.device) -> System:
+    model = CutModel(checkpoint, layer).to(device, dtype)
+    forward = torch.inference_mode()(lambda wave: model(torch.from_numpy(wave).to(device, dtype)).float().cpu().numpy())
+    return one_at_a_time(checkpoint, forward)
+
+
+def onnx_systems(checkpoint: Checkpoint, layer: int) -> dict[tuple[str, str], System]:
+    def system(file: Path) -> System:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = available_cores()
+        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        return one_at_a_time(checkpoint, lambda wave: session.run(None, {"wave": wave})[0])
+
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        exact, small = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        model, axes = CutModel(checkpoint, layer).eval(), {"wave": {1: "samples"}}
+        torch.onnx.export(model, (torch.randn(1, 16000),), exact, input_names=["wave"], dynamic_axes=axes, dynamo=False)
+        # Its integer convolutions are slower than its float ones, so they stay float.
+        onnxruntime.quantization.quantize_dynamic(exact, small, op_types_to_quantize=["MatMul"], per_channel=True)
+        return {("ONNX Runtime", "fp32"): system(exact), ("ONNX Runtime", "int8"): system(small)}
+
+
+def operations(config: dict, layer: int, samples: int) -> float:
+    """Multiplications and additions in the model as it is published."""
+    total, channels, frames, width = 0.0, 1, samples, config["hidden_size"]
+    for outputs, kernel, stride in zip(config["conv_dim"], config["conv_kernel"], config["conv_stride"], strict=True):
+        frames = (frames - kernel) // stride + 1
+        total, channels = total + frames * outputs * kernel * channels, outputs
+    positional = config["num_conv_pos_embeddings"] * width / config["num_conv_pos_embedding_groups"]
+    block = 4 * width + 2 * config["intermediate_size"] + 2 * frames
+    return 2 * (total + frames * width * (channels + positional + layer * block))
+
+
+def processor_rate(precision: str) -> float:
+    """The best rate of one large product, in torch's kernels or ours, times the cores."""
+    candidates = [TorchOps(precision, CPU), *([NativeOps(precision)] if NativeOps.supports(precision) else [])]
+    return available_cores() * max(matrix_rate(ops, rows=960, size=1536, repeats=8) for ops in candidates)
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--encoder", default="facebook/wav2vec2-base-960h", help="a hub name or a folder")
+    parser.add_argument("--layer", type=int, default=9, help="the transformer block, counted from 1")
+    parser.add_argument("--rounds", type=cli.positive, default=3, help="timed passes over the audio")
+    parser.add_argument("--device", default="cpu", help="cpu or cuda; ONNX Runtime runs only on cpu")
+    parser.add_argument("data_dir", type=Path, help="such as egs/an4/data/test")
+    args = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    checkpoint, audio, device = Checkpoint.open(args.encoder), DataDir(args.data_dir).audio, torch.device(args.device)
+
+    rates = {precision: processor_rate(precision) for precision in ("fp32", "bf16", "int8") if device == CPU}
+    systems = {("loop", "fp32"): loop(checkpoint, args.layer, torch.float32, device)}
+    precisions = ["fp32", "bf16", "int8"]
+    if rates and rates["bf16"] < rates["fp32"]:
+        precisions.remove("bf16")
+    else:
+        systems["loop", "bf16"] = loop(checkpoint, args.layer, torch.bfloat16, device)
+    if device == CPU:
+        systems |= onnx_systems(checkpoint, args.layer)
+    for precision in precisions:
+        encoder = load_encoder(checkpoint, args.layer, precision, device)
+        systems[f"ours ({encoder.ops.name})", precision] = lambda waves, it=encoder: encode_all(it, waves)
+
+    def read() -> Iterable[np.ndarray]:
+        return (each.read(checkpoint.sample_rate) for each in audio.values())
+
+    lengths = [len(wave) for wave in read()]
+    times: dict[tuple[str, str], list[float]] = {key: [] for key in systems}
+    features = {}
+    for system in systems.values():
+        list(system(wave for wave, _ in zip(read(), range(4), strict=False)))
+    for _ in range(args.rounds):
+        for key, system in systems.items():
+            start = time.perf_counter()
+            arrays = list(system(read()))
+            times[key].append(time.perf_counter() - start)
+            features[key] = np.concatenate(arrays)
+
+    seconds = sum(lengths) / checkpoint.sample_rate
+    work = sum(operations(checkpoint.config, args.layer, length) for length in lengths)
+    expected, baseline = features["loop", "fp32"], statistics.median(times["loop", "fp32"])
+    print(f"{len(lengths)} utterances, {seconds:.0f} s, {work / seconds / 1e9:.1f} GFLOP a second of audio")
+    print(f"{available_cores()} cores, {torch.backends.cpu.get_cpu_capability()}, kernels for {kernels.target_cpu()}")
+    print("Matrix products, in GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
+    print("| system | precision | times real time | times the loop | by round | relative error | cosine | share |")
+    print("|---" * 8 + "|")
+    for key in sorted(systems, key=lambda key: precisions.index(key[1])):
+        spent = statistics.median(times[key])
+        by_round = [theirs / own for theirs, own in zip(times["loop", "fp32"], times[key], strict=True)]
+        error = np.linalg.norm(features[key] - expected) / np.linalg.norm(expected)
+        print(
+            f"| {key[0]} | {key[1]} | {seconds / spent:.1f} | {baseline / spent:.2f} "
+            f"| {min(by_round):.2f} to {max(by_round):.2f} | {error:.1e} | {mean_cosine(features[key], expected):.5f} "
+            f"| {work / spent / rates.get(key[1], math.nan):.0%} |"
+        )
+
+
+if __name__ == "__main__":
+    cli.run(main)
