@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +118,7 @@ def main() -> None:
         systems |= onnx_systems(checkpoint, args.layer)
     for precision in precisions:
         encoder = load_encoder(checkpoint, args.layer, precision, device)
-        systems[f"ours ({encoder.ops.name})", precision] = lambda waves, it=encoder: encode_all(it, waves)
+        systems[f"ours ({encoder.ops.name})", precision] = partial(encode_all, encoder)
 
     def read() -> Iterable[np.ndarray]:
         return (each.read(checkpoint.sample_rate) for each in audio.values())

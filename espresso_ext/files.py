@@ -74,7 +74,7 @@ def digest_files(*paths: Path) -> str:
     return state.hexdigest()
 
 
-def require(path: Path, what: str, stage: int) -> Path:
+def require(path: Path, what: str, stage: int | str) -> Path:
     if not path.exists():
         raise EspressoError(f"{path} is missing.", f"Stage {stage} makes {what}: run it first, and let it finish.")
     return path

@@ -55,7 +55,8 @@ class Output:
                 record = self._commit(record, key, result, time.monotonic() - started)
         for message in record["result"].get("warnings", []):
             warn(f"{self.path}: {message}")
-        print(f"{self.path}: {record['result']['summary']} ({'up to date' if fresh else str(record['seconds']) + ' s'})")
+        state = "up to date" if fresh else f"{record['seconds']} s"
+        print(f"{self.path}: {record['result']['summary']} ({state})", flush=True)
         return record["result"]
 
     def _lock(self) -> Any:

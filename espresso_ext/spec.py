@@ -1,6 +1,6 @@
 """What a frame is. This travels with every store, quantizer and model, so that a mismatch is refused."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from espresso_ext.errors import EspressoError
@@ -38,7 +38,7 @@ class FrameSpec:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "FrameSpec":
-        return cls(**stored | {"codes": stored["codes"] and CodeSpec(**stored["codes"])})
+        return replace(cls(**stored), codes=stored["codes"] and CodeSpec(**stored["codes"]))
 
     def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
         """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""

@@ -13,9 +13,11 @@ from espresso_ext.kaldi.mfcc import Mfcc
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--acoustic-scale", type=float, default=0.25, help="about 1 / LM weight; 0.08 suits a GMM")
-    parser.add_argument("--beam", type=float, default=15.0, help="the search's beam")
-    parser.add_argument("--lattice-beam", type=float, default=6.0, help="the lattices' beam")
+    parser.add_argument(
+        "--acoustic-scale", type=cli.above_zero, default=0.25, help="about 1 / LM weight; 0.08 suits a GMM"
+    )
+    parser.add_argument("--beam", type=cli.above_zero, default=15.0, help="the search's beam")
+    parser.add_argument("--lattice-beam", type=cli.above_zero, default=6.0, help="the lattices' beam")
     parser.add_argument("--max-active", type=cli.positive, default=7000, help="the most states alive at a frame")
     parser.add_device()
     parser.add_jobs()

@@ -41,18 +41,19 @@ usage="usage: $0 [--name value | --name=value]...
 
 refuse() { printf 'error: %s\n       See %s --help.\n' "$1" "$0" >&2; exit 2; }
 
-# Each option, and the values that it takes.
+# Each option's values, as a pattern and, where that is no plain list, in words.
 allowed() {
+  words=
   case $1 in
-    stage | stop_stage) echo '[0-8]' ;;
-    nj | layer | codebook_size | num_codebooks) echo '[0-9]+' ;;
-    corpus_dir | work_dir | encoder) echo '.+' ;;
-    device) echo 'auto|cpu|cuda(:[0-9]+)?' ;;
-    precision) echo 'auto|fp32|bf16|int8' ;;
-    quantizer) echo 'kmeans|none' ;;
-    am) echo tdnn ;;
-    criterion) echo cross_entropy ;;
-    dry_run) echo 'true|false' ;;
+    stage | stop_stage) pattern='[0-8]' words="a number from 0 to 8" ;;
+    nj | layer | codebook_size | num_codebooks) pattern='[1-9][0-9]*' words="a whole number from 1 up" ;;
+    corpus_dir | work_dir | encoder) pattern='.+' words="a name" ;;
+    device) pattern='auto|cpu|cuda(:[0-9]+)?' words="auto, cpu, cuda or cuda:N" ;;
+    precision) pattern='auto|fp32|bf16|int8' ;;
+    quantizer) pattern='kmeans|none' ;;
+    am) pattern=tdnn ;;
+    criterion) pattern=cross_entropy ;;
+    dry_run) pattern='true|false' ;;
     *) return 1 ;;
   esac
 }
@@ -64,9 +65,9 @@ while [ $# -gt 0 ]; do
     --dry[-_]run) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
   esac
   name=${1#--} && name=${name//-/_}
-  if [[ $1 != --* ]] || ! pattern=$(allowed "$name"); then refuse "$1 is not an option."; fi
+  if [[ $1 != --* ]] || ! allowed "$name"; then refuse "$1 is not an option."; fi
   if [ $# -lt 2 ] || [[ $2 == --* ]]; then refuse "$1 needs a value."; fi
-  [[ $2 =~ ^($pattern)$ ]] || refuse "$1 takes $pattern, not '$2'."
+  [[ $2 =~ ^($pattern)$ ]] || refuse "$1 takes ${words:-${pattern//|/ or }}, not '$2'."
   printf -v "$name" %s "${2/#\~\//$HOME/}"
   shift 2
 done

@@ -1,14 +1,11 @@
 """Stage 6: have fairseq's own trainer fit the network, then export it."""
 
 import json
-import math
-import shlex
 import sys
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-import espresso_ext
 from espresso_ext.acoustic.targets import LabelledFrames
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import write_json
@@ -21,11 +18,11 @@ class Settings:
     hidden_size: int
     num_layers: int
     dropout: float
+    mask_prob: float
     epochs: int
     lr: float
     max_tokens: int
     seed: int
-    extra: str
 
 
 def train_am(
@@ -49,54 +46,18 @@ def train_am(
             for name, each in splits.items()
         }
         write_json(out.work / "stores.json", stores)
-        log = out.log / "fairseq.1.log"
-        jobs.shell(out, "fairseq", _command(train, settings, device), progress=lambda: _done(log) / settings.epochs)
-        [result] = jobs.call(out, _export, [(out.work, train)])
-        lost = {name: each.left_out for name, each in splits.items() if each.left_out}
-        return result | {
-            "warnings": [f"{len(keys)} in {name} lack frames or an alignment: {some(keys)}." for name, keys in lost.items()]
-        }
+        log, call = out.log / "train_am.1.log", (out.work, train, settings, device)
+        [result] = jobs.call(out, _fit, [call], progress=lambda: _done(log) / settings.epochs)
+        warnings = [
+            f"{len(each.left_out)} in {name} lack frames or an alignment: {some(each.left_out)}."
+            for name, each in splits.items()
+            if each.left_out
+        ]
+        return result | {"warnings": warnings}
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} alignments": each.alignments.id for name, each in splits.items()}
     return Output(out_dir, "train_am", asdict(settings), inputs).make(build)
-
-
-def _command(train: LabelledFrames, settings: Settings, device: str) -> str:
-    """The rate rises, then falls to zero as the last epoch ends."""
-    updates = settings.epochs * math.ceil(sum(train.lengths.values()) / settings.max_tokens)
-    options = {
-        "user-dir": Path(espresso_ext.__file__).parent,
-        "task": "speech_recognition_hybrid",
-        "arch": "speech_tdnn",
-        "criterion": "subsampled_cross_entropy_with_accuracy",
-        "hidden-sizes": settings.hidden_size,
-        "kernel-sizes": [5] + [3] * (settings.num_layers - 1),
-        "dilations": [min(layer + 1, 3) for layer in range(settings.num_layers)],
-        "dropout": settings.dropout,
-        "optimizer": "adam",
-        "weight-decay": 0.05,
-        "lr": settings.lr,
-        "lr-scheduler": "polynomial_decay",
-        "warmup-updates": min(updates // 10, 2000),
-        "total-num-update": updates,
-        "max-epoch": settings.epochs,
-        "max-tokens": settings.max_tokens,
-        "required-batch-size-multiple": 1,
-        "seed": settings.seed,
-        "num-workers": 0,
-        "distributed-world-size": 1,
-        "save-dir": "checkpoints",
-        "save-interval-updates": 5000,
-        "keep-interval-updates": 1,
-        "log-format": "json",
-    }
-    words = [sys.executable, "-m", "fairseq_cli.train", ".", "--no-epoch-checkpoints"]
-    words += [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    words += shlex.split(settings.extra)
-    if device == "cpu":
-        words.append("--cpu")
-    return shlex.join(words)
 
 
 def _done(log: Path) -> int:
@@ -106,9 +67,8 @@ def _done(log: Path) -> int:
     return json.loads(ended[-1])["epoch"] if ended else 0
 
 
-def _export(folder: Path, train: LabelledFrames) -> Result:
-    from espresso_ext.tasks.tdnn import read_checkpoint
+def _fit(folder: Path, train: LabelledFrames, settings: Settings, device: str) -> Result:
+    """Only the job loads fairseq."""
+    from espresso_ext.tasks.trainer import fit
 
-    model, summary = read_checkpoint(folder / "checkpoints/checkpoint_last.pt", train)
-    model.save(folder / "final.pt")
-    return summary
+    return fit(folder, train, settings, device)

@@ -34,10 +34,10 @@ class Audio:
     def is_command(self) -> bool:
         return self.source.endswith("|")
 
-    def probe(self) -> tuple[float, int]:
-        """The duration and sample rate, after every check that needs no decoding."""
-        with self._open() as (file, first, count):
-            return count / file.samplerate, file.samplerate
+    def duration(self) -> float:
+        """Seconds, after every check that needs no decoding."""
+        with self._open() as (file, _, count):
+            return count / file.samplerate
 
     def read(self, rate: int) -> np.ndarray:
         """Mono float32 samples at `rate`."""
@@ -64,7 +64,7 @@ class Audio:
         """The recording, with the first sample and the sample count of this utterance."""
         try:
             with soundfile.SoundFile(io.BytesIO(_run(self.source)) if self.is_command else self._file()) as file:
-                self._check_length(file.extra_info)
+                self._check_length(file)
                 duration = file.frames / file.samplerate
                 if self.end is not None and (self.start >= duration or self.end > duration + MAX_OVERRUN):
                     raise self._error(f"lasts {duration:.2f} s, short of the segment {self.start}-{self.end}")
@@ -77,13 +77,20 @@ class Audio:
             said = error.stderr.decode(errors="replace").strip().split("\n")[-1]
             raise self._error(f"failed with status {error.returncode} ({said or 'and no message'})") from None
 
-    def _check_length(self, parser_log: str) -> None:
-        """libsndfile reads a cut file short without an error, and says so only in its log."""
-        sizes = re.search(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", parser_log, re.MULTILINE)
+    def _check_length(self, file: soundfile.SoundFile) -> None:
+        """libsndfile reads a cut file short without an error. It says so in its log or, for SPHERE, nowhere."""
+        chunk = "riff|Riff size" if file.format in ("W64", "RF64") else "data|SSND|Data Size"
+        sizes = re.search(rf"^\s*(?:{chunk})\s*: (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
         if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
             raise self._error(f"is truncated: it has {sizes[2]} of {sizes[1]} bytes of audio")
-        if "lacks an end-of-stream bit" in parser_log or "ended unexpectedly" in parser_log:
+        if re.search("lacks an end-of-stream bit|ended unexpectedly", file.extra_info):
             raise self._error("is truncated: its last page is missing")
+        if file.format == "NIST" and not self.is_command:
+            with self._file().open("rb") as raw:
+                stated = re.search(rb"sample_count -i (\d+)", raw.read(1024))
+            # Some corpora count the samples of all channels.
+            if stated and file.frames < int(stated[1]) != file.frames * file.channels:
+                raise self._error(f"is truncated: it has {file.frames} of {int(stated[1])} samples")
 
     def _file(self) -> Path:
         if not Path(self.source).is_file():

@@ -53,7 +53,7 @@ class DataDir:
 
     def durations(self) -> dict[str, float]:
         """Seconds, from the audio itself, so that a missing or truncated file is found before any long work."""
-        return {utterance: audio.probe()[0] for utterance, audio in self.audio.items()}
+        return {utterance: audio.duration() for utterance, audio in self.audio.items()}
 
     def validate(self, needs_text: bool = True) -> str:
         """Check every table and each recording's header, and return a summary."""

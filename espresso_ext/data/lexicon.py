@@ -11,26 +11,24 @@ from espresso_ext.files import read_lines, require, write_lines
 Lexicon = dict[str, list[tuple[str, ...]]]
 
 # Letters to sounds, for the parts of a word that the dictionary lacks.
-_SOUNDS = dict(
-    rule.split("=")
-    for rule in (
-        "tion=SH AH N,ch=CH,ck=K,ee=IY,ng=NG,oo=UW,ph=F,qu=K W,sh=SH,th=TH,'=,a=AE,b=B,c=K,d=D,e=EH,f=F,g=G,h=HH,"
-        "i=IH,j=JH,k=K,l=L,m=M,n=N,o=AA,p=P,q=K,r=R,s=S,t=T,u=AH,v=V,w=W,x=K S,y=IY,z=Z"
-    ).split(",")
-)
+_RULES = """tion=SH AH N,ch=CH,ck=K,ee=IY,ng=NG,oo=UW,ph=F,qu=K W,sh=SH,th=TH,'=,a=AE,b=B,c=K,d=D,e=EH,f=F,g=G,h=HH,
+i=IH,j=JH,k=K,l=L,m=M,n=N,o=AA,p=P,q=K,r=R,s=S,t=T,u=AH,v=V,w=W,x=K S,y=IY,z=Z"""
+_SOUNDS = dict(rule.strip().split("=") for rule in _RULES.split(","))
 
 
 def read_lexicon(path: Path) -> Lexicon:
     """Lines of `word phone...`, as Kaldi and Sphinx write them: `A(2)` is another pronunciation of `A`."""
     lexicon: Lexicon = {}
-    for number, line in read_lines(require(path, "the lexicon", 2)):
+    for number, line in read_lines(require(path, "the lexicon", "1 or 2")):
         if line.startswith(";;;"):
             continue
         word, *phones = line.split()
         word = re.sub(r"(?<=.)\(\d+\)$", "", word)
         where = f"{path}, line {number}"
-        if not phones:
-            raise EspressoError(f"{where}: {word} has no phones.", "Write `word phone...`, with spaces between.")
+        if not phones or re.search(r"[^\W\d][,;][^\W\d]", word):
+            raise EspressoError(
+                f"{where}: no space parts {word!r} from its phones.", "Write `word phone...`, with spaces between."
+            )
         if word in RESERVED_WORDS or not word.isprintable():
             raise EspressoError(f"{where}: the word {word!r} is reserved or unprintable.", "Remove the line.")
         if re.fullmatch(r"\d*\.\d+", phones[0]):

@@ -106,7 +106,9 @@ class NativeOps(TorchOps):
     def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False) -> Layer:
         def apply(x: Tensor) -> Tensor:
             y = self._buffers.empty(*x.shape)
-            self._library.layer_norm(*x.shape, x.data_ptr(), weight.data_ptr(), bias.data_ptr(), eps, y.data_ptr(), gelu)
+            self._library.layer_norm(
+                *x.shape, x.data_ptr(), weight.data_ptr(), bias.data_ptr(), eps, y.data_ptr(), gelu
+            )
             return y
 
         return apply

@@ -59,7 +59,7 @@ def posterior_pipe(dumper: Path, model: Path, frames: Path, num_jobs: int, devic
 def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: Search, jobs: Jobs) -> Result:
     if scorer.tree_id != graph.tree_id:
         raise EspressoError(
-            f"{scorer.path} was trained for another tree than the one of {graph.path}, which has {graph.num_pdfs} pdfs.",
+            f"{scorer.path} was trained for another tree than that of {graph.path} ({graph.num_pdfs} pdfs).",
             "Make the graph and the alignments from the same GMM, and train on those alignments.",
         )
 

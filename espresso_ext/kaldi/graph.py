@@ -49,7 +49,8 @@ fstcomposecontext {context} --read-disambig-syms={folder}/phones/disambig.int .i
   fstarcsort --sort_type=ilabel >.CLG.fst
 make-h-transducer --disambig-syms-out=.disambig.int {TRANSITION_SCALE} .ilabels {quote(gmm.tree)} final.mdl >.H.fst
 fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbols .disambig.int | fstrmepslocal |
-  fstminimizeencoded | add-self-loops {SELF_LOOP_SCALE} --reorder=true final.mdl | fstconvert --fst_type=const >HCLG.fst"""
+  fstminimizeencoded | add-self-loops {SELF_LOOP_SCALE} --reorder=true final.mdl |
+  fstconvert --fst_type=const >HCLG.fst"""
         jobs.shell(out, "make_graph", script)
         num_pdfs = model_info(gmm.model)["pdfs"]
         write_lines(out.work / "num_pdfs", [num_pdfs])

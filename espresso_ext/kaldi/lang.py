@@ -42,7 +42,7 @@ class Lang:
 
 
 def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
-    lexicon = {UNKNOWN: [(NOISE,)]} | read_lexicon(lexicon_file)
+    lexicon: Lexicon = {UNKNOWN: [(NOISE,)], **read_lexicon(lexicon_file)}
 
     def build(out: Output) -> Result:
         require_kaldi()

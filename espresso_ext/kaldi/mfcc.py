@@ -60,7 +60,9 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
         write_table(out.work / ".utt2spk", {key: speakers[key] for key in lengths})
         write_table(out.work / ".spk2utt", speaker_table({key: speakers[key] for key in lengths}))
         raw = " ".join(f".raw.{job}.scp" for job in range(1, len(parts) + 1))
-        jobs.shell(out, "cmvn", f"cat {raw} >.raw.scp\ncompute-cmvn-stats --spk2utt=ark:.spk2utt scp:.raw.scp ark:.cmvn")
+        jobs.shell(
+            out, "cmvn", f"cat {raw} >.raw.scp\ncompute-cmvn-stats --spk2utt=ark:.spk2utt scp:.raw.scp ark:.cmvn"
+        )
         script = """apply-cmvn --utt2spk=ark:.utt2spk ark:.cmvn ark:.raw.$JOB.ark ark:- |
   copy-feats --compress=true ark:- ark,scp:feats.$JOB.ark,feats.$JOB.scp"""
         for stale in out.work.glob("feats.*"):

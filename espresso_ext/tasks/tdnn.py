@@ -1,17 +1,13 @@
 """The model `speech_tdnn`: fairseq's wrapper around our network."""
 
 import ast
-import math
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 from torch import Tensor
 
-from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.targets import LabelledFrames
 from espresso_ext.acoustic.tdnn import Tdnn, TdnnShape
 from espresso_ext.tasks.hybrid import HybridTask
@@ -27,7 +23,7 @@ class TdnnConfig(FairseqDataclass):
     mask_prob: float = field(default=0.0, metadata={"help": "the share of input frames hidden in training"})
 
 
-def _shape(cfg: Any, frames: LabelledFrames) -> TdnnShape:
+def _shape(cfg: TdnnConfig, frames: LabelledFrames) -> TdnnShape:
     kernels = list(ast.literal_eval(cfg.kernel_sizes))
     hidden, dilations = (
         [value] * len(kernels) if isinstance(value, int) else list(value)
@@ -40,30 +36,14 @@ def _shape(cfg: Any, frames: LabelledFrames) -> TdnnShape:
 
 @register_model("speech_tdnn", dataclass=TdnnConfig)
 class TdnnModel(BaseFairseqModel):
-    def __init__(self, encoder: Tdnn, state_prior: Tensor) -> None:
+    def __init__(self, cfg: TdnnConfig, train: LabelledFrames) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.register_buffer("state_prior", state_prior)
+        self.encoder = Tdnn(_shape(cfg, train))
+        self.register_buffer("state_prior", torch.from_numpy(train.state_prior()).float())
 
     @classmethod
     def build_model(cls, cfg: TdnnConfig, task: HybridTask) -> "TdnnModel":
-        frames = task.frames("train")
-        return cls(Tdnn(_shape(cfg, frames)), torch.from_numpy(frames.state_prior()).float())
+        return cls(cfg, task.frames("train"))
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> Tensor:
         return self.encoder(src_tokens, src_lengths)
-
-
-def read_checkpoint(path: Path, train: LabelledFrames) -> tuple[AcousticModel, dict[str, Any]]:
-    """The model in a fairseq checkpoint, and its score on the validation set."""
-    import argparse
-
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    cfg = stored["cfg"]["model"]
-    cfg = argparse.Namespace(**cfg) if isinstance(cfg, dict) else cfg
-    model = TdnnModel(Tdnn(_shape(cfg, train)), stored["model"]["state_prior"])
-    model.load_state_dict(stored["model"])
-    loss = stored["extra_state"]["val_loss"] * math.log(2)
-    summary = {"summary": f"dev cross-entropy {loss:.3f} nats a frame", "dev_cross_entropy": loss}
-    return AcousticModel(model.encoder, model.state_prior, train.inputs.spec, train.tree), summary

@@ -29,7 +29,11 @@ REWRITES = {
     "1234": "1 2 3 4",
     "4242": "4 2 4 2",
     "8500": "8 5 0 0",
+    "500": "5 0 0",
+    "600": "6 0 0",
     "www.asterisk.org": "W W W dot asterisk dot org",
+    "or IAX": "or I A X",
+    "IVR": "I V R",
     "IAX": "eeks",
     "MGCP": "M G C P",
     "PBX": "P B X",
@@ -89,7 +93,9 @@ def main() -> None:
     secret = {tuple(words) for name, each in held_out for words in [each.words, *prompts[name]]}
     lines = ([sentence for sentence in prompts[name] if tuple(sentence) not in secret] for name in sets["train"])
     texts = ([word for sentence in line for word in sentence] for line in lines)
-    write_lines(data / "local/lm_text.txt", (" ".join(words) for words in texts if words and tuple(words) not in secret))
+    write_lines(
+        data / "local/lm_text.txt", (" ".join(words) for words in texts if words and tuple(words) not in secret)
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import settings
+from support import AN4, tiny_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoder")
+    tiny_model(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def an4():
+    if not AN4.exists():
+        pytest.skip("needs the AN4 corpus in ../shared/corpora/an4")
+    return AN4

@@ -1,0 +1,79 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from support import make_data_dir, noise, refusal, run
+
+from espresso_ext import open_store
+
+STEP = "steps/dump_features.py"
+
+
+@pytest.fixture
+def options(tiny_encoder):
+    return ["--encoder", tiny_encoder, "--layer", 2]
+
+
+def test_features_do_not_depend_on_the_number_of_jobs(tmp_path, options):
+    data = make_data_dir(tmp_path / "data", [300_000, 399, 500_000, 0, 400, 700_000, 8000])
+    one = run(STEP, *options, data, tmp_path / "one")
+    run(STEP, *options, "--nj", 3, data, tmp_path / "three")
+    first, second = open_store(tmp_path / "one"), open_store(tmp_path / "three")
+    assert list(first.lengths().values()) == [937, 0, 1562, 0, 1, 2187, 24]
+    for key in first:
+        np.testing.assert_allclose(first[key], second[key], atol=0.1 if first.source["precision"] == "bf16" else 1e-4)
+    assert "2 too short for one frame, and kept with none: u01, u03" in one.stderr
+    assert json.loads((tmp_path / "one/step.json").read_text())["result"]["precision"] in ("fp32", "bf16")
+
+
+def test_a_failed_run_resumes_and_changed_audio_is_noticed(tmp_path, options):
+    data, out = make_data_dir(tmp_path / "data", [500_000] * 8), tmp_path / "out"
+    late = data / "7.wav"
+    soundfile.write(late, noise(500_000), 16000, format="FLAC")
+    whole, status = late.read_bytes(), late.stat()
+
+    def rewrite(content):
+        late.write_bytes(content)
+        os.utime(late, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    rewrite(whole[:9000].ljust(len(whole), b"\0"))  # Only decoding shows this.
+    arguments = [*options, "--precision", "fp32", "--nj", 2, data, out]
+    assert "utterance u07" in refusal(STEP, *arguments)
+    written = (out / "partial/00000.bin").stat().st_mtime_ns
+    rewrite(whole)
+    run(STEP, *arguments)
+    assert (out / "00000.bin").stat().st_mtime_ns == written and len(open_store(out)) == 8
+
+    assert "up to date" in run(STEP, *arguments).stdout
+    soundfile.write(late, noise(720), 16000)
+    run(STEP, *arguments)
+    assert len(open_store(out)["u07"]) == 2
+
+
+@pytest.mark.parametrize("layer", [0, 4, -1])
+def test_a_layer_out_of_range_is_refused(tmp_path, options, layer):
+    data = make_data_dir(tmp_path / "data", [800])
+    assert "from 1 to 3" in refusal(STEP, *options, "--layer", layer, data, tmp_path / "out")
+
+
+def test_bad_audio_is_refused_before_any_work(tmp_path, options):
+    data = make_data_dir(tmp_path / "data", [8000, 8000])
+    (data / "1.wav").write_bytes((data / "1.wav").read_bytes()[:5000])
+    assert "1.wav is truncated: it has 4956 of 16000 bytes" in refusal(STEP, *options, data, tmp_path / "out")
+    soundfile.write(data / "1.wav", noise(601_000), 1000)
+    assert "longer than 600 s: u01" in refusal(STEP, *options, data, tmp_path / "out")
+    (data / "1.wav").unlink()
+    assert "1.wav is missing" in refusal(STEP, *options, data, tmp_path / "out")
+    assert not (tmp_path / "out/log").exists()
+
+
+def test_a_bad_encoder_or_device_is_refused(tmp_path, options, tiny_encoder):
+    places = [make_data_dir(tmp_path / "data", [800]), tmp_path / "out"]
+    assert "--device is cuda:99" in refusal(STEP, *options, "--device", "cuda:99", *places)
+    assert "not a folder with config.json" in refusal(STEP, "--encoder", tmp_path, *places)
+    copy = shutil.copytree(tiny_encoder, tmp_path / "copy")
+    (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-100])
+    assert "model.safetensors is damaged" in refusal(STEP, "--encoder", copy, "--layer", 1, *places)

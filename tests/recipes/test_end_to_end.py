@@ -1,0 +1,119 @@
+"""A recipe on a part of a real corpus, with real Kaldi, fairseq and pretrained weights."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from support import command, refusal, run, shell
+
+from espresso_ext import open_store
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.tables import read_table, write_table
+
+RECIPE = "egs/asterisk/run.sh"
+
+
+@pytest.fixture(scope="module")
+def exp(tmp_path_factory):
+    """The shorter prompts, with one utterance in each set that is too short for a frame."""
+    work = tmp_path_factory.mktemp("recipe") / "my work"
+    options = ["--work-dir", work, "--nj", 2, "--layer", 7, "--codebook-size", 100]
+    run(RECIPE, *options, "--stop-stage", 1)
+    soundfile.write(work / "click.wav", np.zeros(100), 8000)
+    for name in ("train", "dev", "test"):
+        data = work / "data" / name
+        keep = [key for key, seconds in DataDir(data).durations().items() if seconds < 3]
+        (data / "spk2utt").unlink()
+        for file, value in {"wav.scp": work / "click.wav", "text": "THANK YOU", "utt2spk": "allison"}.items():
+            table = read_table(data / file, "key value...")
+            write_table(data / file, {key: table[key] for key in keep} | {"allison-click": value})
+    tokenized = run(RECIPE, *options, "--stage", 3, "--stop-stage", 5)
+    assert not (work / "exp/gmm").exists()
+    done = run(RECIPE, *options, "--stage", 2)
+    [frames] = work.glob("exp/*-layer7-auto")
+    places = {"gmm": work / "exp/gmm", "feats": frames / "feats", "tokens": frames / "kmeans-1x100/tokens"}
+    model = frames / "kmeans-1x100/tdnn-cross_entropy"
+    return SimpleNamespace(work=work, options=options, tokenized=tokenized, done=done, model=model, **places)
+
+
+def test_the_last_line_is_kaldis_own_count_and_the_model_has_learnt(exp):
+    shutil.copy(exp.work / "data/test/text", exp.work / "reference")
+    shutil.copy(exp.model / "score/hyp.txt", exp.work / "hypotheses")
+    expected = shell("compute-wer --text --mode=strict ark:reference ark:hypotheses", cwd=exp.work).splitlines()[0]
+    assert exp.done.stdout.splitlines()[-1] == expected == (exp.model / "score/best_wer").read_text().strip()
+    baseline, ours = map(float, re.findall(r"%WER (\S+)", exp.done.stdout))
+    assert baseline < 70 and ours < 50
+
+
+def test_an_utterance_too_short_for_a_frame_is_followed_to_the_score(exp):
+    assert exp.tokenized.stderr.count("too short for one frame, and kept with none: allison-click") == 6
+    assert re.search(r"in train lack frames or an alignment: .*allison-click", exp.done.stderr)
+    assert "allison-click (too short for one frame)" in exp.done.stderr
+    assert len(re.findall("in test without a hypothesis, counted as deletions: .*allison-click", exp.done.stderr)) == 2
+    assert "allison-click\n" in (exp.model / "score/hyp.txt").read_text()
+
+
+def test_a_rerun_redoes_only_what_a_setting_shapes(exp):
+    def redone(*options):
+        printed = run(RECIPE, *exp.options, *options).stdout
+        return [line.split(": ")[0].split("-auto/")[-1] for line in printed.splitlines() if line.endswith(" s)")]
+
+    assert redone("--stage", 2, "--nj", 1) == []
+    changed = redone("--stage", 3, "--stop-stage", 5, "--codebook-size", 20)
+    assert changed == [f"kmeans-1x20/{name}" for name in ("quantizer", "tokens/train", "tokens/dev", "tokens/test")]
+
+
+def test_posteriors_reach_kaldi_at_10_ms_without_fairseq(exp):
+    code = "import runpy, sys; sys.modules['fairseq'] = None; del sys.argv[0]\n"
+    code += "runpy.run_path(sys.argv[0], None, '__main__')"
+    python, *dump = command("steps/dump_posteriors.py", exp.model / "final.pt", exp.tokens / "test", "ark:-")
+    archive = shell(f"{shlex.join([python, '-c', code, *dump])} | copy-matrix ark:- ark,t:-")
+    matrices = {key: np.loadtxt(rows.splitlines()) for key, rows in re.findall(r"(\S+) +\[([^\]]*)\]", archive)}
+    lengths = open_store(exp.tokens / "test").lengths()
+    assert {key: len(rows) for key, rows in matrices.items()} == {key: 2 * n for key, n in lengths.items() if n}
+    prior = torch.load(exp.model / "final.pt", weights_only=True)["state_prior"].numpy()
+    np.testing.assert_allclose(np.exp(np.concatenate(list(matrices.values()))) @ prior, 1, atol=1e-3)
+
+
+def test_a_broken_pipe_is_one_error(exp):
+    dump = shlex.join(command("steps/dump_posteriors.py", exp.model, exp.tokens / "test", "ark:-"))
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", f"{dump} | head -c 9 >/dev/null"], capture_output=True)
+    assert done.returncode == 1 and done.stderr.count(b"error: broken pipe") == 1 and b"Error" not in done.stderr
+
+
+def test_a_decoder_that_dies_fails_the_step_with_its_log(exp, tmp_path):
+    graph = shutil.copytree(exp.gmm / "graph", tmp_path / "graph")
+    (graph / "HCLG.fst").write_bytes(b"not a graph" * 9)
+    message = refusal("steps/decode.py", graph, exp.model, exp.tokens / "test", tmp_path / "decode")
+    assert "decode.1.log" in message and "HCLG.fst" in message and not (tmp_path / "decode/step.json").exists()
+
+
+def test_inputs_and_graphs_that_the_model_was_not_trained_for_are_refused(exp, tmp_path):
+    assert "Give tokens" in refusal("steps/decode.py", exp.gmm / "graph", exp.model, exp.feats / "test", tmp_path / "a")
+    data = exp.work / "data"
+    run("steps/make_graph.py", data / "lang", data / "lm/lm.arpa", exp.gmm / "mono", tmp_path / "mono")
+    assert "another tree" in refusal(
+        "steps/decode.py", tmp_path / "mono", exp.model, exp.tokens / "test", tmp_path / "b"
+    )
+
+
+def test_training_on_continuous_features_resumes_from_its_checkpoint(exp, tmp_path):
+    stores = [folder / name for name in ("train", "dev") for folder in (exp.feats, exp.gmm / "ali")]
+    arguments = ["steps/train_am.py", "--epochs", 8, *stores, tmp_path]
+    with subprocess.Popen(command(*arguments)) as first:
+        while first.poll() is None and not (tmp_path / "partial/checkpoints/checkpoint_last.pt").exists():
+            time.sleep(0.05)
+        first.terminate()
+    assert first.returncode == 130 and not (tmp_path / "final.pt").exists()
+    run(*arguments)
+    log = (tmp_path / "log/train_am.1.log").read_text()
+    assert "Loaded checkpoint" in log and "begin training epoch 1\n" not in log
+    assert json.loads((tmp_path / "step.json").read_text())["result"]["dev_cross_entropy"] < 3.5

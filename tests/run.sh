@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Lint, types and all the tests. Builds the environment if need be. With arguments, runs only pytest, with those.
+set -euo pipefail
+cd -- "$(dirname -- "$0")/.."
+. ./path.sh
+local/install.sh test
+
+if [ $# -eq 0 ]; then
+  ruff check .
+  ruff format --check --quiet .
+  shellcheck --external-sources path.sh .ci/run {local,tests,utils}/*.sh egs/*/*.sh
+  mypy espresso_ext steps utils benchmarks local/*.py
+  for recipe in egs/*/local; do mypy "$recipe"; done  # Recipes have scripts of the same name.
+fi
+python3 -m pytest "$@"

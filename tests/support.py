@@ -1,0 +1,92 @@
+"""Helpers that several test modules use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from espresso_ext.data.datadir import Utterance, write_data_dir
+from espresso_ext.output import Output
+from espresso_ext.spec import FrameSpec
+from espresso_ext.store import ArrayStore, StoreWriter
+
+ROOT = Path(__file__).parent.parent
+AN4 = ROOT.parent / "shared/corpora/an4"
+PRETRAINED = "facebook/wav2vec2-base-960h"
+
+
+def command(script, *arguments):
+    return [*([sys.executable] if script.endswith(".py") else []), str(ROOT / script), *map(str, arguments)]
+
+
+def attempt(script, *arguments, **options):
+    return subprocess.run(command(script, *arguments), capture_output=True, text=True, errors="replace", **options)
+
+
+def run(script, *arguments, **options):
+    done = attempt(script, *arguments, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def refusal(script, *arguments, **options):
+    """The message of a run that fails as it should: one error, no traceback."""
+    done = attempt(script, *arguments, **options)
+    assert done.returncode != 0, done.stdout
+    assert "Traceback" not in done.stderr and done.stderr.count("error: ") == 1, done.stderr
+    return done.stderr
+
+
+def shell(script, **options):
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def noise(samples, seed=0):
+    return (0.1 * np.random.default_rng(seed).standard_normal(samples)).astype(np.float32)
+
+
+def make_data_dir(path, lengths):
+    """Utterances u00, u01... of noise, with these numbers of samples."""
+    path.mkdir(parents=True)
+    utterances = [Utterance(f"u{i:02d}", "u", path / f"{i}.wav", ["A"]) for i in range(len(lengths))]
+    for seed, (utterance, length) in enumerate(zip(utterances, lengths, strict=True)):
+        soundfile.write(utterance.audio, noise(length, seed), 16000)
+    write_data_dir(path, utterances)
+    return path
+
+
+def make_store(path, arrays, source=None, shards=1, **spec):
+    first = next(iter(arrays.values()))
+    fields = {"encoder": "enc", "weights": "w" * 16, "layer": 9, "dim": first.shape[1], "frame_shift": 0.02} | spec
+
+    def build(out):
+        writer, items = StoreWriter(out.work, first.dtype.name, first.shape[1]), list(arrays.items())
+        for shard in range(shards):
+            writer.write(shard, items[shard::shards])
+        writer.finish(shards, source or {"spec": FrameSpec(**fields).to_dict()})
+        return {"summary": "made"}
+
+    Output(path, "test", {}, {}).make(build)
+    return ArrayStore(path)
+
+
+def tiny_model(folder, kind="Wav2Vec2Model", normalize=True, **changes):
+    """Save a transformers model with random weights, and return it."""
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 80}
+    sizes |= {"conv_dim": [32] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 2}
+    torch.manual_seed(0)
+    model_class = getattr(transformers, kind)
+    model = model_class(model_class.config_class(**sizes | changes)).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():  # Biases start at 0 and gains at 1, which would hide faults.
+            parameter += (0.2 if parameter.ndim == 1 else 0.03) * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize).save_pretrained(folder)
+    return model.base_model

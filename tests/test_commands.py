@@ -1,0 +1,58 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, attempt, refusal, run, shell
+
+SCRIPTS = [file for pattern in ("steps/*.py", "utils/*.py", "egs/*/local/*.py") for file in sorted(ROOT.glob(pattern))]
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: str(script.relative_to(ROOT)))
+def test_help_loads_no_torch(script):
+    done = subprocess.run([sys.executable, "-X", "importtime", script, "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "usage" in done.stdout and os.access(script, os.X_OK)
+    assert "espresso_ext" in done.stderr and not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+def test_the_public_names_load_no_torch():
+    code = "import sys; from espresso_ext import load_quantizer, open_store; print('torch' in sys.modules)"
+    assert shell("python3", input=code) == "False\n"
+
+
+@pytest.mark.parametrize("recipe", ["an4", "asterisk"])
+def test_a_dry_run_prints_commands_and_makes_nothing(tmp_path, recipe):
+    options = ["--dry-run", "--stage=3", "--stop-stage", 4, "--layer=6", "--work-dir", "my work"]
+    printed = run(f"egs/{recipe}/run.sh", *options, cwd=tmp_path).stdout
+    assert printed.count("dump_features.py") == 3 and "train_quantizer.py" in printed and "tokenize" not in printed
+    assert "--layer 6" in printed and r"my\ work/exp/facebook-wav2vec2-base-960h-layer6-auto/feats/dev" in printed
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("options", ["--stge 3", "--stage x", "--layer", "--stage 5 --stop-stage 3", "3", "--nj 0"])
+def test_a_recipe_refuses_bad_options(options):
+    assert options.split()[0] in refusal("egs/an4/run.sh", "--dry-run", "true", *options.split())
+
+
+def test_a_stage_without_its_input_names_the_stage_that_makes_it(tmp_path):
+    for stage, earlier in [(2, "1 or 2"), (3, 1), (4, 3), (5, 3), (6, 5), (7, 2), (8, 1)]:
+        assert f"Stage {earlier} makes" in refusal("egs/an4/run.sh", "--work-dir", tmp_path, "--stage", stage)
+
+
+def test_a_site_file_selects_ones_own_kaldi_and_python(tmp_path):
+    clone, kaldi = tmp_path / "clone", tmp_path / "kaldi/src/bin"
+    shutil.copytree(ROOT / "local", clone / "local", ignore=shutil.ignore_patterns("env", "site.sh"))
+    for name in ("path.sh", "pyproject.toml"):
+        shutil.copy(ROOT / name, clone)
+    kaldi.mkdir(parents=True)
+    (kaldi / "copy-matrix").symlink_to(shutil.which("copy-matrix"))
+    (clone / "local/site.sh").write_text(f"KALDI_ROOT='{tmp_path}/kaldi'\nESPRESSO_PYTHON='{sys.executable}'\n")
+    found = shell("set -u; . ./path.sh; command -v python3; echo $PATH", cwd=clone, env={"PATH": os.environ["PATH"]})
+    assert found.startswith(os.path.dirname(sys.executable)) and f":{kaldi}:" in found  # noqa: PTH120
+    assert not (clone / "local/env/bin").exists()
+
+    (kaldi / "copy-matrix").unlink()
+    done = attempt(str(clone / "local/install.sh"), env={"PATH": os.environ["PATH"], "KALDI_ROOT": f"{tmp_path}/kaldi"})
+    assert done.returncode == 1 and "no copy-matrix" in done.stderr
