@@ -108,13 +108,14 @@ def _failure(logs: list[Path], launcher_said: str) -> EspressoError:
     failed = [log for log in logs if log.exists() and exit_code(log) != 0]
     if not failed:
         return EspressoError("the job launcher failed:", launcher_said.strip().removeprefix("error: "))
-    lines = [line for line in tail(failed[0], 200) if line.strip() and not line.startswith("#")]
+    text = "\n".join(tail(failed[0], 200))
     # Our own message says it best, unless it only reports that the next program in the pipe went away.
-    ours = re.search(r"^error: (?!broken pipe)(.*(?:\n {7}.*)*)", "\n".join(lines), re.MULTILINE)
-    if ours:
+    text = re.sub(r"error: broken pipe.*(\n {7}.*)*", "", text)
+    if ours := re.search(r"^error: (.*(?:\n {7}.*)*)", text, re.MULTILINE):
         return EspressoError(ours[1].replace("\n" + " " * 7, "\n"), f"(from {failed[0]})")
-    # Kaldi follows its error with a long C++ stack trace.
-    lines = [line for line in lines if not re.search(r"Stack-Trace|\[0x[0-9a-f]+\]$", line)]
+    # Left out: the launcher's lines, the echo of the trap, and the C++ stack trace that follows Kaldi's errors.
+    noise = r'^\s*$|^#|^echo "Failed|Stack-Trace|\[0x[0-9a-f]+\]$|^kaldi::KaldiFatalError$'
+    lines = [line for line in text.split("\n") if not re.search(noise, line)]
     ending = "\n".join(f"| {line[:300]}" for line in lines[-12:])
     return EspressoError(f"{len(failed)} of {len(logs)} jobs failed. The end of {failed[0]}:", ending)
 

@@ -16,7 +16,9 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--min-lmwt", type=cli.positive, default=1, help="the lowest LM weight to try")
     parser.add_argument("--max-lmwt", type=cli.positive, default=12, help="the highest LM weight to try")
-    parser.add_argument("--word-ins-penalty", type=numbers, default="-4,-2,-1,0,1,2,4,6", help="the penalties to try")
+    parser.add_argument(
+        "--word-ins-penalty", type=numbers, default="-4,-2,-1,0,1,2,4,6", help="to try, as in --word-ins-penalty=-1,0"
+    )
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
     parser.add_cmd()
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):

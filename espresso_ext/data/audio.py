@@ -44,7 +44,8 @@ class Audio:
         with self._open() as (file, first, count):
             if first and count:
                 file.seek(first)
-            samples = file.read(count, dtype="float32", always_2d=True).mean(axis=1)
+            samples = file.read(count, dtype="float32")
+            samples = samples.mean(axis=1) if file.channels > 1 else samples
             # An MP3's header gives its length only to a few frames.
             if len(samples) < count - (4608 if file.format == "MP3" else 0):
                 raise self._error(f"is truncated: it gave {len(samples)} of {count} samples")

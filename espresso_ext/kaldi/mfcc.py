@@ -50,8 +50,7 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
 
     def build(out: Output) -> Result:
         require_kaldi()
-        # One sample of slack, for the rounding of a resampled length.
-        seconds = {key: value for key, value in data.durations().items() if value >= _FRAME_LENGTH - 1 / sample_rate}
+        seconds = {key: value for key, value in data.durations().items() if value >= _FRAME_LENGTH}
         parts = split(seconds, jobs.nj)
         calls = [([data.audio[key] for key in part], sample_rate, out.work, job) for job, part in enumerate(parts, 1)]
         lengths = {key: frames for part in jobs.call(out, _compute, calls) for key, frames in part.items()}
