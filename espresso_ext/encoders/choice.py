@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from espresso_ext.encoders.torch_ops import TorchOps
 from espresso_ext.encoders.wav2vec2 import Wav2Vec2
 
 MIN_COSINE = 0.999
+_ENOUGH_FRAMES = 250
 _CLEAR_LEAD = 1.4
 """Timings are noisy, and a choice that flipped between runs would change features' last digits."""
 
@@ -21,7 +22,7 @@ def load_encoder(checkpoint: Checkpoint, layer: int, precision: str, device: tor
     return Wav2Vec2(checkpoint, layer, fastest_ops(precision, device))
 
 
-def load_fastest(checkpoint: Checkpoint, layer: int, device: torch.device, sample: Sequence[np.ndarray]) -> Wav2Vec2:
+def load_fastest(checkpoint: Checkpoint, layer: int, device: torch.device, sample: Iterable[np.ndarray]) -> Wav2Vec2:
     """bf16 if it is faster here and its features of `sample` stay close to fp32's, and otherwise fp32."""
     exact_ops, rounded_ops = fastest_ops("fp32", device), fastest_ops("bf16", device)
     exact = Wav2Vec2(checkpoint, layer, exact_ops)
@@ -32,8 +33,15 @@ def load_fastest(checkpoint: Checkpoint, layer: int, device: torch.device, sampl
     if not faster:
         return exact
     rounded = Wav2Vec2(checkpoint, layer, rounded_ops)
-    expected, found = (np.concatenate(encoder(sample)) for encoder in (exact, rounded))
-    return rounded if len(found) and mean_cosine(expected, found) >= MIN_COSINE else exact
+    frames, distance = 0, 0.0
+    for wave in sample:
+        [expected], [found] = exact([wave]), rounded([wave])
+        if len(found):
+            frames, distance = frames + len(found), distance + len(found) * (1 - mean_cosine(expected, found))
+        # A few frames can be far off, so only a clear pass ends the trial early.
+        if frames >= _ENOUGH_FRAMES and distance < frames * (1 - MIN_COSINE) / 2:
+            break
+    return rounded if distance < frames * (1 - MIN_COSINE) else exact
 
 
 def fastest_ops(precision: str, device: torch.device) -> TorchOps:
@@ -45,7 +53,7 @@ def fastest_ops(precision: str, device: torch.device) -> TorchOps:
     return general if matrix_rate(general) > _CLEAR_LEAD * matrix_rate(native) else native
 
 
-def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 5) -> float:
+def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 12) -> float:
     """Operations a second in a linear layer, on one core."""
     threads, best = torch.get_num_threads(), math.inf
     torch.set_num_threads(1)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 MAX_SECONDS = 600
 """Attention is quadratic in an utterance's length."""
-_SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 3, 2
+_SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 24, 3
 
 
 def dump_features(
@@ -95,8 +95,8 @@ class _Producer:
         ops = encoder.ops
         write_json(self.choice, {"precision": ops.precision, "back_end": ops.name, "device": str(ops.device)})
 
-    def _sample(self) -> list[np.ndarray]:
+    def _sample(self) -> Iterator[np.ndarray]:
         """The beginnings of a few utterances, spread over the whole set."""
         everything, rate = list(self.audio.values()), self.checkpoint.sample_rate
         spread = everything[:: max(1, len(everything) // _SAMPLE_UTTERANCES)][:_SAMPLE_UTTERANCES]
-        return [audio.read(rate)[: _SAMPLE_SECONDS * rate] for audio in spread]
+        return (audio.read(rate)[: _SAMPLE_SECONDS * rate] for audio in spread)
