@@ -33,6 +33,11 @@ class Parser(argparse.ArgumentParser):
     def add_device(self) -> None:
         self.add_argument("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N")
 
+    def parse_args(self) -> argparse.Namespace:  # type: ignore[override]
+        """Takes --codebook_size for --codebook-size, as Kaldi's scripts do."""
+        words = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in sys.argv[1:]]
+        return super().parse_args(words)
+
     def error(self, message: str) -> NoReturn:
         say("error", f"{message}\nSee {self.prog} --help.")
         sys.exit(2)

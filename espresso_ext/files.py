@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,11 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise EspressoError(f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from None
     return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def is_unprintable(text: str) -> bool:
+    """Control characters and stray BOMs count. The joiners that Persian and Indic scripts need do not."""
+    return re.search(r"[\x00-\x1f\x7f-\x9f\ufeff]", text) is not None
 
 
 @contextmanager
@@ -75,6 +81,8 @@ def digest_files(*paths: Path) -> str:
 
 
 def require(path: Path, what: str, stage: int | str) -> Path:
+    if path.parent.is_file():
+        raise EspressoError(f"{path.parent} is a file.", f"Give the folder that holds {path.name}.")
     if not path.exists():
-        raise EspressoError(f"{path} is missing.", f"Stage {stage} makes {what}: run it first, and let it finish.")
+        raise EspressoError(f"{path} is missing.", f"Stage {stage} makes {what}: run it first, or correct the path.")
     return path

@@ -101,7 +101,7 @@ def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> 
                     bar.update(progress() - bar.n)
                 elif time.monotonic() > due:
                     due += 30
-                    print(f"{label}: {progress():.0%}", file=sys.stderr, flush=True)
+                    print(f"{label}: {progress():.0%} done", file=sys.stderr, flush=True)
 
 
 def _failure(logs: list[Path], launcher_said: str) -> EspressoError:

@@ -135,6 +135,8 @@ def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
         return folder / name
     if (folder / RECORD).exists():
         problem = f"{folder} has no {name}: it holds the output of {read_record(folder)['step']}."
-    else:
-        problem = f"{folder} is {'unfinished' if (folder / 'partial').exists() else 'missing or not a step folder'}."
+        raise EspressoError(problem, f"Check the order of the arguments. Stage {stage} makes {what}.")
+    if folder.is_file():
+        raise EspressoError(f"{folder} is a file.", f"Give the folder of {what}, and check the arguments' order.")
+    problem = f"{folder} is {'unfinished' if (folder / 'partial').exists() else 'missing or not a step folder'}."
     raise EspressoError(problem, f"Stage {stage} makes {what}: run it first, and let it finish.")

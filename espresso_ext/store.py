@@ -82,6 +82,13 @@ def open_store(path: str | os.PathLike[str]) -> ArrayStore:
     return ArrayStore(Path(path))
 
 
+def open_features(path: Path) -> ArrayStore:
+    store = ArrayStore(path, "the features", 3)
+    if store.spec.codes:
+        raise EspressoError(f"{path} holds tokens, not features.", "Give the output of stage 3.")
+    return store
+
+
 def _shard_file(folder: Path, shard: int) -> Path:
     return folder / f"{shard:05d}.bin"
 

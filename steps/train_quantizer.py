@@ -6,7 +6,8 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.jobs import Jobs
 from espresso_ext.quantizers import KINDS
-from espresso_ext.quantizers.train import Settings, open_features, train_quantizer
+from espresso_ext.quantizers.train import Settings, train_quantizer
+from espresso_ext.store import open_features
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ usage="usage: $0 [--name value | --name=value]...
   --precision NAME           auto, fp32, bf16 or int8 ($precision)
   --quantizer NAME           kmeans, or none to train on continuous features ($quantizer)
   --codebook-size K          codes in a codebook ($codebook_size)
-  --num-codebooks C          codes a frame ($num_codebooks)
+  --num-codebooks C          codes a frame; kmeans has 1 ($num_codebooks)
   --am NAME                  the acoustic model: tdnn ($am)
   --criterion NAME           its objective: cross_entropy ($criterion)
   --dry-run                  print the commands and run none"
@@ -72,6 +72,7 @@ while [ $# -gt 0 ]; do
   shift 2
 done
 [ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
+[ "$quantizer" != kmeans ] || [ "$num_codebooks" = 1 ] || refuse "kmeans takes --num-codebooks 1."
 
 # shellcheck source=egs/an4/cmd.sh
 . "$recipe/cmd.sh"

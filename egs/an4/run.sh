@@ -39,9 +39,11 @@ if stage 2 "Train the GMM, align, and score the baseline"; then
 fi
 
 if stage 3 "Dump the encoder's features"; then
-  for set in train dev test; do
+  steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" \
+    --encoder "$encoder" --layer "$layer" --precision "$precision" "$data/train" "$feats/train"
+  for set in dev test; do
     steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" \
-      --encoder "$encoder" --layer "$layer" --precision "$precision" "$data/$set" "$feats/$set"
+      --encoder "$encoder" --layer "$layer" --precision-of "$feats/train" "$data/$set" "$feats/$set"
   done
 fi
 

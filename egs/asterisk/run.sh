@@ -15,7 +15,7 @@ if stage 0 "Get the corpus"; then
   local/download.py "$corpus"
 fi
 
-if stage 1 "Make the data dirs, with no wording in two of them"; then
+if stage 1 "Make the data dirs, with no transcript in two of them"; then
   local/prepare.py "$corpus" "$data"
   utils/validate_data_dir.py "$data"/{train,dev,test}
 fi
@@ -42,9 +42,11 @@ if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baselin
 fi
 
 if stage 3 "Dump the encoder's features"; then
-  for set in train dev test; do
+  steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" \
+    --encoder "$encoder" --layer "$layer" --precision "$precision" "$data/train" "$feats/train"
+  for set in dev test; do
     steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" \
-      --encoder "$encoder" --layer "$layer" --precision "$precision" "$data/$set" "$feats/$set"
+      --encoder "$encoder" --layer "$layer" --precision-of "$feats/train" "$data/$set" "$feats/$set"
   done
 fi
 

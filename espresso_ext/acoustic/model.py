@@ -47,7 +47,9 @@ class AcousticModel:
         except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
             stored = None
         if not isinstance(stored, dict) or "weights" not in stored:
-            raise EspressoError(f"{path} is damaged, or is no acoustic model.", "Give the final.pt of stage 6.")
+            raise EspressoError(
+                f"{path} is damaged, or is no exported acoustic model.", "Give the final.pt of stage 6."
+            )
         check_version(path, stored, VERSION)
         network = Tdnn(TdnnShape(**stored["shape"]))
         network.load_state_dict(stored["weights"])

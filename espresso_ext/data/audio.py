@@ -95,7 +95,7 @@ class Audio:
 
     def _file(self) -> Path:
         if not Path(self.source).is_file():
-            raise self._error("is missing")
+            raise self._error("is missing" + ("" if Path(self.source).is_absolute() else f" from {Path.cwd()}"))
         return Path(self.source)
 
     def _error(self, problem: str) -> EspressoError:

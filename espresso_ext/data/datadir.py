@@ -8,7 +8,7 @@ from pathlib import Path
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, require
+from espresso_ext.files import digest, is_unprintable, require
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
 
@@ -41,7 +41,7 @@ class DataDir:
     def text(self) -> dict[str, list[str]]:
         text = {key: value.split() for key, value in self._by_utterance("text", "utterance [words...]").items()}
         for utterance, words in text.items():
-            if bad := [word for word in words if word in RESERVED_WORDS or not word.isprintable()]:
+            if bad := [word for word in words if word in RESERVED_WORDS or is_unprintable(word)]:
                 raise EspressoError(
                     f"{self.path / 'text'}, utterance {utterance}: {bad[0]!r} is reserved or unprintable.",
                     "Remove it from the transcript.",
@@ -57,7 +57,7 @@ class DataDir:
 
     def validate(self, needs_text: bool = True) -> str:
         """Check every table and each recording's header, and return a summary."""
-        speakers = self.speakers()
+        speakers = self.speakers() if needs_text or (self.path / "utt2spk").exists() else {}
         if needs_text or (self.path / "text").exists():
             self.text()
         if (self.path / "spk2utt").exists():
@@ -72,7 +72,7 @@ class DataDir:
             if (self.path / name).exists():
                 self._by_utterance(name, "utterance value")
         minutes = sum(self.durations().values()) / 60
-        return f"{len(self.audio)} utterances, {len(set(speakers.values()))} speakers, {minutes:.1f} minutes"
+        return f"{len(self.audio)} utterances, {minutes:.1f} minutes, speakers: {len(set(speakers.values()))}"
 
     def _segment(self, utterance: str, value: str, recordings: dict[str, str]) -> Audio:
         recording, *times = value.split()

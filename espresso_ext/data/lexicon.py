@@ -6,7 +6,7 @@ from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_lines, require, write_lines
+from espresso_ext.files import is_unprintable, read_lines, require, write_lines
 
 Lexicon = dict[str, list[tuple[str, ...]]]
 
@@ -29,8 +29,8 @@ def read_lexicon(path: Path) -> Lexicon:
             raise EspressoError(
                 f"{where}: no space parts {word!r} from its phones.", "Write `word phone...`, with spaces between."
             )
-        if word in RESERVED_WORDS or not word.isprintable():
-            raise EspressoError(f"{where}: the word {word!r} is reserved or unprintable.", "Remove the line.")
+        if word in RESERVED_WORDS or is_unprintable("".join([word, *phones])):
+            raise EspressoError(f"{where}: {line[:80]!r} has a reserved word or a control character.", "Remove it.")
         if re.fullmatch(r"\d*\.\d+", phones[0]):
             raise EspressoError(f"{where}: {phones[0]} is a probability.", "Give lexicon.txt, not lexiconp.txt.")
         if bad := [phone for phone in phones if re.fullmatch(r"<eps>|#.*|.*_[BEIS]", phone)]:

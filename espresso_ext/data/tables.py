@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_lines, write_lines
+from espresso_ext.files import is_unprintable, read_lines, write_lines
 
 
 def read_table(path: Path, layout: str) -> dict[str, str]:
@@ -22,7 +22,7 @@ def read_table(path: Path, layout: str) -> dict[str, str]:
                 f"{path}, line {number}: {line[:80]!r} has {len(fields)} fields.",
                 f"Write `{layout}`, with spaces or tabs between the fields.",
             )
-        if not fields[0].isprintable():
+        if is_unprintable(fields[0]):
             raise EspressoError(
                 f"{path}, line {number}: the key {fields[0][:80]!r} has an unprintable character.",
                 "Remove it, and save the file as UTF-8.",

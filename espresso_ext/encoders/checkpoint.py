@@ -1,7 +1,9 @@
 """A pretrained encoder's files, from a folder or the Hugging Face hub. Torch is loaded only for the weights."""
 
 import math
+import os
 import pickle
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +38,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
-        folder = Path(name).absolute() if Path(name).exists() else _from_hub(name)
+        folder = Path(name).absolute() if Path(name).exists() or name.startswith((".", "/")) else _from_hub(name)
         files = _weight_files(folder)
         if not files or not (folder / "config.json").exists():
             raise EspressoError(
@@ -98,6 +100,8 @@ def _weight_files(folder: Path) -> list[Path]:
 
 def _from_hub(name: str) -> Path:
     """The cached copy if it is whole, so that a rerun needs no network and keeps its weights."""
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     import huggingface_hub as hub
 
     try:

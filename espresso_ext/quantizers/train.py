@@ -28,13 +28,6 @@ class Settings:
     """Megabytes for the sample of frames."""
 
 
-def open_features(path: Path) -> ArrayStore:
-    store = ArrayStore(path, "the features", 3)
-    if store.spec.codes:
-        raise EspressoError(f"{path} holds tokens, not features.", "Give the output of stage 3.")
-    return store
-
-
 def train_quantizer(
     features: ArrayStore, valid: ArrayStore | None, out_dir: Path, settings: Settings, device: str, jobs: Jobs
 ) -> Result:

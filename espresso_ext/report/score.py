@@ -1,7 +1,7 @@
 """Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -36,6 +36,12 @@ class Decoded:
 def score(
     dev: Decoded, test: Decoded, out_dir: Path, lm_weights: Sequence[int], penalties: Sequence[float], jobs: Jobs
 ) -> Result:
+    if dev.lattices.system != test.lattices.system:
+        raise EspressoError(
+            f"{dev.lattices.path} and {test.lattices.path} come from different models or graphs.",
+            "Decode both sets with the same ones.",
+        )
+
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))
         candidates = dev.lattices.best_paths(out, "dev", grid, jobs)
@@ -51,6 +57,7 @@ def score(
             for (name, value, flag), at_edge in zip(axes, edges, strict=True)
             if at_edge
         ]
+        warnings += _doubts(dev, test)
         [on_test] = test.lattices.best_paths(out, "test", [grid[best]], jobs)
         sets = {
             "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
@@ -65,6 +72,16 @@ def score(
     settings = {"lm_weights": list(lm_weights), "penalties": list(penalties)}
     inputs = {name: digest([each.references, each.lattices.id]) for name, each in (("dev", dev), ("test", test))}
     return Output(out_dir, "score", settings, inputs).make(build)
+
+
+def _doubts(dev: Decoded, test: Decoded) -> Iterator[str]:
+    """What would make the test WER mislead."""
+    if shared := [key for key, words in test.references.items() if dev.references.get(key) == words]:
+        yield f"{len(shared)} test utterances are in dev too, so the weights were tuned on them: {some(shared)}."
+    vocabulary = set(test.lattices.words.values())
+    for name, each in (("dev", dev), ("test", test)):
+        if unknown := [word for words in each.references.values() for word in words if word not in vocabulary]:
+            yield f"{len(unknown)} words in {name} are not spelt so in the lexicon: {some(dict.fromkeys(unknown))}."
 
 
 def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:

@@ -46,7 +46,13 @@ def test_a_table_reads_the_same_however_it_was_saved(table, mark, gap, ending):
 )
 def test_a_fault_is_named_with_its_place(tmp_path, name, content, message):
     data = make_data_dir(tmp_path / "data", [8000, 4000])
-    assert DataDir(data).validate() == "2 utterances, 1 speakers, 0.0 minutes"
+    assert DataDir(data).validate() == "2 utterances, 0.0 minutes, speakers: 1"
     (data / name).write_bytes(content)
     with pytest.raises(EspressoError, match=message):
         DataDir(data).validate()
+
+
+def test_a_word_may_hold_a_joiner(tmp_path):
+    data = make_data_dir(tmp_path / "data", [800])
+    (data / "text").write_text("u00 a\u200cb\n", encoding="utf-8")
+    assert DataDir(data).text() == {"u00": ["a\u200cb"]}

@@ -20,9 +20,10 @@ def options(tiny_encoder):
 def test_features_do_not_depend_on_the_number_of_jobs(tmp_path, options):
     data = make_data_dir(tmp_path / "data", [300_000, 399, 500_000, 0, 400, 700_000, 8000])
     one = run(STEP, *options, data, tmp_path / "one")
-    run(STEP, *options, "--nj", 3, data, tmp_path / "three")
+    run(STEP, *options, "--nj", 3, "--precision_of", tmp_path / "one", data, tmp_path / "three")
     first, second = open_store(tmp_path / "one"), open_store(tmp_path / "three")
     assert list(first.lengths().values()) == [937, 0, 1562, 0, 1, 2187, 24]
+    assert first.source == second.source
     for key in first:
         np.testing.assert_allclose(first[key], second[key], atol=0.1 if first.source["precision"] == "bf16" else 1e-4)
     assert "2 too short for one frame, and kept with none: u01, u03" in one.stderr

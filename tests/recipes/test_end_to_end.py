@@ -117,3 +117,10 @@ def test_training_on_continuous_features_resumes_from_its_checkpoint(exp, tmp_pa
     log = (tmp_path / "log/train_am.1.log").read_text()
     assert "Loaded checkpoint" in log and "begin training epoch 1\n" not in log
     assert json.loads((tmp_path / "step.json").read_text())["result"]["dev_cross_entropy"] < 3.5
+
+
+def test_scoring_objects_to_mixed_systems_and_to_tuning_on_test(exp, tmp_path):
+    data, decoded = exp.work / "data", exp.model / "decode/test"
+    mixed = [data / "dev", exp.gmm / "decode/dev", data / "test", decoded, tmp_path]
+    assert "different models" in refusal("steps/score.py", *mixed)
+    assert "are in dev too" in run("steps/score.py", data / "test", decoded, data / "test", decoded, tmp_path).stderr
