@@ -3,9 +3,10 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT, attempt, refusal, run, shell
+from support import ROOT, attempt, make_data_dir, refusal, run, shell
 
 SCRIPTS = [file for pattern in ("steps/*.py", "utils/*.py", "egs/*/local/*.py") for file in sorted(ROOT.glob(pattern))]
 
@@ -50,9 +51,23 @@ def test_a_site_file_selects_ones_own_kaldi_and_python(tmp_path):
     (kaldi / "copy-matrix").symlink_to(shutil.which("copy-matrix"))
     (clone / "local/site.sh").write_text(f"KALDI_ROOT='{tmp_path}/kaldi'\nESPRESSO_PYTHON='{sys.executable}'\n")
     found = shell("set -u; . ./path.sh; command -v python3; echo $PATH", cwd=clone, env={"PATH": os.environ["PATH"]})
-    assert found.startswith(os.path.dirname(sys.executable)) and f":{kaldi}:" in found  # noqa: PTH120
+    assert found.startswith(str(Path(sys.executable).parent)) and f":{kaldi}:" in found
     assert not (clone / "local/env/bin").exists()
 
     (kaldi / "copy-matrix").unlink()
     done = attempt(str(clone / "local/install.sh"), env={"PATH": os.environ["PATH"], "KALDI_ROOT": f"{tmp_path}/kaldi"})
     assert done.returncode == 1 and "no copy-matrix" in done.stderr
+
+
+def test_a_machine_without_kaldi_is_told_so_and_still_makes_tokens(tmp_path, tiny_encoder):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(sys.executable)
+    path = ":".join(folder for folder in os.get_exec_path() if not shutil.which("copy-matrix", path=folder))
+    site = {"ESPRESSO_PYTHON": f"{tmp_path}/bin/python3", "ESPRESSO_ENV": f"{tmp_path}/env", "ESPRESSO_CONDA": "false"}
+    for name in ("train", "dev", "test"):
+        make_data_dir(tmp_path / "data" / name, [8000])
+    options = ["--work-dir", tmp_path, "--stage", 2, "--encoder", tiny_encoder, "--layer", 1, "--codebook-size", 4]
+    done = attempt("egs/an4/run.sh", *options, env=os.environ | site | {"PATH": path, "KALDI_ROOT": ""})
+    assert "this machine gets no Kaldi" in done.stderr and "skipped: there is no Kaldi" in done.stdout
+    assert len(list(tmp_path.glob("exp/*/kmeans-1x4/tokens/*/step.json"))) == 3
+    assert done.returncode == 1 and "Give --stop-stage 5" in done.stderr
