@@ -94,6 +94,10 @@ class TorchOps:
 
     def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
         """Each row has its own range, so that a frame does not depend on its neighbours."""
+        # Without VNNI, oneDNN's byte products saturate and give wrong sums with no error.
+        largest = torch.full((32, 64), 127, dtype=torch.int8, device=self.device)
+        if (torch._int_mm(largest, largest.T) != 64 * 127 * 127).any():
+            return self._product(weight, bias)
         integers, weight_step = quantize_rows(rotate(weight))
 
         def product(x: Tensor) -> Tensor:
