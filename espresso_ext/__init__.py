@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from espresso_ext.errors import EspressoError
     from espresso_ext.quantizers import load_quantizer
     from espresso_ext.store import open_store
+    from espresso_ext.tokenizer import Tokenizer
 
-__all__ = ["EspressoError", "load_quantizer", "open_store"]
+__all__ = ["EspressoError", "Tokenizer", "load_quantizer", "open_store"]
 __version__ = "0.1.0"
 
-_HOMES = {"EspressoError": "errors", "load_quantizer": "quantizers", "open_store": "store"}
+_HOMES = {"EspressoError": "errors", "Tokenizer": "tokenizer", "load_quantizer": "quantizers", "open_store": "store"}
 
 
 def __getattr__(name: str) -> Any:

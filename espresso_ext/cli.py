@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from espresso_ext.errors import EspressoError, say
@@ -13,12 +14,14 @@ Settings = TypeVar("Settings")
 
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    pass
+    def _get_help_string(self, action: argparse.Action) -> str | None:
+        return action.help if action.default is None or action.default is False else super()._get_help_string(action)
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, description: str | None) -> None:
-        super().__init__(description=description, formatter_class=_Help, allow_abbrev=False)
+    def __init__(self, description: str | None, drop_in: bool = False) -> None:
+        """A drop-in takes abbreviated flags, as its original does."""
+        super().__init__(description=description, formatter_class=_Help, allow_abbrev=drop_in)
 
     def add_jobs(self) -> None:
         self.add_argument("--nj", type=positive, default=1, help="number of parallel jobs")
@@ -32,6 +35,22 @@ class Parser(argparse.ArgumentParser):
 
     def add_device(self) -> None:
         self.add_argument("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N")
+
+    def add_whole(self, default: float) -> None:
+        self.add_argument(
+            "--whole-up-to",
+            type=above_zero,
+            default=default,
+            metavar="SECONDS",
+            help="a longer utterance is encoded in overlapping windows of up to 30 s",
+        )
+
+    def add_quantizer(self) -> None:
+        self.add_argument("--beam", type=positive, help="of mvq's search, 16 if not given: larger is slower and better")
+        self.add_argument("--config", type=Path, help="a RepCodec checkpoint's YAML, unless that lies beside it")
+        self.add_argument(
+            "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"
+        )
 
     def parse_args(self) -> argparse.Namespace:  # type: ignore[override]
         """Takes --codebook_size for --codebook-size, as Kaldi's scripts do."""

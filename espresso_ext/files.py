@@ -32,7 +32,7 @@ def is_unprintable(text: str) -> bool:
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")  # Some writers go by the suffix.
     try:
         yield temporary
         temporary.replace(path)

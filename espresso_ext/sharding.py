@@ -1,7 +1,7 @@
 """Cutting a corpus into parts, and filling a store from parallel jobs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 
 import numpy as np
@@ -11,8 +11,8 @@ from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
 from espresso_ext.store import StoreWriter
 
-Producer = Callable[[list[str]], Iterator[np.ndarray]]
-"""Yields the array of each utterance that it is given, in order. It must pickle."""
+Producer = Callable[[list[str]], Iterator[np.ndarray | Iterable[np.ndarray]]]
+"""Yields the array of each utterance that it is given, in order, whole or in pieces. It must pickle."""
 
 
 def split(sizes: Mapping[str, float], count: int) -> list[list[str]]:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from espresso_ext.errors import EspressoError
+from espresso_ext.errors import EspressoError, warn
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,18 @@ class FrameSpec:
     frame_shift: float
     codes: CodeSpec | None = None
 
+    @classmethod
+    def foreign(cls, dim: int, frame_shift: float | None = None) -> "FrameSpec":
+        """For another tool's file, which names no encoder. All the usual encoders give a frame every 20 ms."""
+        return cls("", "", 0, dim, frame_shift or 0.02)
+
+    @property
+    def is_foreign(self) -> bool:
+        return not self.weights
+
     def __str__(self) -> str:
-        source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})"
+        source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})" if self.layer else self.encoder
+        source = source or "an unnamed encoder's frames"
         if codes := self.codes:
             return f"tokens of {codes.type} {codes.num_codebooks}x{codes.codebook_size} ({codes.id[:8]}) on {source}"
         return source
@@ -42,11 +52,19 @@ class FrameSpec:
 
     def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
         """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""
-        if found == self:
+        foreign = self.is_foreign or found.is_foreign
+        if foreign and found.dim != self.dim:
+            raise EspressoError(
+                f"{subject} {self} of dimension {self.dim}, but {holder} holds {found} of dimension {found.dim}.",
+                "Give frames of the same encoder and layer, or train on these frames.",
+            )
+        if foreign and not self.codes and not found.codes:
+            warn(f"{subject} {self}, and {holder} holds {found}. Only their dimension could be compared.")
+        if found == self or (foreign and found.codes == self.codes):
             return
-        if found.weights != self.weights:
+        if found.weights != self.weights and not foreign:
             remedy = f"Dump the features again with --encoder {self.encoder} --layer {self.layer}"
-        elif found.layer != self.layer:
+        elif found.layer != self.layer and not foreign:
             remedy = f"Dump the features again with --layer {self.layer}"
         elif self.codes and found.codes:
             remedy = "Tokenize every set with the same quantizer"

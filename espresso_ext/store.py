@@ -1,8 +1,10 @@
-"""`ArrayStore`: utterance id to a [frames, width] array, sharded and memory-mapped. See docs/formats.md."""
+"""Stores: utterance id to a [frames, width] array. Ours is sharded and memory-mapped. See docs/formats.md."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +16,62 @@ from espresso_ext.output import finished
 from espresso_ext.spec import FrameSpec
 
 VERSION = 1
+_PIECE_FRAMES = 1 << 14
 
 
-class ArrayStore(Mapping[str, np.ndarray]):
-    """Arrays are read-only views of the files. An utterance too short for a frame has no rows."""
+class Store(Mapping[str, np.ndarray]):
+    """An utterance too short for a frame has no rows."""
+
+    path: Path
+    id: str
+    dtype: np.dtype
+    width: int
+    source: dict
+    """What the frames are: their `spec` and `precision`, or an alignment's tree."""
+
+    @property
+    def spec(self) -> FrameSpec:
+        if "spec" not in self.source:
+            raise EspressoError(f"{self.path} holds no features or tokens.", "Give the output of stage 3 or 5.")
+        return FrameSpec.from_dict(self.source["spec"])
+
+    @abstractmethod
+    def lengths(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """A copy of the rows. A pass over a large store by this way leaves none of it in memory."""
+
+    def read_checked(self, utterance: str, start: int, stop: int) -> np.ndarray:
+        rows = self.read(utterance, start, stop)
+        if not np.isfinite(rows).all():
+            raise EspressoError(
+                f"{self.path}, utterance {utterance}: the features hold NaN or infinity.",
+                "Check its audio, and dump the features again.",
+            )
+        return rows
+
+    def pieces(self, utterance: str) -> Iterator[np.ndarray]:
+        """All the rows, checked, a bounded number at a time. There is at least one piece."""
+        for start in count(0, _PIECE_FRAMES):
+            piece = self.read_checked(utterance, start, start + _PIECE_FRAMES)
+            yield piece
+            if len(piece) < _PIECE_FRAMES:
+                return
+
+    def check_values(self) -> None:
+        """Refuse NaNs before any long work. Our own steps refuse to write them, so only foreign stores are read."""
+
+
+class ArrayStore(Store):
+    """Arrays are read-only views of the files."""
 
     def __init__(self, path: Path, what: str = "a store", stage: int | str = "3 or 5") -> None:
         header = read_json(finished(path, "store.json", what, stage))
         check_version(path / "store.json", header, VERSION)
         self.path = path
-        self.id: str = header["id"]
+        self.id, self.width, self.source = header["id"], header["width"], header["source"]
         self.dtype = np.dtype(header["dtype"])
-        self.width: int = header["width"]
-        self.source: dict = header["source"]
         self._index: dict[str, tuple[int, int, int]] = {}
 
         rows = (path / "index.tsv").read_text(encoding="utf-8").split("\n")[:-1]
@@ -44,12 +89,6 @@ class ArrayStore(Mapping[str, np.ndarray]):
             if not file.exists() or file.stat().st_size != offset * self.width * self.dtype.itemsize:
                 raise self._damaged(file)
 
-    @property
-    def spec(self) -> FrameSpec:
-        if "spec" not in self.source:
-            raise EspressoError(f"{self.path} holds no features or tokens.", "Give the output of stage 3 or 5.")
-        return FrameSpec.from_dict(self.source["spec"])
-
     def lengths(self) -> dict[str, int]:
         return {utterance: frames for utterance, (_, _, frames) in self._index.items()}
 
@@ -60,12 +99,10 @@ class ArrayStore(Mapping[str, np.ndarray]):
         values = _map(_shard_file(self.path.absolute(), shard), self.id).view(self.dtype)
         return values.reshape(-1, self.width)[offset : offset + frames]
 
-    def read(self, utterance: str) -> np.ndarray:
-        """A copy of the array. A pass over a large store by this way leaves none of it mapped in memory."""
+    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         shard, offset, frames = self._index[utterance]
-        start = offset * self.width * self.dtype.itemsize
-        values = np.fromfile(_shard_file(self.path, shard), self.dtype, frames * self.width, offset=start)
-        return values.reshape(frames, self.width)
+        rows = range(offset, offset + frames)[start:stop]
+        return read_rows(_shard_file(self.path, shard), 0, self.dtype, self.width, rows)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._index)
@@ -77,16 +114,32 @@ class ArrayStore(Mapping[str, np.ndarray]):
         return EspressoError(f"{file} is missing or has the wrong size.", f"Run the step that made {self.path} again.")
 
 
-def open_store(path: str | os.PathLike[str]) -> ArrayStore:
-    """Open a store of features, tokens or alignments as a mapping from utterance id to array."""
-    return ArrayStore(Path(path))
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """Open features, tokens or alignments as a mapping from utterance id to array.
+
+    `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark or lhotse cuts.
+    """
+    return _open(Path(path), "a store", "3 or 5")
 
 
-def open_features(path: Path) -> ArrayStore:
-    store = ArrayStore(path, "the features", 3)
-    if store.spec.codes:
-        raise EspressoError(f"{path} holds tokens, not features.", "Give the output of stage 3.")
+def open_features(path: Path) -> Store:
+    store = _open(path, "the features", 3)
+    if store.dtype.kind != "f":
+        raise EspressoError(f"{path} holds tokens or labels, not features.", "Give the output of stage 3.")
     return store
+
+
+def _open(path: Path, what: str, stage: int | str) -> Store:
+    from espresso_ext.layouts import open_foreign
+
+    foreign = None if (path / "store.json").exists() else open_foreign(path)
+    return ArrayStore(path, what, stage) if foreign is None else foreign
+
+
+def read_rows(file: Path, header: int, dtype: np.dtype, width: int, rows: range) -> np.ndarray:
+    """From a file that has `header` bytes and then row after row."""
+    offset = header + rows.start * width * dtype.itemsize
+    return np.fromfile(file, dtype, len(rows) * width, offset=offset).reshape(len(rows), width)
 
 
 def _shard_file(folder: Path, shard: int) -> Path:
@@ -108,14 +161,17 @@ class StoreWriter:
     def has(self, shard: int) -> bool:
         return self._note(shard).exists()
 
-    def write(self, shard: int, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+    def write(self, shard: int, arrays: Iterable[tuple[str, np.ndarray | Iterable[np.ndarray]]]) -> None:
+        """An utterance's array may come in pieces."""
         lengths, state = {}, xxhash.xxh3_64()
         with replacing(_shard_file(self.folder, shard)) as temporary, temporary.open("wb") as file:
-            for utterance, array in arrays:
-                values = np.ascontiguousarray(array, self.dtype).reshape(len(array) * self.width).data
-                file.write(values)
-                state.update(values)
-                lengths[utterance] = len(array)
+            for utterance, pieces in arrays:
+                lengths[utterance] = 0
+                for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
+                    values = np.ascontiguousarray(piece, self.dtype).reshape(len(piece) * self.width).data
+                    file.write(values)
+                    state.update(values)
+                    lengths[utterance] += len(piece)
         write_json(self._note(shard), {"lengths": lengths, "xxh3": state.hexdigest()})
 
     def finish(self, num_shards: int, source: dict) -> dict[str, int]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.jobs import Jobs
+from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import tokenize_features
 from espresso_ext.store import open_features
 
@@ -13,10 +14,12 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_device()
     parser.add_jobs()
-    for name in ("quantizer", "features", "out_dir"):
-        parser.add_argument(name, type=Path)
+    parser.add_quantizer()
+    parser.add_argument("features", type=Path, help="stage 3's folder, or another tool's .npy, .scp or cuts")
+    parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    tokenize_features(args.quantizer, open_features(args.features), args.out_dir, args.device, Jobs(args.cmd, args.nj))
+    features, quantizer = open_features(args.features), SavedQuantizer(args.quantizer, args.beam, args.config)
+    tokenize_features(quantizer, features, args.out_dir, args.device, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ def main() -> None:
     parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
     parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")
     parser.add_argument("--max-tokens", type=cli.positive, default=1000, help="input frames in a batch")
+    parser.add_argument(
+        "--quantizer", type=Path, help="embed tokens by projecting its vectors: best for many codebooks"
+    )
     parser.add_seed()
     parser.add_device()
     parser.add_cmd()
@@ -31,7 +34,7 @@ def main() -> None:
     args = parser.parse_args()
     train = LabelledFrames(args.train_inputs, args.train_alignments)
     dev = LabelledFrames(args.dev_inputs, args.dev_alignments)
-    train_am(train, dev, args.out_dir, cli.fill(Settings, args), args.device, Jobs(args.cmd))
+    train_am(train, dev, args.quantizer, args.out_dir, cli.fill(Settings, args), args.device, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

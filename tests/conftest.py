@@ -1,6 +1,6 @@
 import pytest
 from hypothesis import settings
-from support import AN4, tiny_model
+from support import AN4, REFERENCE, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -18,3 +18,10 @@ def an4():
     if not AN4.exists():
         pytest.skip("needs the AN4 corpus in ../shared/corpora/an4")
     return AN4
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not REFERENCE.exists():
+        pytest.skip("needs the other tools' files in ../shared/reference")
+    return REFERENCE

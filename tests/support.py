@@ -14,7 +14,9 @@ from espresso_ext.store import ArrayStore, StoreWriter
 
 ROOT = Path(__file__).parent.parent
 AN4 = ROOT.parent / "shared/corpora/an4"
+REFERENCE = ROOT.parent / "shared/reference"
 PRETRAINED = "facebook/wav2vec2-base-960h"
+CENTRES = 10 * np.random.default_rng(0).standard_normal((12, 16)) + 1000
 
 
 def command(script, *arguments):
@@ -47,6 +49,17 @@ def shell(script, **options):
 
 def noise(samples, seed=0):
     return (0.1 * np.random.default_rng(seed).standard_normal(samples)).astype(np.float32)
+
+
+def relative_error(found, expected):
+    assert found.shape == expected.shape
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def blobs(count, seed):
+    """Frames around 12 centres, far from the origin."""
+    random = np.random.default_rng(seed)
+    return (CENTRES[random.integers(12, size=count)] + random.standard_normal((count, 16))).astype(np.float32)
 
 
 def make_data_dir(path, lengths):

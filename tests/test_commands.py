@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, attempt, make_data_dir, refusal, run, shell
 
-SCRIPTS = [file for pattern in ("steps/*.py", "utils/*.py", "egs/*/local/*.py") for file in sorted(ROOT.glob(pattern))]
+SCRIPTS = [
+    file for pattern in ("steps/**/*.py", "utils/*.py", "egs/*/local/*.py") for file in sorted(ROOT.glob(pattern))
+]
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: str(script.relative_to(ROOT)))
@@ -19,7 +21,7 @@ def test_help_loads_no_torch(script):
 
 
 def test_the_public_names_load_no_torch():
-    code = "import sys; from espresso_ext import load_quantizer, open_store; print('torch' in sys.modules)"
+    code = "import sys; from espresso_ext import Tokenizer, load_quantizer, open_store; print('torch' in sys.modules)"
     assert shell("python3", input=code) == "False\n"
 
 
@@ -30,6 +32,19 @@ def test_a_dry_run_prints_commands_and_makes_nothing(tmp_path, recipe):
     assert printed.count("dump_features.py") == 3 and "train_quantizer.py" in printed and "tokenize" not in printed
     assert "--layer 6" in printed and r"my\ work/exp/facebook-wav2vec2-base-960h-layer6-auto/feats/dev" in printed
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "folder", "tied"),
+    [
+        ("--quantizer mvq", "mvq-4x256/", True),
+        ("--quantizer repcodec", "repcodec-1x500/", False),
+        ("--num-codebooks 2 --layout product --encoder fbank", "exp/fbank/kmeans-2x500-product/", True),
+    ],
+)
+def test_each_quantizer_has_its_sizes_and_its_folder(options, folder, tied):
+    printed = run("egs/an4/run.sh", "--dry-run", *options.split()).stdout
+    assert f"{folder}tokens/test" in printed and (" --quantizer " in printed) == tied
 
 
 @pytest.mark.parametrize("options", ["--stge 3", "--stage x", "--layer", "--stage 5 --stop-stage 3", "3", "--nj 0"])

@@ -2,6 +2,7 @@
 # What every run.sh shares. A recipe sets its defaults, then runs `. utils/recipe.sh "$@"`, which
 #   - parses the options and builds the environment if need be;
 #   - names the folders: $data, $gmm, $feats, $quant, $tokens, $inputs and $model;
+#   - gathers the options of stages 4 and 6 in $quantizer_options and $am_options;
 #   - defines `stage N "title"`, and lets steps/, utils/ and local/ scripts be called from any folder.
 # shellcheck disable=SC2034,SC2154  # The variables are run.sh's.
 
@@ -15,7 +16,8 @@ corpus_dir=
 work_dir=$(dirname -- "$0")
 precision=auto
 device=auto
-num_codebooks=${num_codebooks:-1}
+num_codebooks=${num_codebooks:-}
+layout=residual
 am=tdnn
 criterion=cross_entropy
 dry_run=false
@@ -29,12 +31,13 @@ usage="usage: $0 [--name value | --name=value]...
   --work-dir DIR             holds data/, exp/ and download/ (the recipe's folder)
   --nj N                     parallel jobs ($nj)
   --device NAME              auto, cpu, cuda or cuda:N ($device)
-  --encoder NAME|DIR         a hub name or a folder ($encoder)
+  --encoder NAME|PATH        a hub name, a folder, a fairseq .pt file, or fbank ($encoder)
   --layer N                  the encoder's block, counted from 1 ($layer)
   --precision NAME           auto, fp32, bf16 or int8 ($precision)
-  --quantizer NAME           kmeans, or none to train on continuous features ($quantizer)
-  --codebook-size K          codes in a codebook ($codebook_size)
-  --num-codebooks C          codes a frame; kmeans has 1 ($num_codebooks)
+  --quantizer NAME           kmeans, mvq, repcodec, or none to train on continuous features ($quantizer)
+  --codebook-size K          codes in a codebook ($codebook_size; for mvq 256)
+  --num-codebooks C          codes a frame (${num_codebooks:-1}; for mvq 4)
+  --layout NAME              of several k-means codebooks: residual or product ($layout)
   --am NAME                  the acoustic model: tdnn ($am)
   --criterion NAME           its objective: cross_entropy ($criterion)
   --dry-run                  print the commands and run none"
@@ -50,7 +53,8 @@ allowed() {
     corpus_dir | work_dir | encoder) pattern='.+' words="a name" ;;
     device) pattern='auto|cpu|cuda(:[0-9]+)?' words="auto, cpu, cuda or cuda:N" ;;
     precision) pattern='auto|fp32|bf16|int8' ;;
-    quantizer) pattern='kmeans|none' ;;
+    quantizer) pattern='kmeans|mvq|repcodec|none' ;;
+    layout) pattern='residual|product' ;;
     am) pattern=tdnn ;;
     criterion) pattern=cross_entropy ;;
     dry_run) pattern='true|false' ;;
@@ -58,6 +62,7 @@ allowed() {
   esac
 }
 
+recipe_size=$codebook_size codebook_size=
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) echo "$usage" && exit 0 ;;
@@ -72,7 +77,9 @@ while [ $# -gt 0 ]; do
   shift 2
 done
 [ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
-[ "$quantizer" != kmeans ] || [ "$num_codebooks" = 1 ] || refuse "kmeans takes --num-codebooks 1."
+[ "$layout" = residual ] || [ "$quantizer" = kmeans ] || refuse "--layout $layout is for --quantizer kmeans."
+if [ "$quantizer" = mvq ]; then : "${codebook_size:=256}" "${num_codebooks:=4}"; fi
+: "${codebook_size:=$recipe_size}" "${num_codebooks:=1}"
 
 # shellcheck source=egs/an4/cmd.sh
 . "$recipe/cmd.sh"
@@ -81,24 +88,32 @@ if [ "$dry_run" = false ]; then . "$root/path.sh"; fi
 
 # A folder's name holds every setting that shaped it, so experiments share what they can and overwrite nothing.
 if [ -d "$encoder" ]; then
-  encoder_name=$(CDPATH='' cd -- "$encoder" && pwd -P)
-  encoder_name=${encoder_name##*/}-$(cksum <<<"$encoder_name" | cut -d' ' -f1)
-else
-  encoder_name=${encoder//\//-}
+  encoder_path=$(CDPATH='' cd -- "$encoder" && pwd -P)
+elif [ -f "$encoder" ]; then
+  encoder_path=$(CDPATH='' cd -- "$(dirname -- "$encoder")" && pwd -P)/${encoder##*/}
 fi
+encoder_name=${encoder//\//-}
+if [ -e "$encoder" ]; then encoder_name=${encoder_path##*/}-$(cksum <<<"$encoder_path" | cut -d' ' -f1); fi
 work_dir=${work_dir%/}
 corpus=${corpus_dir:-$work_dir/download/corpus}
 data=$work_dir/data
 gmm=$work_dir/exp/gmm
 frames=$work_dir/exp/$encoder_name-layer$layer-$precision
+if [ "$encoder" = fbank ]; then frames=$work_dir/exp/fbank; fi
 feats=$frames/feats
 quant=$frames/$quantizer-${num_codebooks}x$codebook_size/quantizer
+quantizer_options=(--type "$quantizer" --num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
+if [ "$layout" = product ]; then
+  quant=${quant%/*}-product/quantizer quantizer_options+=(--layout product)
+fi
 tokens=${quant%/*}/tokens
 if [ "$quantizer" = none ]; then
   inputs=$feats model=$frames/continuous/$am-$criterion
 else
   inputs=$tokens model=${quant%/*}/$am-$criterion
 fi
+am_options=(--am "$am" --criterion "$criterion")
+if [ "$quantizer" != none ] && [ "$num_codebooks" -gt 1 ]; then am_options+=(--quantizer "$quant"); fi
 
 stage() {
   if [ "$1" -lt "$stage" ] || [ "$1" -gt "$stop_stage" ]; then return 1; fi

@@ -48,8 +48,8 @@ if stage 3 "Dump the encoder's features"; then
 fi
 
 if stage 4 "Train the quantizer"; then
-  steps/train_quantizer.py --cmd "$cmd" --device "$device" --type "$quantizer" --num-codebooks "$num_codebooks" \
-    --codebook-size "$codebook_size" --valid "$feats/dev" "$feats/train" "$quant"
+  steps/train_quantizer.py --cmd "$cmd" --device "$device" "${quantizer_options[@]}" \
+    --valid "$feats/dev" "$feats/train" "$quant"
 fi
 
 if stage 5 "Tokenize"; then
@@ -59,7 +59,7 @@ if stage 5 "Tokenize"; then
 fi
 
 if stage 6 "Train the acoustic model"; then
-  steps/train_am.py --cmd "$cmd" --device "$device" --am "$am" --criterion "$criterion" \
+  steps/train_am.py --cmd "$cmd" --device "$device" "${am_options[@]}" \
     "$inputs/train" "$gmm/ali/train" "$inputs/dev" "$gmm/ali/dev" "$model"
 fi
 

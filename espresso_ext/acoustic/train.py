@@ -11,6 +11,7 @@ from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import write_json
 from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
+from espresso_ext.quantizers.saved import SavedQuantizer
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,13 @@ class Settings:
 
 
 def train_am(
-    train: LabelledFrames, valid: LabelledFrames, out_dir: Path, settings: Settings, device: str, jobs: Jobs
+    train: LabelledFrames,
+    valid: LabelledFrames,
+    quantizer: Path | None,
+    out_dir: Path,
+    settings: Settings,
+    device: str,
+    jobs: Jobs,
 ) -> Result:
     train.inputs.spec.check(valid.inputs.spec, f"{train.inputs.path} holds", valid.inputs.path)
     if train.tree != valid.tree:
@@ -34,6 +41,8 @@ def train_am(
             f"{train.alignments.path} and {valid.alignments.path} come from different GMMs.", "Align both with one."
         )
     splits = {"train": train, "valid": valid}
+    if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
+        raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
 
     def build(out: Output) -> Result:
         if find_spec("fairseq") is None:
@@ -45,8 +54,8 @@ def train_am(
             name: {"inputs": str(each.inputs.path.absolute()), "alignments": str(each.alignments.path.absolute())}
             for name, each in splits.items()
         }
-        write_json(out.work / "stores.json", stores)
-        log, call = out.log / "train_am.1.log", (out.work, train, settings, device)
+        write_json(out.work / "stores.json", stores | {"quantizer": quantizer and str(quantizer.absolute())})
+        log, call = out.log / "train_am.1.log", (out.work, train, quantizer, settings, device)
         [result] = jobs.call(out, _fit, [call], progress=lambda: _done(log) / settings.epochs)
         warnings = [
             f"{len(each.left_out)} in {name} lack frames or an alignment: {some(each.left_out)}."
@@ -57,7 +66,7 @@ def train_am(
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} alignments": each.alignments.id for name, each in splits.items()}
-    return Output(out_dir, "train_am", asdict(settings), inputs).make(build)
+    return Output(out_dir, "train_am", asdict(settings) | ({"tied": True} if quantizer else {}), inputs).make(build)
 
 
 def _done(log: Path) -> int:
@@ -67,8 +76,8 @@ def _done(log: Path) -> int:
     return json.loads(ended[-1])["epoch"] if ended else 0
 
 
-def _fit(folder: Path, train: LabelledFrames, settings: Settings, device: str) -> Result:
+def _fit(folder: Path, train: LabelledFrames, quantizer: Path | None, settings: Settings, device: str) -> Result:
     """Only the job loads fairseq."""
     from espresso_ext.tasks.trainer import fit
 
-    return fit(folder, train, settings, device)
+    return fit(folder, train, quantizer, settings, device)

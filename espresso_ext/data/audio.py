@@ -18,6 +18,7 @@ from espresso_ext.errors import EspressoError
 MAX_OVERRUN = 0.5
 """Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments."""
 
+_BLOCK = 1 << 20
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
 
 
@@ -30,6 +31,11 @@ class Audio:
     start: float = 0.0
     end: float | None = None
 
+    @classmethod
+    def of_file(cls, utterance: str, file: Path) -> "Audio":
+        """A file, whatever its name: `a|` is spelt `a|/`, which no shell is given and `Path` reads as `a|`."""
+        return cls(utterance, f"{file}/" if str(file).endswith("|") else str(file))
+
     @property
     def is_command(self) -> bool:
         return self.source.endswith("|")
@@ -39,19 +45,33 @@ class Audio:
         with self._open() as (file, _, count):
             return count / file.samplerate
 
+    def header(self) -> tuple[int, int, int]:
+        """The whole recording's samples, rate and channels."""
+        with self._open() as (file, _, _):
+            return file.frames, file.samplerate, file.channels
+
     def read(self, rate: int) -> np.ndarray:
         """Mono float32 samples at `rate`."""
+        return np.concatenate(list(self.blocks(rate)))
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        """The same, a bounded number at a time. There is at least one block."""
         with self._open() as (file, first, count):
             if first and count:
                 file.seek(first)
-            samples = file.read(count, dtype="float32")
-            samples = samples.mean(axis=1) if file.channels > 1 else samples
-            # An MP3's header gives its length only to a few frames.
-            if len(samples) < count - (4608 if file.format == "MP3" else 0):
-                raise self._error(f"is truncated: it gave {len(samples)} of {count} samples")
-            if not np.isfinite(samples).all():
-                raise self._error("holds samples that are NaN or infinite")
-            return samples if file.samplerate == rate else soxr.resample(samples, file.samplerate, rate)
+            # soundfile would seek after every read, and an MP3 decoder that seeks garbles its next frames.
+            file.seekable = lambda: False
+            resampler, done = soxr.ResampleStream(file.samplerate, rate, 1), 0
+            for start in range(0, max(count, 1), _BLOCK):
+                samples = file.read(min(_BLOCK, count - start), dtype="float32")
+                samples = samples.mean(axis=1) if file.channels > 1 else samples
+                done, is_last = done + len(samples), start + _BLOCK >= count
+                # An MP3's header gives its length only to a few frames.
+                if is_last and done < count - (4608 if file.format == "MP3" else 0):
+                    raise self._error(f"is truncated: it gave {done} of {count} samples")
+                if not np.isfinite(samples).all():
+                    raise self._error("holds samples that are NaN or infinite")
+                yield samples if file.samplerate == rate else resampler.resample_chunk(samples, is_last)
 
     def identity(self) -> list[object]:
         """Changes when the audio does, without reading it."""
@@ -101,7 +121,7 @@ class Audio:
     def _error(self, problem: str) -> EspressoError:
         return EspressoError(
             f"utterance {self.utterance}: {self.source} {problem}.",
-            "Restore the audio, correct its entry in the data dir, or remove the utterance from there.",
+            "Restore the audio, correct its path, or remove the utterance from its data dir or list.",
         )
 
 

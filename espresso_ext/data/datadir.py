@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import digest, is_unprintable, require
@@ -30,8 +31,10 @@ class DataDir:
         if (path / "segments").exists():
             segments = read_table(path / "segments", "utterance recording start end")
             self.audio = {key: self._segment(key, value, recordings) for key, value in segments.items()}
+            self.recording_of = {key: value.split()[0] for key, value in segments.items()}
         else:
             self.audio = {key: Audio(key, source) for key, source in recordings.items()}
+            self.recording_of = {key: key for key in recordings}
         if not self.audio:
             raise EspressoError(f"{path} has no utterances.", "List the recordings in its wav.scp.")
 
@@ -93,6 +96,13 @@ class DataDir:
         table = read_table(require(self.path / name, "the data dirs", 1), layout)
         same_utterances(table, self.path / name, self.audio, f"the audio of {self.path}")
         return table
+
+
+def find_audio(paths: list[Path]) -> dict[str, Audio]:
+    """The utterances of one data dir, or an utterance for each audio file."""
+    if len(paths) == 1 and paths[0].is_dir():
+        return DataDir(paths[0]).audio
+    return {key: Audio.of_file(key, file) for key, file in zip(file_ids(paths), paths, strict=True)}
 
 
 def same_utterances(these: Collection[str], name: object, those: Collection[str], other: object) -> None:

@@ -1,13 +1,14 @@
-"""A pretrained encoder's files, from a folder or the Hugging Face hub. Torch is loaded only for the weights."""
+"""A pretrained encoder's files: a hub name, transformers' folder or fairseq's file. Only the last loads torch."""
 
 import math
 import os
 import pickle
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from espresso_ext.encoders import fairseq_files
 from espresso_ext.errors import EspressoError
 from espresso_ext.files import digest, digest_files, read_json
 from espresso_ext.spec import FrameSpec
@@ -15,11 +16,15 @@ from espresso_ext.spec import FrameSpec
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_TYPES = ("wav2vec2", "hubert")
+FBANK = "fbank"
+KINDS = dict.fromkeys(("wav2vec2", "hubert", "wavlm", "data2vec-audio"), "wav2vec2:Wav2Vec2")
+KINDS |= {"whisper": "whisper:Whisper", FBANK: "fbank:FilterBank"}
+"""Each model type's module and class."""
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json")
 _SUPPORTED = {
     "hidden_act": "gelu",
+    "activation_function": "gelu",
     "feat_extract_activation": "gelu",
     "adapter_attn_dim": None,
     "conv_pos_batch_norm": False,
@@ -34,25 +39,36 @@ class Checkpoint:
     sample_rate: int
     normalize: bool
     """Whether the model expects each waveform at zero mean and unit variance."""
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
+    epsilon: float = 1e-7
+    """Added to that variance. fairseq's is larger than transformers', which shows in quiet audio."""
 
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
-        folder = Path(name).absolute() if Path(name).exists() or name.startswith((".", "/")) else _from_hub(name)
+        if name == FBANK:
+            return cls(name, {"model_type": FBANK, "hidden_size": 80, "conv_stride": [160]}, [], 16000, False)
+        is_local = Path(name).exists() or name.startswith((".", "/")) or name.endswith(".pt")
+        name = os.path.abspath(name) if is_local else name  # noqa: PTH100 (a link's own name is kept)
+        if is_local and (Path(name).is_file() or name.endswith(".pt")):
+            config, rate, normalize = fairseq_files.read_config(Path(name))
+            return cls(name, config | {"fairseq": True}, [Path(name)], rate, normalize, epsilon=1e-5)
+        folder = Path(name) if is_local else _from_hub(name)
         files = _weight_files(folder)
         if not files or not (folder / "config.json").exists():
             raise EspressoError(
                 f"{name} is not a folder with config.json and model.safetensors or pytorch_model.bin.",
-                "Give a hub name, or a folder written by transformers' save_pretrained.",
+                "Give a hub name, a folder written by transformers' save_pretrained, or a fairseq .pt file.",
             )
         config = read_json(folder / "config.json")
-        if config.get("model_type") not in MODEL_TYPES:
-            raise EspressoError(
-                f"{name} is a {config.get('model_type')} model.", f"Give one of type {' or '.join(MODEL_TYPES)}."
-            )
+        if config.get("model_type") not in KINDS:
+            raise EspressoError(f"{name} is a {config.get('model_type')} model.", f"Give one of {', '.join(KINDS)}.")
         for key, value in _SUPPORTED.items():
             if config.get(key, value) != value:
                 raise EspressoError(f"{name} has {key} = {config[key]}.", f"Give a model with {key} = {value}.")
+        if config["model_type"] == "whisper":
+            return cls(name, _whisper_config(config), files, 16000, False)
+        if config["model_type"] == "data2vec-audio":
+            config |= {"feat_extract_norm": "layer", "do_stable_layer_norm": False}
         audio: dict[str, Any] = {}
         if (folder / "preprocessor_config.json").exists():
             audio = read_json(folder / "preprocessor_config.json")
@@ -61,19 +77,35 @@ class Checkpoint:
         warnings = [] if audio else [f"{name} has no preprocessor_config.json: assuming 16 kHz, normalised audio."]
         return cls(name, config, files, audio.get("sampling_rate", 16000), audio.get("do_normalize", True), warnings)
 
+    @property
+    def dim(self) -> int:
+        return self.config["hidden_size"]
+
+    @property
+    def hop(self) -> int:
+        """Samples from one frame to the next."""
+        return math.prod(self.config["conv_stride"])
+
+    @property
+    def max_seconds(self) -> float:
+        """Whisper has a position for only so many frames."""
+        return self.config.get("max_source_positions", math.inf) * self.hop / self.sample_rate
+
     def check_layer(self, layer: int) -> None:
-        count = self.config["num_hidden_layers"]
-        if not 1 <= layer <= count:
+        """fbank has no layers, and takes any."""
+        count = self.config.get("num_hidden_layers")
+        if count and not 1 <= layer <= count:
             raise EspressoError(f"{self.name} has no layer {layer}.", f"Give a --layer from 1 to {count}.")
 
     def spec(self, layer: int) -> FrameSpec:
         self.check_layer(layer)
         weights = digest([digest_files(*self.files), self.normalize, self.sample_rate])
-        shift = math.prod(self.config["conv_stride"]) / self.sample_rate
-        return FrameSpec(self.name, weights, layer, self.config["hidden_size"], shift)
+        return FrameSpec(self.name, weights, layer if self.files else 0, self.dim, self.hop / self.sample_rate)
 
     def tensors(self) -> dict[str, "Tensor"]:
-        """The weights, memory-mapped, named as in a bare encoder: a CTC or pre-training wrapper's prefix goes."""
+        """The weights, memory-mapped, named as in transformers' bare wav2vec 2.0: a wrapper's prefix goes."""
+        if self.config.get("fairseq"):
+            return fairseq_files.read_tensors(self.files[0])
         import safetensors.torch
         import torch
 
@@ -86,7 +118,19 @@ class Checkpoint:
                     tensors.update(torch.load(file, map_location="cpu", weights_only=True))
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
                 raise EspressoError(f"{file} is damaged, or holds more than weights.", "Fetch it again.") from None
-        return {key.removeprefix(f"{self.config['model_type']}."): value for key, value in tensors.items()}
+        prefix = {r"^(model|wav2vec2|hubert|wavlm|data2vec_audio)\.": ""}
+        return fairseq_files.renamed(tensors, prefix | fairseq_files.BLOCK_RENAMES)  # Whisper's blocks are fairseq's.
+
+
+def _whisper_config(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {
+        "hidden_size": config["d_model"],
+        "num_hidden_layers": config["encoder_layers"],
+        "num_attention_heads": config["encoder_attention_heads"],
+        "conv_stride": [160, 2],
+        "do_stable_layer_norm": True,
+        "layer_norm_eps": 1e-5,
+    }
 
 
 def _weight_files(folder: Path) -> list[Path]:

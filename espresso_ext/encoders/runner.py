@@ -1,38 +1,45 @@
-"""Running an encoder over many utterances, with every core busy and the audio read ahead."""
+"""Running an encoder over many utterances of any length, with every core busy and the audio read ahead."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, groupby
 
 import numpy as np
-import torch
 
-from espresso_ext.encoders.wav2vec2 import Wav2Vec2
-from espresso_ext.launcher import available_cores
+from espresso_ext.compute.threads import num_workers, parallel_map
+from espresso_ext.encoders.base import Encoder
+from espresso_ext.windows import cut
 
-
-def encode_all(encoder: Wav2Vec2, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Each wave's features, in order.
-
-    Each core takes whole batches, so cores never wait for one another. The calling thread reads ahead meanwhile.
-    """
-    workers = 1 if encoder.ops.device.type == "cuda" else available_cores()
-    pending: deque[Future[list[np.ndarray]]] = deque()
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        for batch in _batches(encoder, waves, workers):
-            pending.append(pool.submit(encoder, batch))
-            if len(pending) > 2 * workers:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+_WINDOW_SECONDS, _CONTEXT_SHARE = 30, 1 / 15
 
 
-def _batches(encoder: Wav2Vec2, waves: Iterable[np.ndarray], workers: int) -> Iterator[list[np.ndarray]]:
+def encode_all(encoder: Encoder, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each wave's features, in order. Each core takes whole batches."""
+    batches = _batches(encoder, waves, num_workers(encoder.ops.device))
+    return chain.from_iterable(parallel_map(encoder, batches, encoder.ops.device))
+
+
+def encode_long(
+    encoder: Encoder, waves: Iterable[Iterable[np.ndarray]], whole_seconds: float
+) -> Iterator[Iterator[np.ndarray]]:
+    """From each wave's pieces to its features' pieces. A wave of over `whole_seconds` goes in overlapping windows."""
+    hop, rate = encoder.checkpoint.hop, encoder.checkpoint.sample_rate
+    whole = min(max(whole_seconds, 1), encoder.checkpoint.max_seconds)
+    size = int(min(whole, _WINDOW_SECONDS) * rate / hop)
+    kept: deque[tuple[int, slice]] = deque()
+
+    def windows() -> Iterator[np.ndarray]:
+        for number, pieces in enumerate(waves):
+            for window in cut(pieces, hop, size, round(size * _CONTEXT_SHARE), int(whole * rate)):
+                kept.append((number, window.keep))
+                yield window.values
+
+    labelled = ((*kept.popleft(), features) for features in encode_all(encoder, windows()))
+    for _, group in groupby(labelled, key=lambda each: each[0]):
+        yield (features[keep] for _, keep, features in group)
+
+
+def _batches(encoder: Encoder, waves: Iterable[np.ndarray], workers: int) -> Iterator[list[np.ndarray]]:
     """Each batch is a share of what has been read ahead, so the last ones shrink and the workers end together."""
     shares = 2 * workers - 1
     waiting: deque[np.ndarray] = deque()

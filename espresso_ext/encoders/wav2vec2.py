@@ -1,51 +1,26 @@
-"""wav2vec 2.0 (Baevski et al., 2020) and HuBERT, up to one layer, on any back end.
+"""wav2vec 2.0 (Baevski et al., 2020) and its kin HuBERT, WavLM and data2vec, up to one layer, on any back end.
 
 Nothing is padded. Utterances lie end to end through the linear layers, and stay apart in the convolutions,
 the group norm and attention.
 """
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from espresso_ext.compute.torch_ops import Layer, PositionBias, TorchOps, UtteranceLayer
+from espresso_ext.encoders.base import Encoder
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.torch_ops import Layer, Linear, TorchOps
-from espresso_ext.errors import EspressoError
+from espresso_ext.encoders.transformer import Block, Weights
 
 _CONV_EPS = 1e-5
-
-
-class _Weights:
-    """Makes the back end's layers from the checkpoint's names."""
-
-    def __init__(self, checkpoint: Checkpoint, ops: TorchOps) -> None:
-        self.name, self.config, self.ops = checkpoint.name, checkpoint.config, ops
-        self.tensors = checkpoint.tensors()
-
-    def get(self, *spellings: str) -> Tensor:
-        for name in spellings:
-            if name in self.tensors:
-                return self.tensors[name].to(self.ops.device, torch.float32)
-        raise EspressoError(f"{self.name} has no weight {spellings[0]}.", "Give weights that match its config.json.")
-
-    def pair(self, name: str) -> tuple[Tensor, Tensor]:
-        weight = self.get(f"{name}.weight")
-        return weight, self.get(f"{name}.bias") if f"{name}.bias" in self.tensors else weight.new_zeros(len(weight))
-
-    def linear(self, name: str, gelu: bool = False) -> Linear:
-        return self.ops.linear(*self.pair(name), gelu)
-
-    def norm(self, name: str) -> Layer:
-        return self.ops.norm(*self.pair(name), self.config["layer_norm_eps"])
 
 
 class _FrontEnd:
     """The strided convolutions from samples to frames."""
 
-    def __init__(self, weights: _Weights) -> None:
+    def __init__(self, weights: Weights) -> None:
         config, self.ops = weights.config, weights.ops
         self.strides = config["conv_stride"]
         self.hop = math.prod(self.strides)
@@ -94,58 +69,74 @@ class _FrontEnd:
         return taps.float()[:, None], (shift - taps @ mean).float()
 
 
-class _Block:
-    def __init__(self, weights: _Weights, name: str) -> None:
-        self.ops, self.heads = weights.ops, weights.config["num_attention_heads"]
-        self.norm_first = weights.config["do_stable_layer_norm"]
-        matrices, biases = zip(*(weights.pair(f"{name}.attention.{each}_proj") for each in "qkv"), strict=True)
-        self.qkv = self.ops.linear(torch.cat(matrices), torch.cat(biases))
-        self.mix = weights.linear(f"{name}.attention.out_proj")
-        self.expand = weights.linear(f"{name}.feed_forward.intermediate_dense", gelu=True)
-        self.contract = weights.linear(f"{name}.feed_forward.output_dense")
-        self.first_norm, self.second_norm = weights.norm(f"{name}.layer_norm"), weights.norm(f"{name}.final_layer_norm")
+class _GatedBias:
+    """WavLM's relative positions: one table of distances for all the blocks, which each query scales by its gate."""
 
-    def __call__(self, x: Tensor, lengths: list[int]) -> Tensor:
-        if self.norm_first:
-            x = self.mix(self.ops.attention(self.qkv(self.first_norm(x)), lengths, self.heads), add=x)
-            return self.contract(self.expand(self.second_norm(x)), add=x)
-        x = self.first_norm(self.mix(self.ops.attention(self.qkv(x), lengths, self.heads), add=x))
-        return self.second_norm(self.contract(self.expand(x), add=x))
+    def __init__(self, weights: Weights, attention: str) -> None:
+        self.table = weights.get("encoder.layers.0.attention.rel_attn_embed.weight").T
+        self.farthest = weights.config["max_bucket_distance"]
+        weight, bias = weights.pair(f"{attention}.gru_rel_pos_linear")
+        self.weight, self.bias = weight.unflatten(0, (2, -1)).sum(1), bias.view(2, -1).sum(1)
+        self.gain = weights.get(f"{attention}.gru_rel_pos_const").flatten()
+
+    def __call__(self, x: Tensor) -> PositionBias:
+        a, b = (x.unflatten(1, (len(self.gain), -1)) @ self.weight.T + self.bias).sigmoid().unbind(2)
+        return PositionBias(a * (b * self.gain - 1) + 2, self._by_distance)
+
+    def _by_distance(self, frames: int) -> Tensor:
+        """Each direction has half of the buckets. Half of those hold one distance each, and the rest grow."""
+        distances = torch.arange(1 - frames, frames, device=self.table.device)
+        half, size = self.table.shape[1] // 2, distances.abs()
+        near = half // 2
+        far = near + (size.clamp_min(1) / near).log() / math.log(self.farthest / near) * (half - near)
+        return self.table[:, half * (distances > 0) + torch.where(size < near, size, far.long().clamp_max(half - 1))]
 
 
-class Wav2Vec2:
-    """Calls may come from several threads at once."""
-
-    def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
-        checkpoint.check_layer(layer)
-        weights, config = _Weights(checkpoint, ops), checkpoint.config
-        self.ops, self.normalize, self.dim = ops, checkpoint.normalize, config["hidden_size"]
-        self.front_end = _FrontEnd(weights)
-        self.projection: list[Layer] = [weights.linear("feature_projection.projection")]
-        if config.get("feat_proj_layer_norm", True):
-            self.projection.insert(0, weights.norm("feature_projection.layer_norm"))
-
-        name = "encoder.pos_conv_embed.conv"
-        length = weights.get(f"{name}.weight_g", f"{name}.parametrizations.weight.original0")
-        direction = weights.get(f"{name}.weight_v", f"{name}.parametrizations.weight.original1")
+def _positional(weights: Weights) -> UtteranceLayer:
+    """One wide convolution or, in data2vec, a stack of narrow ones."""
+    ops, name = weights.ops, "encoder.pos_conv_embed"
+    depth = sum(key.startswith(f"{name}.layers.") and key.endswith("weight") for key in weights.tensors)
+    if not depth:
+        length = weights.get(f"{name}.conv.weight_g", f"{name}.conv.parametrizations.weight.original0")
+        direction = weights.get(f"{name}.conv.weight_v", f"{name}.conv.parametrizations.weight.original1")
         kernel = direction * (length / direction.square().sum((0, 1), keepdim=True).sqrt())
-        self.positional = ops.positional(kernel, weights.get(f"{name}.bias"))
+        return ops.positional(kernel, weights.get(f"{name}.conv.bias"))
+    convs = [ops.positional(*weights.pair(f"{name}.layers.{i}.conv"), bare=True) for i in range(depth)]
+    ones = torch.ones(weights.config["hidden_size"], device=ops.device)
+    norm = ops.norm(ones, ones - 1, _CONV_EPS, gelu=True)
+
+    def apply(x: Tensor, lengths: list[int]) -> Tensor:
+        y = x
+        for conv in convs:
+            y = norm(conv(y, lengths))
+        return x + y
+
+    return apply
+
+
+class Wav2Vec2(Encoder):
+    def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
+        super().__init__(checkpoint, layer, ops)
+        weights, config = Weights(checkpoint, ops), checkpoint.config
+        self.front_end, self.positional = _FrontEnd(weights), _positional(weights)
+        self.projection: list[Layer] = []
+        if config.get("feat_proj_layer_norm", True):
+            self.projection.append(weights.norm("feature_projection.layer_norm"))
+        if config.get("projects", True):  # fairseq leaves it out where the widths are equal.
+            self.projection.append(weights.linear("feature_projection.projection"))
         # A pre-norm model has this norm after its last block, where --layer leaves it out.
         self.norm = None if config["do_stable_layer_norm"] else weights.norm("encoder.layer_norm")
-        self.blocks = [_Block(weights, f"encoder.layers.{i}") for i in range(layer)]
+        gated = "encoder.layers.0.attention.rel_attn_embed.weight" in weights.tensors
+        names = (f"encoder.layers.{i}" for i in range(layer))
+        self.blocks = [
+            Block(weights, name, _GatedBias(weights, f"{name}.attention") if gated else None) for name in names
+        ]
 
     def num_frames(self, samples: int) -> int:
         return self.front_end.num_frames(samples)
 
-    @torch.inference_mode()
-    def __call__(self, waves: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Mono samples to [frames, dim] features, for each utterance."""
-        counts = [self.num_frames(len(wave)) for wave in waves]
-        lengths = [count for count in counts if count]
-        if not lengths:
-            return [np.empty((0, self.dim), np.float32) for _ in waves]
-        voiced = (self._prepare(wave) for wave, count in zip(waves, counts, strict=True) if count)
-        x = torch.cat([chunk for wave in voiced for chunk in self.front_end(wave)])
+    def _encode(self, waves: list[Tensor], lengths: list[int]) -> Tensor:
+        x = torch.cat([chunk for wave in waves for chunk in self.front_end(wave)])
         for layer in self.projection:
             x = layer(x)
         x = self.positional(x, lengths)
@@ -153,9 +144,4 @@ class Wav2Vec2:
             x = self.norm(x)
         for block in self.blocks:
             x = block(x, lengths)
-        return np.split(x.to("cpu", copy=True).numpy(), np.cumsum(counts)[:-1])
-
-    def _prepare(self, wave: np.ndarray) -> Tensor:
-        if self.normalize:
-            wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
-        return torch.from_numpy(np.ascontiguousarray(wave, np.float32)).to(self.ops.device)
+        return x

@@ -1,23 +1,23 @@
 """Writing matrices to a Kaldi wspecifier."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from espresso_ext.errors import EspressoError
 from espresso_ext.files import replacing
 from espresso_ext.kaldi.programs import require_kaldi
+from espresso_ext.layouts.ark import write_header
 
 Matrices = Iterable[tuple[str, np.ndarray]]
 
 
 def write_matrices(wspecifier: str, matrices: Matrices) -> None:
-    """We open pipes ourselves, because kaldi-io and Kaldi both let the failure of one pass."""
+    """We open pipes ourselves, because Kaldi lets the failure of one pass."""
     kind, _, target = wspecifier.partition(":")
     if "ark" not in kind.split(",") or not target.strip():
         raise EspressoError(f"{wspecifier!r} is not a wspecifier.", "Give ark:-, ark:FILE or 'ark:| COMMAND'.")
@@ -58,20 +58,7 @@ def _write_to(command: str, matrices: Matrices, *arguments: str) -> None:
 
 
 def _write(file: IO[bytes], matrices: Matrices) -> None:
-    kaldi_io = _import_kaldi_io()
     for key, matrix in matrices:
-        file.write(f"{key} ".encode())  # kaldi-io would encode the key as Latin-1.
-        kaldi_io.write_mat(file, matrix)
+        write_header(file, key, *matrix.shape)
+        file.write(matrix.astype("<f4", copy=False).tobytes())
         file.flush()
-
-
-def _import_kaldi_io() -> Any:
-    """On import it edits PATH, and complains unless KALDI_ROOT exists."""
-    saved = dict(os.environ)
-    os.environ["KALDI_ROOT"] = os.sep
-    try:
-        import kaldi_io
-    finally:
-        os.environ.clear()
-        os.environ.update(saved)
-    return kaldi_io

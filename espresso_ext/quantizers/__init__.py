@@ -1,16 +1,17 @@
-"""Frames to codes. A new kind of quantizer is one module and one entry in `KINDS`."""
+"""Frames to codes. A new kind of quantizer is one module, an entry in `KINDS`, and its default sizes."""
 
 import os
 from importlib import import_module
 from pathlib import Path
 
 from espresso_ext.errors import EspressoError
-from espresso_ext.files import check_version, read_json
-from espresso_ext.output import finished
-from espresso_ext.quantizers.base import VERSION, Quantizer
-from espresso_ext.spec import FrameSpec
+from espresso_ext.quantizers.base import Quantizer
 
-KINDS = {"kmeans": "espresso_ext.quantizers.kmeans:KMeans"}
+KINDS = {
+    "kmeans": "espresso_ext.quantizers.kmeans:KMeans",
+    "mvq": "espresso_ext.quantizers.mvq:Mvq",
+    "repcodec": "espresso_ext.quantizers.repcodec:RepCodec",
+}
 """Named, not imported, because they load torch."""
 
 
@@ -21,15 +22,18 @@ def quantizer_class(kind: str) -> type[Quantizer]:
     return getattr(import_module(module), name)
 
 
-def read_specs(folder: Path) -> tuple[FrameSpec, FrameSpec]:
-    """The specs of the features that a saved quantizer takes and of the tokens that it gives."""
-    header = read_json(finished(folder, "quantizer.json", "the quantizer", 4))
-    check_version(folder / "quantizer.json", header, VERSION)
-    return FrameSpec.from_dict(header["tokens"] | {"codes": None}), FrameSpec.from_dict(header["tokens"])
+def load_quantizer(
+    path: str | os.PathLike[str],
+    device: str = "cpu",
+    *,
+    beam: int | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> Quantizer:
+    """Load the folder that steps/train_quantizer.py wrote, or a file of HuBERT, wav2vec-U, icefall or RepCodec.
 
+    `device` is auto, cpu, cuda or cuda:N. A larger `beam` makes MVQ's search slower and better.
+    `config` is a RepCodec checkpoint's YAML, if that does not lie beside it.
+    """
+    from espresso_ext.quantizers.saved import SavedQuantizer
 
-def load_quantizer(path: str | os.PathLike[str], device: str = "cpu") -> Quantizer:
-    """Load the folder that steps/train_quantizer.py wrote. `device` is auto, cpu, cuda or cuda:N."""
-    codes = read_specs(Path(path))[1].codes
-    assert codes
-    return quantizer_class(codes.type).load(Path(path), codes, device)
+    return SavedQuantizer(Path(path), beam, Path(config) if config else None).load(device)

@@ -1,43 +1,58 @@
-"""What every quantizer does, and how one is stored."""
+"""What every quantizer does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import safetensors.numpy
 
 from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest_files, write_json
-from espresso_ext.spec import CodeSpec, FrameSpec
+from espresso_ext.quantizers.settings import Settings
+from espresso_ext.store import Store
+from espresso_ext.windows import cut
 
-VERSION = 1
+_WINDOW_CODES = 1 << 14
 
 
 class Quantizer(ABC):
+    """`arrays` are all that is stored of one. Calls may come from several threads at once."""
+
     kind: ClassVar[str]
     dim: int
     num_codebooks: int
     codebook_size: int
+    stride = 1
+    """Frames for each row of codes."""
+    context = 0
+    """The rows on each side whose frames bear on a row."""
+    beam = 16
+    """The paths that a search keeps, in a quantizer that searches."""
 
     @abstractmethod
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
-        self._arrays = arrays
+        from espresso_ext.compute.choice import plain_ops
+        from espresso_ext.device import choose_device
+
+        self.arrays, self.device = arrays, choose_device(device)
+        self._ops = plain_ops(self.device)
 
     @classmethod
     @abstractmethod
-    def fit(cls, frames: np.ndarray, num_codebooks: int, codebook_size: int, seed: int, device: str) -> "Quantizer":
-        """Train on [N, D] frames in random order, which may be overwritten."""
+    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["Quantizer", int]:
+        """A quantizer, and the number of frames that it saw. `scratch` outlasts an interrupted run."""
 
     def encode(self, frames: np.ndarray) -> np.ndarray:
         """[T, D] frames to [T, C] codes."""
-        frames = np.asarray(frames, np.float32)
-        if frames.ndim != 2 or frames.shape[1] != self.dim:
-            raise EspressoError(f"the frames have shape {frames.shape}.", f"This quantizer takes [T, {self.dim}].")
-        if not np.isfinite(frames).all():
-            raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
-        return self._encode(frames)
+        return np.concatenate(list(self.encode_pieces([frames])))
+
+    def encode_pieces(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The codes of one utterance whose frames come a piece at a time, in bounded memory."""
+        for window in cut(map(self._checked, pieces), self.stride, _WINDOW_CODES + 2 * self.context, self.context):
+            if not np.isfinite(window.values).all():
+                raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
+            frames = np.require(window.values, np.float32, ["C", "W"])  # torch shares only what it could write to.
+            yield self._encode(frames)[window.keep] if len(frames) else np.empty((0, self.num_codebooks), np.int64)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """[T, C] codes to [T, D] frames."""
@@ -48,23 +63,21 @@ class Quantizer(ABC):
                 f"these {codes.dtype} codes of shape {codes.shape} are not this quantizer's.",
                 f"It takes [T, {self.num_codebooks}] integers from 0 to {self.codebook_size - 1}.",
             )
-        return self._decode(codes)
+        return self._decode(codes.astype(np.int64)) if len(codes) else np.empty((0, self.dim), np.float32)
 
     @abstractmethod
     def _encode(self, frames: np.ndarray) -> np.ndarray: ...
 
-    @abstractmethod
-    def _decode(self, codes: np.ndarray) -> np.ndarray: ...
+    def _decode(self, codes: np.ndarray) -> np.ndarray:
+        """The sum of the codes' vectors."""
+        first, *rest = zip(self.arrays["codebooks"], codes.T, strict=True)
+        return sum((codebook[picks] for codebook, picks in rest), first[0][first[1]])
 
-    def save(self, folder: Path, features: FrameSpec) -> None:
-        file = folder / "quantizer.safetensors"
-        file.write_bytes(safetensors.numpy.save(self._arrays))
-        codes = CodeSpec(self.kind, self.num_codebooks, self.codebook_size, digest_files(file))
-        write_json(folder / "quantizer.json", {"version": VERSION, "tokens": replace(features, codes=codes).to_dict()})
-
-    @classmethod
-    def load(cls, folder: Path, codes: CodeSpec, device: str) -> "Quantizer":
-        file = folder / "quantizer.safetensors"
-        if digest_files(file) != codes.id:
-            raise EspressoError(f"{file} is damaged.", "Restore it, or delete its folder and run stage 4 again.")
-        return cls(safetensors.numpy.load_file(file), device)
+    def _checked(self, frames: np.ndarray) -> np.ndarray:
+        frames = np.asarray(frames)
+        if frames.ndim != 2 or frames.shape[1] != self.dim or frames.dtype.kind not in "fiu":
+            raise EspressoError(
+                f"the frames are {frames.dtype} of shape {frames.shape}.",
+                f"This quantizer takes [T, {self.dim}] numbers.",
+            )
+        return frames

@@ -1,89 +1,92 @@
-"""k-means: Lloyd's iterations from a greedy k-means++ start (Arthur and Vassilvitskii, 2007)."""
+"""k-means: one codebook, or several as residual or product quantization."""
 
-import math
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from espresso_ext.compute.choice import rough_ops
 from espresso_ext.device import choose_device
-from espresso_ext.errors import EspressoError
 from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.quantizers.clustering import nearest, residual_kmeans, standardize
+from espresso_ext.quantizers.sampling import sample_frames
+from espresso_ext.quantizers.settings import Settings
+from espresso_ext.store import Store
 
-_BLOCK_VALUES = 1 << 21
-_MAX_ITERATIONS = 40
-_TOLERANCE = 3e-4
-"""Training stops when an iteration gains less than this share of the error."""
-_SEEDING_FRAMES_PER_CENTROID = 16
+_FRAMES_PER_CODE = 1000
+"""More frames than this for each code cost time and gain little."""
 
 
 class KMeans(Quantizer):
+    """Each codebook takes what those before it leave. A product quantizer's are zero outside their own columns."""
+
     kind = "kmeans"
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)
         self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
-        centroids = torch.tensor(arrays["codebooks"][0], device=choose_device(device))
-        # Distances lose digits far from the origin, so everything is centred first.
-        self._mean = centroids.mean(0)
-        self._centred = centroids - self._mean
+        self._stages = []
+        for codebook in arrays["codebooks"]:
+            used = np.flatnonzero(codebook.any(0))
+            columns = slice(used[0], used[-1] + 1) if len(used) else slice(None)
+            centroids = torch.tensor(codebook[:, columns], device=self.device)
+            self._stages.append((columns, centroids, nearest(centroids, self._ops)))
 
     @classmethod
-    def fit(cls, frames: np.ndarray, num_codebooks: int, codebook_size: int, seed: int, device: str) -> "KMeans":
-        if num_codebooks != 1:
-            raise EspressoError(f"kmeans has one codebook, not {num_codebooks}.", "Give --num-codebooks 1.")
-        x = torch.from_numpy(frames).to(choose_device(device))
-        mean = x.mean(0)
-        x -= mean
-        start = _seed(x[: _SEEDING_FRAMES_PER_CENTROID * codebook_size], codebook_size, np.random.default_rng(seed))
-        return cls({"codebooks": (_lloyd(x, start) + mean)[None].cpu().numpy()}, device)
+    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["KMeans", int]:
+        books, size = settings.num_codebooks, settings.codebook_size
+        count = min(settings.frames_in_memory(features.width), _FRAMES_PER_CODE * size)
+        frames = sample_frames(features, count, settings.seed)
+        return cls.fit(frames, books, size, settings.seed, device, settings.layout == "product"), len(frames)
+
+    @classmethod
+    def fit(cls, frames: np.ndarray, books: int, size: int, seed: int, device: str, product: bool = False) -> "KMeans":
+        """Train on [N, D] frames in random order, which are overwritten."""
+        ops, random = rough_ops(choose_device(device)), np.random.default_rng(seed)
+        x = torch.from_numpy(frames).to(ops.device)
+
+        def fit_part(part: Tensor, stages: int) -> Tensor:
+            mean, scale = standardize(part)
+            codebooks = residual_kmeans(part, stages, size, random, ops) * scale
+            codebooks[0] += mean
+            return codebooks
+
+        if product:
+            parts = (fit_part(part.contiguous(), 1)[0] for part in x.tensor_split(books, 1))
+            codebooks = torch.block_diag(*parts).view(books, size, -1)
+        else:
+            codebooks = fit_part(x, books)
+        return cls({"codebooks": codebooks.cpu().numpy()}, device)
 
     def _encode(self, frames: np.ndarray) -> np.ndarray:
-        x = torch.tensor(frames, device=self._mean.device).sub_(self._mean)
-        return _nearest(x, self._centred)[1][:, None].cpu().numpy()
+        x, codes = torch.from_numpy(frames).to(self.device, copy=self.num_codebooks > 1), []
+        for columns, centroids, find in self._stages:
+            codes.append(find(x[:, columns]))
+            if len(codes) < self.num_codebooks:
+                x[:, columns] -= centroids[codes[-1]]
+        return torch.stack(codes, 1).cpu().numpy()
+
+
+class Wav2VecU(KMeans):
+    """wav2vec-U's centroids, which may come after a PCA (`pca_A`, `pca_b`), a scaling to unit length, or both."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
+        super().__init__(arrays, device)
+        self.dim = len(arrays["pca_A"]) if "pca_A" in arrays else self.dim
+
+    def _encode(self, frames: np.ndarray) -> np.ndarray:
+        if "pca_A" in self.arrays:
+            frames = frames @ self.arrays["pca_A"] + self.arrays["pca_b"]
+        if self.arrays["norm"]:
+            frames = frames / np.maximum(np.linalg.norm(frames, axis=1, keepdims=True), 1e-12)
+        if self.arrays["spherical"]:
+            return (frames @ self.arrays["codebooks"][0].T).argmax(1)[:, None]
+        return super()._encode(frames)
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
-        return self._arrays["codebooks"][0][codes[:, 0]]
-
-
-def _nearest(x: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    """For each frame, its squared distance to the nearest centroid less |x|^2, and that centroid's number."""
-    norms = centroids.square().sum(1)
-    blocks = x.split(max(1, _BLOCK_VALUES // len(centroids)))
-    found = [torch.addmm(norms, block, centroids.T, alpha=-2).min(1) for block in blocks]
-    return torch.cat([each.values for each in found]), torch.cat([each.indices for each in found])
-
-
-def _seed(x: Tensor, count: int, random: np.random.Generator) -> Tensor:
-    """Draw a few frames in proportion to their error so far, keep the one that removes most of it, and repeat."""
-    norms = x.square().sum(1)
-    error = (x - x[0]).square().sum(1)
-    chosen = [0]
-    for _ in range(count - 1):
-        shares = error.double().cumsum(0)
-        draws = torch.from_numpy(random.random(2 + int(math.log(count)))).to(x.device) * shares[-1]
-        candidates = torch.searchsorted(shares, draws).clamp_max(len(x) - 1)
-        distances = torch.addmm(norms[candidates, None] + norms, x[candidates], x.T, alpha=-2).clamp_min(0)
-        after = torch.minimum(distances, error)
-        best = int(after.sum(1).argmin())
-        error = after[best]
-        chosen.append(int(candidates[best]))
-    return x[chosen]
-
-
-def _lloyd(x: Tensor, centroids: Tensor) -> Tensor:
-    norms, previous = torch.linalg.vector_norm(x, dim=1).square(), math.inf
-    for _ in range(_MAX_ITERATIONS):
-        distances, codes = _nearest(x, centroids)
-        errors = distances + norms
-        counts = torch.bincount(codes, minlength=len(centroids))
-        # Summing bags of sorted frames is repeatable on CUDA too, unlike index_add.
-        order, starts = codes.argsort(stable=True), counts.cumsum(0) - counts
-        centroids = torch.nn.functional.embedding_bag(order, x, starts, mode="mean")
-        empty = counts == 0
-        centroids[empty] = x[errors.topk(int(empty.sum())).indices]
-        total = float(errors.sum())
-        if previous - total <= _TOLERANCE * total and not empty.any():
-            break
-        previous = total
-    return centroids
+        """A frame's length is lost if it was scaled."""
+        frames = super()._decode(codes)
+        if "pca_A" in self.arrays:
+            return (frames - self.arrays["pca_b"]) @ np.linalg.pinv(self.arrays["pca_A"])
+        return frames

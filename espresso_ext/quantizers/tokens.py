@@ -1,6 +1,6 @@
 """Stage 5: a feature store to a token store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -8,28 +8,45 @@ import numpy as np
 
 from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
-from espresso_ext.quantizers import load_quantizer, read_specs
-from espresso_ext.sharding import describe, fill_shards, plan_shards
-from espresso_ext.store import ArrayStore, StoreWriter
+from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.sharding import Producer, describe, fill_shards, plan_shards
+from espresso_ext.spec import FrameSpec
+from espresso_ext.store import Store, StoreWriter
 
 
-def tokenize_features(quantizer: Path, features: ArrayStore, out_dir: Path, device: str, jobs: Jobs) -> Result:
-    takes, gives = read_specs(quantizer)
-    takes.check(features.spec, f"{quantizer} was trained on", features.path)
-    codes = gives.codes
-    assert codes
+def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:
+    spec = quantizer.tokens_of(features.spec, features.path)
 
     def build(out: Output) -> Result:
-        shards = plan_shards({key: frames * gives.frame_shift for key, frames in features.lengths().items()})
-        writer = StoreWriter(out.work, "uint8" if codes.codebook_size <= 256 else "uint16", codes.num_codebooks)
-        fill_shards(out, writer, shards, partial(_encode, quantizer, features, device), jobs)
-        bit_rate = codes.num_codebooks * np.log2(codes.codebook_size) / gives.frame_shift
-        return describe(writer.finish(len(shards), {"spec": gives.to_dict()}), f"{bit_rate:.0f} bit/s")
+        features.check_values()
+        seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
+        return fill_tokens(out, spec, seconds, partial(_produce, quantizer, features, device), jobs)
 
-    inputs = {"quantizer": codes.id, "features": features.id}
-    return Output(out_dir, "tokenize_features", {}, inputs).make(build)
+    settings = {"beam": quantizer.beam} if quantizer.beam else {}
+    return Output(
+        out_dir, "tokenize_features", settings, {"quantizer": quantizer.codes.id, "features": features.id}
+    ).make(build)
 
 
-def _encode(folder: Path, features: ArrayStore, device: str, utterances: list[str]) -> Iterator[np.ndarray]:
-    quantizer = load_quantizer(folder, device)
-    return (quantizer.encode(features.read(utterance)) for utterance in utterances)
+def fill_tokens(out: Output, spec: FrameSpec, seconds: Mapping[str, float], produce: Producer, jobs: Jobs) -> Result:
+    codes, shards = spec.codes, plan_shards(seconds)
+    assert codes
+    writer = StoreWriter(out.work, "uint8" if codes.codebook_size <= 256 else "uint16", codes.num_codebooks)
+    fill_shards(out, writer, shards, produce, jobs)
+    bit_rate = codes.num_codebooks * np.log2(codes.codebook_size) / spec.frame_shift
+    return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{bit_rate:.0f} bit/s")
+
+
+def encode_store(quantizer: Quantizer, features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:
+    """Each utterance's codes, in order, on all the cores."""
+    from espresso_ext.compute.threads import parallel_map
+
+    def encode(utterance: str) -> np.ndarray:
+        return np.concatenate(list(quantizer.encode_pieces(features.pieces(utterance))))
+
+    return parallel_map(encode, utterances, quantizer.device)
+
+
+def _produce(quantizer: SavedQuantizer, features: Store, device: str, utterances: list[str]) -> Iterator[np.ndarray]:
+    return encode_store(quantizer.load(device), features, utterances)

@@ -2,14 +2,17 @@
 
 import ast
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
 from torch import Tensor
 
+from espresso_ext.acoustic.embedding import tie_to_codebooks
 from espresso_ext.acoustic.targets import LabelledFrames
 from espresso_ext.acoustic.tdnn import Tdnn, TdnnShape
+from espresso_ext.files import read_json
 from espresso_ext.tasks.hybrid import HybridTask
 
 
@@ -36,14 +39,16 @@ def _shape(cfg: TdnnConfig, frames: LabelledFrames) -> TdnnShape:
 
 @register_model("speech_tdnn", dataclass=TdnnConfig)
 class TdnnModel(BaseFairseqModel):
-    def __init__(self, cfg: TdnnConfig, train: LabelledFrames) -> None:
+    def __init__(self, cfg: TdnnConfig, train: LabelledFrames, quantizer: Path | None) -> None:
         super().__init__()
         self.encoder = Tdnn(_shape(cfg, train))
+        if quantizer:
+            tie_to_codebooks(self.encoder.embedding, quantizer)
         self.register_buffer("state_prior", torch.from_numpy(train.state_prior()).float())
 
     @classmethod
     def build_model(cls, cfg: TdnnConfig, task: HybridTask) -> "TdnnModel":
-        return cls(cfg, task.frames("train"))
+        return cls(cfg, task.frames("train"), read_json(Path(task.cfg.data) / "stores.json").get("quantizer"))
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> Tensor:
         return self.encoder(src_tokens, src_lengths)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import espresso_ext
+from espresso_ext.acoustic.embedding import untie
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.targets import LabelledFrames
 from espresso_ext.acoustic.train import Settings
@@ -19,7 +20,7 @@ from espresso_ext.tasks.hybrid import FrameDataset
 from espresso_ext.tasks.tdnn import TdnnConfig, TdnnModel
 
 
-def fit(folder: Path, train: LabelledFrames, settings: Settings, device: str) -> Result:
+def fit(folder: Path, train: LabelledFrames, quantizer: Path | None, settings: Settings, device: str) -> Result:
     """Train on the stores that `folder` names, resuming from any checkpoint there, and write `final.pt`."""
     config = TdnnConfig(
         hidden_sizes=str(settings.hidden_size),
@@ -36,8 +37,10 @@ def fit(folder: Path, train: LabelledFrames, settings: Settings, device: str) ->
         raise SystemExit(status)
 
     stored = torch.load(folder / "checkpoints/checkpoint_last.pt", map_location="cpu", weights_only=True)
-    model = TdnnModel(config, train)
+    model = TdnnModel(config, train, quantizer)
     model.load_state_dict(stored["model"])
+    if quantizer:
+        untie(model.encoder.embedding)
     AcousticModel(model.encoder, model.state_prior, train.inputs.spec, train.tree).save(folder / "final.pt")
     loss = stored["extra_state"]["val_loss"] * math.log(2)
     return {"summary": f"dev cross-entropy {loss:.3f} nats a frame", "dev_cross_entropy": loss}

@@ -2,10 +2,11 @@ import json
 import os
 import shutil
 
+import lhotse
 import numpy as np
 import pytest
 import soundfile
-from support import make_data_dir, noise, refusal, run
+from support import make_data_dir, noise, refusal, relative_error, run
 
 from espresso_ext import open_store
 
@@ -54,6 +55,26 @@ def test_a_failed_run_resumes_and_changed_audio_is_noticed(tmp_path, options):
     assert len(open_store(out)["u07"]) == 2
 
 
+def test_long_audio_keeps_its_frame_count_and_can_be_stored_as_fp16(tmp_path, options):
+    data = make_data_dir(tmp_path / "data", [1_600_001, 9000])
+    run(STEP, *options, "--precision", "fp32", "--dtype", "float16", data, tmp_path / "half")
+    run(STEP, *options, "--precision", "fp32", "--whole-up-to", 101, data, tmp_path / "whole")
+    half, whole = open_store(tmp_path / "half"), open_store(tmp_path / "whole")
+    assert half.lengths() == whole.lengths() == {"u00": 4999, "u01": 27} and half.dtype == np.float16
+    np.testing.assert_array_equal(half["u01"], whole["u01"].astype(np.float16))
+    assert 1e-3 < relative_error(half["u00"].astype(np.float32), whole["u00"]) < 0.1
+
+
+def test_fbank_is_lhotses(tmp_path):
+    data = make_data_dir(tmp_path / "data", [1_700_079, 399, 400, 8080])
+    run(STEP, "--encoder", "fbank", data, tmp_path / "out")
+    store = open_store(tmp_path / "out")
+    assert store.spec.frame_shift == 0.01 and store.source["precision"] == "fp32" and len(store["u01"]) == 0
+    for number in (0, 2, 3):
+        expected = lhotse.Fbank().extract(soundfile.read(data / f"{number}.wav", dtype="float32")[0], 16000)
+        np.testing.assert_allclose(store[f"u0{number}"], expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("layer", [0, 4, -1])
 def test_a_layer_out_of_range_is_refused(tmp_path, options, layer):
     data = make_data_dir(tmp_path / "data", [800])
@@ -64,8 +85,7 @@ def test_bad_audio_is_refused_before_any_work(tmp_path, options):
     data = make_data_dir(tmp_path / "data", [8000, 8000])
     (data / "1.wav").write_bytes((data / "1.wav").read_bytes()[:5000])
     assert "1.wav is truncated: it has 4956 of 16000 bytes" in refusal(STEP, *options, data, tmp_path / "out")
-    soundfile.write(data / "1.wav", noise(601_000), 1000)
-    assert "longer than 600 s: u01" in refusal(STEP, *options, data, tmp_path / "out")
+    assert "at most 600" in refusal(STEP, *options, "--whole-up-to", 601, data, tmp_path / "out")
     (data / "1.wav").unlink()
     assert "1.wav is missing" in refusal(STEP, *options, data, tmp_path / "out")
     assert not (tmp_path / "out/log").exists()

@@ -3,13 +3,15 @@ import pytest
 import soundfile
 import torch
 import transformers
-from support import PRETRAINED, noise, tiny_model
+from support import PRETRAINED, noise, relative_error, tiny_model
 
+from espresso_ext.compute import choice as back_ends
+from espresso_ext.compute.choice import fastest_ops
+from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.encoders import choice
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.choice import fastest_ops, load_encoder, load_fastest, mean_cosine
+from espresso_ext.encoders.choice import load_encoder, load_fastest, mean_cosine
 from espresso_ext.encoders.runner import encode_all
-from espresso_ext.encoders.torch_ops import TorchOps
 from espresso_ext.encoders.wav2vec2 import Wav2Vec2
 
 CPU = torch.device("cpu")
@@ -19,6 +21,9 @@ MODELS = {
     "base with CTC head": {"kind": "Wav2Vec2ForCTC", "normalize": False, "conv_bias": True},
     "large and XLS-R": {"kind": "Wav2Vec2ForPreTraining", **PRE_NORM},
     "HuBERT": {"kind": "HubertModel", "feat_proj_layer_norm": False},
+    "WavLM base": {"kind": "WavLMModel", "num_buckets": 32, "max_bucket_distance": 200},
+    "WavLM large": {"kind": "WavLMForCTC", **PRE_NORM},
+    "data2vec": {"kind": "Data2VecAudioForCTC", "num_conv_pos_embeddings": 3, "conv_pos_kernel_size": 19},
 }
 
 
@@ -32,17 +37,12 @@ def block_output(model, layer, wave, normalize=True):
     return (seen[0][0] if isinstance(seen[0], tuple) else seen[0])[0].numpy()
 
 
-def relative_error(found, expected):
-    assert found.shape == expected.shape
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
-
-
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("make_ops", [fastest_ops, TorchOps])
 def test_features_match_transformers(tmp_path, name, make_ops):
     model, checkpoint = tiny_model(tmp_path, **MODELS[name]), Checkpoint.open(str(tmp_path))
     waves = [noise(length, length) + 0.05 for length in (400, 719, 720, 16000, 170_001)]
-    for layer in (1, 3):
+    for layer in (1, 2, 3):
         found = Wav2Vec2(checkpoint, layer, make_ops("fp32", CPU))(waves)
         for features, wave in zip(found, waves, strict=True):
             assert relative_error(features, block_output(model, layer, wave, checkpoint.normalize)) < 1e-4
@@ -74,7 +74,7 @@ def test_an_utterance_does_not_depend_on_its_neighbours(tiny_encoder, precision)
 
 def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatch):
     def chosen(bf16_rate, least_cosine):
-        monkeypatch.setattr(choice, "matrix_rate", lambda ops: bf16_rate if ops.precision == "bf16" else 1)
+        monkeypatch.setattr(back_ends, "matrix_rate", lambda ops: bf16_rate if ops.precision == "bf16" else 1)
         monkeypatch.setattr(choice, "MIN_COSINE", least_cosine)
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 

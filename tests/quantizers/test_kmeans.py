@@ -1,21 +1,17 @@
 import json
 
+import joblib
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_store, refusal, run
+from support import CENTRES, blobs, make_store, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
+from espresso_ext.files import digest_files
 from espresso_ext.quantizers.kmeans import KMeans
-from espresso_ext.quantizers.train import sample_frames
-
-CENTRES = 10 * np.random.default_rng(0).standard_normal((12, 16)) + 1000
-
-
-def blobs(count, seed):
-    random = np.random.default_rng(seed)
-    return (CENTRES[random.integers(12, size=count)] + random.standard_normal((count, 16))).astype(np.float32)
+from espresso_ext.quantizers.sampling import sample_frames
 
 
 @given(st.integers(0, 50), st.integers(1, 40), st.sampled_from([0.01, 1, 100]))
@@ -30,6 +26,51 @@ def test_training_finds_the_clusters_and_repeats_with_its_seed():
     first, second = (KMeans.fit(blobs(3000, 1), 1, 12, 7, "cpu").decode(np.arange(12)[:, None]) for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert np.linalg.norm(CENTRES[:, None] - first, axis=2).min(1).max() < 0.5
+
+
+def test_residual_codebooks_each_take_what_the_earlier_ones_leave():
+    quantizer, rest = KMeans.fit(blobs(2000, 1), 3, 12, 0, "cpu"), blobs(200, 2).astype(float)
+    codes, errors = quantizer.encode(rest), []
+    for codebook, found in zip(quantizer.arrays["codebooks"], codes.T, strict=True):
+        np.testing.assert_array_equal(found, np.square(rest[:, None] - codebook).sum(2).argmin(1))
+        rest -= codebook[found]
+        errors.append(np.square(rest).mean())
+    assert errors == sorted(errors, reverse=True) and errors[-1] < 0.8 * errors[0]
+    np.testing.assert_allclose(quantizer.decode(codes), blobs(200, 2) - rest, atol=1e-3)
+
+
+def test_product_codebooks_each_take_their_own_columns():
+    quantizer, x = KMeans.fit(blobs(2000, 1), 3, 20, 0, "cpu", product=True), blobs(200, 2)
+    for book, columns in enumerate(np.array_split(np.arange(16), 3)):
+        centroids = quantizer.arrays["codebooks"][book]
+        assert np.flatnonzero(centroids.any(0)).tolist() == columns.tolist()
+        distances = np.square(x[:, None, columns].astype(float) - centroids[:, columns]).sum(2)
+        np.testing.assert_array_equal(quantizer.encode(x)[:, book], distances.argmin(1))
+
+
+def test_exported_centroids_label_frames_alike_in_scikit_learn(trained, tmp_path):
+    run("utils/export_quantizer.py", "--to", "hubert", trained / "km", tmp_path / "km.bin")
+    run("utils/export_quantizer.py", "--to", "wav2vec-u", trained / "km", tmp_path)
+    x = blobs(300, 5)
+    expected = load_quantizer(trained / "km").encode(x)
+    centres = joblib.load(tmp_path / "km.bin").cluster_centers_
+    np.testing.assert_array_equal(np.square(x[:, None].astype(float) - centres).sum(2).argmin(1), expected[:, 0])
+    for path in ("km.bin", "CLUS300"):
+        np.testing.assert_array_equal(load_quantizer(tmp_path / path).encode(x), expected)
+    assert "--type mvq" in refusal("utils/export_quantizer.py", "--to", "multi_quantization", trained / "km", tmp_path)
+
+
+def test_a_quantizer_of_format_1_still_loads(tmp_path):
+    file = tmp_path / "quantizer.safetensors"
+    safetensors.numpy.save_file({"codebooks": CENTRES[None].astype(np.float32)}, file)
+    codes = {"type": "kmeans", "num_codebooks": 1, "codebook_size": 12, "id": digest_files(file)}
+    spec = {"encoder": "enc", "weights": "w" * 16, "layer": 9, "dim": 16, "frame_shift": 0.02, "codes": codes}
+    (tmp_path / "quantizer.json").write_text(json.dumps({"version": 1, "tokens": spec}))
+    (tmp_path / "step.json").write_text(json.dumps({"version": 1, "step": "train_quantizer"}))
+    make_store(tmp_path / "feats", {"a": CENTRES.astype(np.float32)})
+    run("steps/tokenize_features.py", tmp_path, tmp_path / "feats", tmp_path / "tokens")
+    tokens = open_store(tmp_path / "tokens")
+    assert tokens["a"][:, 0].tolist() == list(range(12)) and tokens.spec.to_dict() == spec
 
 
 def test_fewer_distinct_frames_than_codes_still_trains():

@@ -1,4 +1,4 @@
-"""The encoder's operations in torch: for CUDA, and for any processor on which they beat our own kernels.
+"""The operations of encoders and quantizers, in torch: for CUDA, and wherever they beat our own kernels.
 
 Every back end has these methods. Frames go in and out as float32 [rows, channels], with utterances end to end.
 The precision applies to the operands of matrix products; sums, norms and the residual stream stay in float32.
@@ -6,7 +6,7 @@ The precision applies to the operands of matrix products; sums, norms and the re
 
 import platform
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -15,6 +15,19 @@ from torch.nn import functional
 Layer = Callable[[Tensor], Tensor]
 UtteranceLayer = Callable[[Tensor, list[int]], Tensor]
 """Also takes the length of each utterance in the rows."""
+Passes = list[tuple[int, list[int]]]
+"""For each pass of a search, its beam and the order in which it visits the codebooks."""
+
+_BIASED_QUERIES = 512
+
+
+class PositionBias(NamedTuple):
+    """WavLM's addition to attention's scores: the query's gate times a value for the distance to the key."""
+
+    gates: Tensor
+    """[rows, heads]"""
+    by_distance: Callable[[int], Tensor]
+    """For T frames, [heads, 2 T - 1] values for the distances from 1 - T up."""
 
 
 class Linear(Protocol):
@@ -25,6 +38,8 @@ class TorchOps:
     name = "torch"
 
     def __init__(self, precision: str, device: torch.device) -> None:
+        if precision == "int8" and _saturates(device):
+            precision = "fp32"
         self.precision, self.device = precision, device
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         # On CUDA, large operations hide the cost of launching them.
@@ -58,8 +73,8 @@ class TorchOps:
 
         return apply
 
-    def positional(self, weight: Tensor, bias: Tensor) -> UtteranceLayer:
-        """x + GELU(grouped convolution of x), each utterance padded with zeros."""
+    def positional(self, weight: Tensor, bias: Tensor, bare: bool = False) -> UtteranceLayer:
+        """x + GELU(grouped convolution of x), or the `bare` convolution, each utterance padded with zeros."""
         weight, bias = weight.to(self.dtype), bias.to(self.dtype)
         channels, width, kernel = weight.shape
 
@@ -71,17 +86,52 @@ class TorchOps:
             spaced = x.new_zeros(len(x) + half * (len(lengths) - 1), channels).index_copy_(0, rows, x)
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 y = functional.conv1d(spaced.T[None].to(self.dtype), weight, bias, 1, half, 1, channels // width)
-            return x + functional.gelu(y[0].T[rows].float())
+            y = y[0].T[rows].float()
+            return y if bare else x + functional.gelu(y)
 
         return apply
 
-    def attention(self, qkv: Tensor, lengths: list[int], heads: int) -> Tensor:
+    def attention(self, qkv: Tensor, lengths: list[int], heads: int, bias: PositionBias | None = None) -> Tensor:
         """[rows, 3 D] to [rows, D], each utterance attending to itself."""
-        parts = []
+        parts, row = [], 0
         for part in qkv.to(self.dtype).split(lengths):
-            query, key, value = part.view(1, len(part), 3, heads, -1).permute(2, 0, 3, 1, 4)
-            parts.append(functional.scaled_dot_product_attention(query, key, value)[0].transpose(0, 1).flatten(1))
+            queries, key, value = part.view(1, len(part), 3, heads, -1).permute(2, 0, 3, 1, 4)
+            by_key, first = bias.by_distance(len(part)).unfold(1, len(part), 1) if bias else part, row
+            # A bias is a score for every query and key, so it is made for a few queries at a time.
+            for query in queries.split(_BIASED_QUERIES if bias else len(part), 2):
+                rows, mask = torch.arange(row, row + query.shape[2], device=qkv.device), None
+                if bias:
+                    mask = (bias.gates[rows].T[..., None] * by_key[:, first - 1 - rows]).to(self.dtype)[None]
+                mixed = functional.scaled_dot_product_attention(query, key, value, mask)
+                parts.append(mixed[0].transpose(0, 1).flatten(1))
+                row += len(rows)
         return torch.cat(parts).float()
+
+    def argmin(self, scores: Tensor) -> Tensor:
+        """The first lowest column of each row."""
+        return scores.argmin(1)
+
+    def search(self, unary: Tensor, tables: Tensor, passes: Passes, start: Tensor) -> Tensor:
+        """[rows, C] codes with a low sum of their scores in `unary` [rows, C K] and of their pairs' in `tables`.
+
+        tables[c, K b + j, k] is the score of code j of codebook b with code k of codebook c. It is 0 if b is c, and
+        so is the last row. A pass is a beam search that picks each codebook's code again, while those that it has
+        not reached keep theirs, so it never raises the sum. `start` has -1 where there is no code yet.
+        """
+        books, rows, size = tables.shape
+        none, offsets = rows - 1, size * torch.arange(books, device=unary.device)
+        paths, costs = torch.where(start < 0, none, start + offsets)[:, None], unary.new_zeros(len(start), 1)
+        for beam, order in passes:
+            for book in order:
+                pairs = functional.embedding_bag(paths.flatten(0, 1), tables[book], mode="sum")
+                scores = pairs.view(*costs.shape, size) + unary[:, None, book * size : (book + 1) * size]
+                held = paths[..., book, None]
+                scores += costs[..., None] - torch.where(held == none, 0, scores.gather(2, held % size))
+                width = 1 if book == order[-1] else min(beam, costs.shape[1] * size)
+                costs, best = scores.flatten(1).topk(width, largest=False)
+                paths = paths.take_along_dim(best[..., None] // size, 1)
+                paths[..., book] = book * size + best % size
+        return paths[:, 0] - offsets
 
     def _product(self, weight: Tensor, bias: Tensor) -> Layer:
         weight, bias = weight.to(self.dtype).contiguous(), bias.to(self.dtype)
@@ -94,10 +144,6 @@ class TorchOps:
 
     def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
         """Each row has its own range, so that a frame does not depend on its neighbours."""
-        # Without VNNI, oneDNN's byte products saturate and give wrong sums with no error.
-        largest = torch.full((32, 64), 127, dtype=torch.int8, device=self.device)
-        if (torch._int_mm(largest, largest.T) != 64 * 127 * 127).any():
-            return self._product(weight, bias)
         integers, weight_step = quantize_rows(rotate(weight))
 
         def product(x: Tensor) -> Tensor:
@@ -106,6 +152,12 @@ class TorchOps:
             return torch.addcmul(bias, sums[: len(x)] * weight_step, step[:, None])
 
         return product
+
+
+def _saturates(device: torch.device) -> bool:
+    """Without VNNI, oneDNN's byte products saturate and give wrong sums with no error."""
+    largest = torch.full((32, 64), 127, dtype=torch.int8, device=device)
+    return bool((torch._int_mm(largest, largest.T) != 64 * 127 * 127).any())
 
 
 def rotate(matrix: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-// The operations that native_ops.py calls. Each runs on the calling thread.
+// The layers that native_ops.py calls. Each runs on the calling thread.
 #include "matmul.h"
 
 long matrix_words(long n, long k) { return panel_words(n, k); }
@@ -47,7 +47,8 @@ long attention_words(long t, long d) {
 }
 
 // One utterance's self-attention, from [t, 3 heads d] to [t, heads d], a few queries at a time.
-void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) {
+// With `gates` [t, heads], the score of key j for query i gains its gate times bias[head][t - 1 + j - i].
+void attention(long t, long heads, long d, float *qkv, float *y, word *scratch, const float *gates, const float *bias) {
   long width = heads * d, padded = CEIL_DIV(t, LANES) * LANES;
   Matrix keys = {t, d, scratch}, values = {d, t, scratch + panel_words(t, d)};
   Rows scores = {(float *)values.panels + panel_words(d, t), padded};
@@ -63,6 +64,11 @@ void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) 
       multiply((Product){&keys, m, {qkv + top * 3 * width + h, 3 * width}, scores});
       for (long r = 0; r < m; r++) {
         floats *s = (floats *)row(scores, r), sum = 0, most = -__builtin_inff();
+        if (gates) {
+          float gate = gates[(top + r) * heads + h / d] * __builtin_sqrtf(d);
+          const float *by_key = bias + h / d * (2 * t - 1) + t - 1 - top - r;
+          for (long i = 0; i < t; i += LANES) s[i / LANES] += gate * load(by_key + i, t - i, 0);
+        }
         s[padded / LANES - 1] = load(row(scores, r) + padded - LANES, t - padded + LANES, -__builtin_inff());
         for (long i = 0; i < padded / LANES; i++) most = VMAX(most, s[i]);
         float high = __builtin_reduce_max(most);
@@ -77,9 +83,9 @@ void attention(long t, long heads, long d, float *qkv, float *y, word *scratch) 
   }
 }
 
-// One group of y = x + GELU(convolution of x), for one utterance of t rows that lie `stride` apart.
+// One group of y = x + GELU(convolution of x), or of the `bare` convolution, for t rows that lie `stride` apart.
 // w is [width, taps x width]. `scratch` holds (t + taps) x width operands and a vector more.
-void positional(const Matrix *w, long t, const float *x, float *y, long stride, word *scratch) {
+void positional(const Matrix *w, long t, const float *x, float *y, long stride, word *scratch, long bare) {
   long width = w->n, taps = w->k / width, half = taps / 2, words = width / PER_WORD;
   const Fetch idle[2] = {{scratch}, {scratch}};
   for (long i = 0; i < (t + taps) * words; i++) scratch[i] = 0;
@@ -95,7 +101,7 @@ void positional(const Matrix *w, long t, const float *x, float *y, long stride, 
         for (long c = n; c < MIN(n + COLS, width); c += LANES) {
           long at = (r + i) * stride + c, left = width - c;
           floats v = (floats)sums[i][(c - n) / LANES] + load(w->bias + c, left, 0);
-          store(y + at, left, load(x + at, left, 0) + gelu(v));
+          store(y + at, left, bare ? v : load(x + at, left, 0) + gelu(v));
         }
     }
 }

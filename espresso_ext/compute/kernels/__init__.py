@@ -30,8 +30,10 @@ _SIGNATURES = {
     "conv_3_2": "ppplppl",
     "layer_norm": "llpppdpl",
     "attention_words": "ll",
-    "attention": "lllppp",
-    "positional": "plpplp",
+    "attention": "lllppppp",
+    "positional": "plpplpl",
+    "argmin": "llpp",
+    "search": "lllpplppp",
 }
 _TYPES = {"p": ctypes.c_void_p, "l": ctypes.c_long, "d": ctypes.c_double}
 
@@ -55,7 +57,7 @@ def load(precision: str, cpu: str) -> ctypes.CDLL | None:
         file = folder / f"{precision}-{key}.so"
         if not file.exists():
             with replacing(file) as temporary:
-                _compile(cpu, *_FLAGS, f"-D{precision.upper()}", str(SOURCES / "encoder.c"), "-o", str(temporary))
+                _compile(cpu, *_FLAGS, f"-D{precision.upper()}", *map(str, SOURCES.glob("*.c")), "-o", str(temporary))
         library = ctypes.CDLL(str(file))
     except (OSError, subprocess.CalledProcessError) as error:
         warn(f"cannot build the {precision} kernels, so using torch's: {getattr(error, 'stderr', None) or error}")

@@ -1,4 +1,4 @@
-"""The encoder's operations on our own kernels. What they leave out falls to torch."""
+"""The operations on our own kernels. What they leave out falls to torch."""
 
 import ctypes
 import threading
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.encoders import kernels
-from espresso_ext.encoders.torch_ops import Layer, Linear, TorchOps, UtteranceLayer, rotate
+from espresso_ext.compute import kernels
+from espresso_ext.compute.torch_ops import Layer, Linear, Passes, PositionBias, TorchOps, UtteranceLayer, rotate
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
 
@@ -60,7 +60,7 @@ class NativeOps(TorchOps):
 
     def __init__(self, precision: str) -> None:
         super().__init__(precision, torch.device("cpu"))
-        self.batch_frames, self.chunk_frames = 1000, 256
+        self.precision, self.batch_frames, self.chunk_frames = precision, 1000, 256
         cpu = kernels.target_cpu()
         library = kernels.load(precision, cpu)
         # Attention and the positional convolution have no int8 form, and take the fastest float.
@@ -82,6 +82,8 @@ class NativeOps(TorchOps):
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
             y = self._buffers.empty(len(x), packed.outputs)
+            if not len(x):
+                return y
             residual = None if add is None else add.data_ptr()
             self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), gelu)
             return y
@@ -113,10 +115,10 @@ class NativeOps(TorchOps):
 
         return apply
 
-    def positional(self, weight: Tensor, bias: Tensor) -> UtteranceLayer:
+    def positional(self, weight: Tensor, bias: Tensor, bare: bool = False) -> UtteranceLayer:
         channels, width, taps = weight.shape
         if width % 2:
-            return super().positional(weight, bias)
+            return super().positional(weight, bias, bare)
         pairs = zip(weight.transpose(1, 2).flatten(1).split(width), bias.split(width), strict=True)
         groups = [_Packed(self._floats, *pair) for pair in pairs]
 
@@ -126,20 +128,36 @@ class NativeOps(TorchOps):
                 at = 4 * number * width
                 for length in lengths:
                     self._floats.positional(
-                        group, length, x.data_ptr() + at, y.data_ptr() + at, channels, scratch.data_ptr()
+                        group, length, x.data_ptr() + at, y.data_ptr() + at, channels, scratch.data_ptr(), bare
                     )
                     at += 4 * length * channels
             return y
 
         return apply
 
-    def attention(self, qkv: Tensor, lengths: list[int], heads: int) -> Tensor:
+    def attention(self, qkv: Tensor, lengths: list[int], heads: int, bias: PositionBias | None = None) -> Tensor:
         y = self._buffers.empty(len(qkv), qkv.shape[1] // 3)
-        size = y.shape[1] // heads
+        size, row = y.shape[1] // heads, 0
         scratch = self._buffers.empty(1, self._floats.attention_words(max(lengths), size))
-        for source, target in zip(qkv.split(lengths), y.split(lengths), strict=True):
-            self._floats.attention(len(source), heads, size, source.data_ptr(), target.data_ptr(), scratch.data_ptr())
+        for length in lengths:
+            biases = (bias.gates[row:].contiguous(), bias.by_distance(length).contiguous()) if bias else (None, None)
+            pointers = (None if each is None else each.data_ptr() for each in (qkv[row], y[row], scratch, *biases))
+            self._floats.attention(length, heads, size, *pointers)
+            row += length
         return y
+
+    def argmin(self, scores: Tensor) -> Tensor:
+        scores, found = scores.contiguous(), torch.empty(len(scores), dtype=torch.int64)
+        self._library.argmin(*scores.shape, scores.data_ptr(), found.data_ptr())
+        return found
+
+    def search(self, unary: Tensor, tables: Tensor, passes: Passes, start: Tensor) -> Tensor:
+        books, _, size = tables.shape
+        beams, orders = (torch.tensor(each) for each in zip(*passes, strict=True))
+        codes = start.clone(memory_format=torch.contiguous_format)
+        plan = len(passes), beams.data_ptr(), orders.data_ptr()
+        self._library.search(len(codes), books, size, unary.data_ptr(), tables.data_ptr(), *plan, codes.data_ptr())
+        return codes
 
     def _pack(self, weight: Tensor, bias: Tensor | None) -> _Packed:
         return _Packed(self._library, rotate(weight) if self.precision == "int8" else weight, bias)

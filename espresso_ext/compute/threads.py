@@ -1,0 +1,49 @@
+"""A thread for each core, each with work of its own, so that cores never wait for one another."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from espresso_ext.launcher import available_cores
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_NAME = "espresso-worker"
+
+
+def num_workers(device: torch.device) -> int:
+    busy = device.type == "cuda" or threading.current_thread().name.startswith(_NAME)
+    return 1 if busy else available_cores()
+
+
+def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item], device: torch.device) -> Iterator[Answer]:
+    """`function` of each item, in order. The calling thread reads a few items ahead meanwhile."""
+    workers, threads = num_workers(device), torch.get_num_threads()
+    pending: deque[Future[Answer]] = deque()
+    pool = ThreadPoolExecutor(workers, _NAME, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> Tensor:
+    """`function` of the tensors' rows, in blocks that stay in cache if it holds `width` values for each row."""
+    device = tensors[0].device
+    rows = max(48, (1 << 26 if device.type == "cuda" else 1 << 20) // max(width, 256))
+    blocks = list(zip(*(each.split(rows) for each in tensors), strict=True))
+    if len(blocks) == 1 or num_workers(device) == 1:
+        return torch.cat([function(*block) for block in blocks])
+    return torch.cat(list(parallel_map(lambda block: function(*block), blocks, device)))

@@ -1,0 +1,47 @@
+#!/usr/bin/env python3
+"""fairseq's wav2vec-U feature dumper: DATA/SPLIT.tsv to SAVE_DIR/SPLIT.npy and SPLIT.lengths."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from espresso_ext import cli
+from espresso_ext.data.tsv import Tsv
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
+from espresso_ext.errors import EspressoError, warn
+from espresso_ext.layouts.npy import write_npy
+from espresso_ext.sharding import describe
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__, drop_in=True)
+    parser.add_argument("data", type=Path, help="the folder of the tsv files")
+    parser.add_argument("--split", required=True, help="which tsv to read")
+    parser.add_argument("--save-dir", type=Path, required=True, help="where to write")
+    parser.add_argument("--checkpoint", required=True, help="a fairseq .pt file, a hub name or a folder")
+    parser.add_argument("--layer", type=int, default=14, help="the transformer block, counted from 0")
+    parser.add_whole(WHOLE_SECONDS)
+    args = parser.parse_args()
+    tsv, checkpoint = Tsv.read(args.data / f"{args.split}.tsv"), Checkpoint.open(args.checkpoint)
+    layers = checkpoint.config.get("num_hidden_layers")
+    if layers and args.layer not in range(layers):
+        raise EspressoError(f"{args.checkpoint} has no layer {args.layer}.", f"Give a --layer from 0 to {layers - 1}.")
+    audio, source = tsv.audio(), FeatureSource(checkpoint, args.layer + 1, "fp32", "auto", args.whole_up_to)
+    features = tqdm(source.features(source.load({}), audio), total=len(audio), disable=None, leave=False)
+    file = args.save_dir / f"{args.split}.npy"
+    lengths = write_npy(file, features, np.dtype(np.float32), checkpoint.dim)
+    for suffix in ("tsv", "wrd", "phn"):
+        labels = args.data / f"{args.split}.{suffix}"
+        if labels.exists() and not args.save_dir.samefile(args.data):
+            shutil.copyfile(labels, args.save_dir / labels.name)
+    result = describe(dict(zip(tsv.names, lengths, strict=True)), f"layer {args.layer} counted from 0")
+    for message in checkpoint.warnings + result["warnings"]:
+        warn(message)
+    print(f"{file}: {result['summary']}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

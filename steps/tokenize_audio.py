@@ -1,0 +1,35 @@
+#!/usr/bin/env python3
+"""Turn audio into a token store, with no features stored.
+
+The encoder, the layer and the precision are those that the quantizer was trained with, unless they are given.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import find_audio
+from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
+from espresso_ext.jobs import Jobs
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.tokenizer import source_for, tokenize_audio
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--encoder", help="needed for another tool's quantizer, or if the encoder has moved")
+    parser.add_argument("--layer", type=int, help="counted from 1; needed for another tool's quantizer")
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="auto is that of the training features")
+    parser.add_whole(WHOLE_SECONDS)
+    parser.add_device()
+    parser.add_jobs()
+    parser.add_quantizer()
+    parser.add_argument("audio", type=Path, nargs="+", help="a Kaldi data dir, or audio files")
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    quantizer, audio = SavedQuantizer(args.quantizer, args.beam, args.config), find_audio(args.audio)
+    source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
+    tokenize_audio(quantizer, source, spec, audio, args.out_dir, Jobs(args.cmd, args.nj))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,75 @@
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from support import make_data_dir, noise, refusal, run
+
+from espresso_ext import EspressoError, Tokenizer, open_store
+from espresso_ext.data import audio
+
+STEP = "steps/tokenize_audio.py"
+
+
+@pytest.fixture(scope="module")
+def exp(tmp_path_factory, tiny_encoder):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    make_data_dir(folder / "data", [30_000, 100, 1_700_000])
+    run(
+        "steps/dump_features.py",
+        "--encoder",
+        tiny_encoder.name,
+        "--layer",
+        2,
+        folder / "data",
+        folder / "feats",
+        cwd=tiny_encoder.parent,
+    )
+    run("steps/train_quantizer.py", "--type", "mvq", "--codebook-size", 16, folder / "feats", folder / "q")
+    run("steps/tokenize_features.py", folder / "q", folder / "feats", folder / "tokens")
+    return folder
+
+
+def test_audio_gives_the_tokens_of_its_stored_features(exp, tmp_path):
+    run(STEP, "--nj", 2, exp / "q", exp / "data", tmp_path / "direct")
+    direct, tokenizer = open_store(tmp_path / "direct"), Tokenizer.load(exp / "q")
+    assert direct.spec == open_store(exp / "tokens").spec and tokenizer.frame_shift == 0.02
+    for number, (key, expected) in enumerate(open_store(exp / "tokens").items()):
+        file = exp / f"data/{number}.wav"
+        samples = soundfile.read(file, dtype="int16")[0]
+        stereo = np.stack([samples, samples]) / 32768
+        ways = [tokenizer(file), tokenizer(samples, 16000), tokenizer((stereo, 16000)), tokenizer(stereo.T, 16000)]
+        for found in (direct[key], *ways):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_file_names_are_only_names(exp, tmp_path):
+    files = [shutil.copy(exp / "data/0.wav", tmp_path / name) for name in ("a b.wav", "touch ran |")]
+    run(STEP, "--beam", 1, exp / "q", *(file.name for file in files), "out", cwd=tmp_path)
+    assert open_store(tmp_path / "out").lengths() == {"a_b": 93, "touch_ran_|": 93} and not (tmp_path / "ran").exists()
+
+
+def test_another_tools_quantizer_needs_its_encoder_named(exp, tmp_path, tiny_encoder):
+    run("utils/export_quantizer.py", "--to", "multi_quantization", exp / "q", tmp_path / "q.pt")
+    places = [tmp_path / "q.pt", exp / "data/0.wav", tmp_path / "out"]
+    assert "Give the encoder and the layer" in refusal(STEP, *places)
+    assert "dimension 48" in refusal(STEP, "--encoder", "fbank", *places)
+    assert Tokenizer.load(places[0], encoder=tiny_encoder, layer=2)(noise(8000), 8000).shape == (49, 4)
+
+
+def test_bad_arguments_are_refused(exp):
+    with pytest.raises(EspressoError, match="trained on layer 2"):
+        Tokenizer.load(exp / "q", layer=1)
+    tokenizer = Tokenizer.load(exp / "q")
+    for arguments in [(noise(800),), (noise(800), 0), (np.ones((99, 99)), 16000), ([np.nan], 16000), ("gone.wav",)]:
+        with pytest.raises(EspressoError):
+            tokenizer(*arguments)
+
+
+@pytest.mark.parametrize("kind", ["wav", "mp3", "ogg"])
+def test_reading_in_blocks_leaves_no_seams(tmp_path, monkeypatch, kind):
+    soundfile.write(file := tmp_path / f"a.{kind}", noise(120_000).reshape(-1, 2), 44100)
+    expected = soxr.resample(soundfile.read(file, dtype="float32")[0].mean(1), 44100, 16000)
+    monkeypatch.setattr(audio, "_BLOCK", 7001)
+    np.testing.assert_allclose(audio.Audio("a", str(file)).read(16000), expected, atol=1e-6)

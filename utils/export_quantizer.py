@@ -1,0 +1,25 @@
+#!/usr/bin/env python3
+"""Write a quantizer as another tool's file.
+
+hubert              k-means with one codebook, as the joblib file <out>
+wav2vec-u           the same, as <out>/CLUS<K>/centroids.npy
+multi_quantization  mvq, as the state dict <out>, for icefall
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli, load_quantizer
+from espresso_ext.quantizers.export import EXPORTERS
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--to", choices=EXPORTERS, required=True, help="the tool")
+    parser.add_argument("quantizer", type=Path)
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    print(EXPORTERS[args.to](load_quantizer(args.quantizer), args.out))
+
+
+if __name__ == "__main__":
+    cli.run(main)
