@@ -62,7 +62,7 @@ def report(
 def kmeans(train: np.ndarray, test: np.ndarray) -> None:
     ours, seconds = timed(lambda: KMeans.fit(train.copy(), 1, 500, 0, "cpu"))
     report("k-means 500: ours", seconds, test, lambda: ours.encode(test), ours.decode, 9)
-    peer = faiss.Kmeans(train.shape[1], 500)
+    peer: Any = faiss.Kmeans(train.shape[1], 500)
     _, seconds = timed(lambda: peer.train(train))
     report("k-means 500: faiss", seconds, test, lambda: peer.assign(test)[1], lambda codes: peer.centroids[codes], 9)
     hubert = {"max_iter": 100, "batch_size": 10_000, "tol": 0, "max_no_improvement": 100, "reassignment_ratio": 0}
@@ -78,7 +78,7 @@ def mvq(books: int, train: np.ndarray, test: np.ndarray) -> None:
     for ours.beam in (1, 64, Mvq.beam):
         report(f"{name} ours, beam {ours.beam}", seconds, test, lambda: ours.encode(test), ours.decode)
 
-    residual = faiss.ResidualQuantizer(dim, books, 8)
+    residual: Any = faiss.ResidualQuantizer(dim, books, 8)
     residual.max_beam_size = 5
     _, seconds = timed(lambda: residual.train(train))
     residual.use_beam_LUT = 1

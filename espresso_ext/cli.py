@@ -46,7 +46,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_quantizer(self) -> None:
-        self.add_argument("--beam", type=positive, help="of mvq's search, 16 if not given: larger is slower and better")
+        self.add_argument("--beam", type=positive, help="of mvq's search, 8 if not given: larger is slower and better")
         self.add_argument("--config", type=Path, help="a RepCodec checkpoint's YAML, unless that lies beside it")
         self.add_argument(
             "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"

@@ -41,7 +41,7 @@ class ArkStore(ForeignStore):
             shapes = [(key, *self._shape(path, key, place)) for key, place in self._places.items()]
         else:
             matrices = _read_archive(path)
-            self._matrices, shapes = dict(matrices), [(key, *matrix.shape) for key, matrix in matrices]
+            self._matrices, shapes = dict(matrices), [(key, len(matrix), matrix.shape[1]) for key, matrix in matrices]
         files = {Path(re.sub(r":\d+(\[.*\])?$", "", place)) for place in self._places.values()}
         super().__init__(path, shapes, np.dtype(np.float32), [path, *files])
 

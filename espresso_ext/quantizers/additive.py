@@ -1,5 +1,7 @@
 """A frame as a sum of one vector from each codebook: finding the codes, and training the codebooks together."""
 
+from itertools import cycle, islice
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ _TRAINING_BEAM = 8
 _RIDGE = 2.0
 """A code's vector shrinks as if this many more frames wanted it to be zero."""
 _NOISE = 0.15
+_GUESS_STEPS, _GUESS_BATCH, _GUESS_RATE = 200, 1024, 0.015
 _UNUSED = 1e30
 
 
@@ -85,10 +88,22 @@ def _least_squares(x: Tensor, codes: Tensor, size: int) -> Tensor:
 
 
 def first_guess(x: Tensor, codes: Tensor, size: int, ops: TorchOps) -> tuple[Tensor, Tensor]:
-    """[C K, D] weights and C K biases whose largest output in each codebook is the likeliest code.
+    """[C K, D] weights and C K biases whose largest output in each codebook is the likeliest code."""
+    weight, bias = (each.requires_grad_() for each in _discriminant(x, codes, size, ops))
+    optimizer = torch.optim.Adam([weight, bias], fused=True)
+    batches = islice(cycle(zip(x.split(_GUESS_BATCH), codes.split(_GUESS_BATCH), strict=True)), _GUESS_STEPS)
+    for step, (frames, targets) in enumerate(batches):
+        optimizer.param_groups[0]["lr"] = _GUESS_RATE * (1 - step / _GUESS_STEPS)
+        optimizer.zero_grad()
+        with torch.autocast(x.device.type, torch.bfloat16, ops.precision == "bf16"):
+            logits = functional.linear(frames, weight, bias)
+        functional.cross_entropy(logits.float().view(-1, size), targets.flatten()).backward()
+        optimizer.step()
+    return weight.detach(), bias.detach()
 
-    This is a linear discriminant: each code's frames are taken as Gaussian, with one covariance for a codebook.
-    """
+
+def _discriminant(x: Tensor, codes: Tensor, size: int, ops: TorchOps) -> tuple[Tensor, Tensor]:
+    """The start of that softmax regression: each code's frames as Gaussian, with one covariance for a codebook."""
     total, weights, biases = covariance(x, ops.exact()).double(), [], []
     floor = 1e-2 * torch.eye(len(total), device=x.device)
     for column in codes.T:

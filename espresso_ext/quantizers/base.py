@@ -26,7 +26,7 @@ class Quantizer(ABC):
     """Frames for each row of codes."""
     context = 0
     """The rows on each side whose frames bear on a row."""
-    beam = 16
+    beam = 8
     """The paths that a search keeps, in a quantizer that searches."""
 
     @abstractmethod

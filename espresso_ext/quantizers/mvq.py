@@ -63,7 +63,7 @@ class Mvq(Quantizer):
 class IcefallMvq(Mvq):
     """Codebooks that multi_quantization trained. They have no order, so the search needs the guess and more passes."""
 
-    _PASSES = 6
+    _PASSES = 8
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)

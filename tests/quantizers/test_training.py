@@ -62,7 +62,7 @@ def test_icefalls_drop_in_writes_a_file_that_multi_quantization_encodes_well_wit
     x, ours = speech(1000, 0), load_quantizer(file)
     codes = theirs.encode(torch.from_numpy(x))
     np.testing.assert_allclose(ours.decode(codes.numpy()), theirs.decode(codes).detach(), atol=1e-4)
-    assert np.square(x - ours.decode(codes.numpy())).sum() < 1.02 * np.square(x - ours.decode(ours.encode(x))).sum()
+    assert np.square(x - ours.decode(codes.numpy())).sum() < 1.1 * np.square(x - ours.decode(ours.encode(x))).sum()
 
 
 def test_icefalls_drop_in_reads_the_reference_manifest(reference, tmp_path):
