@@ -31,10 +31,25 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--cmd", default="run.py", help="job launcher and its options, as Kaldi's $cmd")
 
     def add_seed(self) -> None:
-        self.add_argument("--seed", type=_natural, default=0, help="the seed of all random choices")
+        self.add_argument("--seed", type=natural, default=0, help="the seed of all random choices")
 
     def add_device(self) -> None:
         self.add_argument("--device", type=_device, default="auto", help="auto, cpu, cuda or cuda:N")
+
+    def add_chunks(self) -> None:
+        self.add_argument("--chunk-width", type=positive, help="input frames in a chunk; whole utterances if not given")
+        self.add_argument("--chunk-left-context", type=natural, default=0, help="frames before each chunk")
+        self.add_argument("--chunk-right-context", type=natural, default=0, help="frames after each chunk")
+        self.add_argument("--label-delay", type=int, default=0, help="frame t's label goes with input frame t + delay")
+
+    def add_scoring(self) -> None:
+        self.add_argument("--state-prior-file", type=Path, help="a Kaldi vector to use in place of the models' prior")
+        self.add_argument(
+            "--precision",
+            choices=["fp32", "bf16", "fp16", "int8"],
+            default="fp32",
+            help="of the network's products; fp16 is for GPUs",
+        )
 
     def add_whole(self, default: float) -> None:
         self.add_argument(
@@ -62,6 +77,12 @@ class Parser(argparse.ArgumentParser):
         sys.exit(2)
 
 
+def model_files(names: str) -> list[Path]:
+    """`a:b` is an ensemble, and a folder stands for its final.pt."""
+    paths = [Path(names)] if Path(names).exists() else map(Path, names.split(":"))
+    return [path / "final.pt" if path.is_dir() else path for path in paths]
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
@@ -74,13 +95,17 @@ def above_zero(text: str) -> float:
     return float(text)
 
 
+def from_zero(text: str) -> float:
+    return 0.0 if float(text) == 0 else above_zero(text)
+
+
 def share(text: str) -> float:
     if not 0 <= float(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a number from 0 to below 1, not {text!r}")
     return float(text)
 
 
-def _natural(text: str) -> int:
+def natural(text: str) -> int:
     return 0 if text == "0" else positive(text)
 
 
@@ -100,13 +125,19 @@ def run(main: Callable[[], object]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
-    except EspressoError as error:
-        say("error", error)
-        sys.exit(1)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        say("error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space.")
+    except (EspressoError, OSError) as error:
+        report(error)
         sys.exit(1)
     except KeyboardInterrupt:
         say("error", "interrupted. Run the same command again to resume.")
         sys.exit(130)
+
+
+def report(error: BaseException) -> bool:
+    """Say what went wrong, if the user can mend it."""
+    if isinstance(error, EspressoError):
+        say("error", error)
+    elif isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        say("error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space.")
+    return isinstance(error, EspressoError | OSError)

@@ -18,6 +18,16 @@ def parse_expression(text: object, where: str) -> Any:
         ) from None
 
 
+def parse_dict(text: str, where: str) -> dict[str, Any]:
+    try:
+        value = parse_expression(text, where)
+    except EspressoError:
+        value = None
+    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        raise EspressoError(f"{where} is {text[:200]!r}, which is no dict.", "Write it like \"{'name': 1}\".")
+    return value
+
+
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.BinOp):
         left, right = _value(node.left), _value(node.right)

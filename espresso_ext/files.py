@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,13 +46,22 @@ def write_lines(path: Path, lines: Iterable[object]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
+def link_or_copy(file: Path, copy: Path) -> None:
+    """A hard link takes no space. Steps replace their files and never write into them, so it stays as it is."""
+    with replacing(copy) as temporary:
+        try:
+            os.link(file.resolve(), temporary)
+        except OSError:
+            shutil.copyfile(file, temporary)
+
+
 def write_json(path: Path, value: object) -> None:
     write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, **options: Any) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), **options)
     except ValueError as error:
         raise EspressoError(f"{path} is not valid JSON: {error}.", "Restore the file, or make it again.") from None
 

@@ -129,6 +129,11 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def is_step(folder: Path) -> bool:
+    """Whether one of our steps has written there, or has begun to."""
+    return (folder / RECORD).exists() or (folder / "partial").exists()
+
+
 def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
     """The file `name` of a step that has run to its end."""
     if (folder / RECORD).exists() and (folder / name).exists():

@@ -119,17 +119,18 @@ def open_store(path: str | os.PathLike[str]) -> Store:
 
     `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark or lhotse cuts.
     """
-    return _open(Path(path), "a store", "3 or 5")
+    return open_any(Path(path), "a store", "3 or 5")
 
 
 def open_features(path: Path) -> Store:
-    store = _open(path, "the features", 3)
+    store = open_any(path, "the features", 3)
     if store.dtype.kind != "f":
         raise EspressoError(f"{path} holds tokens or labels, not features.", "Give the output of stage 3.")
     return store
 
 
-def _open(path: Path, what: str, stage: int | str) -> Store:
+def open_any(path: Path, what: str, stage: int | str) -> Store:
+    """`what` and `stage` are for the message if there is nothing there."""
     from espresso_ext.layouts import open_foreign
 
     foreign = None if (path / "store.json").exists() else open_foreign(path)

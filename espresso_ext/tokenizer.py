@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import soxr
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.tables import write_table
-from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
-from espresso_ext.encoders.source import FAST_BF16, WHOLE_SECONDS, FeatureSource
+from espresso_ext.encoders.checkpoint import FBANK
+from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
 from espresso_ext.errors import EspressoError, warn
 from espresso_ext.files import digest
 from espresso_ext.jobs import Jobs
@@ -105,15 +106,13 @@ def source_for(
         raise EspressoError(
             f"{quantizer.path} does not say which features it takes.", "Give the encoder and the layer."
         )
-    if not encoder and Path(trained.encoder).is_absolute() and not Path(trained.encoder).exists():
-        raise EspressoError(
-            f"{quantizer.path} was trained on {trained}, which is no longer there.", "Give the encoder's new place."
-        )
-    checkpoint, layer = Checkpoint.open(encoder or trained.encoder), trained.layer if layer is None else layer
-    spec = quantizer.tokens_of(checkpoint.spec(layer), "the encoder given")
-    if precision == "auto" or not precision:
-        precision = {"bf16": FAST_BF16}.get(quantizer.precision, quantizer.precision)
-    return FeatureSource(checkpoint, layer, precision, device, whole_seconds), spec
+    wanted = trained if layer is None else replace(trained, layer=layer)
+    source = replace(
+        FeatureSource.like(wanted, quantizer.precision, quantizer.path, encoder, device), whole_seconds=whole_seconds
+    )
+    if precision and precision != "auto":
+        source = replace(source, precision=precision)
+    return source, quantizer.tokens_of(source.spec, "the encoder given")
 
 
 def tokenize_audio(

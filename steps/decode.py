@@ -13,27 +13,28 @@ from espresso_ext.kaldi.mfcc import Mfcc
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument(
-        "--acoustic-scale", type=cli.above_zero, default=0.25, help="about 1 / LM weight; 0.08 suits a GMM"
-    )
+    parser.add_argument("--acoustic-scale", type=cli.above_zero, help="0.25, or 1 for LF-MMI; 0.08 suits a GMM")
     parser.add_argument("--beam", type=cli.above_zero, default=15.0, help="the search's beam")
-    parser.add_argument("--lattice-beam", type=cli.above_zero, default=6.0, help="the lattices' beam")
+    parser.add_argument("--lattice-beam", type=cli.above_zero, help="the lattices' beam: 6, or 8 for LF-MMI")
     parser.add_argument("--max-active", type=cli.positive, default=7000, help="the most states alive at a frame")
+    parser.add_argument("--transition-model", type=Path, help="a Kaldi graph dir's final.mdl, unless in or above it")
+    parser.add_scoring()
     parser.add_device()
     parser.add_jobs()
-    parser.add_argument("graph_dir", type=Path)
-    parser.add_argument("model", type=Path, help="final.pt or its folder, or a GMM's folder")
+    parser.add_argument("graph_dir", type=Path, help="make_graph.py's, or that of your own Kaldi recipe")
+    parser.add_argument("model", help="final.pt, its folder or a checkpoint; a:b for an ensemble; a GMM's folder")
     parser.add_argument("inputs", type=Path, help="a store of tokens or features, or MFCCs for a GMM")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    graph = Graph(args.graph_dir)
-    if (args.model / "final.mdl").exists():
-        scorer = gmm_scorer(Gmm(args.model), Mfcc(args.inputs))
+    graph = Graph(args.graph_dir, args.transition_model)
+    if Path(args.model, "final.mdl").exists():
+        scorer = gmm_scorer(Gmm(Path(args.model)), Mfcc(args.inputs))
     else:
         from espresso_ext.acoustic.posteriors import network_scorer
 
         dumper = Path(__file__).with_name("dump_posteriors.py")
-        scorer = network_scorer(dumper, args.model, args.inputs, args.device, args.nj)
+        models, how = cli.model_files(args.model), (args.state_prior_file, args.precision, args.device, args.nj)
+        scorer = network_scorer(dumper, models, args.inputs, *how)
     decode(graph, scorer, args.out_dir, cli.fill(Search, args), Jobs(args.cmd))
 
 

@@ -15,7 +15,7 @@ def numbers(text: str) -> list[float]:
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--min-lmwt", type=cli.positive, default=1, help="the lowest LM weight to try")
-    parser.add_argument("--max-lmwt", type=cli.positive, default=12, help="the highest LM weight to try")
+    parser.add_argument("--max-lmwt", type=cli.positive, help="the highest LM weight to try: 12, or 20 for LF-MMI")
     parser.add_argument(
         "--word-ins-penalty", type=numbers, default="-4,-2,-1,0,1,2,4,6", help="to try, as in --word-ins-penalty=-1,0"
     )
@@ -24,10 +24,11 @@ def main() -> None:
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    if args.min_lmwt > args.max_lmwt:
-        parser.error("--min-lmwt is above --max-lmwt")
     dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir)
     test = Decoded.open(args.test_data_dir, args.test_decode_dir)
+    args.max_lmwt = args.max_lmwt or (20 if dev.lattices.facts["is_chain"] else 12)
+    if args.min_lmwt > args.max_lmwt:
+        parser.error("--min-lmwt is above --max-lmwt")
     score(dev, test, args.out_dir, range(args.min_lmwt, args.max_lmwt + 1), args.word_ins_penalty, Jobs(args.cmd))
     print(results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir]))
 

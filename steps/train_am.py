@@ -1,40 +1,50 @@
 #!/usr/bin/env python3
-"""Train a TDNN on tokens or features with fairseq, and export it as <out_dir>/final.pt.
+"""Train an acoustic model on tokens or features with fairseq, and export it as <out_dir>/final.pt.
 
-An interrupted run resumes from its last checkpoint.
+The targets are alignments (align.py's, or an ali dir of your own Kaldi recipe) or, for LF-MMI, make_numerators.py's
+graphs. An interrupted run resumes from its last checkpoint.
 """
 
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.acoustic.targets import LabelledFrames
-from espresso_ext.acoustic.train import Settings, train_am
+from espresso_ext.acoustic.settings import CRITERIA, SIZES, Settings
+from espresso_ext.acoustic.targets import open_supervised
+from espresso_ext.acoustic.train import train_am
 from espresso_ext.jobs import Jobs
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--am", choices=["tdnn"], default="tdnn", help="the kind of network")
-    parser.add_argument("--criterion", choices=["cross_entropy"], default="cross_entropy", help="the objective")
-    parser.add_argument("--hidden-size", type=cli.positive, default=192, help="the width of each layer")
-    parser.add_argument("--num-layers", type=cli.positive, default=3, help="the number of layers")
+    parser.add_argument("--am", choices=SIZES, default="tdnn", help="the kind of network")
+    parser.add_argument("--criterion", choices=CRITERIA, default="cross_entropy", help="the objective")
+    parser.add_argument("--hidden-size", type=cli.positive, help="the width of each layer (tdnn 192, the others 128)")
+    parser.add_argument("--num-layers", type=cli.positive, help="the number of layers (lstm 2, the others 3)")
+    parser.add_argument("--subsampling", type=cli.positive, default=1, help="the first layer's stride over the inputs")
     parser.add_argument("--dropout", type=cli.share, default=0.15, help="after each layer")
     parser.add_argument("--mask-prob", type=cli.share, default=0.3, help="the share of input frames hidden")
-    parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
-    parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")
-    parser.add_argument("--max-tokens", type=cli.positive, default=1000, help="input frames in a batch")
+    parser.add_argument("--specaugment-config", help="a dict such as \"{'time_mask_N': 2, 'time_mask_T': 10}\"")
+    parser.add_argument("--cmvn", action="store_true", help="bring features to zero mean and unit variance overall")
     parser.add_argument(
         "--quantizer", type=Path, help="embed tokens by projecting its vectors: best for many codebooks"
     )
+    parser.add_chunks()
+    parser.add_argument("--xent", type=cli.from_zero, default=Settings.xent, help="LF-MMI's cross-entropy term")
+    parser.add_argument("--l2", type=cli.from_zero, default=Settings.l2, help="LF-MMI's term on the outputs' squares")
+    parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
+    parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")
+    parser.add_argument("--max-tokens", type=cli.positive, default=1000, help="input frames in a batch")
     parser.add_seed()
     parser.add_device()
     parser.add_cmd()
-    for name in ("train_inputs", "train_alignments", "dev_inputs", "dev_alignments", "out_dir"):
+    for name in ("train_inputs", "train_targets", "dev_inputs", "dev_targets", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    train = LabelledFrames(args.train_inputs, args.train_alignments)
-    dev = LabelledFrames(args.dev_inputs, args.dev_alignments)
-    train_am(train, dev, args.quantizer, args.out_dir, cli.fill(Settings, args), args.device, Jobs(args.cmd))
+    args.hidden_size, args.num_layers = args.hidden_size or SIZES[args.am][0], args.num_layers or SIZES[args.am][1]
+    settings = cli.fill(Settings, args)
+    train = open_supervised(args.train_inputs, args.train_targets, settings.is_chain)
+    dev = open_supervised(args.dev_inputs, args.dev_targets, settings.is_chain)
+    train_am(train, dev, args.quantizer, args.out_dir, settings, args.device, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ if [ $# -eq 0 ]; then
   ruff check .
   ruff format --check --quiet .
   shellcheck --external-sources path.sh .ci/run {local,tests,utils}/*.sh egs/*/*.sh
-  mypy espresso_ext steps utils benchmarks local/*.py
-  for recipe in egs/*/local; do mypy "$recipe"; done  # Recipes have scripts of the same name.
+  mypy espresso_ext steps/*.py utils benchmarks local/*.py
+  for folder in steps/compat egs/*/local; do mypy "$folder"; done  # These have scripts of the same name.
 fi
 python3 -m pytest "$@"

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # What every run.sh shares. A recipe sets its defaults, then runs `. utils/recipe.sh "$@"`, which
 #   - parses the options and builds the environment if need be;
-#   - names the folders: $data, $gmm, $feats, $quant, $tokens, $inputs and $model;
-#   - gathers the options of stages 4 and 6 in $quantizer_options and $am_options;
+#   - names all the $sets, the one to $train on, and the folders: $data, $gmm, $chain, $feats, $quant, $tokens, and the acoustic
+#     model's $inputs, $targets, $graph, $model, $lattices and $scores;
+#   - gathers the steps' options in $quantizer_options, $am_options and $pack_options;
 #   - defines `stage N "title"`, and lets steps/, utils/ and local/ scripts be called from any folder.
 # shellcheck disable=SC2034,SC2154  # The variables are run.sh's.
 
@@ -20,6 +21,9 @@ num_codebooks=${num_codebooks:-}
 layout=residual
 am=tdnn
 criterion=cross_entropy
+seed=0
+speed_perturb=false
+rescore_lm=
 dry_run=false
 
 usage="usage: $0 [--name value | --name=value]...
@@ -38,8 +42,11 @@ usage="usage: $0 [--name value | --name=value]...
   --codebook-size K          codes in a codebook ($codebook_size; for mvq 256)
   --num-codebooks C          codes a frame (${num_codebooks:-1}; for mvq 4)
   --layout NAME              of several k-means codebooks: residual or product ($layout)
-  --am NAME                  the acoustic model: tdnn ($am)
-  --criterion NAME           its objective: cross_entropy ($criterion)
+  --am NAME                  the acoustic model: tdnn, lstm or transformer ($am)
+  --criterion NAME           its objective: cross_entropy or lattice_free_mmi ($criterion)
+  --seed N                   of its training ($seed)
+  --speed-perturb            train on slower and faster copies of the audio too
+  --rescore-lm FILE          a larger ARPA LM, with which to rescore the lattices
   --dry-run                  print the commands and run none"
 
 refuse() { printf 'error: %s\n       See %s --help.\n' "$1" "$0" >&2; exit 2; }
@@ -50,14 +57,15 @@ allowed() {
   case $1 in
     stage | stop_stage) pattern='[0-8]' words="a number from 0 to 8" ;;
     nj | layer | codebook_size | num_codebooks) pattern='[1-9][0-9]*' words="a whole number from 1 up" ;;
-    corpus_dir | work_dir | encoder) pattern='.+' words="a name" ;;
+    corpus_dir | work_dir | encoder | rescore_lm) pattern='.+' words="a name" ;;
     device) pattern='auto|cpu|cuda(:[0-9]+)?' words="auto, cpu, cuda or cuda:N" ;;
     precision) pattern='auto|fp32|bf16|int8' ;;
     quantizer) pattern='kmeans|mvq|repcodec|none' ;;
     layout) pattern='residual|product' ;;
-    am) pattern=tdnn ;;
-    criterion) pattern=cross_entropy ;;
-    dry_run) pattern='true|false' ;;
+    am) pattern='tdnn|lstm|transformer' ;;
+    criterion) pattern='cross_entropy|lattice_free_mmi' ;;
+    seed) pattern='0|[1-9][0-9]*' words="a whole number" ;;
+    dry_run | speed_perturb) pattern='true|false' ;;
     *) return 1 ;;
   esac
 }
@@ -67,7 +75,7 @@ while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) echo "$usage" && exit 0 ;;
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-    --dry[-_]run) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
+    --dry[-_]run | --speed[-_]perturb) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
   esac
   name=${1#--} && name=${name//-/_}
   if [[ $1 != --* ]] || ! allowed "$name"; then refuse "$1 is not an option."; fi
@@ -98,22 +106,41 @@ work_dir=${work_dir%/}
 corpus=${corpus_dir:-$work_dir/download/corpus}
 data=$work_dir/data
 gmm=$work_dir/exp/gmm
+train=train variant='' sets=(train dev test)
+if [ "$speed_perturb" = true ]; then train=train_sp variant=-sp sets+=(train_sp); fi
+
 frames=$work_dir/exp/$encoder_name-layer$layer-$precision
 if [ "$encoder" = fbank ]; then frames=$work_dir/exp/fbank; fi
 feats=$frames/feats
-quant=$frames/$quantizer-${num_codebooks}x$codebook_size/quantizer
 quantizer_options=(--type "$quantizer" --num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
-if [ "$layout" = product ]; then
-  quant=${quant%/*}-product/quantizer quantizer_options+=(--layout product)
-fi
+if [ "$layout" = product ]; then variant=-product$variant quantizer_options+=(--layout product); fi
+quant=$frames/$quantizer-${num_codebooks}x$codebook_size$variant/quantizer
 tokens=${quant%/*}/tokens
+
+am_options=(--am "$am" --criterion "$criterion" --seed "$seed")
+if [ "$speed_perturb" = true ]; then am_options+=(--epochs 8); fi
 if [ "$quantizer" = none ]; then
-  inputs=$feats model=$frames/continuous/$am-$criterion
+  inputs=$feats model=$frames/continuous$variant pack_options=()
+  if [ "$encoder" = fbank ]; then am_options+=(--cmvn); fi
 else
-  inputs=$tokens model=${quant%/*}/$am-$criterion
+  inputs=$tokens model=${quant%/*} pack_options=(--quantizer "$quant")
+  if [ "$num_codebooks" -gt 1 ]; then am_options+=(--quantizer "$quant"); fi
 fi
-am_options=(--am "$am" --criterion "$criterion")
-if [ "$quantizer" != none ] && [ "$num_codebooks" -gt 1 ]; then am_options+=(--quantizer "$quant"); fi
+model+=/$am-$criterion
+if [ "$seed" != 0 ]; then model+=-seed$seed; fi
+lattices=$model/decode scores=$model/score
+if [ -n "$rescore_lm" ]; then
+  rescored=$model/rescored-${rescore_lm##*/}-$(cksum <<<"$rescore_lm" | cut -d' ' -f1)
+  lattices=$rescored/decode scores=$rescored/score
+fi
+
+# LF-MMI models give a frame every 20 ms, as the encoders do, with a tree and a graph of their own.
+chain=$work_dir/exp/chain
+targets=$gmm/ali graph=$gmm/graph
+if [ "$criterion" = lattice_free_mmi ]; then
+  targets=$chain/numerators graph=$chain/graph
+  if [ "$encoder" = fbank ]; then am_options+=(--subsampling 2); fi
+fi
 
 stage() {
   if [ "$1" -lt "$stage" ] || [ "$1" -gt "$stop_stage" ]; then return 1; fi

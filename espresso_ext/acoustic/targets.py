@@ -1,62 +1,136 @@
-"""Frame targets. This is the one place where the encoder's frame rate meets the alignments'."""
+"""Inputs with their targets. This is the one place where the encoder's frame rate meets the alignments'."""
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
+from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
-from espresso_ext.errors import EspressoError
-from espresso_ext.store import ArrayStore
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.kaldi.alignments import open_alignments
+from espresso_ext.kaldi.chain import Numerators
+from espresso_ext.store import ArrayStore, Store, open_any
 
-_PRIOR_FLOOR = 5e-6
 _MAX_DRIFT = 2
 """Input frames by which an alignment may differ in length: the two front ends round the last frame differently."""
 
 
-def open_inputs(path: Path) -> ArrayStore:
-    return ArrayStore(path, "the tokens (and stage 3 the features)", 5)
+def open_inputs(path: Path) -> Store:
+    store = JsonStore(path) if is_espresso_json(path) else open_any(path, "the tokens (and stage 3 the features)", 5)
+    if store.dtype.kind != "f" and not store.spec.codes:
+        raise EspressoError(f"{path} does not say which quantizer made it.", "Make the tokens with stage 5.")
+    return store
 
 
-class LabelledFrames:
-    """Inputs with their pdfs. The network gives `upsample` outputs a frame, so it decodes at the graph's own rate."""
+class Supervised:
+    """The utterances that have both frames and targets."""
 
-    def __init__(self, inputs: Path, alignments: Path) -> None:
-        self.inputs, self.alignments = open_inputs(inputs), ArrayStore(alignments, "the alignments", 2)
-        source = self.alignments.source
-        if "num_pdfs" not in source:
-            raise EspressoError(f"{alignments} holds no alignments.", "Give the output of steps/align.py.")
-        self.num_pdfs: int = source["num_pdfs"]
-        self.tree: str = source["tree"]
-        ratio = self.inputs.spec.frame_shift / source["frame_shift"]
-        self.upsample = round(ratio)
-        if abs(ratio - self.upsample) > 1e-6:
+    inputs: Store
+    targets_path: Path
+    targets_id: str
+    num_pdfs: int
+    tree: str | None = None
+    ratio = 0
+    """The network's outputs for each input frame, or 0 where its strides decide."""
+
+    def check_same_kind(self, other: "Supervised") -> None:
+        if self.inputs.spec != other.inputs.spec:
+            self.inputs.spec.check(other.inputs.spec, f"{self.inputs.path} holds", other.inputs.path)
+        if (self.tree, self.num_pdfs, self.ratio) != (other.tree, other.num_pdfs, other.ratio):
             raise EspressoError(
-                f"the frames of {inputs} last {ratio:g} times those of {alignments}.",
-                "Use an encoder whose frame shift is a multiple of the alignments'.",
+                f"{self.targets_path} ({self.num_pdfs} pdfs) and {other.targets_path} ({other.num_pdfs} pdfs) come "
+                "from different GMMs.",
+                "Make both with one.",
             )
-        same_utterances(self.inputs, inputs, self.alignments, alignments)
-        frames, labels = self.inputs.lengths(), self.alignments.lengths()
-        self.lengths = {key: count for key, count in frames.items() if count and labels[key]}
+
+    def _keep(self, with_targets: Collection[str]) -> None:
+        frames = self.inputs.lengths()
+        self.lengths = {key: count for key, count in frames.items() if count and key in with_targets}
         self.left_out = [key for key in frames if key not in self.lengths]
-        for key, count in self.lengths.items():
-            if abs(labels[key] - count * self.upsample) > _MAX_DRIFT * self.upsample:
+        if not self.lengths:
+            raise EspressoError(
+                f"no utterance of {self.inputs.path} has frames and a target in {self.targets_path}.",
+                f"Make both from the same data dir. The first has {some(frames, 2)}; "
+                f"the second {some(with_targets, 2) or 'none'}.",
+            )
+
+
+class LabelledFrames(Supervised):
+    """Inputs with their pdfs. On our stores the network decodes at the alignments' own rate, which is the graph's."""
+
+    def __init__(self, inputs: Store, alignments: Store, num_pdfs: int = 0) -> None:
+        """`num_pdfs` is for alignments that say nothing of their tree, which must have a label for each frame."""
+        self.inputs, self.alignments, source = inputs, alignments, alignments.source
+        self.targets_path, self.targets_id = alignments.path, alignments.id
+        self.num_pdfs, self.tree = source.get("num_pdfs", num_pdfs), source.get("tree")
+        if "frame_shift" in source:
+            ratio = inputs.spec.frame_shift / source["frame_shift"]
+            # Another tool's features record no rate, and Kaldi's own have that of the alignments.
+            self.ratio = _count_ratio(inputs, alignments) if inputs.spec.is_foreign else round(ratio)
+            if not inputs.spec.is_foreign and abs(ratio - self.ratio) > 1e-6:
                 raise EspressoError(
-                    f"utterance {key} has {count} frames in {inputs}, but {labels[key]} in {alignments}, "
-                    f"where there should be about {count * self.upsample}.",
+                    f"the frames of {inputs.path} last {ratio:g} times those of {alignments.path}.",
+                    "Use an encoder whose frame shift is a multiple of the alignments'.",
+                )
+        if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):  # Kaldi's leave out what failed.
+            same_utterances(inputs, inputs.path, alignments, alignments.path)
+        labels, self.per_frame = alignments.lengths(), self.ratio or 1
+        self._keep({key for key, count in labels.items() if count})
+        for key, count in self.lengths.items():
+            if abs(labels[key] - count * self.per_frame) > _MAX_DRIFT * self.ratio:
+                raise EspressoError(
+                    f"utterance {key} has {count} frames in {inputs.path}, but {labels[key]} in {alignments.path}, "
+                    f"where there should be {'about ' * bool(self.ratio)}{count * self.per_frame}.",
                     "Make both from the same audio: run stage 2 and the later stages again.",
                 )
-        if not self.lengths:
-            raise EspressoError(f"no utterance of {inputs} has frames and an alignment.", "See stage 2's warnings.")
+            if not self.ratio and not 0 <= alignments[key].min() <= alignments[key].max() < self.num_pdfs:
+                raise EspressoError(
+                    f"utterance {key} has pdfs from {alignments[key].min()} to {alignments[key].max()} in "
+                    f"{alignments.path}, but --num-targets is {self.num_pdfs}.",
+                    "Give the tree's number of pdfs, and alignments that have been through ali-to-pdf.",
+                )
 
     def targets(self, utterance: str) -> np.ndarray:
-        """The pdfs, cut or extended with the last one to the length of the network's output."""
-        pdfs = self.alignments[utterance][:, 0]
-        return pdfs[np.minimum(np.arange(self.lengths[utterance] * self.upsample), len(pdfs) - 1)]
+        """The pdfs, cut or extended with the last one to `per_frame` for each input frame."""
+        return self.alignments[utterance][:, 0].take(np.arange(self.lengths[utterance] * self.per_frame), mode="clip")
 
     def state_prior(self) -> np.ndarray:
-        """How often each pdf occurs, with a floor so that its logarithm is finite."""
         counts = np.zeros(self.num_pdfs)
         for utterance in self.lengths:
             counts += np.bincount(self.targets(utterance), minlength=self.num_pdfs)
-        prior = np.maximum(counts / counts.sum(), _PRIOR_FLOOR)
-        return prior / prior.sum()
+        return prior_of_counts(counts)
+
+
+class GraphedFrames(Supervised):
+    """Inputs with the `file:offset` of their numerator graphs, for LF-MMI."""
+
+    def __init__(self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int) -> None:
+        self.inputs, self.places, self.targets_path, self.num_pdfs = inputs, places, path, num_pdfs
+        self._keep(places)
+
+
+def open_supervised(inputs: Path, targets: Path, chain: bool) -> Supervised:
+    """`targets` are alignments, ours or Kaldi's, or for LF-MMI the output of make_numerators.py."""
+    store = open_inputs(inputs)
+    if not chain:
+        return LabelledFrames(store, open_alignments(targets))
+    numerators = Numerators(targets)
+    same_utterances(store, inputs, numerators.utterances, targets)
+    graphed = GraphedFrames(store, numerators.places, targets, numerators.num_pdfs)
+    graphed.tree, graphed.targets_id = numerators.tree, numerators.id
+    return graphed
+
+
+def open_espresso_split(file: Path, num_pdfs: int, chain: bool) -> Supervised:
+    store = JsonStore(file)
+    if chain:
+        return GraphedFrames(store, store.places("numerator_fst"), file, num_pdfs)
+    return LabelledFrames(store, store.alignments(), num_pdfs)
+
+
+def _count_ratio(inputs: Store, alignments: Store) -> int:
+    frames, labels = inputs.lengths(), alignments.lengths()
+    shared = [key for key in frames if frames[key] and labels.get(key)]
+    return max(1, round(sum(labels[key] for key in shared) / max(1, sum(frames[key] for key in shared))))

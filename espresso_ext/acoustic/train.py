@@ -1,48 +1,39 @@
 """Stage 6: have fairseq's own trainer fit the network, then export it."""
 
 import json
+import re
 import sys
-from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from espresso_ext.acoustic.targets import LabelledFrames
+import numpy as np
+
+from espresso_ext.acoustic.settings import Settings
+from espresso_ext.acoustic.targets import Supervised
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import write_json
 from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
+from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.saved import SavedQuantizer
 
-
-@dataclass(frozen=True)
-class Settings:
-    hidden_size: int
-    num_layers: int
-    dropout: float
-    mask_prob: float
-    epochs: int
-    lr: float
-    max_tokens: int
-    seed: int
+NO_PATH = "no path of its numerator fits the frames of"
+_CMVN_FRAMES = 50_000
 
 
 def train_am(
-    train: LabelledFrames,
-    valid: LabelledFrames,
+    train: Supervised,
+    valid: Supervised,
     quantizer: Path | None,
     out_dir: Path,
     settings: Settings,
     device: str,
     jobs: Jobs,
 ) -> Result:
-    train.inputs.spec.check(valid.inputs.spec, f"{train.inputs.path} holds", valid.inputs.path)
-    if train.tree != valid.tree:
-        raise EspressoError(
-            f"{train.alignments.path} and {valid.alignments.path} come from different GMMs.", "Align both with one."
-        )
-    splits = {"train": train, "valid": valid}
+    train.check_same_kind(valid)
     if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
+    splits, targets = {"train": train, "valid": valid}, "numerators" if settings.is_chain else "alignments"
 
     def build(out: Output) -> Result:
         if find_spec("fairseq") is None:
@@ -51,22 +42,28 @@ def train_am(
                 "Source path.sh on x86-64 Linux, or name a Python that has fairseq 0.12 in local/site.sh.",
             )
         stores = {
-            name: {"inputs": str(each.inputs.path.absolute()), "alignments": str(each.alignments.path.absolute())}
+            name: {"inputs": str(each.inputs.path.absolute()), targets: str(each.targets_path.absolute())}
             for name, each in splits.items()
         }
-        write_json(out.work / "stores.json", stores | {"quantizer": quantizer and str(quantizer.absolute())})
-        log, call = out.log / "train_am.1.log", (out.work, train, quantizer, settings, device)
+        write_json(out.work / "stores.json", stores | ({"quantizer": str(quantizer.absolute())} if quantizer else {}))
+        if settings.cmvn:
+            frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
+            np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
+        log, call = out.log / "train_am.1.log", (out.work, *map(Path, stores["train"].values()), settings, device)
         [result] = jobs.call(out, _fit, [call], progress=lambda: _done(log) / settings.epochs)
+        target = "a graph" if settings.is_chain else "an alignment"
         warnings = [
-            f"{len(each.left_out)} in {name} lack frames or an alignment: {some(each.left_out)}."
+            f"{len(each.left_out)} in {name} lack frames or {target}: {some(each.left_out)}."
             for name, each in splits.items()
             if each.left_out
         ]
+        if unfit := re.findall(rf"{NO_PATH} (\S+)", log.read_text(errors="replace")):
+            warnings.append(f"{len(unfit)} were too short for their transcripts, and taught nothing: {some(unfit)}.")
         return result | {"warnings": warnings}
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
-    inputs |= {f"{name} alignments": each.alignments.id for name, each in splits.items()}
-    return Output(out_dir, "train_am", asdict(settings) | ({"tied": True} if quantizer else {}), inputs).make(build)
+    inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
+    return Output(out_dir, "train_am", settings.shaping() | ({"tied": True} if quantizer else {}), inputs).make(build)
 
 
 def _done(log: Path) -> int:
@@ -76,8 +73,8 @@ def _done(log: Path) -> int:
     return json.loads(ended[-1])["epoch"] if ended else 0
 
 
-def _fit(folder: Path, train: LabelledFrames, quantizer: Path | None, settings: Settings, device: str) -> Result:
+def _fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str) -> Result:
     """Only the job loads fairseq."""
     from espresso_ext.tasks.trainer import fit
 
-    return fit(folder, train, quantizer, settings, device)
+    return fit(folder, inputs, targets, settings, device)

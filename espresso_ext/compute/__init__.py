@@ -1,1 +1,1 @@
-"""Fast arithmetic: the back ends that encoders and quantizers run on, and the threads that drive them."""
+"""Fast arithmetic: the back ends that all the models run on, and the threads that drive them."""

@@ -7,11 +7,24 @@ import weakref
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from espresso_ext.compute import kernels
-from espresso_ext.compute.torch_ops import Layer, Linear, Passes, PositionBias, TorchOps, UtteranceLayer, rotate
+from espresso_ext.compute.torch_ops import (
+    Hmm,
+    Layer,
+    Linear,
+    Passes,
+    PositionBias,
+    TorchOps,
+    UtteranceLayer,
+    log_totals,
+    rotate,
+)
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
+_WIDE = 384
+"""From this many channels, the products that Winograd's form spares outweigh its additions."""
 
 
 class _Buffers(threading.local):
@@ -56,6 +69,7 @@ class _Packed:
 
 class NativeOps(TorchOps):
     name = "native"
+    hmm_batch = 8  # WIDE in hmm.c
     _buffers = _Buffers()
 
     def __init__(self, precision: str) -> None:
@@ -70,7 +84,9 @@ class NativeOps(TorchOps):
 
     @staticmethod
     def supports(precision: str) -> bool:
-        return all(kernels.load(each, kernels.target_cpu()) for each in {"fp32", precision})
+        return precision in kernels.PRECISIONS and all(
+            kernels.load(each, kernels.target_cpu()) for each in {"fp32", precision}
+        )
 
     def exact(self) -> "NativeOps":
         return NativeOps("fp32")
@@ -84,22 +100,25 @@ class NativeOps(TorchOps):
             y = self._buffers.empty(len(x), packed.outputs)
             if not len(x):
                 return y
+            x = x if x.stride(1) == 1 else x.contiguous()
             residual = None if add is None else add.data_ptr()
             self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), gelu)
             return y
 
         return apply
 
-    def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool) -> Layer:
+    def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool, dilation: int = 1) -> Layer:
         outputs, channels, kernel = weight.shape
-        if (kernel, stride) != (3, 2) or channels % 16 or 2 * channels > _MAX_INPUTS:
-            return super().conv(weight, bias, stride, gelu)
+        if (kernel, stride, dilation, gelu) == (3, 1, 1, False) and min(outputs, channels) >= _WIDE:
+            return self._winograd(weight, bias)
+        if (kernel, stride, dilation) != (3, 2, 1) or channels % 16 or 2 * channels > _MAX_INPUTS:
+            return super().conv(weight, bias, stride, gelu, dilation)
         taps = weight.transpose(1, 2)
         whole = self._pack(taps.sum(1), bias)
         early, late = (self._pack(pair.flatten(1), None) for pair in (taps[:, :2], taps[:, 1:]))
 
         def apply(x: Tensor) -> Tensor:
-            y = self._buffers.empty((len(x) - 1) // 2, outputs)
+            x, y = x.contiguous(), self._buffers.empty((len(x) - 1) // 2, outputs)
             self._library.conv_3_2(whole, early, late, len(y), x.data_ptr(), y.data_ptr(), gelu)
             return y
 
@@ -158,6 +177,32 @@ class NativeOps(TorchOps):
         plan = len(passes), beams.data_ptr(), orders.data_ptr()
         self._library.search(len(codes), books, size, unary.data_ptr(), tables.data_ptr(), *plan, codes.data_ptr())
         return codes
+
+    def forward_backward(self, hmm: Hmm, likelihoods: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        count, frames, pdfs = likelihoods.shape
+        width, longest, states = 1 if count == 1 else self.hmm_batch, int(lengths.max()), len(hmm.start)
+        inputs = functional.pad(likelihoods[:, :longest].permute(1, 2, 0), (0, width - count), value=1).contiguous()
+        lengths, posteriors = functional.pad(lengths, (0, width - count)), inputs.new_zeros(frames, pdfs, width)
+        alphas, scales, ends = (inputs.new_empty(rows, width) for rows in ((longest + 3) * states, longest + 1, 1))
+        graph, data = (
+            tuple(x.data_ptr() for x in each) for each in (hmm, (lengths, inputs, alphas, scales, ends, posteriors))
+        )
+        self._library.forward_backward(states, len(hmm.arcs), *graph, width, longest, pdfs, *data)
+        return log_totals(scales, ends[0], lengths)[:count], posteriors.permute(2, 0, 1)[:count]
+
+    def _winograd(self, weight: Tensor, bias: Tensor) -> Layer:
+        """A convolution of width 3 in four products for two outputs, instead of six (Lavin and Gray, 2016)."""
+        (a, b, c), zeros = weight.unbind(2), torch.zeros_like(bias)
+        first, last = self.linear(a, bias), self.linear(c, bias)
+        shared, opposed = self.linear((a + b + c) / 2, zeros), self.linear((a - b + c) / 2, zeros)
+
+        def apply(x: Tensor) -> Tensor:
+            x0, x1, x2, x3 = (functional.pad(x, (0, 0, 0, 1)) if len(x) % 2 else x).unfold(0, 4, 2).unbind(2)
+            both, apart = shared(x1 + x2), opposed(x2 - x1)
+            pairs = first(x0 - x2, add=both + apart), last(x3 - x1, add=both - apart)
+            return torch.stack(pairs, 1).flatten(0, 1)[: len(x) - 2]
+
+        return apply
 
     def _pack(self, weight: Tensor, bias: Tensor | None) -> _Packed:
         return _Packed(self._library, rotate(weight) if self.precision == "int8" else weight, bias)

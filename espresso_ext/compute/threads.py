@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 import torch
@@ -18,13 +19,21 @@ _NAME = "espresso-worker"
 
 
 def num_workers(device: torch.device) -> int:
-    busy = device.type == "cuda" or threading.current_thread().name.startswith(_NAME)
-    return 1 if busy else available_cores()
+    return 1 if device.type == "cuda" else available_cores()
+
+
+def _in_worker() -> bool:
+    return threading.current_thread().name.startswith(_NAME)
 
 
 def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item], device: torch.device) -> Iterator[Answer]:
     """`function` of each item, in order. The calling thread reads a few items ahead meanwhile."""
-    workers, threads = num_workers(device), torch.get_num_threads()
+    items, workers, threads = iter(items), num_workers(device), torch.get_num_threads()
+    first = list(islice(items, 2))
+    items = chain(first, items)
+    if len(first) < 2 or _in_worker():
+        yield from map(function, items)
+        return
     pending: deque[Future[Answer]] = deque()
     pool = ThreadPoolExecutor(workers, _NAME, initializer=torch.set_num_threads, initargs=(1,))
     try:
@@ -42,8 +51,6 @@ def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item], devi
 def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> Tensor:
     """`function` of the tensors' rows, in blocks that stay in cache if it holds `width` values for each row."""
     device = tensors[0].device
-    rows = max(48, (1 << 26 if device.type == "cuda" else 1 << 20) // max(width, 256))
-    blocks = list(zip(*(each.split(rows) for each in tensors), strict=True))
-    if len(blocks) == 1 or num_workers(device) == 1:
-        return torch.cat([function(*block) for block in blocks])
+    rows = max(48, (1 << 26 if device.type == "cuda" else 1 << 19) // max(width, 256))
+    blocks = zip(*(each.split(rows) for each in tensors), strict=True)
     return torch.cat(list(parallel_map(lambda block: function(*block), blocks, device)))

@@ -1,4 +1,4 @@
-"""The operations of encoders and quantizers, in torch: for CUDA, and wherever they beat our own kernels.
+"""The operations that the models need, in torch: for CUDA, and wherever they beat our own kernels.
 
 Every back end has these methods. Frames go in and out as float32 [rows, channels], with utterances end to end.
 The precision applies to the operands of matrix products; sums, norms and the residual stream stay in float32.
@@ -30,18 +30,32 @@ class PositionBias(NamedTuple):
     """For T frames, [heads, 2 T - 1] values for the distances from 1 - T up."""
 
 
+class Hmm(NamedTuple):
+    """A graph whose arcs each take one frame. Weights are float64 probabilities."""
+
+    arcs: Tensor
+    """int32 [arcs, 3]: from, to and pdf."""
+    weights: Tensor
+    start: Tensor
+    final: Tensor
+    leak: Tensor
+    """Before each frame and at the end, every state may also jump to each state with this weight."""
+
+
 class Linear(Protocol):
     def __call__(self, x: Tensor, add: Tensor | None = None) -> Tensor: ...
 
 
 class TorchOps:
     name = "torch"
+    hmm_batch = 1024
+    """The most utterances that `forward_backward` takes."""
 
     def __init__(self, precision: str, device: torch.device) -> None:
         if precision == "int8" and _saturates(device):
             precision = "fp32"
         self.precision, self.device = precision, device
-        self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
         # On CUDA, large operations hide the cost of launching them.
         self.batch_frames = 8192 if device.type == "cuda" else 768
         self.chunk_frames = 2048 if device.type == "cuda" else 128
@@ -60,11 +74,11 @@ class TorchOps:
 
         return apply
 
-    def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool) -> Layer:
-        """A convolution over time without padding. Channels lie last, so each window is a stretch of memory."""
-        _, channels, kernel = weight.shape
+    def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool, dilation: int = 1) -> Layer:
+        """A convolution over time without padding. Channels lie last, so an undilated window needs no copy."""
+        span = (weight.shape[2] - 1) * dilation + 1
         linear = self.linear(weight.transpose(1, 2).flatten(1), bias, gelu)
-        return lambda x: linear(x.flatten().unfold(0, kernel * channels, stride * channels))
+        return lambda x: linear(x.contiguous().unfold(0, span, stride)[..., ::dilation].transpose(1, 2).flatten(1))
 
     def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False) -> Layer:
         def apply(x: Tensor) -> Tensor:
@@ -133,10 +147,33 @@ class TorchOps:
                 paths[..., book] = book * size + best % size
         return paths[:, 0] - offsets
 
+    def forward_backward(self, hmm: Hmm, likelihoods: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """For float64 [B, T, pdfs] likelihoods, the log of the sum over all paths, and each pdf's posterior."""
+        likelihoods, lengths = likelihoods.permute(1, 2, 0).contiguous(), lengths.to(self.device)
+        (sources, targets, pdfs), weights, leak = hmm.arcs.T, hmm.weights[:, None], hmm.leak[:, None]
+        alphas, scales, alpha = [], [], hmm.start[:, None].repeat(1, len(lengths))
+        for t in range(len(likelihoods) + 1):
+            alpha = alpha + leak * alpha.sum(0)
+            scales.append(alpha.sum(0).clamp_min(1e-300))
+            alphas.append(alpha / scales[t])
+            if t < len(likelihoods):
+                alpha = torch.zeros_like(alpha).index_add_(
+                    0, targets, alphas[t][sources] * weights * likelihoods[t][pdfs]
+                )
+        ends = torch.stack([hmm.final @ each for each in alphas]).gather(0, lengths[None])[0]
+        beta, posteriors = torch.zeros_like(alpha), torch.zeros_like(likelihoods)
+        for t in range(len(likelihoods), 0, -1):
+            beta += hmm.final[:, None] * torch.where(lengths == t, 1 / ends, 0)
+            flow = weights * likelihoods[t - 1][pdfs] * ((beta + (leak * beta).sum(0)) / scales[t])[targets]
+            posteriors[t - 1].index_add_(0, pdfs, flow * alphas[t - 1][sources])
+            beta = torch.zeros_like(beta).index_add_(0, sources, flow)
+        return log_totals(torch.stack(scales), ends, lengths), posteriors.permute(2, 0, 1)
+
     def _product(self, weight: Tensor, bias: Tensor) -> Layer:
         weight, bias = weight.to(self.dtype).contiguous(), bias.to(self.dtype)
         onednn = self.device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-        if onednn and (self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        bf16 = self.dtype == torch.bfloat16 and onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        if bf16 or (onednn and self.dtype == torch.float32):
             packed = torch.ops.mkldnn._reorder_linear_weight(weight, self.batch_frames)
             multiply = torch.ops.mkldnn._linear_pointwise
             return lambda x: multiply(x.to(self.dtype).contiguous(), packed, bias, "none", [], "")
@@ -152,6 +189,11 @@ class TorchOps:
             return torch.addcmul(bias, sums[: len(x)] * weight_step, step[:, None])
 
         return product
+
+
+def log_totals(scales: Tensor, ends: Tensor, lengths: Tensor) -> Tensor:
+    """Undo the rescaling of each frame, [T + 1, B], up to each utterance's end."""
+    return scales.log().cumsum(0).gather(0, lengths[None])[0] + ends.log()
 
 
 def _saturates(device: torch.device) -> bool:

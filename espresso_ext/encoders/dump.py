@@ -18,7 +18,7 @@ from espresso_ext.store import StoreWriter
 
 
 def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dir: Path, jobs: Jobs) -> Result:
-    spec = source.checkpoint.spec(source.layer)
+    spec = source.spec
 
     def build(out: Output) -> Result:
         shards, writer = plan_shards(data.durations()), StoreWriter(out.work, dtype, spec.dim)

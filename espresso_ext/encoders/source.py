@@ -13,12 +13,13 @@ from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.errors import EspressoError
 from espresso_ext.files import read_json, write_json
+from espresso_ext.spec import FrameSpec
 
 if TYPE_CHECKING:
     from espresso_ext.encoders.base import Encoder
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
-FAST_BF16 = "bf16 if fast"
+_FAST_BF16 = "bf16 if fast"
 """bf16 where there are instructions for it, and fp32 elsewhere."""
 WHOLE_SECONDS, MAX_WHOLE_SECONDS = 100, 600
 """An utterance up to this long is encoded whole. Attention is quadratic in its length."""
@@ -35,12 +36,30 @@ class FeatureSource:
 
     def __post_init__(self) -> None:
         self.checkpoint.check_layer(self.layer)
-        if self.precision not in (*PRECISIONS, FAST_BF16):
+        if self.precision not in (*PRECISIONS, _FAST_BF16):
             raise EspressoError(f"{self.precision!r} is no precision.", f"Give one of {', '.join(PRECISIONS)}.")
         if self.whole_seconds > MAX_WHOLE_SECONDS:
             raise EspressoError(
                 f"--whole-up-to {self.whole_seconds:g} is past the limit.", f"Give at most {MAX_WHOLE_SECONDS}."
             )
+
+    @classmethod
+    def like(cls, spec: FrameSpec, precision: str, user: Path, encoder: str | None, device: str) -> "FeatureSource":
+        """The source of features that `user` was trained on. `encoder` is for one that has moved."""
+        if not encoder and Path(spec.encoder).is_absolute() and not Path(spec.encoder).exists():
+            raise EspressoError(
+                f"{user} was trained on {spec}, which is no longer there.", "Give the encoder's new place."
+            )
+        return cls(
+            Checkpoint.open(encoder or spec.encoder),
+            spec.layer,
+            _FAST_BF16 if precision == "bf16" else precision,
+            device,
+        )
+
+    @property
+    def spec(self) -> FrameSpec:
+        return self.checkpoint.spec(self.layer)
 
     def settings(self) -> dict[str, object]:
         """What shapes the features, beside the weights."""
@@ -54,7 +73,7 @@ class FeatureSource:
         from espresso_ext.encoders.choice import load_encoder, load_fastest
 
         device, precision = choose_device(self.device), precision or self.precision
-        if precision == FAST_BF16:
+        if precision == _FAST_BF16:
             precision = "bf16" if has_bf16(device) else "fp32"
         if precision == "auto":
             return load_fastest(self.checkpoint, self.layer, device, self._sample(list(audio.values())))

@@ -10,37 +10,49 @@ from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import digest, digest_files, read_lines, write_lines
 from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.alignments import parse_pdfs
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.output import Output, Result, finished, is_step, read_record
 from espresso_ext.store import StoreWriter
 
 
 class Gmm:
-    """The output of `train_gmm`."""
+    """A model with its tree: the output of `train_gmm` or `make_chain`, or a model dir of one's own Kaldi recipe."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.model = finished(path, "final.mdl", "the GMM", 2)
-        self.tree = path / "tree"
+        self.path, self.tree = path, path / "tree"
+        theirs = transition_model(path) if self.tree.exists() and not is_step(path) else None
+        self.model = theirs or finished(path, "final.mdl", "the GMM", 2)
         self.id = digest_files(self.model, self.tree)
         self.tree_id = digest_files(self.tree)
-        self.sample_rate: int = read_record(path)["result"]["sample_rate"]
+        self.is_chain = (path / "den.fst").exists()
 
     def check_lang(self, lang: Lang) -> None:
-        def phones(folder: Path) -> list[str]:
-            return [line for _, line in read_lines(folder / "phones.txt") if not line.startswith("#")]
+        def phones(folder: Path) -> list[list[str]]:
+            return [line.split() for _, line in read_lines(folder / "phones.txt") if not line.startswith("#")]
 
-        if phones(self.path) != phones(lang.path):
+        if (self.path / "phones.txt").exists() and phones(self.path) != phones(lang.path):
             raise EspressoError(f"{self.path} has other phones than {lang.path}.", "Train the GMM with this lang dir.")
 
     def check_features(self, mfcc: Mfcc) -> None:
-        if mfcc.sample_rate != self.sample_rate:
+        rate = read_record(self.path)["result"].get("sample_rate") if is_step(self.path) else None
+        if rate is None:
             raise EspressoError(
-                f"{self.path} was trained on MFCCs at {self.sample_rate} Hz, but {mfcc.path} has {mfcc.sample_rate}.",
-                f"Make them again with --sample-rate {self.sample_rate}.",
+                f"{self.path} was not trained on our MFCCs.",
+                "Give train_gmm.py's output, or align with your own recipe.",
             )
+        if mfcc.sample_rate != rate:
+            raise EspressoError(
+                f"{self.path} was trained on MFCCs at {rate} Hz, but {mfcc.path} has {mfcc.sample_rate}.",
+                f"Make them again with --sample-rate {rate}.",
+            )
+
+
+def transition_model(folder: Path) -> Path | None:
+    """Any of Kaldi's models starts with one."""
+    return next(filter(Path.exists, (folder / name for name in ("final.mdl", "0.trans_mdl", "0.mdl"))), None)
 
 
 @dataclass(frozen=True)
@@ -61,29 +73,26 @@ class Transcribed:
         return {"text": digest(self.data.text()), "mfcc": self.mfcc.id, "lang": self.lang.id}
 
     def write_transcripts(self, folder: Path) -> list[str]:
-        """Write each job's transcripts as word numbers, and return any warning about words outside the lexicon."""
-        text, numbers, oov = self.data.text(), self.lang.words(), self.lang.read("oov.int")
-        for job, part in enumerate(self.mfcc.parts, 1):
-            rows = (" ".join([key, *(numbers.get(word, oov) for word in text[key])]) for key in part)
-            write_lines(folder / f".text.{job}", rows)
-        unknown = [word for words in text.values() for word in words if word not in numbers]
-        total = sum(map(len, text.values()))
-        problem = f"{len(unknown)} of the {total} words of {self.data.path / 'text'} are not in the lexicon"
-        if len(unknown) >= total / 2:
-            raise EspressoError(f"{problem}: {some(dict.fromkeys(unknown))}.", "Spell both in the same letter case.")
-        return [f"{problem}, and align as noise: {some(dict.fromkeys(unknown))}."] if unknown else []
-
-    def compile_graphs(self, tree: str, model: str) -> str:
-        lang = quote(self.lang.path)
-        return (
-            f"compile-train-graphs --read-disambig-syms={lang}/phones/disambig.int {tree} {model} {lang}/L.fst "
-            "ark:.text.$JOB ark:.graphs.$JOB"
-        )
+        return write_transcripts(self.data, self.lang, self.mfcc.parts, folder)
 
     def align(self, model: str, beam: float = 10) -> str:
         scales = f"{TRANSITION_SCALE} {SELF_LOOP_SCALE} --acoustic-scale=0.1"
         return f"""{self.mfcc.pipe()} |
   gmm-align-compiled {scales} --beam={beam} --retry-beam=80 {model} ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB"""
+
+
+def write_transcripts(data: DataDir, lang: Lang, parts: list[list[str]], folder: Path) -> list[str]:
+    """Write each job's transcripts as word numbers, and return any warning about words outside the lexicon."""
+    text, numbers, oov = data.text(), lang.words(), lang.read("oov.int")
+    for job, part in enumerate(parts, 1):
+        rows = (" ".join([key, *(numbers.get(word, oov) for word in text[key])]) for key in part)
+        write_lines(folder / f".text.{job}", rows)
+    unknown = [word for words in text.values() for word in words if word not in numbers]
+    total = sum(map(len, text.values()))
+    problem = f"{len(unknown)} of the {total} words of {data.path / 'text'} are not in the lexicon"
+    if len(unknown) >= total / 2:
+        raise EspressoError(f"{problem}: {some(dict.fromkeys(unknown))}.", "Spell both in the same letter case.")
+    return [f"{problem}, and align as noise: {some(dict.fromkeys(unknown))}."] if unknown else []
 
 
 def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
@@ -96,7 +105,7 @@ def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
         require_kaldi()
         warnings = corpus.write_transcripts(out.work)
         model = quote(gmm.model)
-        script = f"""{corpus.compile_graphs(quote(gmm.tree), model)}
+        script = f"""{corpus.lang.compile_graphs(quote(gmm.tree), model)}
 {corpus.align(model)}
 ali-to-pdf {model} ark:.ali.$JOB ark,t:.pdfs.$JOB
 gzip -nc .ali.$JOB >ali.$JOB.gz"""
@@ -120,7 +129,6 @@ gzip -nc .ali.$JOB >ali.$JOB.gz"""
 
 def _read_pdfs(archive: Path, seen: set[str]) -> Iterator[tuple[str, np.ndarray]]:
     with archive.open(encoding="utf-8") as file:
-        for line in file:
-            utterance, *pdfs = line.split()
+        for utterance, pdfs in parse_pdfs(file):
             seen.add(utterance)
-            yield utterance, np.array(pdfs, np.int32)
+            yield utterance, pdfs

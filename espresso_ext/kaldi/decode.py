@@ -4,26 +4,35 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import write_lines
+from espresso_ext.files import digest_files, write_lines
 from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.graph import Graph
-from espresso_ext.kaldi.mfcc import Mfcc
-from espresso_ext.kaldi.programs import quote, require_kaldi
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
+from espresso_ext.kaldi.programs import model_info, quote, require_kaldi
 from espresso_ext.output import Output, Result
+
+_CHAIN_SCALE = 10
+"""As in Kaldi, the acoustic scores in a chain model's lattices are scaled up, so that whole LM weights serve."""
 
 
 @dataclass(frozen=True)
 class Search:
-    acoustic_scale: float
+    acoustic_scale: float | None
     beam: float
-    lattice_beam: float
+    lattice_beam: float | None
     max_active: int
+
+    def completed(self, is_chain: bool) -> "Search":
+        scale, beam = (1.0, 8.0) if is_chain else (0.25, 6.0)
+        return replace(self, acoustic_scale=self.acoustic_scale or scale, lattice_beam=self.lattice_beam or beam)
 
     def __str__(self) -> str:
         flags = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(self).items())
@@ -35,54 +44,81 @@ class Scorer:
     """What gives the decoder its acoustic scores."""
 
     path: Path
-    tree_id: str
+    tree_id: str | None
+    num_pdfs: int
     identities: dict[str, str]
     lengths: Mapping[str, int]
     num_jobs: int
     command: str
-    """The pipe, up to the name of the decoding program."""
-    model: Path | None = None
+    """The pipe, up to the decoding program."""
+    facts: dict[str, Any]
+    """What the lattices' later users need: at least `frame_shift` and `is_chain`."""
+    gmm: Path | None = None
+    prior: Path | None = None
 
 
 def gmm_scorer(gmm: Gmm, mfcc: Mfcc) -> Scorer:
+    require_kaldi()
     gmm.check_features(mfcc)
-    identities, command = {"model": gmm.id, "frames": mfcc.id}, f"{mfcc.pipe()} | gmm-latgen-faster"
-    return Scorer(gmm.path, gmm.tree_id, identities, mfcc.lengths, len(mfcc.parts), command, gmm.model)
+    identities, facts = {"model": gmm.id, "frames": mfcc.id}, {"frame_shift": FRAME_SHIFT, "is_chain": False}
+    pdfs = model_info(gmm.model)["pdfs"]
+    return Scorer(gmm.path, gmm.tree_id, pdfs, identities, mfcc.lengths, len(mfcc.parts), mfcc.pipe(), facts, gmm.model)
 
 
-def posterior_pipe(dumper: Path, model: Path, frames: Path, num_jobs: int, device: str) -> str:
-    shard = f"--device {device} --num-shards {num_jobs} --shard-id $((JOB - 1))"
-    return f"""{shlex.quote(sys.executable)} {quote(dumper)} {shard} {quote(model)} {quote(frames)} ark:- |
-  copy-matrix ark:- ark:- | latgen-faster-mapped"""
+def posterior_pipe(dumper: Path, models: list[Path], frames: Path, num_jobs: int, options: list[str]) -> str:
+    shard = f"{shlex.join(options)} --num-shards {num_jobs} --shard-id $((JOB - 1))"
+    names = ":".join(map(quote, models))
+    return f"""{shlex.quote(sys.executable)} {quote(dumper)} {shard} {names} {quote(frames)} ark:- |
+  copy-matrix ark:- ark:-"""
+
+
+def latgen_pipe(
+    search: Search, is_chain: bool, model: Path, fst: Path, best: str, program: str = "latgen-faster-mapped"
+) -> str:
+    """From scores to lattices. The best word sequences go to the file `best`."""
+    pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t:{best}"
+    return pipe + f" | lattice-scale --acoustic-scale={_CHAIN_SCALE} ark:- ark:-" * is_chain
 
 
 def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: Search, jobs: Jobs) -> Result:
-    if scorer.tree_id != graph.tree_id:
+    if scorer.num_pdfs != graph.num_pdfs or len({scorer.tree_id, graph.tree_id} - {None}) > 1:
         raise EspressoError(
-            f"{scorer.path} was trained for another tree than that of {graph.path} ({graph.num_pdfs} pdfs).",
-            "Make the graph and the alignments from the same GMM, and train on those alignments.",
+            f"{scorer.path} ({scorer.num_pdfs} pdfs) was trained for another tree than that of {graph.path} "
+            f"({graph.num_pdfs} pdfs).",
+            "Make the graph and the targets from the same GMM or chain dir, and train on those targets.",
         )
+    is_chain = scorer.facts["is_chain"]
+    search = search.completed(is_chain)
 
     def build(out: Output) -> Result:
         require_kaldi()
         for stale in out.work.glob("lat.*.gz"):
             stale.unlink()
-        model = quote(scorer.model or graph.model)
-        script = f"""{scorer.command} {search} {model} {quote(graph.fst)} ark:- ark:- ark,t:.words.$JOB |
+        program = "gmm-latgen-faster" if scorer.gmm else "latgen-faster-mapped"
+        latgen = latgen_pipe(search, is_chain, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
+        script = f"""copy-transition-model {quote(graph.model)} .final.$JOB.mdl
+{scorer.command} | {latgen} |
   gzip -n >lat.$JOB.gz"""
         jobs.shell(out, "decode", script, scorer.num_jobs)
         # A decoder that fails on some utterances still exits 0.
         files = (out.work / f".words.{job}" for job in range(1, scorer.num_jobs + 1))
         decoded = {utterance for file in files for utterance in read_table(file, "utterance [words...]")}
         lost = [utterance for utterance in scorer.lengths if utterance not in decoded]
+        (out.work / ".final.1.mdl").replace(out.work / "final.mdl")
         shutil.copyfile(graph.path / "words.txt", out.work / "words.txt")
+        copy_word_aligner(graph.path, out.work)
+        if scorer.prior:
+            shutil.copyfile(scorer.prior, out.work / "prior.vec")
         write_lines(out.work / "num_jobs", [scorer.num_jobs])
         write_lines(out.work / "utterances", scorer.lengths)
         named = (key if scorer.lengths[key] else f"{key} (too short for one frame)" for key in lost)
+        grammar = digest_files(graph.path / "G.fst") if (graph.path / "G.fst").exists() else None
         return {
             "summary": f"decoded {len(decoded)} of {len(scorer.lengths)} utterances",
             "no_lattice": lost,
             "warnings": [f"{len(lost)} without a lattice: {some(named)}."] if lost else [],
+            "lattices": scorer.facts | {"search": asdict(search), "grammar": grammar},
         }
 
-    return Output(out_dir, "decode", asdict(search), scorer.identities | {"graph": graph.id}).make(build)
+    settings = asdict(search) | {"precision": scorer.facts.get("precision")}
+    return Output(out_dir, "decode", settings, scorer.identities | {"graph": graph.id}).make(build)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, Transcribed
-from espresso_ext.kaldi.programs import model_info, quote, require_kaldi
+from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
 from espresso_ext.output import Output, Result
 
-_FEATURE_DIM = 39
+FEATURE_DIM = 39
 
 
 def train_gmm(
@@ -32,11 +33,23 @@ def train_gmm(
             trainer.start_monophones()
         trainer.iterate(gaussians, iterations, flat_start=start is None)
         shutil.copyfile(corpus.lang.path / "phones.txt", out.work / "phones.txt")
-        info = model_info(out.work / "final.mdl")
+        info = model_info(out.work / "final.mdl", "gmm-info")
         summary = f"{'tri' if start else 'mono'}phone GMM with {info['pdfs']} pdfs and {info['gaussians']} Gaussians"
         return {"summary": summary, "warnings": warnings, "sample_rate": corpus.mfcc.sample_rate}
 
     return Output(out_dir, "train_gmm", settings, inputs).make(build)
+
+
+def build_tree(lang: Lang, topo: str, leaves: int, num_jobs: int, biphones: bool = False) -> str:
+    """The commands from the jobs' tree statistics to `tree` and `final.mdl`."""
+    phones = f"{quote(lang.path)}/phones"
+    context = "--context-width=2 --central-position=1 " * biphones
+    return f"""sum-tree-stats .tree_stats {each_job(".tree_stats", num_jobs)}
+cluster-phones {context}{"--pdf-class-list=0 " * biphones}.tree_stats {phones}/sets.int .questions.int
+cat {phones}/extra_questions.int >>.questions.int
+compile-questions {context}{topo} .questions.int .questions
+build-tree {context}--max-leaves={leaves} .tree_stats {phones}/roots.int .questions {topo} tree
+gmm-init-model tree .tree_stats {topo} final.mdl"""
 
 
 @dataclass(frozen=True)
@@ -50,11 +63,11 @@ class _Trainer:
         self._once(
             "init",
             f"""{features} | gmm-init-mono --shared-phones={lang}/phones/sets.int --train-feats=ark:- \\
-  {lang}/topo {_FEATURE_DIM} final.mdl tree""",
+  {lang}/topo {FEATURE_DIM} final.mdl tree""",
         )
         self._each(
             "align_equally",
-            f"""{self.corpus.compile_graphs("tree", "final.mdl")}
+            f"""{self.corpus.lang.compile_graphs("tree", "final.mdl")}
 {features} | align-equal-compiled ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB""",
         )
 
@@ -63,29 +76,21 @@ class _Trainer:
         silence = self.corpus.lang.read("phones/context_indep.csl")
         self._each(
             "tree_stats",
-            f"""{self.corpus.compile_graphs(quote(start.tree), old)}
+            f"""{self.corpus.lang.compile_graphs(quote(start.tree), old)}
 {self.corpus.align(old)}
 {self.corpus.mfcc.pipe()} | acc-tree-stats --ci-phones={silence} {old} ark:- ark:.ali.$JOB .tree_stats.$JOB""",
         )
-        self._once(
-            "build_tree",
-            f"""sum-tree-stats .tree_stats {self._all(".tree_stats")}
-cluster-phones .tree_stats {lang}/phones/sets.int .questions.int
-cat {lang}/phones/extra_questions.int >>.questions.int
-compile-questions {lang}/topo .questions.int .questions
-build-tree --max-leaves={leaves} .tree_stats {lang}/phones/roots.int .questions {lang}/topo tree
-gmm-init-model tree .tree_stats {lang}/topo final.mdl""",
-        )
+        self._once("build_tree", build_tree(self.corpus.lang, f"{lang}/topo", leaves, len(self.corpus.mfcc.parts)))
         self._each(
             "convert",
             f"""convert-ali {old} final.mdl tree ark:.ali.$JOB ark:.converted.$JOB
 mv .converted.$JOB .ali.$JOB
-{self.corpus.compile_graphs("tree", "final.mdl")}""",
+{self.corpus.lang.compile_graphs("tree", "final.mdl")}""",
         )
 
     def iterate(self, gaussians: int, iterations: int, flat_start: bool) -> None:
         """Re-estimate, adding Gaussians over the first three quarters. A flat start realigns often at first."""
-        first = model_info(self.out.work / "final.mdl")["gaussians"]
+        first = model_info(self.out.work / "final.mdl", "gmm-info")["gaussians"]
         for step in range(iterations):
             realign = step > 0 and (step < 8 or step % 2 == 0 if flat_start else step % 5 == 0)
             script = self.corpus.align("final.mdl") + "\n" if realign else ""
@@ -94,7 +99,7 @@ mv .converted.$JOB .ali.$JOB
             target = first + int(max(gaussians - first, 0) * min(step / (0.75 * iterations), 1))
             self._once(
                 f"update.{step}",
-                f"""gmm-sum-accs - {self._all(".stats")} |
+                f"""gmm-sum-accs - {each_job(".stats", len(self.corpus.mfcc.parts))} |
   gmm-est --mix-up={target} --power=0.25 --min-gaussian-occupancy={10 if step else 3} final.mdl - .next.mdl
 mv .next.mdl final.mdl""",
             )
@@ -104,6 +109,3 @@ mv .next.mdl final.mdl""",
 
     def _once(self, name: str, script: str) -> None:
         self.jobs.shell(self.out, name, script)
-
-    def _all(self, stem: str) -> str:
-        return " ".join(f"{stem}.{job}" for job in range(1, len(self.corpus.mfcc.parts) + 1))

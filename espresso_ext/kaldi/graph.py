@@ -1,6 +1,5 @@
 """The decoding graph, HCLG, from a lang dir, an ARPA language model and a GMM's tree."""
 
-import gzip
 import re
 import shutil
 import subprocess
@@ -10,23 +9,45 @@ from pathlib import Path
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import digest_files, require, write_lines
 from espresso_ext.jobs import Jobs
-from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.align import Gmm, transition_model
+from espresso_ext.kaldi.arpa import arpa_lines
+from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.output import Output, Result, finished, is_step, read_record
 
 
 class Graph:
-    """The output of `make_graph`. It keeps the GMM, whose transition model every decoder needs."""
+    """The output of `make_graph`, which keeps its transition model, or a graph dir of Kaldi's mkgraph.sh.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.fst = finished(path, "HCLG.fst", "the decoding graph", 2)
-        self.model = path / "final.mdl"
-        result = read_record(path)["result"]
-        self.id: str = result["id"]
-        self.tree_id: str = result["tree"]
-        self.num_pdfs: int = result["num_pdfs"]
+    Kaldi's lies in its model's folder. If it does not, `model` names that folder.
+    """
+
+    def __init__(self, path: Path, model: Path | None = None) -> None:
+        self.path, self.fst = path, path / "HCLG.fst"
+        self.id: str
+        self.tree_id: str | None
+        if is_step(path) or not self.fst.exists():
+            finished(path, "HCLG.fst", "the decoding graph", 2)
+            result, self.model = read_record(path)["result"], path / "final.mdl"
+            self.id, self.tree_id, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
+            return
+        folders = [model] if model else [path, path.resolve().parent]
+        if not (
+            found := model if model and model.is_file() else next(filter(None, map(transition_model, folders)), None)
+        ):
+            raise EspressoError(f"{path} has no final.mdl in or above it.", "Give the model as --transition-model.")
+        require_kaldi()
+        self.model, self.num_pdfs, tree = found, model_info(found)["pdfs"], found.with_name("tree")
+        self.id, self.tree_id = (
+            digest_files(self.fst, found, path / "words.txt"),
+            digest_files(tree) if tree.exists() else None,
+        )
+        if (path / "num_pdfs").exists() and (stated := (path / "num_pdfs").read_text().strip()) != str(self.num_pdfs):
+            raise EspressoError(
+                f"{path} has {stated} pdfs, but {found} has {self.num_pdfs}.",
+                "Give the graph's own --transition-model.",
+            )
 
 
 def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
@@ -38,6 +59,8 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
         shutil.copyfile(gmm.model, out.work / "final.mdl")
         for name in ("words.txt", "phones.txt"):
             shutil.copyfile(lang.path / name, out.work / name)
+        copy_word_aligner(lang.path, out.work)
+        self_loops = "--self-loop-scale=1.0" if gmm.is_chain else SELF_LOOP_SCALE
         tree = subprocess.run(["tree-info", gmm.tree.absolute()], capture_output=True, text=True, check=True).stdout
         shape = dict(line.split() for line in tree.splitlines())
         context = f"--context-size={shape['context-width']} --central-position={shape['central-position']}"
@@ -49,7 +72,7 @@ fstcomposecontext {context} --read-disambig-syms={folder}/phones/disambig.int .i
   fstarcsort --sort_type=ilabel >.CLG.fst
 make-h-transducer --disambig-syms-out=.disambig.int {TRANSITION_SCALE} .ilabels {quote(gmm.tree)} final.mdl >.H.fst
 fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbols .disambig.int | fstrmepslocal |
-  fstminimizeencoded | add-self-loops {SELF_LOOP_SCALE} --reorder=true final.mdl |
+  fstminimizeencoded | add-self-loops {self_loops} --reorder=true final.mdl |
   fstconvert --fst_type=const >HCLG.fst"""
         jobs.shell(out, "make_graph", script)
         num_pdfs = model_info(gmm.model)["pdfs"]
@@ -59,7 +82,7 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
         return {"summary": summary, "warnings": warnings, "id": identity, "tree": gmm.tree_id, "num_pdfs": num_pdfs}
 
     inputs = {"lang": lang.id, "lm": digest_files(require(lm, "the language model", 2)), "gmm": gmm.id}
-    return Output(out_dir, "make_graph", {}, inputs).make(build)
+    return Output(out_dir, "make_graph", {"word_times": True}, inputs).make(build)
 
 
 def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
@@ -68,18 +91,14 @@ def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
 
     def lines() -> Iterator[str]:
         section = ""
-        with gzip.open(lm, "rt", encoding="utf-8-sig") if lm.suffix == ".gz" else lm.open(encoding="utf-8-sig") as file:
-            for line in map(str.strip, file):
-                if line.startswith("\\"):
-                    section = line
-                elif section == "\\1-grams:" and (entry := re.match(r"-?[\d.]\S*\s+(\S+)", line)):
-                    unigrams.add(entry[1])
-                yield line
+        for line in arpa_lines(lm):
+            if line.startswith("\\"):
+                section = line
+            elif section == "\\1-grams:" and (entry := re.match(r"-?[\d.]\S*\s+(\S+)", line)):
+                unigrams.add(entry[1])
+            yield line
 
-    try:
-        write_lines(copy, lines())
-    except (UnicodeDecodeError, EOFError) as error:
-        raise EspressoError(f"cannot read {lm}: {error}.", "Give a whole ARPA file in UTF-8, plain or .gz.") from None
+    write_lines(copy, lines())
     words, spoken = (
         {word for word in each if word.lower() not in ("<eps>", "#0", "<s>", "</s>", "<unk>")}
         for each in (unigrams, lang.words())

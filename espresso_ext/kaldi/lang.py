@@ -12,7 +12,7 @@ from espresso_ext.data.ngram import UNKNOWN
 from espresso_ext.data.tables import read_table
 from espresso_ext.files import digest, digest_files, require, write_lines
 from espresso_ext.jobs import Jobs
-from espresso_ext.kaldi.programs import require_kaldi
+from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.output import Output, Result
 
 SILENCE, NOISE = "SIL", "SPN"
@@ -34,11 +34,23 @@ class Lang:
         return digest_files(*(self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo")))
 
     def words(self) -> dict[str, str]:
-        """Each word's number."""
-        return read_table(self.path / "words.txt", "word number")
+        return read_words(self.path)
 
     def read(self, name: str) -> str:
         return (self.path / name).read_text(encoding="utf-8").strip()
+
+    def compile_graphs(self, tree: str, model: str) -> str:
+        """The command that turns this job's transcripts into graphs."""
+        folder = quote(self.path)
+        return (
+            f"compile-train-graphs --read-disambig-syms={folder}/phones/disambig.int {tree} {model} {folder}/L.fst "
+            "ark:.text.$JOB ark:.graphs.$JOB"
+        )
+
+
+def read_words(folder: Path) -> dict[str, str]:
+    """Each word's number."""
+    return read_table(folder / "words.txt", "word number")
 
 
 def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:

@@ -2,26 +2,34 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.files import digest_files, read_lines
 from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
+from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.output import Output, finished, read_record
+
+BESIDE_LATTICES = ("num_jobs", "utterances", "words.txt", "final.mdl", "prior.vec", *WORD_ALIGNERS)
 
 Weights = tuple[int, float]
 """The LM weight and the word insertion penalty."""
 
 
 class Lattices:
-    """The output of `decode`."""
+    """The output of `decode` or `rescore`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.num_jobs = int(finished(path, "num_jobs", "the lattices", 7).read_text())
         self.utterances = [line for _, line in read_lines(path / "utterances")]
-        self.words = {number: word for word, number in read_table(path / "words.txt", "word number").items()}
-        self.system = {name: read_record(path)["inputs"][name] for name in ("model", "graph")}
+        self.words = {number: word for word, number in read_words(path).items()}
+        record = read_record(path)
+        self.system = {name: value for name, value in record["inputs"].items() if name in ("model", "graph")}
+        self.facts: dict[str, Any] = record["result"].get("lattices", {"frame_shift": 0.01, "is_chain": False})
+        self.system |= {"grammar": self.facts["grammar"]} if record["step"] == "rescore" else {}
         archives = (path / f"lat.{job}.gz" for job in range(1, self.num_jobs + 1))
         self.id = digest_files(*archives, path / "words.txt")
 
@@ -43,3 +51,9 @@ class Lattices:
             }
             for point in range(len(grid))
         ]
+
+    def timed_words(self, out: Output, name: str, weights: Weights, jobs: Jobs) -> dict[str, list[Word]]:
+        pipe = ctm_pipe(self.path, self.path / "final.mdl", *weights, self.facts["frame_shift"])
+        jobs.shell(out, name, f"gunzip -c {quote(self.path)}/lat.$JOB.gz | {pipe} >.ctm.$JOB", self.num_jobs)
+        lines = (line for job in range(1, self.num_jobs + 1) for _, line in read_lines(out.work / f".ctm.{job}"))
+        return parse_ctm(lines, self.words)

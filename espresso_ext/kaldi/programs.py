@@ -30,9 +30,13 @@ def quote(path: Path) -> str:
     return shlex.quote(str(path.absolute()))
 
 
-def model_info(model: Path) -> dict[str, int]:
-    """The counts of a GMM's `pdfs`, `gaussians` and so on."""
-    done = subprocess.run(["gmm-info", model.absolute()], capture_output=True, text=True, errors="replace")
+def each_job(stem: str, num_jobs: int) -> str:
+    return " ".join(f"{stem}.{job}" for job in range(1, num_jobs + 1))
+
+
+def model_info(model: Path, program: str = "am-info") -> dict[str, int]:
+    """The counts of any model's `pdfs` and so on. gmm-info also counts `gaussians`."""
+    done = subprocess.run([program, model.absolute()], capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise EspressoError(f"Kaldi cannot read {model} as a GMM.", "Run stage 2 again.")
+        raise EspressoError(f"Kaldi cannot read {model} as a model.", "Restore it, or run stage 2 again.")
     return {name: int(count) for name, count in re.findall(r"number of (\S+) (\d+)", done.stdout)}

@@ -38,7 +38,7 @@ class ArkStore(ForeignStore):
         self._matrices: dict[str, np.ndarray] = {}
         if path.suffix == ".scp":
             self._places = read_table(path, "utterance file:offset...")
-            shapes = [(key, *self._shape(path, key, place)) for key, place in self._places.items()]
+            shapes = [(key, *matrix_shape(place, f"{path}, utterance {key}")) for key, place in self._places.items()]
         else:
             matrices = _read_archive(path)
             self._matrices, shapes = dict(matrices), [(key, len(matrix), matrix.shape[1]) for key, matrix in matrices]
@@ -49,18 +49,21 @@ class ArkStore(ForeignStore):
         matrix = read_matrix(self._places[utterance]) if self._places else self._matrices[utterance]
         return matrix.reshape(-1, self.width)[start:stop].copy()
 
-    @staticmethod
-    def _shape(path: Path, utterance: str, place: str) -> tuple[int, int]:
-        if place.endswith("|"):
-            raise EspressoError(
-                f"{path}, utterance {utterance}: this is a command.", "Store its output with copy-feats."
-            )
-        with kaldi_reader(f"{place} ({path}, utterance {utterance})") as kaldi:
-            if place.endswith("]"):
-                rows, columns = read_matrix(place).shape
-                return rows, columns
-            shape = kaldi.MatrixShape.read(place)
-            return shape.num_rows, shape.num_cols
+
+def matrix_shape(place: str, where: str) -> tuple[int, int]:
+    with kaldi_reader(f"{place} ({where})") as kaldi:
+        if place.endswith("]"):
+            rows, columns = read_matrix(place).shape
+            return rows, columns
+        shape = kaldi.MatrixShape.read(checked_place(place))
+        return shape.num_rows, shape.num_cols
+
+
+def checked_place(place: str) -> str:
+    """Kaldi's readers would run a command, and miss its failure."""
+    if place.rstrip().endswith("|") or place.strip() in ("", "-"):
+        raise EspressoError(f"{place!r} is no file:offset.", "Store a command's output first, as with copy-feats.")
+    return place
 
 
 def _read_archive(path: Path) -> list[tuple[str, np.ndarray]]:
@@ -77,7 +80,7 @@ def _read_archive(path: Path) -> list[tuple[str, np.ndarray]]:
 def read_matrix(place: str) -> np.ndarray:
     """`place` is `file:offset`, with a range or without."""
     with kaldi_reader(place) as kaldi:
-        return kaldi.FloatMatrix.read(place).numpy().copy()
+        return kaldi.FloatMatrix.read(checked_place(place)).numpy().copy()
 
 
 def write_header(file: IO[bytes], key: str, rows: int, columns: int) -> None:

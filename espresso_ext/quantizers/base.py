@@ -10,9 +10,9 @@ import numpy as np
 from espresso_ext.errors import EspressoError
 from espresso_ext.quantizers.settings import Settings
 from espresso_ext.store import Store
-from espresso_ext.windows import cut
+from espresso_ext.windows import Window, cut
 
-_WINDOW_CODES = 1 << 14
+_WINDOW_CODES = 512
 
 
 class Quantizer(ABC):
@@ -48,11 +48,17 @@ class Quantizer(ABC):
 
     def encode_pieces(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The codes of one utterance whose frames come a piece at a time, in bounded memory."""
-        for window in cut(map(self._checked, pieces), self.stride, _WINDOW_CODES + 2 * self.context, self.context):
-            if not np.isfinite(window.values).all():
-                raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
-            frames = np.require(window.values, np.float32, ["C", "W"])  # torch shares only what it could write to.
-            yield self._encode(frames)[window.keep] if len(frames) else np.empty((0, self.num_codebooks), np.int64)
+        from espresso_ext.compute.threads import parallel_map
+
+        size = _WINDOW_CODES * (64 if self.device.type == "cuda" else 1) + 16 * self.context
+        windows = cut(map(self._checked, pieces), self.stride, size, self.context)
+        return parallel_map(self._encode_window, windows, self.device)
+
+    def _encode_window(self, window: Window) -> np.ndarray:
+        frames = np.require(window.values, np.float32, ["C", "W"])  # torch shares only what it could write to.
+        if not np.isfinite(frames).all():
+            raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
+        return self._encode(frames)[window.keep] if len(frames) else np.empty((0, self.num_codebooks), np.int64)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """[T, C] codes to [T, D] frames."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from espresso_ext.compute.torch_ops import Linear
+from espresso_ext.compute.torch_ops import Layer
 from espresso_ext.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.kmeans import KMeans
@@ -31,7 +31,7 @@ class RepCodec(Quantizer):
         self._encoder, self.stride = shape.encoder(), shape.stride
         self.context = sum(conv.kernel * conv.dilation for layer in self._encoder for conv in layer)
         self._codebooks = KMeans({"codebooks": arrays["codebooks"]}, device)
-        self._products: dict[Conv, Linear] = {}
+        self._layers: dict[Conv, Layer] = {}
 
     @classmethod
     def of(cls, shape: Shape, tensors: dict[str, Tensor], device: str) -> "RepCodec":
@@ -57,18 +57,14 @@ class RepCodec(Quantizer):
         return forward(layers, self._apply, x).to("cpu", copy=True).numpy()
 
     def _apply(self, conv: Conv, x: Tensor) -> Tensor:
-        """A convolution is a product with windows of the frames."""
         if conv.transposed:
-            return torch_conv(self._weights(conv), conv, x[None])[0].contiguous()
-        if conv not in self._products:
+            return torch_conv(self._weights(conv), conv, x[None])[0]
+        if conv not in self._layers:
             weight, *bias = self._weights(conv).values()
-            zeros = weight.new_zeros(conv.outputs)
-            self._products[conv] = self._ops.linear(weight.transpose(1, 2).flatten(1), bias[0] if bias else zeros)
-        span, x = (conv.kernel - 1) * conv.dilation + 1, functional.pad(x, (0, 0, conv.padding, conv.padding))
-        if len(x) < span:
-            return x.new_empty(0, conv.outputs)
-        windows = x.unfold(0, span, conv.stride)[..., :: conv.dilation].transpose(1, 2)
-        return self._products[conv](windows.flatten(1))
+            bias = bias or [weight.new_zeros(conv.outputs)]
+            self._layers[conv] = self._ops.conv(weight, bias[0], conv.stride, False, conv.dilation)
+        x = functional.pad(x, (0, 0, conv.padding, conv.padding))
+        return self._layers[conv](x) if len(x) > (conv.kernel - 1) * conv.dilation else x.new_empty(0, conv.outputs)
 
     def _weights(self, conv: Conv) -> dict[str, Tensor]:
         names = (f"{conv.name}.{part}" for part in ("weight", "bias"))

@@ -14,23 +14,26 @@ from espresso_ext.data.tables import write_table
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import digest, write_lines
 from espresso_ext.jobs import Jobs
-from espresso_ext.kaldi.lattices import Lattices
+from espresso_ext.kaldi.lattices import Lattices, Weights
 from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.report.details import write_details
 from espresso_ext.report.wer import Errors, Transcripts
 
 
 @dataclass(frozen=True)
 class Decoded:
+    data: DataDir
     references: Transcripts
     lattices: Lattices
 
     @classmethod
     def open(cls, data_dir: Path, decode_dir: Path) -> "Decoded":
-        references, lattices = DataDir(data_dir).text(), Lattices(decode_dir)
+        data = DataDir(data_dir)
+        references, lattices = data.text(), Lattices(decode_dir)
         same_utterances(lattices.utterances, decode_dir, references, data_dir)
         if not any(references.values()):
             raise EspressoError(f"{data_dir / 'text'} has no words.", "Scoring needs transcripts.")
-        return cls(references, lattices)
+        return cls(data, references, lattices)
 
 
 def score(
@@ -63,14 +66,25 @@ def score(
             "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
             "test": _write_set(out.work, test.references, on_test),
         }
+        _write_extras(out, "dev", out.work / "dev", dev, candidates[best], grid[best], jobs)
+        _write_extras(out, "test", out.work, test, on_test, grid[best], jobs)
         for name, each in sets.items():
             if lost := each["no_hypothesis"]:
                 warnings.append(f"{len(lost)} in {name} without a hypothesis, counted as deletions: {some(lost)}.")
         summary = f"dev {sets['dev']['wer']:.2f}% at LM weight {lm_weight} and penalty {penalty}"
-        return {"summary": summary, "warnings": warnings, "lm_weight": lm_weight, "penalty": penalty} | sets
+        return {
+            "summary": summary,
+            "warnings": warnings,
+            "lm_weight": lm_weight,
+            "penalty": penalty,
+            "system": dev.lattices.system,
+        } | sets
 
-    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties)}
-    inputs = {name: digest([each.references, each.lattices.id]) for name, each in (("dev", dev), ("test", test))}
+    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True}
+    inputs = {
+        name: digest([each.references, each.lattices.id, each.lattices.system])
+        for name, each in (("dev", dev), ("test", test))
+    }
     return Output(out_dir, "score", settings, inputs).make(build)
 
 
@@ -107,6 +121,21 @@ def _write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -
     write_lines(folder / "best_wer", [errors])
     lost = [key for key in references if key not in hypotheses]
     return {"line": str(errors), "wer": errors.wer, "interval": errors.interval(), "no_hypothesis": lost}
+
+
+def _write_extras(
+    out: Output, name: str, folder: Path, decoded: Decoded, hypotheses: Transcripts, weights: Weights, jobs: Jobs
+) -> None:
+    """The error details, and a CTM timed from the start of each recording."""
+    data, timed = decoded.data, decoded.lattices.timed_words(out, f"{name}_ctm", weights, jobs)
+    speakers = data.speakers() if (data.path / "utt2spk").exists() else {}
+    write_details(folder / "wer_details", decoded.references, hypotheses, speakers)
+    rows = [
+        (data.recording_of[key], word.shifted(data.audio[key].start)) for key, words in timed.items() for word in words
+    ]
+    write_lines(
+        folder / "hyp.ctm", (word.line(name) for name, word in sorted(rows, key=lambda row: (row[0], row[1].start)))
+    )
 
 
 def results_table(score_dirs: Sequence[Path]) -> str:

@@ -1,85 +1,160 @@
 """The task `speech_recognition_hybrid`: frames in, a pdf for each frame out."""
 
-from dataclasses import dataclass, field
+import logging
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import TracebackType
+from typing import Any, Optional
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 from fairseq.dataclass import FairseqDataclass
-from fairseq.tasks import FairseqTask, register_task
+from fairseq.tasks import TASK_REGISTRY, FairseqTask, register_task
 from omegaconf import II, MISSING
-from torch.nn.utils.rnn import pad_sequence
 
-from espresso_ext.acoustic.model import as_input
-from espresso_ext.acoustic.targets import LabelledFrames
+from espresso_ext import cli
+from espresso_ext.acoustic.augment import SpecAugment
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.embedding import tie_to_codebooks
+from espresso_ext.acoustic.model import LF_MMI, AcousticModel
+from espresso_ext.acoustic.networks import Ends
+from espresso_ext.acoustic.networks.base import option
+from espresso_ext.acoustic.statistics import read_cmvn, read_prior
+from espresso_ext.acoustic.targets import LabelledFrames, Supervised, open_espresso_split, open_supervised
+from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import read_json
+from espresso_ext.tasks.datasets import FrameDataset
+from espresso_ext.tasks.names import unless_taken
 
-PADDING = -100
+logger = logging.getLogger(__name__)
+_IGNORED = "accepted for Espresso's command lines, with no effect"
 
 
+# ruff: noqa: UP045 (`option` makes a field, and fairseq's parser knows only `Optional`)
 @dataclass
 class HybridConfig(FairseqDataclass):
-    data: str = field(default=MISSING, metadata={"help": "folder with stores.json, which names each split's stores"})
-    max_tokens: int = II("dataset.max_tokens")
+    data: str = option(MISSING, "a folder with <split>.json, or with stores.json, which names each split's stores")
+    num_targets: int = option(3000, "the number of pdfs; stores have their own")
+    feat_in_channels: int = option(1, "equal blocks of each frame, for the front end; 0 makes each value one")
+    chunk_width: Optional[int] = option(None, "train on one random chunk of each utterance an epoch")
+    chunk_left_context: int = option(0, "frames before each chunk")
+    chunk_right_context: int = option(0, "frames after each chunk")
+    label_delay: int = option(0, "frame t's label goes with input frame t + delay")
+    initial_state_prior_file: Optional[str] = option(None, "a Kaldi vector; stores count their own if it is not given")
+    state_prior_update_interval: Optional[int] = option(None, "updates between moves of the prior to the posteriors")
+    state_prior_update_smoothing: float = option(0.1, "the size of each move")
+    global_cmvn_stats_path: Optional[str] = option(None, "an .npz file with the features' mean and std")
+    specaugment_config: Optional[str] = option(None, "a dict such as {'time_mask_N': 2, 'time_mask_T': 20}")
+    criterion_name: Optional[str] = option(None, "accepted for Espresso's command lines; --criterion decides")
+    max_source_positions: int = option(1024, _IGNORED)
+    max_target_positions: int = option(1024, _IGNORED)
+    upsample_primary: int = option(1, _IGNORED)
+    num_batch_buckets: int = option(0, _IGNORED)
+    dict: Optional[str] = option(None, _IGNORED)
+    non_lang_syms: Optional[str] = option(None, _IGNORED)
+    wer_output_filter: Optional[str] = option(None, _IGNORED)
+    max_tokens: Optional[int] = II("dataset.max_tokens")
+    train_subset: str = II("dataset.train_subset")
+    seed: int = II("common.seed")
+    criterion: str = II("criterion._name")
 
 
-class FrameDataset(FairseqDataset):
-    """Utterances, with any that are longer than `max_frames` cut into equal pieces."""
-
-    def __init__(self, frames: LabelledFrames, max_frames: int) -> None:
-        self.frames = frames
-        self.pieces: list[tuple[str, int, int]] = []
-        for utterance, length in frames.lengths.items():
-            count = -(-length // max_frames)
-            self.pieces += [(utterance, i * length // count, (i + 1) * length // count) for i in range(count)]
-        self.sizes = np.array([end - start for _, start, end in self.pieces])
-
-    def __len__(self) -> int:
-        return len(self.pieces)
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        utterance, start, end = self.pieces[index]
-        targets = self.frames.targets(utterance)[start * self.frames.upsample : end * self.frames.upsample]
-        return as_input(self.frames.inputs.read(utterance)[start:end]), as_input(targets)
-
-    def collater(self, samples: list[tuple[torch.Tensor, torch.Tensor]]) -> dict[str, Any]:
-        if not samples:
-            return {}
-        inputs, targets = map(list, zip(*samples, strict=True))
-        return {
-            "net_input": {
-                "src_tokens": pad_sequence(inputs, batch_first=True),
-                "src_lengths": torch.tensor([len(each) for each in inputs]),
-            },
-            "target": pad_sequence(targets, batch_first=True, padding_value=PADDING),
-            "ntokens": sum(len(each) for each in targets),
-            "nsentences": len(samples),
-        }
-
-    def num_tokens(self, index: int) -> int:
-        return int(self.sizes[index])
-
-    def size(self, index: int) -> int:
-        return int(self.sizes[index])
-
-    def ordered_indices(self) -> np.ndarray:
-        """By length, so that batches need little padding, and otherwise at random. fairseq seeds numpy for this."""
-        shuffled = np.random.permutation(len(self))
-        return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]
-
-
-@register_task("speech_recognition_hybrid", dataclass=HybridConfig)
+@unless_taken(TASK_REGISTRY, register_task, "speech_recognition_hybrid", dataclass=HybridConfig)
 class HybridTask(FairseqTask):
-    def frames(self, split: str) -> LabelledFrames:
-        folder = Path(self.cfg.data)
-        stores = read_json(folder / "stores.json")[split]
-        return LabelledFrames(folder / stores["inputs"], folder / stores["alignments"])
+    def __init__(self, cfg: HybridConfig, **options: Any) -> None:
+        super().__init__(cfg, **options)
+        sys.excepthook = _without_traceback
+        self.folder, self.is_chain, self._splits = Path(cfg.data), cfg.criterion == LF_MMI, dict[str, Supervised]()
+        self.stores = read_json(self.folder / "stores.json") if (self.folder / "stores.json").exists() else None
+        self.chunking = Chunking(cfg.chunk_width, cfg.chunk_left_context, cfg.chunk_right_context, cfg.label_delay)
+        self.augment = SpecAugment.parse(cfg.specaugment_config, not self.is_chain) if cfg.specaugment_config else None
+        if self.is_chain and cfg.chunk_width:
+            raise EspressoError(
+                "a numerator graph is of a whole utterance.", "Drop --chunk-width for lattice_free_mmi."
+            )
 
-    def load_dataset(self, split: str, **kwargs: Any) -> None:
-        self.datasets[split] = FrameDataset(self.frames(split), self.cfg.max_tokens or 1000)
+    def split(self, name: str) -> Supervised:
+        if name not in self._splits:
+            if self.stores is None:
+                data = open_espresso_split(self.folder / f"{name}.json", self.cfg.num_targets, self.is_chain)
+            else:
+                targets = "numerators" if self.is_chain else "alignments"
+                paths = [self.stores.get(name, {}).get(key) for key in ("inputs", targets)]
+                if not all(paths):
+                    raise EspressoError(
+                        f"{self.folder}/stores.json has no inputs and {targets} for {name}.", "Add them."
+                    )
+                data = open_supervised(self.folder / paths[0], self.folder / paths[1], self.is_chain)
+            if data.left_out:
+                logger.warning("%d in %s lack frames or a target: %s", len(data.left_out), name, some(data.left_out))
+            self._splits[name] = data
+        return self._splits[name]
+
+    @cached_property
+    def train(self) -> Supervised:
+        """fairseq-validate may have only the split that it measures."""
+        has_train = self.stores is not None or (self.folder / f"{self.cfg.train_subset}.json").exists()
+        return self.split(self.cfg.train_subset if has_train else next(iter(self._splits), "valid"))
+
+    @cached_property
+    def cmvn(self) -> np.ndarray | None:
+        file = self.cfg.global_cmvn_stats_path
+        if file and self.train.inputs.spec.codes:
+            raise EspressoError("tokens have no mean to remove.", "Drop the CMVN option.")
+        return read_cmvn(Path(file), self.train.inputs.width) if file else None
+
+    def ends(self) -> Ends:
+        data, codes = self.train, self.train.inputs.spec.codes
+        size = codes.codebook_size if codes else 0
+        return Ends(data.inputs.width, data.num_pdfs, size, data.ratio, self.cfg.feat_in_channels)
+
+    def initial_prior(self) -> torch.Tensor | None:
+        if file := self.cfg.initial_state_prior_file:
+            return torch.tensor(read_prior(Path(file), self.train.num_pdfs, "the model"))
+        counted = isinstance(self.train, LabelledFrames) and (self.stores or self.cfg.state_prior_update_interval)
+        return torch.tensor(self.train.state_prior()).float() if counted else None  # type: ignore[attr-defined]
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.model = super().build_model(cfg, from_checkpoint)
+        self.chunking.check(self.model.encoder)
+        if self.stores and self.stores.get("quantizer"):
+            tie_to_codebooks(self.model.encoder.embedding, self.folder / self.stores["quantizer"])
+        return self.model
+
+    def load_dataset(self, split: str, **options: Any) -> None:
+        data, training = self.split(split), split == self.cfg.train_subset
+        if not training:
+            self.train.check_same_kind(data)
+        chunking = self.chunking if training else replace(self.chunking, chunk_width=None)
+        self.datasets[split] = FrameDataset(
+            data, self.cfg.max_tokens or sys.maxsize, chunking, self.cmvn, self.cfg.seed
+        )
+
+    def updates_prior(self, update: int) -> bool:
+        interval = self.cfg.state_prior_update_interval
+        return bool(interval) and update % interval == 0
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        super().optimizer_step(optimizer, model, update_num)
+        if self.updates_prior(update_num + 1):
+            self.model.update_prior(self.cfg.state_prior_update_smoothing)
+
+    def state_dict(self) -> dict[str, Any]:
+        """With this, a checkpoint can be decoded as it stands."""
+        data = self.train
+        model = AcousticModel(
+            self.model.encoder, None, data.inputs.spec, data.tree, self.is_chain, self.chunking, self.cmvn
+        )
+        return {"espresso_ext": model.facts()}
 
     @property
     def target_dictionary(self) -> None:
         return None
+
+
+def _without_traceback(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """fairseq's commands have no handler of their own for what the user can mend."""
+    if not cli.report(error):
+        sys.__excepthook__(kind, error, traceback)

@@ -7,69 +7,114 @@ import subprocess
 import sys
 from pathlib import Path
 
-import torch
-
 import espresso_ext
-from espresso_ext.acoustic.embedding import untie
-from espresso_ext.acoustic.model import AcousticModel
-from espresso_ext.acoustic.targets import LabelledFrames
-from espresso_ext.acoustic.train import Settings
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.model import LF_MMI, load_model
+from espresso_ext.acoustic.settings import Settings
+from espresso_ext.acoustic.targets import open_supervised
 from espresso_ext.device import choose_device
 from espresso_ext.output import Result
-from espresso_ext.tasks.hybrid import FrameDataset
-from espresso_ext.tasks.tdnn import TdnnConfig, TdnnModel
+from espresso_ext.pickles import load_torch
+from espresso_ext.tasks.criteria import CROSS_ENTROPY
+from espresso_ext.tasks.datasets import FrameDataset
 
 
-def fit(folder: Path, train: LabelledFrames, quantizer: Path | None, settings: Settings, device: str) -> Result:
+def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str) -> Result:
     """Train on the stores that `folder` names, resuming from any checkpoint there, and write `final.pt`."""
-    config = TdnnConfig(
-        hidden_sizes=str(settings.hidden_size),
-        kernel_sizes=str([5] + [3] * (settings.num_layers - 1)),
-        dilations=str([min(layer + 1, 3) for layer in range(settings.num_layers)]),
-        dropout=settings.dropout,
-        mask_prob=settings.mask_prob,
+    options = (
+        _common(settings, _count_batches(inputs, targets, settings))
+        | _network(settings)
+        | _criterion(settings, targets)
     )
-    command = [sys.executable, "-m", "fairseq_cli.train", os.fspath(folder), *_options(train, settings, config)]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
+    command = [sys.executable, "-m", "fairseq_cli.train", os.fspath(folder), *flags, "--no-epoch-checkpoints"]
     chosen = choose_device(device)
     command += ["--cpu"] if chosen.type == "cpu" else ["--device-id", str(chosen.index or 0)]
     print(shlex.join(command), flush=True)
     if status := subprocess.run(command, cwd=folder).returncode:
         raise SystemExit(status)
 
-    stored = torch.load(folder / "checkpoints/checkpoint_last.pt", map_location="cpu", weights_only=True)
-    model = TdnnModel(config, train, quantizer)
-    model.load_state_dict(stored["model"])
-    if quantizer:
-        untie(model.encoder.embedding)
-    AcousticModel(model.encoder, model.state_prior, train.inputs.spec, train.tree).save(folder / "final.pt")
-    loss = stored["extra_state"]["val_loss"] * math.log(2)
-    return {"summary": f"dev cross-entropy {loss:.3f} nats a frame", "dev_cross_entropy": loss}
+    last = folder / "checkpoints/checkpoint_last.pt"
+    load_model(last).save(folder / "final.pt")
+    loss = load_torch(last)["extra_state"]["val_loss"] * math.log(2)
+    name = "LF-MMI loss" if settings.is_chain else "cross-entropy"
+    return {
+        "summary": f"dev {name} {loss:.3f} nats a frame",
+        "dev_lf_mmi" if settings.is_chain else "dev_cross_entropy": loss,
+    }
 
 
-def _options(train: LabelledFrames, settings: Settings, config: TdnnConfig) -> list[str]:
+def _count_batches(inputs: Path, targets: Path, settings: Settings) -> int:
+    dataset = FrameDataset(
+        open_supervised(inputs, targets, settings.is_chain), settings.max_tokens, Chunking.of(vars(settings))
+    )
+    return len(dataset.batch_by_size(dataset.ordered_indices(), settings.max_tokens))
+
+
+def _common(settings: Settings, batches: int) -> dict[str, object]:
     """The learning rate rises, then falls to zero as the last epoch ends."""
-    dataset = FrameDataset(train, settings.max_tokens)
-    updates = settings.epochs * len(dataset.batch_by_size(dataset.ordered_indices(), settings.max_tokens))
-    options = {
+    updates = settings.epochs * batches
+    same = ("lr", "max_tokens", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
+    return {name: getattr(settings, name) for name in same} | {
         "user_dir": Path(espresso_ext.__file__).parent,
         "task": "speech_recognition_hybrid",
-        "criterion": "subsampled_cross_entropy_with_accuracy",
-        "arch": "speech_tdnn",
-        **{name: getattr(config, name) for name in TdnnConfig.__annotations__},
+        "global_cmvn_stats_path": "cmvn.npz" if settings.cmvn else None,
         "optimizer": "adam",
         "weight_decay": 0.05,
-        "lr": settings.lr,
         "lr_scheduler": "polynomial_decay",
         "warmup_updates": min(updates // 10, 2000),
         "total_num_update": updates,
         "max_epoch": settings.epochs,
-        "max_tokens": settings.max_tokens,
         "required_batch_size_multiple": 1,
-        "seed": settings.seed,
         "num_workers": 0,
         "distributed_world_size": 1,
         "save_interval_updates": 5000,
         "keep_interval_updates": 1,
         "log_format": "json",
     }
-    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()] + ["--no-epoch-checkpoints"]
+
+
+def _network(settings: Settings) -> dict[str, object]:
+    width, layers, stride = settings.hidden_size, settings.num_layers, settings.subsampling
+    if settings.am == "tdnn":
+        return {
+            "arch": "speech_tdnn",
+            "hidden_sizes": width,
+            "kernel_sizes": [5] + [3] * (layers - 1),
+            "strides": [stride] + [1] * (layers - 1),
+            "dilations": [min(layer + 1, 3) for layer in range(layers)],
+            "dropout_in": 0,
+        }
+    # A token's embedding has no frequencies, so the front end is one convolution over time alone.
+    front_end = {
+        "encoder_conv_channels": [width],
+        "encoder_conv_kernel_sizes": [(5, 1)],
+        "encoder_conv_strides": [(stride, 1)],
+    }
+    front_end |= {"feat_in_channels": 0}
+    if settings.am == "lstm":
+        return front_end | {
+            "arch": "speech_lstm_encoder_model",
+            "encoder_rnn_hidden_size": width,
+            "encoder_rnn_layers": layers,
+        }
+    sizes = {"encoder_embed_dim": width, "encoder_ffn_embed_dim": 2 * width, "encoder_layers": layers}
+    return (
+        front_end
+        | sizes
+        | {"arch": "speech_transformer_encoder_model", "attention_dropout": 0, "activation_dropout": 0}
+    )
+
+
+def _criterion(settings: Settings, targets: Path) -> dict[str, object]:
+    if not settings.is_chain:
+        return {"criterion": CROSS_ENTROPY}
+    return {
+        "criterion": LF_MMI,
+        "denominator_fst_path": targets / "den.fst",
+        "leaky_hmm_coefficient": 0.1,
+        "frame_xent_coefficient": settings.xent,
+        "output_l2_regularization_coefficient": settings.l2,
+        "best_checkpoint_metric": "nll_loss",
+        "clip_norm": 5,
+    }

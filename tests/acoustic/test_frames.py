@@ -3,22 +3,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import make_store, refusal
 
-from espresso_ext.acoustic.targets import LabelledFrames
-from espresso_ext.acoustic.tdnn import Tdnn, TdnnShape
+from espresso_ext.acoustic.targets import open_supervised
 from espresso_ext.errors import EspressoError
 from espresso_ext.spec import CodeSpec
 
 
-def labelled(folder, frames, pdfs, **spec):
-    make_store(folder / "inputs", {"u": np.zeros((frames, 1), np.uint8)}, **spec)
+def labelled(folder, frames, pdfs, quantizer="q"):
+    make_store(folder / "inputs", {"u": np.zeros((frames, 1), np.uint8)}, codes=CodeSpec("kmeans", 1, 8, quantizer))
     source = {"tree": "t", "num_pdfs": 999, "frame_shift": 0.01}
     make_store(folder / "ali", {"u": np.array(pdfs, np.int32)[:, None]}, source)
-    return LabelledFrames(folder / "inputs", folder / "ali")
+    return open_supervised(folder / "inputs", folder / "ali", chain=False)
 
 
 @given(st.integers(400, 50_000))
@@ -41,16 +39,6 @@ def test_the_prior_is_the_pdfs_frequency_and_never_zero(tmp_path):
 
 def test_train_and_dev_tokens_of_different_quantizers_are_refused(tmp_path):
     for name in ("train", "dev"):
-        labelled(tmp_path / name, 2, range(4), codes=CodeSpec("kmeans", 1, 8, name))
+        labelled(tmp_path / name, 2, range(4), name)
     stores = [tmp_path / name / kind for name in ("train", "dev") for kind in ("inputs", "ali")]
     assert "with the same quantizer" in refusal("steps/train_am.py", *stores, tmp_path / "am")
-
-
-@pytest.mark.parametrize("codebooks", [0, 1, 3])
-def test_padding_does_not_change_the_output(codebooks):
-    torch.manual_seed(0)
-    network = Tdnn(TdnnShape(6, codebooks, 9, [8, 8], [5, 3], [1, 2], num_pdfs=4, upsample=2)).eval()
-    x = torch.randint(9, (2, 11, codebooks)) if codebooks else torch.randn(2, 11, 6)
-    alone = network(x[1:, :5], torch.tensor([5]))
-    assert alone.shape == (1, 10, 4)
-    torch.testing.assert_close(network(x, torch.tensor([11, 5]))[1:, :10], alone)

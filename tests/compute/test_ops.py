@@ -63,6 +63,14 @@ def test_conv(ops, rows, channels, kernel_and_stride):
     assert_close(ops, ops.conv(weight, bias, stride, gelu=True)(x), expected)
 
 
+@pytest.mark.parametrize("rows", [3, 4, 9])
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_wide_or_dilated_conv(ops, rows, dilation):
+    x, weight, bias = tensors(ops, (rows * dilation, 384), (400, 384, 3), 400)
+    expected = functional.conv1d(x.T.double(), weight.double() / 34, bias.double(), dilation=dilation).T
+    assert_close(ops, ops.conv(weight / 34, bias, 1, False, dilation)(x), expected)
+
+
 @given(st.integers(1, 9), st.integers(2, 100))
 def test_norm(ops, rows, width):
     x, gain, shift = tensors(ops, (rows, width), width, width)

@@ -13,6 +13,7 @@ from espresso_ext.files import digest, digest_files, replacing
 
 SOURCES = Path(__file__).parent
 _NEEDS = {"fp32": {"__AVX2__", "__FMA__"}, "bf16": {"__AVX512BF16__", "__AVX512BW__"}, "int8": {"__AVX2__", "__FMA__"}}
+PRECISIONS = tuple(_NEEDS)
 _FLAGS = ["-O3", "-shared", "-fPIC", "-ffreestanding", "-fno-math-errno", "-fno-sanitize=all", "-fno-stack-protector"]
 
 
@@ -32,6 +33,7 @@ _SIGNATURES = {
     "attention_words": "ll",
     "attention": "lllppppp",
     "positional": "plpplpl",
+    "forward_backward": "llppppplllpppppp",
     "argmin": "llpp",
     "search": "lllpplppp",
 }

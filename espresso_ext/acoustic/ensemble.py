@@ -1,0 +1,128 @@
+"""The scores that a decoder takes, from one model or several."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from espresso_ext.acoustic.model import AcousticModel, as_input, load_model
+from espresso_ext.acoustic.networks.base import Compiled
+from espresso_ext.acoustic.statistics import PRIOR_FLOOR, floored, read_prior
+from espresso_ext.compute.choice import has_bf16, plain_ops
+from espresso_ext.compute.threads import parallel_map
+from espresso_ext.errors import EspressoError, some, warn
+from espresso_ext.spec import FrameSpec
+
+Named = tuple[str, np.ndarray]
+MAX_TOKENS = 12_000
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Its members' posteriors are averaged, or without a softmax their outputs. The log of `prior` is subtracted."""
+
+    files: list[Path]
+    models: list[AcousticModel]
+    log_softmax: bool
+    prior: np.ndarray | None
+
+    @classmethod
+    def load(cls, files: list[Path], inputs: FrameSpec | None, **options: Any) -> "Ensemble":
+        """With the mean of the members' own priors, and a softmax unless they were trained by LF-MMI."""
+        first, *others = models = [load_model(file, inputs, **options) for file in files]
+        for file, model in zip(files[1:], others, strict=True):
+            if _outputs(model) != _outputs(first):
+                raise EspressoError(
+                    f"{files[0]} gives {_outputs(first)}, but {file} gives {_outputs(model)}.",
+                    "Join models that agree.",
+                )
+            if model.tree and first.tree and model.tree != first.tree:
+                raise EspressoError(
+                    f"{files[0]} and {file} have different trees.", "Train them on the same alignments."
+                )
+        priors = [model.state_prior for model in models if model.state_prior is not None]
+        if 0 < len(priors) < len(models):
+            raise EspressoError(
+                f"only {len(priors)} of {some(map(str, files))} have a state prior.", "Join models of one criterion."
+            )
+        total = np.sum(priors, 0, np.float64)
+        return cls(files, models, not first.is_chain, total / total.sum() if priors else None)
+
+    def check_inputs(self, spec: FrameSpec, holder: object) -> None:
+        for file, model in zip(self.files, self.models, strict=True):
+            model.chunking.check(model.network)
+            if not (model.spec.is_foreign and model.spec == replace(spec, frame_shift=model.spec.frame_shift)):
+                model.spec.check(spec, f"{file} was trained on", holder)
+
+    def with_prior(self, file: Path | None, floor: float = PRIOR_FLOOR) -> "Ensemble":
+        """That of `file` if there is one, and floored."""
+        prior = read_prior(file, self.models[0].num_pdfs, self.files[0]) if file else self.prior
+        return replace(self, prior=None if prior is None else floored(prior, floor))
+
+    def scores(
+        self,
+        utterances: Iterable[Named],
+        device: torch.device,
+        precision: str = "fp32",
+        max_tokens: int = MAX_TOKENS,
+        batch_size: int | None = None,
+    ) -> Iterator[Named]:
+        """A matrix for each utterance, in order and as soon as it is ready. Each core takes whole batches."""
+        if device.type == "cpu" and (precision == "fp16" or (precision == "bf16" and not has_bf16(device))):
+            warn(f"this processor is slow in {precision}, so using fp32.")
+            precision = "fp32"
+        ops = plain_ops(device, precision)
+        members = [(model, model.network.compiled(ops)) for model in self.models]
+        prior = np.ones(1) if self.prior is None else self.prior
+        offset = torch.tensor(np.log(prior * len(members) ** self.log_softmax), dtype=torch.float32, device=device)
+
+        @torch.inference_mode()
+        def score(batch: list[Named]) -> list[Named]:
+            logits = [_logits(model, run, [frames for _, frames in batch], device) for model, run in members]
+            matrices = (self._join(each).sub_(offset).cpu().numpy() for each in zip(*logits, strict=True))
+            return [(key, matrix) for (key, _), matrix in zip(batch, matrices, strict=True)]
+
+        frames = min(max_tokens, ops.batch_frames * max(model.network.BATCHES for model in self.models))
+        return chain.from_iterable(parallel_map(score, _batches(utterances, frames, batch_size), device))
+
+    def _join(self, logits: tuple[Tensor, ...]) -> Tensor:
+        """The sum of the posteriors, in logs, or the mean of the outputs."""
+        if not self.log_softmax:
+            return torch.stack(logits).mean(0)
+        return logits[0].log_softmax(1) if len(logits) == 1 else torch.stack(logits).log_softmax(2).logsumexp(0)
+
+
+def _outputs(model: AcousticModel) -> str:
+    lengths = model.network.output_lengths(torch.tensor([1001])).item()
+    return (
+        f"{model.num_pdfs} pdfs at {lengths} rows for 1001 frames, by {'LF-MMI' if model.is_chain else 'cross-entropy'}"
+    )
+
+
+def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray], device: torch.device) -> list[Tensor]:
+    chunking, width = model.chunking, model.chunking.chunk_width
+    if not width:
+        return run([as_input(chunking.whole(frames), model.cmvn).to(device) for frames in utterances])
+    chunks = [[chunking.chunk(frames, start) for start in range(0, len(frames), width)] for frames in utterances]
+    outputs = iter(run([as_input(chunk, model.cmvn).to(device) for chunk in chain.from_iterable(chunks)]))
+    counts = model.network.output_lengths(torch.tensor([len(frames) for frames in utterances])).tolist()
+    kept = chunking.kept(model.network)
+    return [torch.cat([next(outputs)[kept] for _ in each])[:count] for each, count in zip(chunks, counts, strict=True)]
+
+
+def _batches(utterances: Iterable[Named], max_frames: int, max_size: int | None) -> Iterator[list[Named]]:
+    batch: list[Named] = []
+    frames = 0
+    for utterance in utterances:
+        if batch and (frames + len(utterance[1]) > max_frames or len(batch) == max_size):
+            yield batch
+            batch, frames = [], 0
+        batch.append(utterance)
+        frames += len(utterance[1])
+    if batch:
+        yield batch

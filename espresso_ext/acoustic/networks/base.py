@@ -1,0 +1,153 @@
+"""What the networks share: token embeddings, masking, the output layer, and how lengths change."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.errors import EspressoError
+from espresso_ext.expressions import parse_expression
+
+Compiled = Callable[[list[Tensor]], list[Tensor]]
+"""From each utterance's inputs to its logits. Calls may come from several threads at once."""
+Augment = Callable[[Tensor, Tensor], Tensor]
+"""Changes a padded batch of frames, given their lengths."""
+
+
+def option(default: Any, meaning: str) -> Any:
+    """A setting that is also a flag of fairseq-train."""
+    return field(default=default, metadata={"help": meaning})
+
+
+@dataclass(frozen=True)
+class Config:
+    embed_dim: int = option(128, "the width of a token's embedding")
+    mask_prob: float = option(0.0, "the share of input frames hidden in training")
+
+    def each_layer(self, name: str, layers: int | None = None) -> list:
+        """A setting that is one value for all the layers, or a list with one for each."""
+        flag = f"--{name.replace('_', '-')}"
+        value = parse_expression(getattr(self, name), flag)
+        values = list(value) if isinstance(value, list | tuple) else [] if value is None else [value] * (layers or 1)
+        numbers = [number for each in values for number in (each if isinstance(each, list | tuple) else [each])]
+        if (layers and len(values) != layers) or not all(type(number) is int and number > 0 for number in numbers):
+            raise EspressoError(
+                f"{flag} is {value}.", f"Give a whole number above 0 for each of {layers or 'the'} layers."
+            )
+        return values
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What the data decides."""
+
+    input_dim: int
+    """Features' dimension, or tokens' number of codebooks."""
+    num_pdfs: int
+    codebook_size: int = 0
+    """0 for features."""
+    ratio: int = 0
+    """Outputs for each input frame, whatever the strides, so that they fit a 10 ms graph. With 0, they decide."""
+    in_channels: int = 1
+    """The blocks of a frame, for the front end. With 0, each value is a channel."""
+
+
+class Network(nn.Module, ABC):
+    names: ClassVar[tuple[str, ...]]
+    """Its model's name in fairseq, then its other architectures'."""
+    Config: ClassVar[type]
+    BATCHES = 8
+    """How many of the back end's batches to hand `compiled` at once, so that it finds utterances of like length."""
+
+    def __init__(self, config: Any, ends: Ends) -> None:
+        super().__init__()
+        self.config, self.ends = config, ends
+        self.width = config.embed_dim if ends.codebook_size else ends.input_dim
+        if ends.codebook_size:
+            self.embedding = nn.Embedding(ends.input_dim * ends.codebook_size, self.width)
+            nn.init.normal_(self.embedding.weight, std=0.1)
+
+    def _add_output(self, width: int, stride: int) -> None:
+        self.stride, self.upsample = stride, stride * self.ends.ratio or 1
+        self.fc_out = nn.Linear(width, self.upsample * self.ends.num_pdfs)
+
+    @abstractmethod
+    def hidden_lengths(self, lengths: Tensor) -> Tensor:
+        """The frames that are left after the strides."""
+
+    @abstractmethod
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """[B, T, width] frames, zero past their lengths, to the input of the output layer."""
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        outputs = self.hidden_lengths(lengths).clamp_min(0) * self.upsample
+        return torch.minimum(outputs, lengths * self.ends.ratio) if self.ends.ratio else outputs
+
+    def forward(self, inputs: Tensor, lengths: Tensor, augment: Augment | None = None) -> Tensor:
+        """[B, T, C] codes or [B, T, D] features to [B, outputs, pdfs] logits. Padding has no effect."""
+        x = self._embed(inputs)
+        x = functional.dropout1d(augment(x, lengths) if augment else x, self.config.mask_prob, self.training)
+        return self.fc_out(self._hidden(x * real_frames(lengths, x), lengths)).view(len(x), -1, self.ends.num_pdfs)
+
+    def compiled(self, ops: TorchOps) -> Compiled:
+        """For dumping: the linear layers run on the back end, in batches of like lengths."""
+        network = copy.deepcopy(self).eval().to(ops.device)
+        for module in list(network.modules()):
+            for name, child in module.named_children():
+                if isinstance(child, nn.Linear):
+                    setattr(module, name, _BackEndLinear(child, ops))
+
+        def run(inputs: list[Tensor]) -> list[Tensor]:
+            outputs = {}
+            for batch in _like_lengths([len(each) for each in inputs], 2 * ops.batch_frames):
+                lengths = torch.tensor([len(inputs[i]) for i in batch], device=ops.device)
+                logits = network(pad_sequence([inputs[i] for i in batch], batch_first=True), lengths)
+                for i, rows, count in zip(batch, logits, network.output_lengths(lengths).tolist(), strict=True):
+                    outputs[i] = rows[:count]
+            return [outputs[i] for i in range(len(inputs))]
+
+        return run
+
+    def _embed(self, inputs: Tensor) -> Tensor:
+        if not self.ends.codebook_size:
+            return inputs
+        offsets = self.ends.codebook_size * torch.arange(self.ends.input_dim, device=inputs.device)
+        return self.embedding(inputs + offsets).sum(-2)
+
+
+def real_frames(lengths: Tensor, x: Tensor) -> Tensor:
+    """[B, T, 1], false on the padding of the [B, T, ...] batch `x`."""
+    return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
+
+
+def dropout(x: Tensor, share: float, training: bool) -> Tensor:
+    """torch's own draws its mask several times more slowly on a processor."""
+    return x * (torch.rand_like(x) >= share) / (1 - share) if training and share else x
+
+
+class _BackEndLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, ops: TorchOps) -> None:
+        super().__init__()
+        self.product = ops.linear(linear.weight.detach(), linear.bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x.flatten(0, -2).contiguous()).view(*x.shape[:-1], -1)
+
+
+def _like_lengths(lengths: list[int], frames: int) -> Iterator[list[int]]:
+    """Batches of up to `frames` frames, in which none is padded by more than a quarter."""
+    batch: list[int] = []
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (lengths[i] * (len(batch) + 1) > frames or 3 * lengths[i] > 4 * lengths[batch[0]]):
+            yield batch
+            batch = []
+        batch.append(i)
+    if batch:
+        yield batch

@@ -1,0 +1,111 @@
+"""A time-delay neural network."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from espresso_ext.acoustic.networks.base import Compiled, Config, Ends, Network, dropout, option, real_frames
+from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.errors import EspressoError
+
+
+@dataclass(frozen=True)
+class TdnnConfig(Config):
+    num_layers: int | None = option(None, "as many as the lists below are long, unless it is given")
+    hidden_sizes: str = option("640", "a width for all layers, or a list of them")
+    kernel_sizes: str = option("[5, 3, 3, 3, 3]", "a size for all layers, or a list")
+    strides: str = option("1", "a stride for all layers, or a list")
+    dilations: str = option("[1, 1, 1, 3, 3]", "a dilation for all layers, or a list")
+    residual: bool = option(False, "add its input to each layer after the first that keeps the number of frames")
+    dropout: float = option(0.0, "the default of the next two")
+    dropout_in: float | None = option(None, "on the features")
+    dropout_out: float | None = option(None, "after each layer")
+
+
+class _Layer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, dilation: int, residual: bool) -> None:
+        super().__init__()
+        self.stride, self.dilation, self.reach = stride, dilation, dilation * (kernel - 1)
+        self.padding, self.residual = self.reach // 2, residual and stride == 1 and self.reach % 2 == 0
+        if self.residual and inputs != outputs:
+            raise EspressoError(f"a residual layer cannot go from width {inputs} to {outputs}.", "Give equal widths.")
+        self.tdnn = nn.Conv1d(inputs, outputs, kernel, stride, self.padding, dilation)
+        self.bn = nn.BatchNorm1d(outputs)
+
+    def lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths - self.reach % 2 + self.stride - 1) // self.stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Of [B, T, channels]. As an image one row high with its channels last, this needs no transposing."""
+        conv, image = self.tdnn, x[:, None].permute(0, 3, 1, 2)
+        y = functional.conv2d(
+            image, conv.weight[:, :, None], conv.bias, (1, self.stride), (0, self.padding), (1, self.dilation)
+        )
+        y = y[:, :, 0].transpose(1, 2)
+        return functional.relu(self.bn(y.flatten(0, 1))).view(y.shape)
+
+
+class Tdnn(Network):
+    names = ("speech_tdnn", "speech_tdnn_wsj")
+    Config = TdnnConfig
+    BATCHES = 1
+
+    def __init__(self, config: TdnnConfig, ends: Ends) -> None:
+        super().__init__(config, ends)
+        names = ("hidden_sizes", "kernel_sizes", "strides", "dilations")
+        count = config.num_layers or max(len(config.each_layer(name)) for name in names)
+        widths, *shapes = (config.each_layer(name, count) for name in names)
+        layers = enumerate(zip([self.width, *widths[:-1]], widths, *shapes, strict=True))
+        self.layers = [_Layer(*sizes, residual=config.residual and i > 0) for i, sizes in layers]  # type: ignore[misc]
+        self.tdnn = nn.ModuleList(self.layers)
+        self._add_output(widths[-1], math.prod(shapes[1]))
+
+    def hidden_lengths(self, lengths: Tensor) -> Tensor:
+        for layer in self.layers:
+            lengths = layer.lengths(lengths)
+        return lengths
+
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
+        config = self.config
+        before, after = (config.dropout if each is None else each for each in (config.dropout_in, config.dropout_out))
+        x = dropout(x, before, self.training)
+        for layer in self.layers:
+            y, lengths = dropout(layer(x), after, self.training), layer.lengths(lengths)
+            x = (x + y if layer.residual else y) * real_frames(lengths, y)
+        return x
+
+    def compiled(self, ops: TorchOps) -> Compiled:
+        """Nothing is padded: utterances lie end to end, a few rows of zeros apart. The norms are folded away."""
+        network = copy.deepcopy(self).eval().requires_grad_(False).to(ops.device)
+        convs, stride, gap = [], 1, 0
+        for layer in network.layers:
+            fused = fuse_conv_bn_eval(layer.tdnn, layer.bn)
+            assert fused.bias is not None
+            convs.append(ops.conv(fused.weight, fused.bias, layer.stride, False, layer.dilation))
+            stride, gap = stride * layer.stride, max(gap, stride * (layer.reach - layer.padding))
+        output = ops.linear(network.fc_out.weight, network.fc_out.bias)
+
+        def run(inputs: list[Tensor]) -> list[Tensor]:
+            lengths = torch.tensor([len(each) for each in inputs], device=ops.device)
+            counts, slots = self.output_lengths(lengths).tolist(), (lengths + gap + stride - 1) // stride * stride
+            x = torch.zeros(int(slots.sum()), self.width, device=ops.device)
+            x[_within(slots, lengths)] = network._embed(torch.cat(inputs))
+            for layer, conv in zip(self.layers, convs, strict=True):
+                y = conv(functional.pad(x, (0, 0, layer.padding, layer.reach - layer.padding))).relu_()
+                slots, lengths = slots // layer.stride, layer.lengths(lengths)
+                x = (y.add_(x) if layer.residual else y).index_fill_(0, (~_within(slots, lengths)).nonzero()[:, 0], 0)
+            parts = output(x).view(-1, self.ends.num_pdfs).split((slots * self.upsample).tolist())
+            return [part[:count] for part, count in zip(parts, counts, strict=True)]
+
+        return run
+
+
+def _within(slots: Tensor, lengths: Tensor) -> Tensor:
+    """For each row of the slots, laid end to end, whether it is among the first `lengths` of its slot."""
+    ends = (slots.cumsum(0) - slots + lengths).repeat_interleave(slots)
+    return torch.arange(len(ends), device=ends.device) < ends

@@ -1,0 +1,49 @@
+"""What shapes a model that train_am.py trains."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.errors import EspressoError
+
+SIZES = {"tdnn": (192, 3), "lstm": (128, 2), "transformer": (128, 3)}
+"""Each network's width and layers, for about an hour of speech."""
+CRITERIA = ("cross_entropy", "lattice_free_mmi")
+
+
+@dataclass(frozen=True)
+class Settings:
+    hidden_size: int
+    num_layers: int
+    dropout: float
+    mask_prob: float
+    epochs: int
+    lr: float
+    max_tokens: int
+    seed: int
+    am: str = "tdnn"
+    criterion: str = "cross_entropy"
+    subsampling: int = 1
+    cmvn: bool = False
+    specaugment_config: str | None = None
+    chunk_width: int | None = None
+    chunk_left_context: int = 0
+    chunk_right_context: int = 0
+    label_delay: int = 0
+    xent: float = 0.1
+    l2: float = 5e-5
+
+    def __post_init__(self) -> None:
+        Chunking.of(vars(self))
+        if not self.is_chain and (self.xent, self.l2) != (Settings.xent, Settings.l2):
+            raise EspressoError(
+                "--xent and --l2 regularise LF-MMI.", "Drop them, or give --criterion lattice_free_mmi."
+            )
+
+    @property
+    def is_chain(self) -> bool:
+        return self.criterion == "lattice_free_mmi"
+
+    def shaping(self) -> dict[str, Any]:
+        """Less those that are at their defaults, so that a new setting leaves finished models up to date."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}

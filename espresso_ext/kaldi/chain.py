@@ -1,0 +1,115 @@
+"""What LF-MMI needs from Kaldi: the chain topology and tree, the denominator graph, and the numerator graphs."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.align import Gmm, Transcribed, write_transcripts
+from espresso_ext.kaldi.fst import read_fst
+from espresso_ext.kaldi.gmm import FEATURE_DIM, build_tree
+from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
+from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.sharding import split
+
+
+def make_chain(
+    corpus: Transcribed, gmm: Gmm, out_dir: Path, leaves: int, lm_states: int, subsampling: int, jobs: Jobs
+) -> Result:
+    """A tree of left biphones, from the GMM's alignments at one frame in `subsampling`, and a phone LM's graph."""
+    gmm.check_lang(corpus.lang)
+    gmm.check_features(corpus.mfcc)
+    lang, old, features, count = quote(corpus.lang.path), quote(gmm.model), corpus.mfcc.pipe(), len(corpus.mfcc.parts)
+
+    def build(out: Output) -> Result:
+        require_kaldi()
+        warnings = corpus.write_transcripts(out.work)
+        phones = [
+            phone for name in ("silence", "nonsilence") for phone in corpus.lang.read(f"phones/{name}.csl").split(":")
+        ]
+        write_lines(out.work / "topo", _topology(phones))
+        shutil.copyfile(corpus.lang.path / "phones.txt", out.work / "phones.txt")
+        jobs.shell(
+            out, "init", f"gmm-init-mono --shared-phones={lang}/phones/sets.int topo {FEATURE_DIM} .mono.mdl .mono.tree"
+        )
+        silence = corpus.lang.read("phones/context_indep.csl")
+        context = f"--context-width=2 --central-position=1 --ci-phones={silence}"
+        script = f"""{corpus.lang.compile_graphs(quote(gmm.tree), old)}
+{corpus.align(old)}
+ali-to-phones {old} ark:.ali.$JOB ark:.phones.$JOB
+convert-ali --frame-subsampling-factor={subsampling} {old} .mono.mdl .mono.tree ark:.ali.$JOB ark:.coarse.$JOB
+{features} | subsample-feats --n={subsampling} ark:- ark:- |
+  acc-tree-stats {context} .mono.mdl ark:- ark:.coarse.$JOB .tree_stats.$JOB"""
+        jobs.shell(out, "tree_stats", script, count)
+        script = f"""{build_tree(corpus.lang, "topo", leaves, count, biphones=True)}
+cat {each_job(".phones", count)} |
+  chain-est-phone-lm --num-extra-lm-states={lm_states} --no-prune-ngram-order=2 ark:- phone_lm.fst
+chain-make-den-fst tree final.mdl phone_lm.fst den.fst normalization.fst"""
+        jobs.shell(out, "denominator", script)
+        graph, pdfs = read_fst(str(out.work / "den.fst")), model_info(out.work / "final.mdl")["pdfs"]
+        summary = f"{pdfs} pdfs; a denominator of {len(graph.final_costs)} states and {len(graph.labels)} arcs"
+        return {"summary": summary, "warnings": warnings}
+
+    settings = {"leaves": leaves, "lm_states": lm_states, "subsampling": subsampling}
+    return Output(out_dir, "make_chain", settings, corpus.identities() | {"gmm": gmm.id}).make(build)
+
+
+def make_numerators(data: DataDir, lang: Lang, chain: Gmm, out_dir: Path, jobs: Jobs) -> Result:
+    """Every way to say each transcript, at any pace, with the phone LM's weights."""
+    chain.check_lang(lang)
+    if not chain.is_chain:
+        raise EspressoError(f"{chain.path} has no den.fst.", "Give the output of make_chain.py, or Kaldi's chain dir.")
+    text = data.text()
+    parts = split({key: len(words) + 1 for key, words in text.items()}, jobs.nj)
+
+    def build(out: Output) -> Result:
+        require_kaldi()
+        for stale in out.work.glob("fst.*"):
+            stale.unlink()
+        warnings = write_transcripts(data, lang, parts, out.work)
+        shutil.copyfile(chain.path / "den.fst", out.work / "den.fst")
+        script = f"""{lang.compile_graphs(quote(chain.tree), quote(chain.model))}
+chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fst ark:.graphs.$JOB \\
+  ark,scp:fst.$JOB.ark,.fst.$JOB.scp"""
+        jobs.shell(out, "numerators", script, len(parts))
+        listed = (read_table(out.work / f".fst.{job}.scp", "utterance place") for job in range(1, len(parts) + 1))
+        places = {key: place for each in listed for key, place in each.items()}
+        places = {key: place for key, place in places.items() if read_fst(f"{out.work}/{place}").start >= 0}
+        write_table(out.work / "index", places)
+        write_lines(out.work / "utterances", text)
+        if lost := [key for key in text if key not in places]:
+            warnings.append(
+                f"{len(lost)} have phones in an order that the phone LM never saw, and no graph: {some(lost)}."
+            )
+        identity = digest_files(
+            out.work / "den.fst", *(out.work / f"fst.{job}.ark" for job in range(1, len(parts) + 1))
+        )
+        facts = {"id": identity, "tree": chain.tree_id, "num_pdfs": model_info(chain.model)["pdfs"]}
+        return {"summary": f"graphs for {len(places)} of {len(text)} utterances", "warnings": warnings} | facts
+
+    inputs = {"text": digest(text), "lang": lang.id, "chain": chain.id, "den": digest_files(chain.path / "den.fst")}
+    return Output(out_dir, "make_numerators", {}, inputs).make(build)
+
+
+class Numerators:
+    """The output of `make_numerators`. It keeps the denominator that its graphs were weighted with."""
+
+    def __init__(self, path: Path) -> None:
+        self.denominator = finished(path, "den.fst", "the numerator graphs, with --criterion lattice_free_mmi,", 2)
+        index = read_table(finished(path, "index", "the numerator graphs", 2), "utterance place")
+        self.places = {key: f"{path.absolute()}/{place}" for key, place in index.items()}
+        self.utterances = [line for _, line in read_lines(path / "utterances")]
+        result = read_record(path)["result"]
+        self.id, self.tree, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
+
+
+def _topology(phones: list[str]) -> Iterator[str]:
+    """A phone can pass in one frame. Its first frame has one pdf, and any further frames another."""
+    yield from ("<Topology>", "<TopologyEntry>", "<ForPhones>", " ".join(phones), "</ForPhones>")
+    yield "<State> 0 <ForwardPdfClass> 0 <SelfLoopPdfClass> 1 <Transition> 0 0.5 <Transition> 1 0.5 </State>"
+    yield from ("<State> 1 </State>", "</TopologyEntry>", "</Topology>")

@@ -1,0 +1,56 @@
+"""Words with their times and confidences."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from espresso_ext.kaldi.programs import quote
+
+WORD_ALIGNERS = {"word_boundary.int": "lattice-align-words", "align_lexicon.int": "lattice-align-words-lexicon"}
+"""The file of a lang dir's `phones` that each program needs. The first is there if the phones mark word positions."""
+
+
+class Word(NamedTuple):
+    word: str
+    start: float
+    duration: float
+    confidence: float
+
+    def shifted(self, seconds: float) -> "Word":
+        return self._replace(start=round(self.start + seconds, 2))
+
+    def line(self, recording: str) -> str:
+        return f"{recording} 1 {self.start:.2f} {self.duration:.2f} {self.word} {self.confidence:.2f}"
+
+
+def copy_word_aligner(source: Path, target: Path) -> None:
+    """From a lang dir, a graph dir or a decode dir."""
+    files = (folder / name for name in WORD_ALIGNERS for folder in (source, source / "phones"))
+    if file := next(filter(Path.exists, files), None):
+        shutil.copyfile(file, target / file.name)
+
+
+def ctm_pipe(folder: Path, model: Path, lm_weight: float, penalty: float, frame_shift: float) -> str:
+    """From lattices to the best path's CTM, with word numbers. `folder` has a file for one of the aligners.
+
+    A confidence is the word's posterior in the lattice.
+    """
+    aligners = [
+        f"{program} {quote(folder / name)}" for name, program in WORD_ALIGNERS.items() if (folder / name).exists()
+    ]
+    # An aligner exits 1 if every lattice ends mid-word. It still writes them, and Kaldi's own scripts go on too.
+    align = f"{{ {aligners[0]} {quote(model)} ark:- ark:- || [ $? = 1 ]; }} |\n  " if aligners else ""
+    return f"""lattice-add-penalty --word-ins-penalty={penalty} ark:- ark:- |
+  lattice-scale --acoustic-scale={1 / lm_weight} ark:- ark:- | lattice-prune --beam=8 ark:- ark:- |
+  {align}lattice-to-ctm-conf --decode-mbr=false --frame-shift={frame_shift} ark:- -"""
+
+
+def parse_ctm(lines: Iterable[str], words: dict[str, str]) -> dict[str, list[Word]]:
+    """`words` spells each number."""
+    found: dict[str, list[Word]] = {}
+    for utterance, _, start, duration, number, confidence in map(str.split, lines):
+        found.setdefault(utterance, []).append(
+            Word(words[number], float(start), float(duration), min(float(confidence), 1))
+        )
+    return found

@@ -1,0 +1,103 @@
+"""The criteria `subsampled_cross_entropy_with_accuracy` and `lattice_free_mmi`."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq import metrics
+from fairseq.criterions import CRITERION_REGISTRY, FairseqCriterion, register_criterion
+from fairseq.dataclass import FairseqDataclass
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from espresso_ext.acoustic.lfmmi import LfMmi, denominator
+from espresso_ext.acoustic.model import LF_MMI
+from espresso_ext.acoustic.networks.base import option, real_frames
+from espresso_ext.acoustic.train import NO_PATH
+from espresso_ext.errors import EspressoError
+from espresso_ext.kaldi.fst import read_fst
+from espresso_ext.tasks.names import unless_taken
+
+CROSS_ENTROPY = "subsampled_cross_entropy_with_accuracy"
+logger = logging.getLogger(__name__)
+
+
+class _Summed(FairseqCriterion):
+    def _outputs(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """The logits, less any context, and their lengths."""
+        logits = model(**sample["net_input"], augment=self.task.augment if model.training else None)
+        if sample["is_chunk"]:
+            logits = logits[:, self.task.chunking.kept(model.encoder)]
+            return logits, torch.full([len(logits)], logits.shape[1], device=logits.device)
+        return logits, model.encoder.output_lengths(sample["net_input"]["src_lengths"])
+
+    @staticmethod
+    def reduce_metrics(logging_outputs: list[dict]) -> None:
+        def total(key: str) -> float:
+            """A numpy scalar here would make the checkpoint unloadable under weights_only."""
+            return float(sum(log.get(key, 0) for log in logging_outputs))
+
+        frames = total("sample_size")
+        for key, name, unit in (
+            ("loss", "loss", math.log(2)),
+            ("nll_loss", "nll_loss", math.log(2)),
+            ("correct", "accuracy", 1),
+        ):
+            if any(key in log for log in logging_outputs):
+                metrics.log_scalar(name, total(key) / frames / unit, frames, round=4)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True
+
+
+@unless_taken(CRITERION_REGISTRY, register_criterion, CROSS_ENTROPY, dataclass=FairseqDataclass)
+class FrameCrossEntropy(_Summed):
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict]:
+        """A network that subsamples by r learns every rth label."""
+        logits, lengths = self._outputs(model, sample)
+        every = 1 if model.encoder.ends.ratio else model.encoder.stride
+        rows = torch.arange(logits.shape[1], device=logits.device) * every
+        labels = pad_sequence([each[rows.clamp_max(len(each) - 1)] for each in sample["target"]], batch_first=True)
+        real = real_frames(lengths, logits)[..., 0]
+        scores, labels = logits[real].float().log_softmax(1), labels[real]
+        loss = functional.nll_loss(scores, labels, reduction="sum")
+        if model.training and self.task.updates_prior(model.num_updates + 1):
+            model.posterior_sum += scores.detach().exp().sum(0).cpu()
+        log = {"loss": loss.item(), "correct": int((scores.argmax(1) == labels).sum()), "sample_size": len(labels)}
+        return loss, len(labels), log | {name: sample[name] for name in ("ntokens", "nsentences")}
+
+
+@dataclass
+class LatticeFreeMmiConfig(FairseqDataclass):
+    denominator_fst_path: str = option("", "Kaldi's den.fst")
+    leaky_hmm_coefficient: float = option(1e-5, "the weight of a jump to any state of the denominator")
+    xent_regularization_coefficient: float = option(0.0, "as in Espresso, this much more of the numerator")
+    frame_xent_coefficient: float = option(0.0, "as in Kaldi, cross-entropy with the numerator's posteriors")
+    output_l2_regularization_coefficient: float = option(0.0, "on the squares of the outputs")
+
+
+@unless_taken(CRITERION_REGISTRY, register_criterion, LF_MMI, dataclass=LatticeFreeMmiConfig)
+class LatticeFreeMmi(_Summed):
+    def __init__(self, cfg: LatticeFreeMmiConfig, task: Any) -> None:
+        super().__init__(task)
+        if not cfg.denominator_fst_path:
+            raise EspressoError("lattice_free_mmi needs a denominator graph.", "Give --denominator-fst-path.")
+        graph = denominator(read_fst(cfg.denominator_fst_path), task.ends().num_pdfs, cfg.leaky_hmm_coefficient)
+        weights = cfg.xent_regularization_coefficient, cfg.frame_xent_coefficient
+        self.objective, self.reported = LfMmi(graph, *weights, cfg.output_l2_regularization_coefficient), set[str]()
+
+    @classmethod
+    def build_criterion(cls, cfg: LatticeFreeMmiConfig, task: Any) -> "LatticeFreeMmi":
+        return cls(cfg, task)
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict]:
+        losses, frames = self.objective(*self._outputs(model, sample), sample["target"].graphs), sample["ntokens"]
+        for utterance in sorted({sample["utterances"][i] for i in losses.failed} - self.reported):
+            logger.warning("%s %s", NO_PATH, utterance)
+            self.reported.add(utterance)
+        log = {"loss": losses.total.item(), "nll_loss": losses.mmi, "sample_size": frames}
+        return losses.total, frames, log | {name: sample[name] for name in ("ntokens", "nsentences")}

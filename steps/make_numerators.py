@@ -1,0 +1,25 @@
+#!/usr/bin/env python3
+"""For LF-MMI: make each utterance's numerator graph, which is the acoustic model's target."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.chain import make_numerators
+from espresso_ext.kaldi.lang import Lang
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_jobs()
+    for name in ("data_dir", "lang_dir", "chain_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    data, lang, chain = DataDir(args.data_dir), Lang(args.lang_dir), Gmm(args.chain_dir)
+    make_numerators(data, lang, chain, args.out_dir, Jobs(args.cmd, args.nj))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,30 @@
+#!/usr/bin/env python3
+"""Gather all that transcribe.py needs, but the encoder, into one folder that can be copied elsewhere."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.kaldi.graph import Graph
+from espresso_ext.kaldi.lattices import Lattices
+from espresso_ext.recognizer import pack_recognizer
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--quantizer", type=Path, help="that of the model's tokens, if it takes tokens")
+    parser.add_argument("--transition-model", type=Path, help="as for decode.py")
+    parser.add_argument("graph_dir", type=Path)
+    parser.add_argument("model", type=cli.model_files, help="final.pt or its folder; a:b for an ensemble")
+    parser.add_argument("dev_decode_dir", type=Path, help="gives the search's settings, and any rescoring")
+    parser.add_argument("score_dir", type=Path, help="gives the LM weight and the insertion penalty")
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    graph, lattices = Graph(args.graph_dir, args.transition_model), Lattices(args.dev_decode_dir)
+    with redirect_stdout(sys.stderr):  # So that a recipe's last line is its WER.
+        pack_recognizer(args.model, args.quantizer, graph, lattices, args.score_dir, args.out_dir)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from espresso_ext import EspressoError
+from espresso_ext.acoustic.augment import SpecAugment
+from espresso_ext.acoustic.model import load_model
+from espresso_ext.acoustic.networks import Ends, build_network
+from espresso_ext.compute.choice import plain_ops
+from espresso_ext.spec import FrameSpec
+
+FRONT_END = {"encoder_conv_channels": "[3, 4]", "encoder_conv_kernel_sizes": "3", "encoder_conv_strides": "[2, (1, 2)]"}
+SETTINGS = [
+    ("speech_tdnn", {"hidden_sizes": "8", "kernel_sizes": "[5, 3, 3]", "dilations": "[1, 2, 3]", "residual": True}),
+    ("speech_tdnn_wsj", {"hidden_sizes": "8", "kernel_sizes": "[3, 4, 3]", "strides": "[2, 1, 3]", "dilations": "1"}),
+    ("speech_lstm_encoder_model", FRONT_END | {"encoder_rnn_hidden_size": 5}),
+    (
+        "speech_lstm_encoder_model",
+        {"encoder_conv_channels": "None", "encoder_rnn_hidden_size": 5, "encoder_rnn_bidirectional": False},
+    ),
+    (
+        "speech_transformer_encoder_model",
+        FRONT_END | {"encoder_embed_dim": 8, "encoder_ffn_embed_dim": 9, "encoder_layers": 2},
+    ),
+]
+
+
+@pytest.mark.parametrize(("arch", "settings"), SETTINGS)
+@given(st.lists(st.integers(5, 40), min_size=1, max_size=4), st.sampled_from([Ends(6, 4), Ends(3, 4, 9, ratio=2)]))
+@torch.inference_mode()
+def test_an_utterance_gives_the_same_output_alone_padded_and_compiled(arch, settings, lengths, ends):
+    torch.manual_seed(0)
+    network = build_network(arch, settings | {"embed_dim": 6}, ends)
+    batch = torch.randint(9, (len(lengths), 40, 3)) if ends.codebook_size else torch.randn(len(lengths), 40, 6)
+    network(batch, torch.tensor(lengths))  # Moves the norms' statistics away from their start.
+    together, counts = network.eval()(batch, torch.tensor(lengths)), network.output_lengths(torch.tensor(lengths))
+    utterances = [x[:length] for x, length in zip(batch, lengths, strict=True)]
+    compiled = network.compiled(plain_ops(torch.device("cpu")))(utterances)
+    for x, count, padded, fast in zip(utterances, counts, together, compiled, strict=True):
+        alone = network(x[None], torch.tensor([len(x)]))[0]
+        assert len(alone) == count or ends.ratio
+        torch.testing.assert_close(padded[:count], alone[:count], atol=1e-5, rtol=0)
+        torch.testing.assert_close(fast, alone[:count], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("arch", "settings", "message"),
+    [
+        ("speech_tdnn", {"kernel_sizes": "[3, 3]"}, "each of 5 layers"),
+        ("speech_tdnn", {"strides": "0"}, "above 0"),
+        ("speech_transformer_encoder_model", {"encoder_learned_pos": True}, "must be False"),
+        ("transformer", {}, "no hybrid model"),
+    ],
+)
+def test_impossible_settings_are_refused(arch, settings, message):
+    with pytest.raises(EspressoError, match=message):
+        build_network(arch, settings, Ends(8, 4))
+
+
+def test_a_model_of_format_1_still_loads(tmp_path):
+    torch.manual_seed(0)
+    embedding, conv, norm, output = (
+        torch.nn.Embedding(9, 6),
+        torch.nn.Conv1d(6, 7, 3, padding=2, dilation=2),
+        torch.nn.BatchNorm1d(7).eval(),
+        torch.nn.Linear(7, 8),
+    )
+    parts = {"embedding": embedding, "tdnn.0.tdnn": conv, "tdnn.0.bn": norm, "fc_out": output}
+    shape = {"input_dim": 6, "num_codebooks": 1, "codebook_size": 9, "hidden_sizes": [7], "kernel_sizes": [3]}
+    shape |= {"dilations": [2], "num_pdfs": 4, "upsample": 2, "dropout": 0.1, "mask_prob": 0.3}
+    weights = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
+    stored = {"version": 1, "arch": "speech_tdnn", "shape": shape, "weights": weights, "state_prior": torch.ones(4) / 4}
+    torch.save(stored | {"spec": FrameSpec("e", "w", 9, 16, 0.02).to_dict(), "tree": "t"}, tmp_path / "final.pt")
+    model, codes = load_model(tmp_path / "final.pt"), torch.randint(9, (1, 11, 1))
+    wanted = output(norm(conv(embedding(codes[..., 0]).mT)).relu().mT).view(1, 22, 4)
+    torch.testing.assert_close(model.network(codes, torch.tensor([11])), wanted)
+    assert (model.frame_shift, model.tree, model.state_prior.tolist()) == (0.01, "t", [0.25] * 4)
+
+
+def test_specaugment_masks_bands_and_spans_within_each_utterance():
+    torch.manual_seed(0)
+    augment = SpecAugment.parse("{'F': 5, 'num_freq_masks': 1, 'time_mask_N': 2, 'time_mask_T': 99, 'p': 0.1}", True)
+    batch, bands, spans = torch.rand(2, 100, 20), [], []
+    for _ in range(100):
+        changed = augment(batch, torch.tensor([100, 50])) != batch
+        assert not changed[1, 50:].any() and (changed[0] == changed[0].all(0) | changed[0].all(1)[:, None]).all()
+        bands.append(int(changed[0].all(0).sum()))
+        spans.append(int(changed[1].all(1).sum()))
+    assert set(bands) == set(range(6)) and 8 <= max(spans) <= 10
+
+
+def test_time_warping_keeps_the_length_and_is_refused_with_frame_labels():
+    torch.manual_seed(0)
+    ramp = torch.arange(60.0)[None, :, None]
+    warped = SpecAugment.parse("{'time_warp_W': 10}", False)(ramp, torch.tensor([60]))
+    assert 0 < (warped - ramp).abs().max() <= 10 and (np.diff(warped[0, :, 0]) >= 0).all()
+    with pytest.raises(EspressoError, match="time_warp_W to 0"):
+        SpecAugment.parse("{'W': 10}", True)
