@@ -13,12 +13,15 @@ from espresso_ext.kaldi.lang import Lang
 
 def main() -> None:
     parser = cli.Parser(__doc__)
+    parser.add_argument(
+        "--alignments", type=Path, help="the GMM's: training then keeps each phone near its time in them"
+    )
     parser.add_jobs()
     for name in ("data_dir", "lang_dir", "chain_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     data, lang, chain = DataDir(args.data_dir), Lang(args.lang_dir), Gmm(args.chain_dir)
-    make_numerators(data, lang, chain, args.out_dir, Jobs(args.cmd, args.nj))
+    make_numerators(data, lang, chain, args.alignments, args.out_dir, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

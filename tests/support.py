@@ -15,6 +15,7 @@ from espresso_ext.store import ArrayStore, StoreWriter
 ROOT = Path(__file__).parent.parent
 AN4 = ROOT.parent / "shared/corpora/an4"
 REFERENCE = ROOT.parent / "shared/reference"
+RECIPE = "egs/asterisk/run.sh"
 PRETRAINED = "facebook/wav2vec2-base-960h"
 CENTRES = 10 * np.random.default_rng(0).standard_normal((12, 16)) + 1000
 

@@ -67,7 +67,8 @@ if stage 6 "Train the acoustic model"; then
     steps/make_chain.py --cmd "$cmd" "$data/train" "$gmm/mfcc/train" "$data/lang" "$gmm/tri" "$chain/tree"
     steps/make_graph.py --cmd "$cmd" "$data/lang" "$data/lm/lm.arpa" "$chain/tree" "$graph"
     for set in "$train" dev; do
-      steps/make_numerators.py --cmd "$cmd" --nj "$nj" "$data/$set" "$data/lang" "$chain/tree" "$targets/$set"
+      steps/make_numerators.py --cmd "$cmd" --nj "$nj" --alignments "$gmm/ali/$set" \
+        "$data/$set" "$data/lang" "$chain/tree" "$targets/$set"
     done
   fi
   steps/train_am.py --cmd "$cmd" --device "$device" "${am_options[@]}" \

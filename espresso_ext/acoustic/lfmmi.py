@@ -1,4 +1,4 @@
-"""The lattice-free MMI objective (Povey et al., 2016), with unconstrained numerators (Hadian et al., 2018)."""
+"""The lattice-free MMI objective (Povey et al., 2016), with numerators as whole graphs (Hadian et al., 2018)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,10 +46,28 @@ def denominator(fst: Fst, num_pdfs: int, leak: float) -> Hmm:
     return Hmm(hmm.arcs, hmm.weights, mean, torch.ones_like(mean), leak * mean)
 
 
+@dataclass(frozen=True)
+class Transcript:
+    """Not a tuple, so that fairseq leaves its tensors on the CPU and in float64."""
+
+    numerator: Hmm
+    alignment: Tensor | None = None
+    """[T, 1] pdfs."""
+
+    def allowed(self, frames: int, pdfs: int, tolerance: int) -> Tensor:
+        """[frames, pdfs], true for those that the alignment has within `tolerance` frames."""
+        if self.alignment is None:
+            return torch.ones(frames, pdfs, dtype=torch.bool)
+        near = (torch.arange(frames)[:, None] + torch.arange(-tolerance, tolerance + 1)).clamp(
+            0, len(self.alignment) - 1
+        )
+        return torch.zeros(frames, pdfs, dtype=torch.bool).scatter_(1, self.alignment[near, 0], True)
+
+
 class Losses(NamedTuple):
     total: Tensor
     mmi: float
-    """The denominator's log-likelihood less the numerator's."""
+    """The denominator's log-likelihood less the numerator's, for the utterances that did not fail."""
     failed: list[int]
     """The utterances for whose frames the numerator has no path. Each costs a constant, and teaches nothing."""
 
@@ -62,32 +80,37 @@ class LfMmi:
     frame_weight: float = 0.0
     """Kaldi's: the cross-entropy of the outputs' softmax with the numerator's posteriors."""
     l2: float = 0.0
+    tolerance: int = 2
+    """Output frames by which a phone may stray from its alignment, where there is one."""
 
-    def __call__(self, outputs: Tensor, lengths: Tensor, numerators: list[Hmm]) -> Losses:
+    def __call__(self, outputs: Tensor, lengths: Tensor, transcripts: list[Transcript]) -> Losses:
         """Summed over the real frames of [B, T, pdfs] outputs."""
         outputs, lengths = outputs.float(), lengths.cpu()
         clamped = outputs.clamp(-_MAX_OUTPUT, _MAX_OUTPUT)
-        (den, den_posteriors), (num, num_posteriors) = self._sums(clamped.detach().double().exp(), lengths, numerators)
+        (den, den_posteriors), (num, num_posteriors) = self._sums(clamped.detach().double().exp(), lengths, transcripts)
         good = (den - num + (den_posteriors - num_posteriors).sum((1, 2))).isfinite()
         real = (torch.arange(outputs.shape[1]) < lengths[:, None]).to(outputs.device)
         targets, rivals = (each[good].float() for each in (num_posteriors, den_posteriors))
 
-        mmi = float((den - num)[good].sum()) + _FAILED_LOSS * int(lengths[~good.cpu()].sum())
+        mmi, constant = float((den - num)[good].sum()), _FAILED_LOSS * int(lengths[~good.cpu()].sum())
         # A log-likelihood's gradient is its posteriors, so this linear term has the gradient of the loss.
         linear = (clamped[good] * (rivals - (1 + self.numerator_weight) * targets)).sum()
-        total = mmi - self.numerator_weight * float(num[good].sum()) + (linear - linear.detach())
+        total = mmi + constant - self.numerator_weight * float(num[good].sum()) + (linear - linear.detach())
         if self.frame_weight:
             total = total - self.frame_weight * (outputs[good].log_softmax(2) * targets).sum()
         return Losses(total + self.l2 / 2 * outputs[real].square().sum(), mmi, (~good).nonzero()[:, 0].tolist())
 
-    def _sums(self, likelihoods: Tensor, lengths: Tensor, numerators: list[Hmm]) -> list[tuple[Tensor, Tensor]]:
+    def _sums(self, likelihoods: Tensor, lengths: Tensor, transcripts: list[Transcript]) -> list[tuple[Tensor, Tensor]]:
         """The denominator takes several utterances at once, on their device. The small numerators stay on the CPU."""
         device, on_cpu = likelihoods.device, likelihoods.cpu()
         ops, cpu_ops = plain_ops(device), plain_ops(_CPU)
         size, shared = ops.hmm_batch, Hmm(*(each.to(device) for each in self.denominator))
         tasks = [(ops, shared, *part) for part in zip(likelihoods.split(size), lengths.split(size), strict=True)]
         count = len(tasks)
-        tasks += [(cpu_ops, *each) for each in zip(numerators, on_cpu.split(1), lengths.split(1), strict=True)]
+        for said, own, length in zip(transcripts, on_cpu.split(1), lengths.split(1), strict=True):
+            tasks.append(
+                (cpu_ops, said.numerator, own * said.allowed(own.shape[1], own.shape[2], self.tolerance), length)
+            )
         found = list(parallel_map(lambda task: task[0].forward_backward(*task[1:]), tasks, _CPU))
         parts = (zip(*each, strict=True) for each in (found[:count], found[count:]))
         return [(torch.cat(totals).to(device), torch.cat(posteriors).to(device)) for totals, posteriors in parts]

@@ -30,7 +30,7 @@ class Settings:
     chunk_left_context: int = 0
     chunk_right_context: int = 0
     label_delay: int = 0
-    xent: float = 0.1
+    xent: float = 1.0
     l2: float = 5e-5
 
     def __post_init__(self) -> None:

@@ -106,9 +106,22 @@ class LabelledFrames(Supervised):
 class GraphedFrames(Supervised):
     """Inputs with the `file:offset` of their numerator graphs, for LF-MMI."""
 
+    alignments: Store | None = None
+    """Pdfs at the network's own rate, which the numerators' paths must keep close to."""
+
     def __init__(self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int) -> None:
         self.inputs, self.places, self.targets_path, self.num_pdfs = inputs, places, path, num_pdfs
         self._keep(places)
+
+    def check_rate(self, stride: int) -> None:
+        """The alignments must have the rate of a network that subsamples by `stride`."""
+        for key, labels in (self.alignments.lengths() if self.alignments else {}).items():
+            if key in self.lengths and abs(labels - self.lengths[key] / stride) > _MAX_DRIFT:
+                raise EspressoError(
+                    f"utterance {key} gives {self.lengths[key] // stride} frames from {self.inputs.path}, but has "
+                    f"{labels} in {self.targets_path}.",
+                    "Make both from the same audio, with a --subsampling in make_chain.py that gives the model's rate.",
+                )
 
 
 def open_supervised(inputs: Path, targets: Path, chain: bool) -> Supervised:
@@ -119,7 +132,7 @@ def open_supervised(inputs: Path, targets: Path, chain: bool) -> Supervised:
     numerators = Numerators(targets)
     same_utterances(store, inputs, numerators.utterances, targets)
     graphed = GraphedFrames(store, numerators.places, targets, numerators.num_pdfs)
-    graphed.tree, graphed.targets_id = numerators.tree, numerators.id
+    graphed.tree, graphed.targets_id, graphed.alignments = numerators.tree, numerators.id, numerators.alignments
     return graphed
 
 

@@ -58,7 +58,9 @@ def train_am(
             if each.left_out
         ]
         if unfit := re.findall(rf"{NO_PATH} (\S+)", log.read_text(errors="replace")):
-            warnings.append(f"{len(unfit)} were too short for their transcripts, and taught nothing: {some(unfit)}.")
+            warnings.append(
+                f"{len(unfit)} have no path in their graphs that fits, and were left out of the loss: {some(unfit)}."
+            )
         return result | {"warnings": warnings}
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}

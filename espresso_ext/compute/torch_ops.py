@@ -164,6 +164,7 @@ class TorchOps:
         beta, posteriors = torch.zeros_like(alpha), torch.zeros_like(likelihoods)
         for t in range(len(likelihoods), 0, -1):
             beta += hmm.final[:, None] * torch.where(lengths == t, 1 / ends, 0)
+            beta *= alphas[t] > 1e-300  # The beta of a state that nothing reaches has no bound.
             flow = weights * likelihoods[t - 1][pdfs] * ((beta + (leak * beta).sum(0)) / scales[t])[targets]
             posteriors[t - 1].index_add_(0, pdfs, flow * alphas[t - 1][sources])
             beta = torch.zeros_like(beta).index_add_(0, sources, flow)

@@ -10,12 +10,15 @@ from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import digest, digest_files, read_lines, write_lines
 from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, Transcribed, write_transcripts
+from espresso_ext.kaldi.alignments import open_alignments, parse_pdfs
 from espresso_ext.kaldi.fst import read_fst
 from espresso_ext.kaldi.gmm import FEATURE_DIM, build_tree
 from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, read_record
+from espresso_ext.output import Output, Result, finished, is_step, read_record
 from espresso_ext.sharding import split
+from espresso_ext.store import ArrayStore, StoreWriter
 
 
 def make_chain(
@@ -49,22 +52,32 @@ convert-ali --frame-subsampling-factor={subsampling} {old} .mono.mdl .mono.tree 
         script = f"""{build_tree(corpus.lang, "topo", leaves, count, biphones=True)}
 cat {each_job(".phones", count)} |
   chain-est-phone-lm --num-extra-lm-states={lm_states} --no-prune-ngram-order=2 ark:- phone_lm.fst
-chain-make-den-fst tree final.mdl phone_lm.fst den.fst normalization.fst"""
+chain-make-den-fst tree final.mdl phone_lm.fst den.fst normalization.fst
+copy-transition-model {old} source.mdl"""
         jobs.shell(out, "denominator", script)
         graph, pdfs = read_fst(str(out.work / "den.fst")), model_info(out.work / "final.mdl")["pdfs"]
         summary = f"{pdfs} pdfs; a denominator of {len(graph.final_costs)} states and {len(graph.labels)} arcs"
-        return {"summary": summary, "warnings": warnings}
+        return {"summary": summary, "warnings": warnings, "source_tree": gmm.tree_id}
 
     settings = {"leaves": leaves, "lm_states": lm_states, "subsampling": subsampling}
     return Output(out_dir, "make_chain", settings, corpus.identities() | {"gmm": gmm.id}).make(build)
 
 
-def make_numerators(data: DataDir, lang: Lang, chain: Gmm, out_dir: Path, jobs: Jobs) -> Result:
-    """Every way to say each transcript, at any pace, with the phone LM's weights."""
+def make_numerators(
+    data: DataDir, lang: Lang, chain: Gmm, alignments: Path | None, out_dir: Path, jobs: Jobs
+) -> Result:
+    """Every way to say each transcript, at any pace, with the phone LM's weights.
+
+    With `alignments`, the folder is also a store of their pdfs in the chain tree, which training keeps close to.
+    """
     chain.check_lang(lang)
     if not chain.is_chain:
         raise EspressoError(f"{chain.path} has no den.fst.", "Give the output of make_chain.py, or Kaldi's chain dir.")
-    text = data.text()
+    text, aligned = data.text(), open_alignments(alignments) if alignments else None
+    if aligned is not None and not (
+        is_step(chain.path) and read_record(chain.path)["result"]["source_tree"] == aligned.source["tree"]
+    ):
+        raise EspressoError(f"{chain.path} was not made from the GMM of {alignments}.", "Give that GMM's alignments.")
     parts = split({key: len(words) + 1 for key, words in text.items()}, jobs.nj)
 
     def build(out: Output) -> Result:
@@ -86,14 +99,33 @@ chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fs
             warnings.append(
                 f"{len(lost)} have phones in an order that the phone LM never saw, and no graph: {some(lost)}."
             )
+        if aligned is not None:
+            _convert(aligned.path, chain, out, jobs)
         identity = digest_files(
-            out.work / "den.fst", *(out.work / f"fst.{job}.ark" for job in range(1, len(parts) + 1))
+            *out.work.glob("store.json"),
+            out.work / "den.fst",
+            *(out.work / f"fst.{job}.ark" for job in range(1, len(parts) + 1)),
         )
         facts = {"id": identity, "tree": chain.tree_id, "num_pdfs": model_info(chain.model)["pdfs"]}
         return {"summary": f"graphs for {len(places)} of {len(text)} utterances", "warnings": warnings} | facts
 
     inputs = {"text": digest(text), "lang": lang.id, "chain": chain.id, "den": digest_files(chain.path / "den.fst")}
-    return Output(out_dir, "make_numerators", {}, inputs).make(build)
+    return Output(
+        out_dir, "make_numerators", {}, inputs | ({} if aligned is None else {"alignments": aligned.id})
+    ).make(build)
+
+
+def _convert(alignments: Path, chain: Gmm, out: Output, jobs: Jobs) -> None:
+    factor, model = read_record(chain.path)["settings"]["subsampling"], quote(chain.model)
+    folder = quote(chain.path)
+    script = f"""gunzip -c {quote(alignments)}/ali.*.gz |
+  convert-ali --frame-subsampling-factor={factor} {folder}/source.mdl {model} {folder}/tree ark:- ark:- |
+  ali-to-pdf {model} ark:- ark,t:.pdfs"""
+    jobs.shell(out, "convert", script)
+    writer = StoreWriter(out.work, "int32", 1)
+    with (out.work / ".pdfs").open(encoding="utf-8") as lines:
+        writer.write(0, parse_pdfs(lines))
+    writer.finish(1, {"frame_shift": factor * FRAME_SHIFT})
 
 
 class Numerators:
@@ -104,6 +136,7 @@ class Numerators:
         index = read_table(finished(path, "index", "the numerator graphs", 2), "utterance place")
         self.places = {key: f"{path.absolute()}/{place}" for key, place in index.items()}
         self.utterances = [line for _, line in read_lines(path / "utterances")]
+        self.alignments = ArrayStore(path) if (path / "store.json").exists() else None
         result = read_record(path)["result"]
         self.id, self.tree, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
 

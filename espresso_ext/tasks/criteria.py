@@ -22,6 +22,11 @@ from espresso_ext.kaldi.fst import read_fst
 from espresso_ext.tasks.names import unless_taken
 
 CROSS_ENTROPY = "subsampled_cross_entropy_with_accuracy"
+_METRICS = [
+    ("loss", "sample_size", math.log(2)),
+    ("nll_loss", "nll_frames", math.log(2)),
+    ("accuracy", "sample_size", 1),
+]
 logger = logging.getLogger(__name__)
 
 
@@ -40,14 +45,9 @@ class _Summed(FairseqCriterion):
             """A numpy scalar here would make the checkpoint unloadable under weights_only."""
             return float(sum(log.get(key, 0) for log in logging_outputs))
 
-        frames = total("sample_size")
-        for key, name, unit in (
-            ("loss", "loss", math.log(2)),
-            ("nll_loss", "nll_loss", math.log(2)),
-            ("correct", "accuracy", 1),
-        ):
-            if any(key in log for log in logging_outputs):
-                metrics.log_scalar(name, total(key) / frames / unit, frames, round=4)
+        for name, frames, unit in _METRICS:
+            if any(name in log for log in logging_outputs):
+                metrics.log_scalar(name, total(name) / max(total(frames), 1) / unit, total(frames), round=4)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
@@ -67,7 +67,7 @@ class FrameCrossEntropy(_Summed):
         loss = functional.nll_loss(scores, labels, reduction="sum")
         if model.training and self.task.updates_prior(model.num_updates + 1):
             model.posterior_sum += scores.detach().exp().sum(0).cpu()
-        log = {"loss": loss.item(), "correct": int((scores.argmax(1) == labels).sum()), "sample_size": len(labels)}
+        log = {"loss": loss.item(), "accuracy": int((scores.argmax(1) == labels).sum()), "sample_size": len(labels)}
         return loss, len(labels), log | {name: sample[name] for name in ("ntokens", "nsentences")}
 
 
@@ -78,6 +78,7 @@ class LatticeFreeMmiConfig(FairseqDataclass):
     xent_regularization_coefficient: float = option(0.0, "as in Espresso, this much more of the numerator")
     frame_xent_coefficient: float = option(0.0, "as in Kaldi, cross-entropy with the numerator's posteriors")
     output_l2_regularization_coefficient: float = option(0.0, "on the squares of the outputs")
+    alignment_tolerance: int = option(2, "output frames by which a phone may stray, in numerators made with alignments")
 
 
 @unless_taken(CRITERION_REGISTRY, register_criterion, LF_MMI, dataclass=LatticeFreeMmiConfig)
@@ -87,17 +88,22 @@ class LatticeFreeMmi(_Summed):
         if not cfg.denominator_fst_path:
             raise EspressoError("lattice_free_mmi needs a denominator graph.", "Give --denominator-fst-path.")
         graph = denominator(read_fst(cfg.denominator_fst_path), task.ends().num_pdfs, cfg.leaky_hmm_coefficient)
-        weights = cfg.xent_regularization_coefficient, cfg.frame_xent_coefficient
-        self.objective, self.reported = LfMmi(graph, *weights, cfg.output_l2_regularization_coefficient), set[str]()
+        weights = (
+            cfg.xent_regularization_coefficient,
+            cfg.frame_xent_coefficient,
+            cfg.output_l2_regularization_coefficient,
+        )
+        self.objective, self.reported = LfMmi(graph, *weights, cfg.alignment_tolerance), set[str]()
 
     @classmethod
     def build_criterion(cls, cfg: LatticeFreeMmiConfig, task: Any) -> "LatticeFreeMmi":
         return cls(cfg, task)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict]:
-        losses, frames = self.objective(*self._outputs(model, sample), sample["target"].graphs), sample["ntokens"]
+        losses, frames = self.objective(*self._outputs(model, sample), sample["target"]), sample["ntokens"]
         for utterance in sorted({sample["utterances"][i] for i in losses.failed} - self.reported):
             logger.warning("%s %s", NO_PATH, utterance)
             self.reported.add(utterance)
-        log = {"loss": losses.total.item(), "nll_loss": losses.mmi, "sample_size": frames}
+        counted = frames - int(sample["net_input"]["src_lengths"][losses.failed].sum())
+        log = {"loss": losses.total.item(), "sample_size": frames, "nll_loss": losses.mmi, "nll_frames": counted}
         return losses.total, frames, log | {name: sample[name] for name in ("ntokens", "nsentences")}

@@ -8,7 +8,7 @@ from fairseq.data import FairseqDataset
 from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.acoustic.chunks import Chunking
-from espresso_ext.acoustic.lfmmi import numerator
+from espresso_ext.acoustic.lfmmi import Transcript, numerator
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
 from espresso_ext.kaldi.fst import read_fst
@@ -46,7 +46,9 @@ class FrameDataset(FairseqDataset):
         else:
             frames = self.chunking.whole(frames)[start:end]
         if isinstance(data, GraphedFrames):
-            return utterance, as_input(frames, self.cmvn), numerator(read_fst(data.places[utterance]), data.num_pdfs)
+            pdfs = data.alignments.get(utterance) if data.alignments else None
+            graph = numerator(read_fst(data.places[utterance]), data.num_pdfs)
+            return utterance, as_input(frames, self.cmvn), Transcript(graph, None if pdfs is None else as_input(pdfs))
         assert isinstance(data, LabelledFrames)
         labels = data.targets(utterance).take(np.arange(start * data.per_frame, end * data.per_frame), mode="clip")
         return utterance, as_input(frames, self.cmvn), as_input(labels)
@@ -59,7 +61,7 @@ class FrameDataset(FairseqDataset):
         return {
             "utterances": list(utterances),
             "net_input": {"src_tokens": pad_sequence(list(inputs), batch_first=True), "src_lengths": lengths},
-            "target": _Graphs(targets) if isinstance(self.data, GraphedFrames) else list(targets),
+            "target": list(targets),
             "is_chunk": bool(self.chunking.chunk_width),
             "ntokens": int(lengths.sum()),
             "nsentences": len(samples),
@@ -83,10 +85,3 @@ class FrameDataset(FairseqDataset):
         """By length, so that batches need little padding, and otherwise at random. fairseq seeds numpy for this."""
         shuffled = np.random.permutation(len(self))
         return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]
-
-
-class _Graphs:
-    """Not a list, so that fairseq leaves its tensors on the CPU and in float64."""
-
-    def __init__(self, graphs: tuple) -> None:
-        self.graphs = list(graphs)

@@ -22,7 +22,13 @@ from espresso_ext.acoustic.model import LF_MMI, AcousticModel
 from espresso_ext.acoustic.networks import Ends
 from espresso_ext.acoustic.networks.base import option
 from espresso_ext.acoustic.statistics import read_cmvn, read_prior
-from espresso_ext.acoustic.targets import LabelledFrames, Supervised, open_espresso_split, open_supervised
+from espresso_ext.acoustic.targets import (
+    GraphedFrames,
+    LabelledFrames,
+    Supervised,
+    open_espresso_split,
+    open_supervised,
+)
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.files import read_json
 from espresso_ext.tasks.datasets import FrameDataset
@@ -119,6 +125,8 @@ class HybridTask(FairseqTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.model = super().build_model(cfg, from_checkpoint)
         self.chunking.check(self.model.encoder)
+        if isinstance(self.train, GraphedFrames):
+            self.train.check_rate(self.model.encoder.stride)
         if self.stores and self.stores.get("quantizer"):
             tie_to_codebooks(self.model.encoder.embedding, self.folder / self.stores["quantizer"])
         return self.model

@@ -71,7 +71,9 @@ def test_the_loss_and_its_gradient_are_those_of_brute_force(back_end, seed, leng
     with pytest.MonkeyPatch.context() as patch:
         if back_end == "torch":
             patch.setattr(lfmmi, "plain_ops", lambda device: TorchOps("fp32", device))
-        found = objective(outputs, torch.tensor(lengths), [lfmmi.numerator(num, PDFS) for num in nums]).total
+        found = objective(
+            outputs, torch.tensor(lengths), [lfmmi.Transcript(lfmmi.numerator(num, PDFS)) for num in nums]
+        ).total
     assert found.item() == pytest.approx(wanted.item(), abs=1e-3)
     torch.testing.assert_close(*(torch.autograd.grad(each, outputs)[0] for each in (found, wanted)), atol=1e-5, rtol=0)
 
@@ -90,9 +92,20 @@ def test_an_utterance_too_short_for_its_graph_teaches_nothing_and_spares_the_res
     )
     outputs = torch.zeros(2, 2000, PDFS, requires_grad=True)
     objective = lfmmi.LfMmi(lfmmi.denominator(random_fst(np.random.default_rng(0)), PDFS, 0.1))
-    losses = objective(outputs - 25, torch.tensor([1, 2000]), [lfmmi.numerator(fst, PDFS)] * 2)
+    losses = objective(outputs - 25, torch.tensor([1, 2000]), [lfmmi.Transcript(lfmmi.numerator(fst, PDFS))] * 2)
     losses.total.backward()
     assert losses.failed == [0] and losses.total.isfinite() and not outputs.grad[0].any() and outputs.grad[1].any()
+
+
+@pytest.mark.parametrize(("tolerance", "places"), [(0, 1), (2, 5), (99, 9)])
+def test_an_alignment_leaves_a_boundary_only_its_tolerance(tmp_path, tolerance, places):
+    """Two phones in 10 frames, against a denominator with one path."""
+    graph, den = (
+        lfmmi.numerator(compiled(tmp_path, text), PDFS) for text in ("0 1 1\n1 1 1\n1 2 2\n2 2 2\n2\n", "0 0 1\n0\n")
+    )
+    said = lfmmi.Transcript(graph, torch.tensor([[0]] * 5 + [[1]] * 5))
+    losses = lfmmi.LfMmi(den, tolerance=tolerance)(torch.zeros(1, 10, PDFS), torch.tensor([10]), [said])
+    assert losses.mmi == pytest.approx(-np.log(places))
 
 
 def test_graphs_that_do_not_fit_are_refused(tmp_path):

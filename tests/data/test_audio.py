@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import soundfile
-from support import noise
+from support import make_data_dir, noise, run
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.errors import EspressoError
 
 
@@ -50,3 +52,25 @@ def test_segments_of_a_commands_output(tmp_path):
 def test_unreadable_audio_names_the_utterance(source, problem):
     with pytest.raises(EspressoError, match=f"utterance u7: .*{problem}"):
         Audio("u7", source).duration()
+
+
+def test_speed_perturbation_changes_length_and_pitch(tmp_path):
+    data = make_data_dir(tmp_path / "data", [1])
+    soundfile.write(data / "0.wav", 0.5 * np.sin(np.arange(16000) * 2 * np.pi * 1000 / 16000), 16000)
+    run("utils/perturb_speed.py", data, tmp_path / "sp")
+    copies = DataDir(tmp_path / "sp")
+    assert copies.validate().startswith("3 utterances") and copies.speakers()["sp0.9-u00"] == "sp0.9-u"
+    for key, speed in {"sp0.9-u00": 0.9, "u00": 1, "sp1.1-u00": 1.1}.items():
+        wave = copies.audio[key].read(16000)
+        assert len(wave) == pytest.approx(16000 / speed, abs=1)
+        assert abs(np.fft.rfft(wave, 32000)).argmax() == pytest.approx(2000 * speed, abs=1)
+
+
+def test_long_audio_is_cut_in_its_pauses_and_nothing_is_lost(tmp_path):
+    wave = noise(50 * 8000)
+    for second in (3, 17, 31):
+        wave[second * 8000 - 2000 : second * 8000 + 2000] = 0
+    soundfile.write(tmp_path / "a.wav", wave, 8000, "FLOAT")
+    parts = split_at_pauses(Audio("a", str(tmp_path / "a.wav")))
+    assert [part.start for part in parts] == pytest.approx([0, 17, 31], abs=0.25)
+    np.testing.assert_array_equal(np.concatenate([part.read(8000) for part in parts]), wave)

@@ -45,7 +45,11 @@ INLINE void run(int width, const Hmm *h, long frames, long pdfs, const long *len
     double *restrict before = alphas + (frames + 2 - (frames - t) % 2) * size;
     double last[WIDE], leaked[WIDE] = {0}, inverse[WIDE];
     EACH last[u] = t == lengths[u] ? 1 / ends[u] : 0, inverse[u] = 1 / scales[t * width + u];
-    for (long s = 0; s < h->states; s++) EACH leaked[u] += h->leak[s] * (beta[s * width + u] += h->final[s] * last[u]);
+    for (long s = 0; s < h->states; s++) EACH {
+      // The beta of a state that nothing reaches has no bound.
+      beta[s * width + u] = alphas[t * size + s * width + u] > 1e-300 ? beta[s * width + u] + h->final[s] * last[u] : 0;
+      leaked[u] += h->leak[s] * beta[s * width + u];
+    }
     for (long s = 0; s < h->states; s++) EACH {
       beta[s * width + u] = (beta[s * width + u] + leaked[u]) * inverse[u];
       before[s * width + u] = 0;
