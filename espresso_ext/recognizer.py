@@ -58,7 +58,7 @@ def pack_recognizer(
             f"quantizer/{name}": quantizer / name for name in ("step.json", "quantizer.json", "quantizer.safetensors")
         }
         finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
-    header = {"version": VERSION, "models": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
+    header = {"version": VERSION, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
     header |= {name: chosen[name] for name in ("lm_weight", "penalty")}
 
     def build(out: Output) -> Result:
@@ -133,7 +133,7 @@ def _scores(
     spec, precision = (quantizer.features, quantizer.precision) if quantizer else (spec, header["inputs"]["precision"])
     source = FeatureSource.like(spec, precision, folder, encoder, device)
     spec.check(source.spec, f"{folder} was trained on", "the encoder given")
-    ensemble = Ensemble.load([folder / f"final.{number}.pt" for number in range(1, header["models"] + 1)], None)
+    ensemble = Ensemble.load([folder / f"final.{number}.pt" for number in range(1, header["members"] + 1)], None)
     ensemble = ensemble.with_prior(folder / "prior.vec" if (folder / "prior.vec").exists() else None)
     convert = quantizer.load(device).encode_pieces if quantizer else list
     frames = (
