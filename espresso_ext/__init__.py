@@ -7,15 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from espresso_ext.data.loading.gigaspeech import GigaSpeechDataModule
+    from espresso_ext.data.loading.module import DataModule
     from espresso_ext.errors import EspressoError
     from espresso_ext.quantizers import load_quantizer
     from espresso_ext.store import open_store
     from espresso_ext.tokenizer import Tokenizer
 
-__all__ = ["EspressoError", "Tokenizer", "load_quantizer", "open_store"]
+__all__ = ["DataModule", "EspressoError", "GigaSpeechDataModule", "Tokenizer", "load_quantizer", "open_store"]
 __version__ = "0.1.0"
 
 _HOMES = {"EspressoError": "errors", "Tokenizer": "tokenizer", "load_quantizer": "quantizers", "open_store": "store"}
+_HOMES |= {"DataModule": "data.loading.module", "GigaSpeechDataModule": "data.loading.gigaspeech"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Reading, writing and fingerprinting files."""
 
+import gzip
 import json
 import os
 import re
@@ -7,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import xxhash
 
@@ -22,6 +23,11 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise EspressoError(f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from None
     return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def open_text(path: Path) -> TextIO:
+    """To read, through gzip if its name ends in .gz."""
+    return gzip.open(path, "rt", encoding="utf-8-sig") if path.suffix == ".gz" else path.open(encoding="utf-8-sig")
 
 
 def is_unprintable(text: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.data.tables import read_table
 from espresso_ext.encoders.source import FeatureSource
@@ -87,8 +87,7 @@ def transcribe(folder: Path, audio: Mapping[str, Audio], encoder: str | None, de
     require_kaldi()
     header = read_json(folder / HEADER)
     check_version(folder / HEADER, header, VERSION)
-    for each in audio.values():
-        each.duration()
+    durations(audio)  # Every file is checked before any is decoded.
     parts = {
         str(number): part for number, part in enumerate(p for each in audio.values() for p in split_at_pauses(each))
     }

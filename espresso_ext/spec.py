@@ -5,6 +5,19 @@ from typing import Any
 
 from espresso_ext.errors import EspressoError, warn
 
+NO_TARGET = -100
+"""Stands for a frame's label where it has none. torch's losses skip it."""
+MAX_DRIFT = 2
+"""Frames by which two front ends may differ in length, as they round the last one differently."""
+_WINDOW_SECONDS = 0.025
+
+
+def lasts_as_long(frames: int, frame_shift: float, seconds: float) -> bool:
+    """Whether that many frames can be those of that much audio."""
+    return (
+        -MAX_DRIFT * frame_shift - _WINDOW_SECONDS <= frames * frame_shift - seconds <= MAX_DRIFT * frame_shift + 1e-6
+    )
+
 
 @dataclass(frozen=True)
 class CodeSpec:

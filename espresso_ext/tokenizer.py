@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoint import FBANK
 from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
@@ -124,7 +124,7 @@ def tokenize_audio(
     jobs: Jobs,
 ) -> Result:
     def build(out: Output) -> Result:
-        seconds = {key: each.duration() for key, each in audio.items()}
+        seconds = durations(audio)
         result = fill_tokens(out, spec, seconds, partial(_produce, quantizer, source, spec, audio), jobs)
         write_table(out.work / "utt2source", {key: each.source for key, each in audio.items()})
         result["warnings"] += source.checkpoint.warnings

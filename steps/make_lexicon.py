@@ -8,17 +8,23 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.lexicon import english_lexicon, write_lexicon
+from espresso_ext.data.lexicon import can_be_said, english_lexicon, write_lexicon
 from espresso_ext.errors import some, warn
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
+    parser.add_argument(
+        "--letters-only", action="store_true", help="leave out words with other signs than A to Z, ' and -"
+    )
     parser.add_argument("data_dirs", type=Path, nargs="+")
     parser.add_argument("lexicon", type=Path, help="the file to write")
     args = parser.parse_args()
     texts = (DataDir(path).text() for path in args.data_dirs)
-    lexicon, guessed = english_lexicon(word for text in texts for words in text.values() for word in words)
+    vocabulary = {word for text in texts for words in text.values() for word in words}
+    if others := sorted(word for word in vocabulary if args.letters_only and not can_be_said(word)):
+        warn(f"left out {len(others)} words that are not all letters: {some(others, 30)}.")
+    lexicon, guessed = english_lexicon(vocabulary.difference(others))
     write_lexicon(args.lexicon, lexicon)
     if guessed:
         warn(f"guessed the pronunciation of {some(guessed, 30)}.")

@@ -1,8 +1,6 @@
 #!/usr/bin/env python3
 """Gather all that transcribe.py needs, but the encoder, into one folder that can be copied elsewhere."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from espresso_ext import cli
@@ -22,8 +20,7 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     graph, lattices = Graph(args.graph_dir, args.transition_model), Lattices(args.dev_decode_dir)
-    with redirect_stdout(sys.stderr):  # So that a recipe's last line is its WER.
-        pack_recognizer(args.model, args.quantizer, graph, lattices, args.score_dir, args.out_dir)
+    pack_recognizer(args.model, args.quantizer, graph, lattices, args.score_dir, args.out_dir)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.jobs import Jobs
-from espresso_ext.report.score import Decoded, results_table, score
+from espresso_ext.report.score import RULES, Decoded, results_table, score
 
 
 def numbers(text: str) -> list[float]:
@@ -19,13 +19,14 @@ def main() -> None:
     parser.add_argument(
         "--word-ins-penalty", type=numbers, default="-4,-2,-1,0,1,2,4,6", help="to try, as in --word-ins-penalty=-1,0"
     )
+    parser.add_argument("--rules", choices=RULES, default="none", help="a corpus's own, for references and hypotheses")
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
     parser.add_cmd()
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir)
-    test = Decoded.open(args.test_data_dir, args.test_decode_dir)
+    dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir, args.rules)
+    test = Decoded.open(args.test_data_dir, args.test_decode_dir, args.rules)
     args.max_lmwt = args.max_lmwt or (20 if dev.lattices.facts["is_chain"] else 12)
     if args.min_lmwt > args.max_lmwt:
         parser.error("--min-lmwt is above --max-lmwt")

@@ -2,13 +2,14 @@
 """Train an acoustic model on tokens or features with fairseq, and export it as <out_dir>/final.pt.
 
 The targets are alignments (align.py's, or an ali dir of your own Kaldi recipe) or, for LF-MMI, make_numerators.py's
-graphs. An interrupted run resumes from its last checkpoint.
+graphs. The inputs may also be lhotse cuts, which come through the data module.
+An interrupted run resumes from its last checkpoint.
 """
 
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.acoustic.settings import CRITERIA, SIZES, Settings
+from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, CRITERIA, SIZES, Settings, middle_layer
 from espresso_ext.acoustic.targets import open_supervised
 from espresso_ext.acoustic.train import train_am
 from espresso_ext.jobs import Jobs
@@ -31,6 +32,23 @@ def main() -> None:
     parser.add_chunks()
     parser.add_argument("--xent", type=cli.from_zero, default=Settings.xent, help="LF-MMI's cross-entropy term")
     parser.add_argument("--l2", type=cli.from_zero, default=Settings.l2, help="LF-MMI's term on the outputs' squares")
+    parser.add_argument(
+        "--teacher", type=Path, help="tokens of the training set, which a middle layer learns to predict"
+    )
+    parser.add_argument(
+        "--distillation-layer", type=cli.positive, help="that layer, from 1; two thirds up if not given"
+    )
+    parser.add_argument(
+        "--codebook-loss",
+        choices=CODEBOOK_LOSSES,
+        default=Settings.codebook_loss,
+        help="in the joint one, each codebook sees those before it",
+    )
+    parser.add_argument(
+        "--codebook-loss-scale", type=cli.above_zero, default=Settings.codebook_loss_scale, help="its weight"
+    )
+    parser.add_argument("--noise", type=Path, help="cuts such as MUSAN's, to mix into half of the training cuts")
+    parser.add_argument("--num-workers", type=cli.natural, default=0, help="processes that prepare the batches")
     parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
     parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")
     parser.add_argument("--max-tokens", type=cli.positive, default=1000, help="input frames in a batch")
@@ -41,10 +59,17 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     args.hidden_size, args.num_layers = args.hidden_size or SIZES[args.am][0], args.num_layers or SIZES[args.am][1]
+    distilling = (args.distillation_layer, args.codebook_loss, args.codebook_loss_scale)
+    if not args.teacher and distilling != (None, Settings.codebook_loss, Settings.codebook_loss_scale):
+        parser.error("--distillation-layer and the --codebook-loss options need a --teacher")
+    if args.teacher:
+        args.distillation_layer = args.distillation_layer or middle_layer(args.num_layers)
     settings = cli.fill(Settings, args)
     train = open_supervised(args.train_inputs, args.train_targets, settings.is_chain)
     dev = open_supervised(args.dev_inputs, args.dev_targets, settings.is_chain)
-    train_am(train, dev, args.quantizer, args.out_dir, settings, args.device, Jobs(args.cmd))
+    if args.teacher:
+        train.learn_from(args.teacher)
+    train_am(train, dev, args.quantizer, args.noise, args.out_dir, settings, args.device, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
 # What every run.sh shares. A recipe sets its defaults, then runs `. utils/recipe.sh "$@"`, which
 #   - parses the options and builds the environment if need be;
-#   - names all the $sets, the one to $train on, and the folders: $data, $gmm, $chain, $feats, $quant, $tokens, and the acoustic
-#     model's $inputs, $targets, $graph, $model, $lattices and $scores;
-#   - gathers the steps' options in $quantizer_options, $am_options and $pack_options;
+#   - names the folders: $corpus, $data, $gmm, $feats, $quant, $tokens, $model and the others that stages.sh uses;
 #   - defines `stage N "title"`, and lets steps/, utils/ and local/ scripts be called from any folder.
+# A recipe may list `own_options` (a name, a pattern and a meaning for each), and define `after_options` to set the
+# sizes below from them.
 # shellcheck disable=SC2034,SC2154  # The variables are run.sh's.
 
 recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
@@ -23,8 +23,21 @@ am=tdnn
 criterion=cross_entropy
 seed=0
 speed_perturb=false
+distill=false
+musan_dir=
+am_options=
 rescore_lm=
 dry_run=false
+default_subset=${subset:-}
+
+# These suit up to an hour of speech.
+sample_rate=16000                             # of the GMM's MFCCs
+leaves=300 gaussians=2000 chain_leaves=200    # the GMM's pdfs and Gaussians, and LF-MMI's pdfs
+mono_hours='' tri_hours='' quantizer_hours='' # the audio that those are trained on; all of it if empty
+am_size=()                                    # options of train_am.py
+scoring=(--rules none)                        # and of score.py
+conditions=()                                 # suffixes of more pairs of sets, as _other is of dev_other and test_other
+needs_download=false                          # whether stage 0 has work to do in spite of --corpus-dir
 
 usage="usage: $0 [--name value | --name=value]...
 
@@ -46,8 +59,15 @@ usage="usage: $0 [--name value | --name=value]...
   --criterion NAME           its objective: cross_entropy or lattice_free_mmi ($criterion)
   --seed N                   of its training ($seed)
   --speed-perturb            train on slower and faster copies of the audio too
-  --rescore-lm FILE          a larger ARPA LM, with which to rescore the lattices
+  --distill                  train a small model on fbank, with the tokens as its teacher (mvq, 8 codebooks)
+  --musan-dir DIR            mix MUSAN's noise into the training of a model on fbank
+  --am-options 'FLAGS'       more options for train_am.py, such as '--epochs 30'
+  --rescore-lm FILE|none     a larger ARPA LM, with which to rescore the lattices
   --dry-run                  print the commands and run none"
+own_options=(${own_options[@]+"${own_options[@]}"})
+for ((i = 0; i < ${#own_options[@]}; i += 3)); do
+  usage+=$(printf '\n  %-26s %s' "--${own_options[i]//_/-}" "${own_options[i + 2]}")
+done
 
 refuse() { printf 'error: %s\n       See %s --help.\n' "$1" "$0" >&2; exit 2; }
 
@@ -57,7 +77,7 @@ allowed() {
   case $1 in
     stage | stop_stage) pattern='[0-8]' words="a number from 0 to 8" ;;
     nj | layer | codebook_size | num_codebooks) pattern='[1-9][0-9]*' words="a whole number from 1 up" ;;
-    corpus_dir | work_dir | encoder | rescore_lm) pattern='.+' words="a name" ;;
+    corpus_dir | work_dir | encoder | rescore_lm | musan_dir | am_options) pattern='.+' words="a name" ;;
     device) pattern='auto|cpu|cuda(:[0-9]+)?' words="auto, cpu, cuda or cuda:N" ;;
     precision) pattern='auto|fp32|bf16|int8' ;;
     quantizer) pattern='kmeans|mvq|repcodec|none' ;;
@@ -65,29 +85,46 @@ allowed() {
     am) pattern='tdnn|lstm|transformer' ;;
     criterion) pattern='cross_entropy|lattice_free_mmi' ;;
     seed) pattern='0|[1-9][0-9]*' words="a whole number" ;;
-    dry_run | speed_perturb) pattern='true|false' ;;
-    *) return 1 ;;
+    dry_run | speed_perturb | distill) pattern='true|false' ;;
+    *)
+      for ((i = 0; i < ${#own_options[@]}; i += 3)); do
+        if [ "${own_options[i]}" = "$1" ]; then pattern=${own_options[i + 1]} && return; fi
+      done
+      return 1
+      ;;
   esac
 }
 
-recipe_size=$codebook_size codebook_size=
+recipe_size=$codebook_size recipe_quantizer=$quantizer codebook_size='' quantizer=''
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) echo "$usage" && exit 0 ;;
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-    --dry[-_]run | --speed[-_]perturb) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
+    --dry[-_]run | --speed[-_]perturb | --distill) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
   esac
   name=${1#--} && name=${name//-/_}
   if [[ $1 != --* ]] || ! allowed "$name"; then refuse "$1 is not an option."; fi
-  if [ $# -lt 2 ] || [[ $2 == --* ]]; then refuse "$1 needs a value."; fi
+  if [ $# -lt 2 ] || [[ $2 == --* && $name != am_options ]]; then refuse "$1 needs a value."; fi
   [[ $2 =~ ^($pattern)$ ]] || refuse "$1 takes ${words:-${pattern//|/ or }}, not '$2'."
   printf -v "$name" %s "${2/#\~\//$HOME/}"
   shift 2
 done
 [ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
+if [ "$distill" = true ]; then : "${quantizer:=mvq}" "${num_codebooks:=8}"; fi
+: "${quantizer:=$recipe_quantizer}"
+[ "$distill $quantizer" != "true none" ] || refuse "--distill needs a --quantizer, whose tokens are the teacher."
+is_student=$distill
+if [ "$encoder $quantizer" = "fbank none" ]; then is_student=true; fi
+[ -z "$musan_dir" ] || [ "$is_student" = true ] ||
+  refuse "--musan-dir is for a model on fbank: add --distill, or --encoder fbank --quantizer none."
 [ "$layout" = residual ] || [ "$quantizer" = kmeans ] || refuse "--layout $layout is for --quantizer kmeans."
 if [ "$quantizer" = mvq ]; then : "${codebook_size:=256}" "${num_codebooks:=4}"; fi
 : "${codebook_size:=$recipe_size}" "${num_codebooks:=1}"
+work_dir=${work_dir%/}
+download=$work_dir/download
+corpus=${corpus_dir:-$download/corpus}
+if [ "${subset:-}" != "$default_subset" ]; then work_dir+=/subset-$subset; fi
+if declare -F after_options >/dev/null; then after_options; fi
 
 # shellcheck source=egs/an4/cmd.sh
 . "$recipe/cmd.sh"
@@ -102,33 +139,58 @@ elif [ -f "$encoder" ]; then
 fi
 encoder_name=${encoder//\//-}
 if [ -e "$encoder" ]; then encoder_name=${encoder_path##*/}-$(cksum <<<"$encoder_path" | cut -d' ' -f1); fi
-work_dir=${work_dir%/}
-corpus=${corpus_dir:-$work_dir/download/corpus}
 data=$work_dir/data
 gmm=$work_dir/exp/gmm
-train=train variant='' sets=(train dev test)
+train=train variant='' held_out=(dev test)
+for suffix in ${conditions[@]+"${conditions[@]}"}; do held_out+=("dev$suffix" "test$suffix"); done
+sets=(train "${held_out[@]}") mono_set=train tri_set=train
 if [ "$speed_perturb" = true ]; then train=train_sp variant=-sp sets+=(train_sp); fi
+if [ -n "$tri_hours" ]; then mono_set=train_short tri_set=train_gmm sets+=(train_short train_gmm); fi
+
+# The sets whose features are stored. Of a large training set, that is the part that the quantizer is $fitted to.
+fitted=$train dtype=float32
+if [ -n "$quantizer_hours" ]; then
+  if [ "$quantizer" = none ]; then dtype=float16; else fitted=${train}_quantizer; fi
+fi
+stored=("$fitted" "${held_out[@]}") student_stored=("$train" "${held_out[@]}")
 
 frames=$work_dir/exp/$encoder_name-layer$layer-$precision
-if [ "$encoder" = fbank ]; then frames=$work_dir/exp/fbank; fi
+fbank=$work_dir/exp/fbank/feats
+if [ "$encoder" = fbank ]; then frames=${fbank%/*}; fi
 feats=$frames/feats
 quantizer_options=(--type "$quantizer" --num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
 if [ "$layout" = product ]; then variant=-product$variant quantizer_options+=(--layout product); fi
 quant=$frames/$quantizer-${num_codebooks}x$codebook_size$variant/quantizer
 tokens=${quant%/*}/tokens
 
-am_options=(--am "$am" --criterion "$criterion" --seed "$seed")
-if [ "$speed_perturb" = true ]; then am_options+=(--epochs 8); fi
-if [ "$quantizer" = none ]; then
-  inputs=$feats model=$frames/continuous$variant pack_options=()
-  if [ "$encoder" = fbank ]; then am_options+=(--cmvn); fi
-else
-  inputs=$tokens model=${quant%/*} pack_options=(--quantizer "$quant")
-  if [ "$num_codebooks" -gt 1 ]; then am_options+=(--quantizer "$quant"); fi
+training=(--am "$am" --criterion "$criterion" --seed "$seed") packing=()
+inputs=$tokens model=${quant%/*}/$am-$criterion
+if [ "$quantizer" = none ]; then inputs=$feats model=$frames/continuous$variant/$am-$criterion; fi
+if [ "$is_student" = true ]; then
+  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 30)
+  if [ "$distill" = true ]; then model+=-student training+=(--teacher "$tokens/$train"); fi
+elif [ "$quantizer" != none ]; then
+  packing=(--quantizer "$quant")
+  if [ "$num_codebooks" -gt 1 ]; then training+=(--quantizer "$quant"); fi
+  if [ "$encoder $criterion" = "fbank lattice_free_mmi" ]; then training+=(--subsampling 2); fi
 fi
-model+=/$am-$criterion
+if [ "$speed_perturb" = true ]; then training+=(--epochs "$([ "$is_student" = true ] && echo 15 || echo 8)"); fi
+
+# A student's fbank is computed as it trains, from cuts, if it gets noise or the corpus is large.
+cuts='' train_inputs=$inputs/$train
+if [ "$is_student" = true ] && [ -n "$musan_dir$quantizer_hours" ]; then
+  cuts=$data/cuts${musan_dir:+-musan}${train#train} student_stored=("${held_out[@]}")
+  if [ "$distill" = false ]; then stored=("${held_out[@]}") dtype=float32; fi
+  train_inputs=$cuts/cuts_$train.jsonl.gz training+=(--num-workers "$((nj - 1))")
+  if [ -n "$musan_dir" ]; then model+=-musan training+=(--noise "$cuts/cuts_musan.jsonl.gz"); fi
+fi
+read -ra own_flags <<<"$am_options"
+training+=(${am_size[@]+"${am_size[@]}"} ${own_flags[@]+"${own_flags[@]}"})
+if [ -n "$am_options" ]; then model+=-$(cksum <<<"${own_flags[*]}" | cut -d' ' -f1); fi
 if [ "$seed" != 0 ]; then model+=-seed$seed; fi
+
 lattices=$model/decode scores=$model/score
+if [ "$rescore_lm" = none ]; then rescore_lm=; fi
 if [ -n "$rescore_lm" ]; then
   rescored=$model/rescored-${rescore_lm##*/}-$(cksum <<<"$rescore_lm" | cut -d' ' -f1)
   lattices=$rescored/decode scores=$rescored/score
@@ -137,16 +199,13 @@ fi
 # LF-MMI models give a frame every 20 ms, as the encoders do, with a tree and a graph of their own.
 chain=$work_dir/exp/chain
 targets=$gmm/ali graph=$gmm/graph
-if [ "$criterion" = lattice_free_mmi ]; then
-  targets=$chain/numerators graph=$chain/graph
-  if [ "$encoder" = fbank ]; then am_options+=(--subsampling 2); fi
-fi
+if [ "$criterion" = lattice_free_mmi ]; then targets=$chain/numerators graph=$chain/graph; fi
 
 stage() {
   if [ "$1" -lt "$stage" ] || [ "$1" -gt "$stop_stage" ]; then return 1; fi
   local skipped=
   case $1 in
-    0) if [ -n "$corpus_dir" ]; then skipped="--corpus-dir is given"; fi ;;
+    0) if [ -n "$corpus_dir" ] && [ "$needs_download" = false ]; then skipped="--corpus-dir is given"; fi ;;
     2) if [ "$dry_run" = false ] && [ "$stop_stage" -gt 2 ] && ! command -v copy-matrix >/dev/null; then
       skipped="there is no Kaldi here; stages 3 to 5 run without it"
     fi ;;
@@ -159,6 +218,34 @@ stage() {
   esac
   echo "# Stage $1: $2${skipped:+ (skipped: $skipped)}"
   [ -z "$skipped" ]
+}
+
+# Prints what a run from nothing needs. Arguments: the hours of train and of the other sets, and the gigabytes to download.
+disk_space() {
+  local folder=$work_dir
+  while [ ! -d "$folder" ]; do folder=$(dirname -- "$folder"); done
+  local hours=$1 copies=0 dim=1024 kept=0
+  if [ "$speed_perturb" = true ]; then copies=$((3 * hours)) hours=$((3 * hours)); fi
+  if [ "$encoder" = fbank ]; then dim=160; fi # 80 values, at twice the rate.
+  case ${stored[0]} in
+    "$train") kept=$((hours / 2)) ;; # In float16.
+    "$fitted") kept=$((quantizer_hours < hours ? quantizer_hours : hours)) ;;
+  esac
+  # Megabytes an hour: 60 of FLAC, 100 of MFCCs and graphs while aligning, 0.72 a feature, and 0.36 a codebook.
+  local audio=$(($3 * 1000 + copies * 60)) kaldi=$(((hours + $2) * 100 + 2000))
+  local features=$(((kept + $2) * dim * 72 / 100)) codes=$(((hours + $2) * num_codebooks * 36 / 100))
+  local total=$((audio + kaldi + features + codes)) free
+  free=$(($(df -Pk -- "$folder" | awk 'NR == 2 { print $4 }') / 977))
+  printf '# Disk: about %s GB (%s of audio and LMs, %s for Kaldi, %s of features, %s of tokens); %s GB are free.\n' \
+    $((total / 1000 + 1)) $((audio / 1000)) $((kaldi / 1000)) $((features / 1000)) $((codes / 1000 + 1)) $((free / 1000))
+  if [ "$total" -gt "$free" ]; then
+    echo "warning: a run from nothing may fill the disk. Give a --work-dir with more room, or a smaller --subset." >&2
+  fi
+}
+
+finish_data_dirs() {
+  utils/validate_data_dir.py "$data/train" "${held_out[@]/#/$data/}"
+  if [ "$speed_perturb" = true ]; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/$train"; fi
 }
 
 # `steps/decode.py` becomes a function that runs the script where it lies or, in a dry run, prints the command.

@@ -8,7 +8,13 @@ from espresso_ext.errors import EspressoError
 
 SIZES = {"tdnn": (192, 3), "lstm": (128, 2), "transformer": (128, 3)}
 """Each network's width and layers, for about an hour of speech."""
+CODEBOOK_LOSSES = ("independent", "joint")
 CRITERIA = ("cross_entropy", "lattice_free_mmi")
+
+
+def middle_layer(count: int) -> int:
+    """The one that learns from a teacher, unless another is named."""
+    return round(2 * count / 3)
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,21 @@ class Settings:
     label_delay: int = 0
     xent: float = 1.0
     l2: float = 5e-5
+    distillation_layer: int | None = None
+    """None if there is no teacher."""
+    codebook_loss: str = "independent"
+    codebook_loss_scale: float = 0.1
+    num_workers: int = 0
 
     def __post_init__(self) -> None:
         Chunking.of(vars(self))
         if not self.is_chain and (self.xent, self.l2) != (Settings.xent, Settings.l2):
             raise EspressoError(
                 "--xent and --l2 regularise LF-MMI.", "Drop them, or give --criterion lattice_free_mmi."
+            )
+        if (self.distillation_layer or 0) > self.num_layers:
+            raise EspressoError(
+                f"the student has no layer {self.distillation_layer}.", f"Give one from 1 to {self.num_layers}."
             )
 
     @property
@@ -46,4 +61,5 @@ class Settings:
 
     def shaping(self) -> dict[str, Any]:
         """Less those that are at their defaults, so that a new setting leaves finished models up to date."""
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return {name: value for name, value in given.items() if name != "num_workers"}

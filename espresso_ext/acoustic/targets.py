@@ -5,19 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.acoustic.cut_inputs import CutInputs, has_cut_inputs
 from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
 from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.kaldi.alignments import open_alignments
 from espresso_ext.kaldi.chain import Numerators
+from espresso_ext.spec import MAX_DRIFT
 from espresso_ext.store import ArrayStore, Store, open_any
-
-_MAX_DRIFT = 2
-"""Input frames by which an alignment may differ in length: the two front ends round the last frame differently."""
 
 
 def open_inputs(path: Path) -> Store:
+    if has_cut_inputs(path):
+        return CutInputs(path)
     store = JsonStore(path) if is_espresso_json(path) else open_any(path, "the tokens (and stage 3 the features)", 5)
     if store.dtype.kind != "f" and not store.spec.codes:
         raise EspressoError(f"{path} does not say which quantizer made it.", "Make the tokens with stage 5.")
@@ -34,6 +35,22 @@ class Supervised:
     tree: str | None = None
     ratio = 0
     """The network's outputs for each input frame, or 0 where its strides decide."""
+    teacher: Store | None = None
+    """Codebook indexes of the same utterances, for distillation."""
+
+    def learn_from(self, path: Path) -> None:
+        teacher = open_any(path, "the teacher's tokens", 5)
+        if teacher.dtype.kind == "f" or "spec" not in teacher.source:
+            raise EspressoError(f"{path} holds no tokens.", "Give stage 5's output, or cuts with codebook_indexes.")
+        rows, shift, own = teacher.lengths(), teacher.spec.frame_shift, self.inputs.spec.frame_shift
+        for key, count in self.lengths.items():
+            if abs(rows.get(key, 0) * shift - count * own) > MAX_DRIFT * max(shift, own) + 1e-6 or key not in rows:
+                raise EspressoError(
+                    f"utterance {key} has {count} frames of {own} s in {self.inputs.path}, but {rows.get(key, 'no')} "
+                    f"frames of {shift} s in {path}.",
+                    "Make both from the same data dir.",
+                )
+        self.teacher = teacher
 
     def check_same_kind(self, other: "Supervised") -> None:
         if self.inputs.spec != other.inputs.spec:
@@ -79,7 +96,7 @@ class LabelledFrames(Supervised):
         labels, self.per_frame = alignments.lengths(), self.ratio or 1
         self._keep({key for key, count in labels.items() if count})
         for key, count in self.lengths.items():
-            if abs(labels[key] - count * self.per_frame) > _MAX_DRIFT * self.ratio:
+            if abs(labels[key] - count * self.per_frame) > MAX_DRIFT * self.ratio:
                 raise EspressoError(
                     f"utterance {key} has {count} frames in {inputs.path}, but {labels[key]} in {alignments.path}, "
                     f"where there should be {'about ' * bool(self.ratio)}{count * self.per_frame}.",
@@ -116,7 +133,7 @@ class GraphedFrames(Supervised):
     def check_rate(self, stride: int) -> None:
         """The alignments must have the rate of a network that subsamples by `stride`."""
         for key, labels in (self.alignments.lengths() if self.alignments else {}).items():
-            if key in self.lengths and abs(labels - self.lengths[key] / stride) > _MAX_DRIFT:
+            if key in self.lengths and abs(labels - self.lengths[key] / stride) > MAX_DRIFT:
                 raise EspressoError(
                     f"utterance {key} gives {self.lengths[key] // stride} frames from {self.inputs.path}, but has "
                     f"{labels} in {self.targets_path}.",

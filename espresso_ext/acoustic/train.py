@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.settings import Settings
 from espresso_ext.acoustic.targets import Supervised
 from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import write_json
+from espresso_ext.files import digest_files, write_json
 from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
 from espresso_ext.quantizers.sampling import sample_frames
@@ -25,12 +27,14 @@ def train_am(
     train: Supervised,
     valid: Supervised,
     quantizer: Path | None,
+    noise: Path | None,
     out_dir: Path,
     settings: Settings,
     device: str,
     jobs: Jobs,
 ) -> Result:
     train.check_same_kind(valid)
+    check_augmentation(train, Chunking.of(vars(settings)), bool(noise))
     if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
     splits, targets = {"train": train, "valid": valid}, "numerators" if settings.is_chain else "alignments"
@@ -45,11 +49,16 @@ def train_am(
             name: {"inputs": str(each.inputs.path.absolute()), targets: str(each.targets_path.absolute())}
             for name, each in splits.items()
         }
+        extras = {"teacher": None if train.teacher is None else train.teacher.path, "noise": noise}
+        stores["train"] |= {name: str(path.absolute()) for name, path in extras.items() if path}
         write_json(out.work / "stores.json", stores | ({"quantizer": str(quantizer.absolute())} if quantizer else {}))
         if settings.cmvn:
             frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
             np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
-        log, call = out.log / "train_am.1.log", (out.work, *map(Path, stores["train"].values()), settings, device)
+        log, call = (
+            out.log / "train_am.1.log",
+            (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device),
+        )
         [result] = jobs.call(out, _fit, [call], progress=lambda: _done(log) / settings.epochs)
         target = "a graph" if settings.is_chain else "an alignment"
         warnings = [
@@ -65,7 +74,18 @@ def train_am(
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
+    inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
+    inputs |= {"noise": digest_files(noise)} if noise else {}
     return Output(out_dir, "train_am", settings.shaping() | ({"tied": True} if quantizer else {}), inputs).make(build)
+
+
+def check_augmentation(data: Supervised, chunking: Chunking, has_noise: bool) -> None:
+    if has_noise and not isinstance(data.inputs, CutInputs):
+        raise EspressoError(f"noise cannot be mixed into {data.inputs.path}.", "Train on cuts: see utils/make_cuts.py.")
+    if isinstance(data.inputs, CutInputs) and (chunking.chunk_width or chunking.label_delay):
+        raise EspressoError(
+            "cuts are trained on whole.", "Drop --chunk-width and --label-delay, or store the features."
+        )
 
 
 def _done(log: Path) -> int:

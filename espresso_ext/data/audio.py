@@ -3,7 +3,7 @@
 import io
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -50,6 +50,14 @@ class Audio:
         with self._open() as (file, _, _):
             return file.frames, file.samplerate, file.channels
 
+    def span(self, samples: int, rate: int) -> tuple[int, int]:
+        """Its first sample and its count of them, in a recording of that many."""
+        duration = samples / rate
+        if self.end is not None and (self.start >= duration or self.end > duration + MAX_OVERRUN):
+            raise self._error(f"lasts {duration:.2f} s, short of the segment {self.start}-{self.end}")
+        first = round(self.start * rate)
+        return first, (samples if self.end is None else min(round(self.end * rate), samples)) - first
+
     def read(self, rate: int) -> np.ndarray:
         """Mono float32 samples at `rate`."""
         return np.concatenate(list(self.blocks(rate)))
@@ -86,12 +94,7 @@ class Audio:
         try:
             with soundfile.SoundFile(io.BytesIO(_run(self.source)) if self.is_command else self._file()) as file:
                 self._check_length(file)
-                duration = file.frames / file.samplerate
-                if self.end is not None and (self.start >= duration or self.end > duration + MAX_OVERRUN):
-                    raise self._error(f"lasts {duration:.2f} s, short of the segment {self.start}-{self.end}")
-                first = round(self.start * file.samplerate)
-                last = file.frames if self.end is None else min(round(self.end * file.samplerate), file.frames)
-                yield file, first, last - first
+                yield file, *self.span(file.frames, file.samplerate)
         except soundfile.LibsndfileError as error:
             raise self._error(f"is truncated, damaged or not audio ({error.error_string.rstrip('.')})") from None
         except subprocess.CalledProcessError as error:
@@ -123,6 +126,16 @@ class Audio:
             f"utterance {self.utterance}: {self.source} {problem}.",
             "Restore the audio, correct its path, or remove the utterance from its data dir or list.",
         )
+
+
+def durations(audio: Mapping[str, Audio]) -> dict[str, float]:
+    """Each one's `duration`. A recording is opened once, however many segments it has."""
+    headers: dict[str, tuple[int, int, int]] = {}
+    seconds = {}
+    for key, each in audio.items():
+        samples, rate, _ = headers[each.source] = headers.get(each.source) or each.header()
+        seconds[key] = each.span(samples, rate)[1] / rate
+    return seconds
 
 
 @lru_cache(maxsize=1)  # A recording's segments usually follow one another.

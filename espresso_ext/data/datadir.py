@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, is_unprintable, require
+from espresso_ext.files import digest, digest_files, is_unprintable, require
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
 
@@ -20,6 +20,8 @@ class Utterance:
     speaker: str
     audio: Path
     words: list[str]
+    segment: tuple[str, float, float] | None = None
+    """The recording's id, a start and an end. The utterances of a data dir all have one, or none does."""
 
 
 class DataDir:
@@ -54,9 +56,14 @@ class DataDir:
     def audio_id(self) -> str:
         return digest([audio.identity() for audio in self.audio.values()])
 
+    def id(self) -> str:
+        """Of the audio, the speakers and the transcripts."""
+        tables = (self.path / name for name in ("segments", "text", "utt2spk"))
+        return digest([self.audio_id(), digest_files(*filter(Path.exists, tables))])
+
     def durations(self) -> dict[str, float]:
         """Seconds, from the audio itself, so that a missing or truncated file is found before any long work."""
-        return {utterance: audio.duration() for utterance, audio in self.audio.items()}
+        return durations(self.audio)
 
     def validate(self, needs_text: bool = True) -> str:
         """Check every table and each recording's header, and return a summary."""
@@ -132,4 +139,9 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
     write_table(path / "utt2spk", speakers)
     write_table(path / "spk2utt", speaker_table(speakers))
     write_table(path / "text", {key: " ".join(each.words) for key, each in by_id.items()})
-    write_table(path / "wav.scp", {key: each.audio.resolve() for key, each in by_id.items()})
+    files = {each.segment[0] if each.segment else key: each.audio for key, each in by_id.items()}
+    write_table(path / "wav.scp", {key: file.resolve() for key, file in files.items()})
+    if segments := {key: "{} {:.3f} {:.3f}".format(*each.segment) for key, each in by_id.items() if each.segment}:
+        write_table(path / "segments", segments)
+    else:
+        (path / "segments").unlink(missing_ok=True)

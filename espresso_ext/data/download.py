@@ -7,6 +7,7 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
+from espresso_ext.data.corpora import lhotse_at_work
 from espresso_ext.errors import EspressoError
 
 
@@ -21,6 +22,18 @@ def fetch_once(folder: Path, fetch: Callable[[Path], Path]) -> None:
     fetch(work).rename(folder)
     shutil.rmtree(work)
     print(f"{folder}: downloaded")
+
+
+def download_file(url: str, file: Path) -> None:
+    """Unless it is there. An interrupted download resumes."""
+    if not file.exists():
+        from lhotse.utils import resumable_download
+
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with lhotse_at_work(f"cannot download {url}", f"Try again, or fetch it yourself as {file}."):
+            resumable_download(url, partial := file.with_name(f"{file.name}.partial"))
+        partial.rename(file)
+    print(f"{file}: there")
 
 
 def download_tar(url: str, folder: Path) -> None:

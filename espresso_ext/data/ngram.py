@@ -18,7 +18,7 @@ Gram = tuple[str, ...]
 UNKNOWN = "<unk>"
 
 
-def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int) -> Result:
+def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: int = 1) -> Result:
     vocabulary = set(read_lexicon(lexicon))
     sentences = [line.split() for _, line in read_lines(require(text, "the LM's text", 1))]
     unknown = Counter(word for words in sentences for word in words if word not in vocabulary)
@@ -31,17 +31,21 @@ def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int) -> Result:
 
     def build(out: Output) -> Result:
         known = [[word if word in vocabulary else UNKNOWN for word in words] for words in sentences]
-        write_lines(out.work / "lm.arpa", arpa(known, vocabulary | {UNKNOWN} if unknown else vocabulary, order))
+        write_lines(
+            out.work / "lm.arpa", arpa(known, vocabulary | {UNKNOWN} if unknown else vocabulary, order, min_count)
+        )
         return {
             "summary": f"{order}-gram LM of {len(vocabulary)} words, from {len(sentences)} sentences",
             "warnings": [f"words outside the lexicon count as {UNKNOWN}: {some(unknown)}."] if unknown else [],
         }
 
     inputs = {"text": digest(sentences), "vocabulary": digest(sorted(vocabulary))}
-    return Output(out_dir, "train_lm", {"order": order}, inputs).make(build)
+    settings = {"order": order} | ({"min_count": min_count} if min_count > 1 else {})
+    return Output(out_dir, "train_lm", settings, inputs).make(build)
 
 
-def arpa(sentences: Iterable[list[str]], vocabulary: Collection[str], order: int) -> Iterator[str]:
+def arpa(sentences: Iterable[list[str]], vocabulary: Collection[str], order: int, min_count: int = 1) -> Iterator[str]:
+    """An n-gram of the top order with less than `min_count` is left out, and its whole share goes to the back-off."""
     words = sorted([*vocabulary, "</s>"])
     probability: dict[Gram, float] = {(): 1 / len(words)}
     backoff: dict[Gram, float] = {}
@@ -53,8 +57,10 @@ def arpa(sentences: Iterable[list[str]], vocabulary: Collection[str], order: int
         totals: Counter[Gram] = Counter()
         for gram, count in counts.items():
             totals[gram[:-1]] += count
-        for gram, count in counts.items():
-            backoff[gram[:-1]] = backoff.get(gram[:-1], 0) + min(count, discount) / totals[gram[:-1]]
+        for gram, count in list(counts.items()):
+            is_kept = count >= min_count or len(gram) < max(order, 2)
+            lent = min(count, discount) if is_kept else counts.pop(gram)
+            backoff[gram[:-1]] = backoff.get(gram[:-1], 0) + lent / totals[gram[:-1]]
         for gram, count in counts.items():
             own = max(count - discount, 0) / totals[gram[:-1]]
             probability[gram] = own + backoff[gram[:-1]] * probability[gram[1:]]

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from espresso_ext.errors import EspressoError
+from espresso_ext.files import open_text
 
 
 def arpa_lines(lm: Path) -> Iterator[str]:
     """Stripped, one at a time."""
     ended = False
     try:
-        with gzip.open(lm, "rt", encoding="utf-8-sig") if lm.suffix == ".gz" else lm.open(encoding="utf-8-sig") as file:
+        with open_text(lm) as file:
             for line in map(str.strip, file):
                 ended |= line == "\\end\\"
                 yield line

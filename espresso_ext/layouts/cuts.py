@@ -79,13 +79,14 @@ def write_cuts(file: Path, store: Store, data: DataDir | None) -> None:
 
     stem, shift = file.name.split(".")[0].replace("_manifest", "_embeddings"), store.spec.frame_shift
     arrays, name = file.absolute().with_name(f"{stem}.h5"), MEMORY if store.dtype.kind == "f" else CODES
-    cuts = data_cuts(data) if data else {key: MonoCut(key, 0, n * shift, 0) for key, n in store.lengths().items()}
+    bare = (MonoCut(key, 0, frames * shift, 0) for key, frames in store.lengths().items())
+    cuts = {cut.id: cut for cut in (data_cuts(data, store) if data else bare)}
     with replacing(arrays) as temporary, h5py.File(temporary, "w") as opened:
         for key, frames in store.lengths().items():
             # torch, which collates the codes, has few operations on uint16.
             dtype = np.int32 if store.dtype == np.uint16 else store.dtype
             opened.create_dataset(key, data=store.read(key), dtype=dtype)
             array = Array("numpy_hdf5", str(arrays), key, [frames, store.width])
-            cuts[key].custom = {name: array if name == MEMORY else TemporalArray(array, 0, shift, 0)}
+            cuts[key].custom = {name: array if name == MEMORY else TemporalArray(array, 0, shift, cuts[key].start)}
     with replacing(file) as temporary:
         CutSet.from_cuts(cuts[key] for key in store).to_file(temporary)

@@ -1,7 +1,7 @@
 """Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from espresso_ext.data import gigaspeech
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.tables import write_table
 from espresso_ext.errors import EspressoError, some
@@ -19,21 +20,32 @@ from espresso_ext.output import Output, Result, finished, read_record
 from espresso_ext.report.details import write_details
 from espresso_ext.report.wer import Errors, Transcripts
 
+RULES: dict[str, Callable[[list[str]], list[str]]] = {"none": list, "gigaspeech": gigaspeech.scored_words}
+"""What counts of a reference or a hypothesis."""
+
 
 @dataclass(frozen=True)
 class Decoded:
     data: DataDir
     references: Transcripts
     lattices: Lattices
+    rules: str
 
     @classmethod
-    def open(cls, data_dir: Path, decode_dir: Path) -> "Decoded":
+    def open(cls, data_dir: Path, decode_dir: Path, rules: str = "none") -> "Decoded":
         data = DataDir(data_dir)
-        references, lattices = data.text(), Lattices(decode_dir)
+        references, lattices = _scored(data.text(), rules), Lattices(decode_dir)
         same_utterances(lattices.utterances, decode_dir, references, data_dir)
         if not any(references.values()):
             raise EspressoError(f"{data_dir / 'text'} has no words.", "Scoring needs transcripts.")
-        return cls(data, references, lattices)
+        return cls(data, references, lattices, rules)
+
+    def hypotheses(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[Transcripts]:
+        return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
+
+
+def _scored(transcripts: Transcripts, rules: str) -> Transcripts:
+    return {key: RULES[rules](words) for key, words in transcripts.items()}
 
 
 def score(
@@ -47,7 +59,7 @@ def score(
 
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))
-        candidates = dev.lattices.best_paths(out, "dev", grid, jobs)
+        candidates = dev.hypotheses(out, "dev", grid, jobs)
         errors = [Errors.count(dev.references, hypotheses) for hypotheses in candidates]
         write_lines(out.work / "dev/wer_grid", (f"{each} {w} {p}" for each, (w, p) in zip(errors, grid, strict=True)))
         row, column, edges = choose(np.reshape([each.total for each in errors], (len(lm_weights), len(penalties))))
@@ -61,7 +73,7 @@ def score(
             if at_edge
         ]
         warnings += _doubts(dev, test)
-        [on_test] = test.lattices.best_paths(out, "test", [grid[best]], jobs)
+        [on_test] = test.hypotheses(out, "test", [grid[best]], jobs)
         sets = {
             "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
             "test": _write_set(out.work, test.references, on_test),
@@ -81,6 +93,7 @@ def score(
         } | sets
 
     settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True}
+    settings |= {} if dev.rules == "none" else {"rules": dev.rules}
     inputs = {
         name: digest([each.references, each.lattices.id, each.lattices.system])
         for name, each in (("dev", dev), ("test", test))
@@ -92,7 +105,7 @@ def _doubts(dev: Decoded, test: Decoded) -> Iterator[str]:
     """What would make the test WER mislead."""
     if shared := [key for key, words in test.references.items() if dev.references.get(key) == words]:
         yield f"{len(shared)} test utterances are in dev too, so the weights were tuned on them: {some(shared)}."
-    vocabulary = set(test.lattices.words.values())
+    vocabulary = set(RULES[test.rules](list(test.lattices.words.values())))
     for name, each in (("dev", dev), ("test", test)):
         if unknown := [word for words in each.references.values() for word in words if word not in vocabulary]:
             yield f"{len(unknown)} words in {name} are not spelt so in the lexicon: {some(dict.fromkeys(unknown))}."

@@ -3,4 +3,4 @@
 fairseq reads the types of its config classes at run time, so these modules cannot postpone annotations.
 """
 
-from espresso_ext.tasks import criteria, hybrid, models, scheduler  # noqa: F401
+from espresso_ext.tasks import criteria, distillation, hybrid, models, scheduler  # noqa: F401

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from espresso_ext.acoustic.networks.base import option, real_frames
 from espresso_ext.acoustic.train import NO_PATH
 from espresso_ext.errors import EspressoError
 from espresso_ext.kaldi.fst import read_fst
+from espresso_ext.spec import NO_TARGET
 from espresso_ext.tasks.names import unless_taken
 
 CROSS_ENTROPY = "subsampled_cross_entropy_with_accuracy"
@@ -26,18 +28,39 @@ _METRICS = [
     ("loss", "sample_size", math.log(2)),
     ("nll_loss", "nll_frames", math.log(2)),
     ("accuracy", "sample_size", 1),
+    ("codebook_loss", "codes", math.log(2)),
 ]
 logger = logging.getLogger(__name__)
 
 
-class _Summed(FairseqCriterion):
-    def _outputs(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """The logits, less any context, and their lengths."""
+Loss = tuple[Tensor, int, dict]
+"""The sum, the count that it is to be divided by, and what to log."""
+
+
+class Summed(FairseqCriterion):
+    @classmethod
+    def build_criterion(cls, cfg: Any, task: Any) -> "Summed":
+        return cls(cfg, task)
+
+    def __init__(self, cfg: Any, task: Any) -> None:
+        super().__init__(task)
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
         logits = model(**sample["net_input"], augment=self.task.augment if model.training else None)
+        return self.of_logits(model, sample, logits)
+
+    def of_logits(self, model: Any, sample: dict[str, Any], logits: Tensor) -> Loss:
+        lengths = model.encoder.output_lengths(sample["net_input"]["src_lengths"])
         if sample["is_chunk"]:
             logits = logits[:, self.task.chunking.kept(model.encoder)]
-            return logits, torch.full([len(logits)], logits.shape[1], device=logits.device)
-        return logits, model.encoder.output_lengths(sample["net_input"]["src_lengths"])
+            lengths = torch.full_like(lengths, logits.shape[1])
+        loss, size, log = self._loss(model, sample, logits, lengths)
+        counts = {name: sample[name] for name in ("ntokens", "nsentences")}
+        return loss, size, log | counts | {"loss": loss.item(), "sample_size": size}
+
+    @abstractmethod
+    def _loss(self, model: Any, sample: dict[str, Any], logits: Tensor, lengths: Tensor) -> Loss:
+        """Of the logits less any context."""
 
     @staticmethod
     def reduce_metrics(logging_outputs: list[dict]) -> None:
@@ -55,20 +78,18 @@ class _Summed(FairseqCriterion):
 
 
 @unless_taken(CRITERION_REGISTRY, register_criterion, CROSS_ENTROPY, dataclass=FairseqDataclass)
-class FrameCrossEntropy(_Summed):
-    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict]:
+class FrameCrossEntropy(Summed):
+    def _loss(self, model: Any, sample: dict[str, Any], logits: Tensor, lengths: Tensor) -> Loss:
         """A network that subsamples by r learns every rth label."""
-        logits, lengths = self._outputs(model, sample)
         every = 1 if model.encoder.ends.ratio else model.encoder.stride
         rows = torch.arange(logits.shape[1], device=logits.device) * every
         labels = pad_sequence([each[rows.clamp_max(len(each) - 1)] for each in sample["target"]], batch_first=True)
-        real = real_frames(lengths, logits)[..., 0]
+        real = real_frames(lengths, logits)[..., 0] & (labels != NO_TARGET)
         scores, labels = logits[real].float().log_softmax(1), labels[real]
         loss = functional.nll_loss(scores, labels, reduction="sum")
         if model.training and self.task.updates_prior(model.num_updates + 1):
             model.posterior_sum += scores.detach().exp().sum(0).cpu()
-        log = {"loss": loss.item(), "accuracy": int((scores.argmax(1) == labels).sum()), "sample_size": len(labels)}
-        return loss, len(labels), log | {name: sample[name] for name in ("ntokens", "nsentences")}
+        return loss, len(labels), {"accuracy": int((scores.argmax(1) == labels).sum())}
 
 
 @dataclass
@@ -82,9 +103,9 @@ class LatticeFreeMmiConfig(FairseqDataclass):
 
 
 @unless_taken(CRITERION_REGISTRY, register_criterion, LF_MMI, dataclass=LatticeFreeMmiConfig)
-class LatticeFreeMmi(_Summed):
+class LatticeFreeMmi(Summed):
     def __init__(self, cfg: LatticeFreeMmiConfig, task: Any) -> None:
-        super().__init__(task)
+        super().__init__(cfg, task)
         if not cfg.denominator_fst_path:
             raise EspressoError("lattice_free_mmi needs a denominator graph.", "Give --denominator-fst-path.")
         graph = denominator(read_fst(cfg.denominator_fst_path), task.ends().num_pdfs, cfg.leaky_hmm_coefficient)
@@ -95,15 +116,10 @@ class LatticeFreeMmi(_Summed):
         )
         self.objective, self.reported = LfMmi(graph, *weights, cfg.alignment_tolerance), set[str]()
 
-    @classmethod
-    def build_criterion(cls, cfg: LatticeFreeMmiConfig, task: Any) -> "LatticeFreeMmi":
-        return cls(cfg, task)
-
-    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, dict]:
-        losses, frames = self.objective(*self._outputs(model, sample), sample["target"]), sample["ntokens"]
+    def _loss(self, model: Any, sample: dict[str, Any], logits: Tensor, lengths: Tensor) -> Loss:
+        losses, frames = self.objective(logits, lengths, sample["target"]), sample["ntokens"]
         for utterance in sorted({sample["utterances"][i] for i in losses.failed} - self.reported):
             logger.warning("%s %s", NO_PATH, utterance)
             self.reported.add(utterance)
         counted = frames - int(sample["net_input"]["src_lengths"][losses.failed].sum())
-        log = {"loss": losses.total.item(), "sample_size": frames, "nll_loss": losses.mmi, "nll_frames": counted}
-        return losses.total, frames, log | {name: sample[name] for name in ("ntokens", "nsentences")}
+        return losses.total, frames, {"nll_loss": losses.mmi, "nll_frames": counted}

@@ -13,6 +13,29 @@ from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
 from espresso_ext.kaldi.fst import read_fst
 
+Item = tuple[str, torch.Tensor, Any, tuple[torch.Tensor, int] | None]
+"""An utterance's id, inputs and target, and any teacher's codes with the input frame at which those inputs start."""
+
+
+def transcript(data: GraphedFrames, utterance: str) -> Transcript:
+    pdfs = data.alignments.get(utterance) if data.alignments else None
+    graph = numerator(read_fst(data.places[utterance]), data.num_pdfs)
+    return Transcript(graph, None if pdfs is None else as_input(pdfs))
+
+
+def sample_of(items: list[Item], is_chunk: bool) -> dict[str, Any]:
+    utterances, inputs, targets, teacher = map(list, zip(*items, strict=True))
+    lengths = torch.tensor([len(each) for each in inputs])
+    return {
+        "utterances": utterances,
+        "net_input": {"src_tokens": pad_sequence(inputs, batch_first=True), "src_lengths": lengths},
+        "target": targets,
+        "teacher": teacher,
+        "is_chunk": is_chunk,
+        "ntokens": int(lengths.sum()),
+        "nsentences": len(items),
+    }
+
 
 class FrameDataset(FairseqDataset):
     """No utterance is dropped for its length.
@@ -37,7 +60,7 @@ class FrameDataset(FairseqDataset):
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def __getitem__(self, index: int) -> tuple[str, torch.Tensor, Any]:
+    def __getitem__(self, index: int) -> Item:
         (utterance, start, end), data = self.pieces[index], self.data
         frames = data.inputs.read_checked(utterance, 0, data.lengths[utterance])
         if width := self.chunking.chunk_width:
@@ -45,27 +68,16 @@ class FrameDataset(FairseqDataset):
             end, frames = start + width, self.chunking.chunk(frames, start)
         else:
             frames = self.chunking.whole(frames)[start:end]
+        first = start + self.chunking.label_delay - (self.chunking.chunk_left_context if width else 0)
+        teacher = None if data.teacher is None else (as_input(data.teacher.read(utterance)), first)
         if isinstance(data, GraphedFrames):
-            pdfs = data.alignments.get(utterance) if data.alignments else None
-            graph = numerator(read_fst(data.places[utterance]), data.num_pdfs)
-            return utterance, as_input(frames, self.cmvn), Transcript(graph, None if pdfs is None else as_input(pdfs))
+            return utterance, as_input(frames, self.cmvn), transcript(data, utterance), teacher
         assert isinstance(data, LabelledFrames)
         labels = data.targets(utterance).take(np.arange(start * data.per_frame, end * data.per_frame), mode="clip")
-        return utterance, as_input(frames, self.cmvn), as_input(labels)
+        return utterance, as_input(frames, self.cmvn), as_input(labels), teacher
 
-    def collater(self, samples: list[tuple[str, torch.Tensor, Any]]) -> dict[str, Any]:
-        if not samples:
-            return {}
-        utterances, inputs, targets = zip(*samples, strict=True)
-        lengths = torch.tensor([len(each) for each in inputs])
-        return {
-            "utterances": list(utterances),
-            "net_input": {"src_tokens": pad_sequence(list(inputs), batch_first=True), "src_lengths": lengths},
-            "target": list(targets),
-            "is_chunk": bool(self.chunking.chunk_width),
-            "ntokens": int(lengths.sum()),
-            "nsentences": len(samples),
-        }
+    def collater(self, samples: list[Item]) -> dict[str, Any]:
+        return sample_of(samples, bool(self.chunking.chunk_width)) if samples else {}
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch

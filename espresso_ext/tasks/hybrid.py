@@ -17,6 +17,7 @@ from omegaconf import II, MISSING
 from espresso_ext import cli
 from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.embedding import tie_to_codebooks
 from espresso_ext.acoustic.model import LF_MMI, AcousticModel
 from espresso_ext.acoustic.networks import Ends
@@ -29,8 +30,12 @@ from espresso_ext.acoustic.targets import (
     open_espresso_split,
     open_supervised,
 )
+from espresso_ext.acoustic.train import check_augmentation
+from espresso_ext.data.manifests import read_cuts
 from espresso_ext.errors import EspressoError, some
+from espresso_ext.expressions import parse_dict
 from espresso_ext.files import read_json
+from espresso_ext.tasks.cuts import CutDataset, CutEpochs
 from espresso_ext.tasks.datasets import FrameDataset
 from espresso_ext.tasks.names import unless_taken
 
@@ -38,7 +43,7 @@ logger = logging.getLogger(__name__)
 _IGNORED = "accepted for Espresso's command lines, with no effect"
 
 
-# ruff: noqa: UP045 (`option` makes a field, and fairseq's parser knows only `Optional`)
+# ruff: noqa: UP045 (fairseq's parser knows only `Optional`)
 @dataclass
 class HybridConfig(FairseqDataclass):
     data: str = option(MISSING, "a folder with <split>.json, or with stores.json, which names each split's stores")
@@ -53,6 +58,7 @@ class HybridConfig(FairseqDataclass):
     state_prior_update_smoothing: float = option(0.1, "the size of each move")
     global_cmvn_stats_path: Optional[str] = option(None, "an .npz file with the features' mean and std")
     specaugment_config: Optional[str] = option(None, "a dict such as {'time_mask_N': 2, 'time_mask_T': 20}")
+    loader_config: str = option("{}", "for lhotse cuts, a dict of the data module's options such as {'gap': 0.5}")
     criterion_name: Optional[str] = option(None, "accepted for Espresso's command lines; --criterion decides")
     max_source_positions: int = option(1024, _IGNORED)
     max_target_positions: int = option(1024, _IGNORED)
@@ -72,7 +78,11 @@ class HybridTask(FairseqTask):
     def __init__(self, cfg: HybridConfig, **options: Any) -> None:
         super().__init__(cfg, **options)
         sys.excepthook = _without_traceback
-        self.folder, self.is_chain, self._splits = Path(cfg.data), cfg.criterion == LF_MMI, dict[str, Supervised]()
+        self.folder, self.is_chain, self._splits = (
+            Path(cfg.data),
+            cfg.criterion.startswith(LF_MMI),
+            dict[str, Supervised](),
+        )
         self.stores = read_json(self.folder / "stores.json") if (self.folder / "stores.json").exists() else None
         self.chunking = Chunking(cfg.chunk_width, cfg.chunk_left_context, cfg.chunk_right_context, cfg.label_delay)
         self.augment = SpecAugment.parse(cfg.specaugment_config, not self.is_chain) if cfg.specaugment_config else None
@@ -93,6 +103,8 @@ class HybridTask(FairseqTask):
                         f"{self.folder}/stores.json has no inputs and {targets} for {name}.", "Add them."
                     )
                 data = open_supervised(self.folder / paths[0], self.folder / paths[1], self.is_chain)
+                if name == self.cfg.train_subset and self.stores[name].get("teacher"):
+                    data.learn_from(self.folder / self.stores[name]["teacher"])
             if data.left_out:
                 logger.warning("%d in %s lack frames or a target: %s", len(data.left_out), name, some(data.left_out))
             self._splits[name] = data
@@ -135,10 +147,31 @@ class HybridTask(FairseqTask):
         data, training = self.split(split), split == self.cfg.train_subset
         if not training:
             self.train.check_same_kind(data)
-        chunking = self.chunking if training else replace(self.chunking, chunk_width=None)
-        self.datasets[split] = FrameDataset(
-            data, self.cfg.max_tokens or sys.maxsize, chunking, self.cmvn, self.cfg.seed
+        noise = training and self.stores and self.stores[split].get("noise")
+        check_augmentation(data, self.chunking, bool(noise))
+        if isinstance(data.inputs, CutInputs):
+            options, cuts = (
+                parse_dict(self.cfg.loader_config, "--loader-config"),
+                noise and read_cuts(self.folder / noise),
+            )
+            self.datasets[split] = CutDataset(data, options, training, self.cmvn, cuts or None)
+        else:
+            chunking, frames = (
+                self.chunking if training else replace(self.chunking, chunk_width=None),
+                self.cfg.max_tokens,
+            )
+            self.datasets[split] = FrameDataset(data, frames or sys.maxsize, chunking, self.cmvn, self.cfg.seed)
+
+    def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
+        if not isinstance(dataset, CutDataset):
+            return super().get_batch_iterator(dataset, **options)
+        if not options.get("max_tokens"):
+            raise EspressoError("cuts are batched by their duration.", "Give --max-tokens, in frames.")
+        ranks = {"rank": options.get("shard_id", 0), "world_size": options.get("num_shards", 1)}
+        loader = dataset.loader(
+            options["max_tokens"], seed=self.cfg.seed, num_workers=options.get("num_workers", 0), **ranks
         )
+        return CutEpochs(dataset, loader, options.get("epoch", 1))
 
     def updates_prior(self, update: int) -> bool:
         interval = self.cfg.state_prior_update_interval

@@ -9,6 +9,7 @@ import torch
 from fairseq.models import MODEL_REGISTRY, BaseFairseqModel, register_model, register_model_architecture
 from torch import Tensor, distributed
 
+from espresso_ext import cli
 from espresso_ext.acoustic.model import current_names
 from espresso_ext.acoustic.networks import NETWORKS, Network, build_network
 from espresso_ext.acoustic.networks.base import Augment
@@ -29,7 +30,7 @@ class HybridModel(BaseFairseqModel):
         for each in fields(cls.network_class.Config):
             kind = (get_args(each.type) or [each.type])[0]
             options: dict[str, Any] = (
-                {"type": _boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
+                {"type": cli.boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
             )
             parser.add_argument(f"--{each.name.replace('_', '-')}", help=each.metadata["help"], **options)
 
@@ -37,8 +38,13 @@ class HybridModel(BaseFairseqModel):
     def build_model(cls, args: argparse.Namespace, task: Any) -> "HybridModel":
         return cls(build_network(cls.network_class.names[0], vars(args), task.ends()), task.initial_prior())
 
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor, augment: Augment | None = None) -> Tensor:
-        return self.encoder(src_tokens, src_lengths, augment)
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor, augment: Augment | None = None, tap: int = 0) -> Any:
+        """The logits and, with `tap`, that layer's output too."""
+        return (
+            self.encoder.tapped(src_tokens, src_lengths, augment, tap)
+            if tap
+            else self.encoder(src_tokens, src_lengths, augment)
+        )
 
     def set_num_updates(self, num_updates: int) -> None:
         self.num_updates = num_updates
@@ -67,12 +73,6 @@ class HybridModel(BaseFairseqModel):
         if any(".parametrizations." in name for name in state):
             del state["encoder.embedding.weight"]
         return torch.nn.Module.load_state_dict(self, state, strict)
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise argparse.ArgumentTypeError(f"expected True or False, not {text!r}")
-    return text.lower() in ("true", "1")
 
 
 for _network in NETWORKS:

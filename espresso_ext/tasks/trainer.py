@@ -9,6 +9,7 @@ from pathlib import Path
 
 import espresso_ext
 from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import LF_MMI, load_model
 from espresso_ext.acoustic.settings import Settings
 from espresso_ext.acoustic.targets import open_supervised
@@ -16,7 +17,9 @@ from espresso_ext.device import choose_device
 from espresso_ext.output import Result
 from espresso_ext.pickles import load_torch
 from espresso_ext.tasks.criteria import CROSS_ENTROPY
+from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
+from espresso_ext.tasks.distillation import SUFFIX
 
 
 def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str) -> Result:
@@ -26,6 +29,11 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
         | _network(settings)
         | _criterion(settings, targets)
     )
+    if settings.distillation_layer:
+        options |= {
+            name: getattr(settings, name) for name in ("distillation_layer", "codebook_loss", "codebook_loss_scale")
+        }
+        options["criterion"] = f"{options['criterion']}{SUFFIX}"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     command = [sys.executable, "-m", "fairseq_cli.train", os.fspath(folder), *flags, "--no-epoch-checkpoints"]
     chosen = choose_device(device)
@@ -45,9 +53,12 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
 
 
 def _count_batches(inputs: Path, targets: Path, settings: Settings) -> int:
-    dataset = FrameDataset(
-        open_supervised(inputs, targets, settings.is_chain), settings.max_tokens, Chunking.of(vars(settings))
-    )
+    data = open_supervised(inputs, targets, settings.is_chain)
+    if isinstance(data.inputs, CutInputs):
+        return count_batches(
+            CutDataset(data, {}, True).loader(settings.max_tokens, seed=settings.seed, num_workers=0), 1
+        )
+    dataset = FrameDataset(data, settings.max_tokens, Chunking.of(vars(settings)))
     return len(dataset.batch_by_size(dataset.ordered_indices(), settings.max_tokens))
 
 
@@ -66,7 +77,7 @@ def _common(settings: Settings, batches: int) -> dict[str, object]:
         "total_num_update": updates,
         "max_epoch": settings.epochs,
         "required_batch_size_multiple": 1,
-        "num_workers": 0,
+        "num_workers": settings.num_workers,
         "distributed_world_size": 1,
         "save_interval_updates": 5000,
         "keep_interval_updates": 1,

@@ -30,3 +30,9 @@ def exp(tmp_path_factory):
     places = {"gmm": work / "exp/gmm", "feats": frames / "feats", "tokens": frames / "kmeans-1x100/tokens"}
     model = frames / "kmeans-1x100/tdnn-cross_entropy"
     return SimpleNamespace(work=work, options=options, tokenized=tokenized, done=done, model=model, **places)
+
+
+@pytest.fixture(scope="session")
+def chain(exp):
+    run(RECIPE, *exp.options, "--stage", 6, "--criterion", "lattice_free_mmi")
+    return exp.model.with_name("tdnn-lattice_free_mmi")

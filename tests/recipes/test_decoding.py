@@ -28,12 +28,6 @@ def result(folder):
     return json.loads((folder / "step.json").read_text())["result"]
 
 
-@pytest.fixture(scope="module")
-def chain(exp):
-    run(RECIPE, *exp.options, "--stage", 6, "--criterion", "lattice_free_mmi")
-    return exp.model.with_name("tdnn-lattice_free_mmi")
-
-
 def test_lf_mmi_learns_and_is_decoded_with_its_own_graph_and_scales(exp, chain, tmp_path):
     assert result(chain / "score")["test"]["wer"] < 50
     assert result(chain / "decode/test")["lattices"]["search"]["acoustic_scale"] == 1
@@ -62,7 +56,7 @@ def test_plain_fairseq_train_learns_lf_mmi_from_espressos_json(exp, chain, tmp_p
 @pytest.mark.parametrize("flags", ["--am lstm --subsampling 2", "--am transformer --chunk-width 20 --label-delay 1"])
 def test_other_networks_train_and_join_an_ensemble(exp, tmp_path, flags):
     stores = [folder / name for name in ("train", "dev") for folder in (exp.tokens, exp.gmm / "ali")]
-    sizes = ["--hidden-size", 16, "--num-layers", 1, "--epochs", 3, "--quantizer", exp.tokens.with_name("quantizer")]
+    sizes = ["--hidden-size", 16, "--num-layers", 1, "--epochs", 6, "--quantizer", exp.tokens.with_name("quantizer")]
     run("steps/train_am.py", *flags.split(), *sizes, *stores, tmp_path / "am")
     assert result(tmp_path / "am")["dev_cross_entropy"] < 5.2
     run("steps/decode.py", exp.gmm / "graph", f"{tmp_path}/am:{exp.model}", exp.tokens / "test", tmp_path / "decode")

@@ -74,7 +74,9 @@ class Network(nn.Module, ABC):
             self.embedding = nn.Embedding(ends.input_dim * ends.codebook_size, self.width)
             nn.init.normal_(self.embedding.weight, std=0.1)
 
-    def _add_output(self, width: int, stride: int) -> None:
+    def _add_output(self, shapes: list[tuple[int, int]]) -> None:
+        """`shapes` has each layer's width, and the input frames from one of its outputs to the next."""
+        self.shapes, (width, stride) = shapes, shapes[-1]
         self.stride, self.upsample = stride, stride * self.ends.ratio or 1
         self.fc_out = nn.Linear(width, self.upsample * self.ends.num_pdfs)
 
@@ -83,8 +85,8 @@ class Network(nn.Module, ABC):
         """The frames that are left after the strides."""
 
     @abstractmethod
-    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """[B, T, width] frames, zero past their lengths, to the input of the output layer."""
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
+        """[B, T, width] frames, zero past their lengths, to each layer's output."""
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         outputs = self.hidden_lengths(lengths).clamp_min(0) * self.upsample
@@ -92,9 +94,16 @@ class Network(nn.Module, ABC):
 
     def forward(self, inputs: Tensor, lengths: Tensor, augment: Augment | None = None) -> Tensor:
         """[B, T, C] codes or [B, T, D] features to [B, outputs, pdfs] logits. Padding has no effect."""
+        return self.tapped(inputs, lengths, augment, len(self.shapes))[0]
+
+    def tapped(self, inputs: Tensor, lengths: Tensor, augment: Augment | None, layer: int) -> tuple[Tensor, Tensor]:
+        """The logits, and the output of `layer`, counted from 1."""
         x = self._embed(inputs)
         x = functional.dropout1d(augment(x, lengths) if augment else x, self.config.mask_prob, self.training)
-        return self.fc_out(self._hidden(x * real_frames(lengths, x), lengths)).view(len(x), -1, self.ends.num_pdfs)
+        for number, hidden in enumerate(self._hidden(x * real_frames(lengths, x), lengths), 1):
+            if number == layer:
+                tap = hidden
+        return self.fc_out(hidden).view(len(x), -1, self.ends.num_pdfs), tap
 
     def compiled(self, ops: TorchOps) -> Compiled:
         """For dumping: the linear layers run on the back end, in batches of like lengths."""

@@ -1,5 +1,6 @@
 """A stack of LSTMs behind the convolutional front end."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -37,12 +38,12 @@ class Lstm(Network):
         widths = [self.pre_encoder.width] + [size * (1 + both)] * config.encoder_rnn_layers
         self.lstm = nn.ModuleList(nn.LSTM(width, size, bidirectional=both) for width in widths[:-1])
         self.residual = config.encoder_rnn_residual and not config.encoder_multilayer_rnn_as_single_module
-        self._add_output(widths[-1], self.pre_encoder.stride)
+        self._add_output([(width, self.pre_encoder.stride) for width in widths[1:]])
 
     def hidden_lengths(self, lengths: Tensor) -> Tensor:
         return self.pre_encoder.lengths(lengths)
 
-    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
         shares = (self.config.encoder_rnn_dropout_in, self.config.encoder_rnn_dropout_out)
         before, after = (self.config.dropout if each is None else each for each in shares)
         x = dropout(self.pre_encoder(x, lengths), before, self.training).transpose(0, 1)
@@ -50,7 +51,7 @@ class Lstm(Network):
             assert isinstance(layer, nn.LSTM)
             y = dropout(_run(layer, x, self.hidden_lengths(lengths)), after, self.training)
             x = x + y if self.residual and i else y
-        return x.transpose(0, 1)
+            yield x.transpose(0, 1)
 
 
 def _run(layer: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """A time-delay neural network."""
 
 import copy
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 
 import torch
 from torch import Tensor, nn
@@ -63,21 +65,21 @@ class Tdnn(Network):
         layers = enumerate(zip([self.width, *widths[:-1]], widths, *shapes, strict=True))
         self.layers = [_Layer(*sizes, residual=config.residual and i > 0) for i, sizes in layers]  # type: ignore[misc]
         self.tdnn = nn.ModuleList(self.layers)
-        self._add_output(widths[-1], math.prod(shapes[1]))
+        self._add_output(list(zip(widths, accumulate(shapes[1], mul), strict=True)))
 
     def hidden_lengths(self, lengths: Tensor) -> Tensor:
         for layer in self.layers:
             lengths = layer.lengths(lengths)
         return lengths
 
-    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
         config = self.config
         before, after = (config.dropout if each is None else each for each in (config.dropout_in, config.dropout_out))
         x = dropout(x, before, self.training)
         for layer in self.layers:
             y, lengths = dropout(layer(x), after, self.training), layer.lengths(lengths)
             x = (x + y if layer.residual else y) * real_frames(lengths, y)
-        return x
+            yield x
 
     def compiled(self, ops: TorchOps) -> Compiled:
         """Nothing is padded: utterances lie end to end, a few rows of zeros apart. The norms are folded away."""

@@ -1,6 +1,7 @@
 """A Transformer encoder behind the convolutional front end."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -84,12 +85,12 @@ class Transformer(Network):
         self.layernorm_embedding = nn.LayerNorm(width) if config.layernorm_embedding else nn.Identity()
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.encoder_layers))
         self.layer_norm = nn.LayerNorm(width) if config.encoder_normalize_before else nn.Identity()
-        self._add_output(width, self.pre_encoder.stride)
+        self._add_output([(width, self.pre_encoder.stride)] * config.encoder_layers)
 
     def hidden_lengths(self, lengths: Tensor) -> Tensor:
         return self.pre_encoder.lengths(lengths)
 
-    def _hidden(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def _hidden(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
         x = self.pre_encoder(x, lengths)
         x = self.fc0(dropout(x, self.config.dropout, self.training)) if self.fc0 else x * x.shape[2] ** 0.5
         if not self.config.no_token_positional_embeddings:
@@ -100,4 +101,4 @@ class Transformer(Network):
         real = real_frames(self.hidden_lengths(lengths), x)
         for layer in self.layers:
             x = layer(x, real)
-        return self.layer_norm(x)
+            yield self.layer_norm(x) if layer is self.layers[-1] else x

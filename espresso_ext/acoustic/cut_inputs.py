@@ -1,0 +1,57 @@
+"""A manifest of lhotse's cuts as an acoustic model's inputs. Training takes them through the data module."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from espresso_ext.data.manifests import read_cuts
+from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
+from espresso_ext.errors import EspressoError
+from espresso_ext.layouts.base import ForeignStore
+from espresso_ext.layouts.cuts import MEMORY
+
+
+def has_cut_inputs(path: Path) -> bool:
+    """Cuts that carry an encoder's frames are read like any other store of them."""
+    if not (path.is_file() and ".jsonl" in path.suffixes):
+        return False
+    first = next(iter(read_cuts(path, lazy=True)), None)
+    return first is not None and (first.has_features or first.has_recording) and not first.has_custom(MEMORY)
+
+
+class CutInputs(ForeignStore):
+    """Their stored features or, if they have none, fbank of their audio. Only their lengths need be in memory."""
+
+    def __init__(self, path: Path) -> None:
+        from espresso_ext.data.loading.features import count_frames
+
+        self.cuts = read_cuts(path)
+        first = next(iter(self.cuts))
+        self.on_the_fly, fbank = not first.has_features, Checkpoint.open(FBANK).spec(0)
+
+        def shape(cut: Any) -> tuple[str, int, int]:
+            if self.on_the_fly:
+                return cut.id, count_frames(cut), fbank.dim
+            if not cut.has_features:
+                raise EspressoError(f"{path}: cut {cut.id} has no features.", "Give all the cuts features, or none.")
+            return cut.id, cut.num_frames, cut.num_features
+
+        super().__init__(path, map(shape, self.cuts), np.dtype(np.float32), [path], first.frame_shift)
+        if self.on_the_fly:
+            self.source = {"spec": fbank.to_dict(), "precision": "fp32"}
+        self._ahead: Iterator[Any] = iter(())
+        self._last = "", np.empty(0)
+
+    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """This is quick only in the manifest's order."""
+        from espresso_ext.data.loading.features import load_features
+
+        frames = self._lengths[utterance]
+        if self._last[0] != utterance:
+            if (cut := next((each for each in self._ahead if each.id == utterance), None)) is None:
+                self._ahead = iter(self.cuts)
+                cut = next(each for each in self._ahead if each.id == utterance)
+            self._last = utterance, load_features(cut, self.on_the_fly)[:frames]
+        return self._last[1][start:stop].copy()
