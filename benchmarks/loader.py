@@ -46,7 +46,7 @@ def lhotse_loader(cuts: CutSet, on_the_fly: bool, arrangement: str, noise: CutSe
 
 def our_loader(cuts: CutSet, on_the_fly: bool, arrangement: str, noise: CutSet | None) -> DataLoader:
     options = {"bucketing_sampler": arrangement == "bucketed", "concatenate_cuts": arrangement == "concatenated"}
-    data = DataModule(None, on_the_fly_feats=on_the_fly, num_workers=available_cores(), **PLAIN, **options)  # type: ignore[arg-type]
+    data = DataModule(None, on_the_fly_feats=on_the_fly, num_workers=available_cores(), **PLAIN, **options)
     return data.train_dataloaders(cuts, noise=noise)
 
 
@@ -88,7 +88,7 @@ def write_many(folder: Path, cuts: CutSet, count: int) -> None:
 def iterate(folder: Path) -> tuple[float, float, int, float]:
     """In a new process: the seconds to the first batch and to the last, the cuts, and the peak megabytes."""
     start, first, count = time.perf_counter(), 0.0, 0
-    data = DataModule(None, feature_dir=folder, bucketing_sampler=True, concatenate_cuts=False, num_workers=0, **PLAIN)  # type: ignore[arg-type]
+    data = DataModule(None, feature_dir=folder, bucketing_sampler=True, concatenate_cuts=False, num_workers=0, **PLAIN)
     for batch in data.train_dataloaders():
         first, count = first or time.perf_counter() - start, count + len(batch["supervisions"]["text"])
     return first, time.perf_counter() - start, count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000

@@ -72,7 +72,7 @@ def read_json(path: Path, **options: Any) -> Any:
         raise EspressoError(f"{path} is not valid JSON: {error}.", "Restore the file, or make it again.") from None
 
 
-def check_version(path: Path, stored: dict[str, Any], newest: int) -> None:
+def check_version(path: object, stored: dict[str, Any], newest: int) -> None:
     if stored.get("version") not in range(1, newest + 1):
         raise EspressoError(
             f"{path} has format version {stored.get('version')}, and this release reads up to {newest}.",

@@ -48,6 +48,7 @@ def main() -> None:
         "--codebook-loss-scale", type=cli.above_zero, default=Settings.codebook_loss_scale, help="its weight"
     )
     parser.add_argument("--noise", type=Path, help="cuts such as MUSAN's, to mix into half of the training cuts")
+    parser.add_argument("--autocast", action="store_true", help="train in bf16 where the hardware has it")
     parser.add_argument("--num-workers", type=cli.natural, default=0, help="processes that prepare the batches")
     parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
     parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")

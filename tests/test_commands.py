@@ -47,6 +47,18 @@ def test_each_quantizer_has_its_sizes_and_its_folder(options, folder, tied):
     assert f"{folder}tokens/test" in printed and (" --quantizer " in printed) == tied
 
 
+def test_fbank_is_the_same_store_whatever_the_layer_and_precision(tmp_path):
+    arguments = [
+        "steps/dump_features.py",
+        "--encoder",
+        "fbank",
+        make_data_dir(tmp_path / "data", [800]),
+        tmp_path / "a",
+    ]
+    run(*arguments)
+    assert "up to date" in run(*arguments, "--layer", 3, "--precision", "fp32").stdout
+
+
 @pytest.mark.parametrize("options", ["--stge 3", "--stage x", "--layer", "--stage 5 --stop-stage 3", "3", "--nj 0"])
 def test_a_recipe_refuses_bad_options(options):
     assert options.split()[0] in refusal("egs/an4/run.sh", "--dry-run", "true", *options.split())

@@ -167,14 +167,14 @@ training=(--am "$am" --criterion "$criterion" --seed "$seed") packing=()
 inputs=$tokens model=${quant%/*}/$am-$criterion
 if [ "$quantizer" = none ]; then inputs=$feats model=$frames/continuous$variant/$am-$criterion; fi
 if [ "$is_student" = true ]; then
-  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 30)
+  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 20 --max-tokens 2000 --autocast)
   if [ "$distill" = true ]; then model+=-student training+=(--teacher "$tokens/$train"); fi
 elif [ "$quantizer" != none ]; then
   packing=(--quantizer "$quant")
   if [ "$num_codebooks" -gt 1 ]; then training+=(--quantizer "$quant"); fi
   if [ "$encoder $criterion" = "fbank lattice_free_mmi" ]; then training+=(--subsampling 2); fi
 fi
-if [ "$speed_perturb" = true ]; then training+=(--epochs "$([ "$is_student" = true ] && echo 15 || echo 8)"); fi
+if [ "$speed_perturb" = true ]; then training+=(--epochs "$([ "$is_student" = true ] && echo 10 || echo 8)"); fi
 
 # A student's fbank is computed as it trains, from cuts, if it gets noise or the corpus is large.
 cuts='' train_inputs=$inputs/$train

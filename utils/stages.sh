@@ -67,7 +67,7 @@ if stage 6 "Train the acoustic model"; then
   fi
   if [ "$distill" = true ]; then
     for set in "${student_stored[@]}"; do
-      steps/dump_features.py --cmd "$cmd" --nj "$nj" --encoder fbank --precision fp32 "$data/$set" "$fbank/$set"
+      steps/dump_features.py --cmd "$cmd" --nj "$nj" --encoder fbank "$data/$set" "$fbank/$set"
     done
   fi
   steps/train_am.py --cmd "$cmd" --device "$device" "${training[@]}" \

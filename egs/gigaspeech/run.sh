@@ -15,15 +15,15 @@ after_options() {
   case $subset in
     XS)
       tri_hours=10 leaves=2000 gaussians=15000 chain_leaves=1500 min_count=1
-      am_size=(--hidden-size 384 --num-layers 4 --max-tokens 2000)
+      am_size=(--autocast --hidden-size 384 --num-layers 4 --max-tokens 2000)
       ;;
     S)
       tri_hours=50 leaves=4000 gaussians=40000 chain_leaves=3000 min_count=2
-      am_size=(--hidden-size 768 --num-layers 6 --max-tokens 10000 --lr 1e-3 --epochs 10)
+      am_size=(--autocast --hidden-size 768 --num-layers 6 --max-tokens 10000 --lr 1e-3 --epochs 10)
       ;;
     *)
       tri_hours=100 leaves=6000 gaussians=80000 chain_leaves=5000 min_count=3
-      am_size=(--hidden-size 1024 --num-layers 8 --max-tokens 20000 --lr 1e-3 --epochs $((2 + 4000 / hours)))
+      am_size=(--autocast --hidden-size 1024 --num-layers 8 --max-tokens 20000 --lr 1e-3 --epochs $((2 + 4000 / hours)))
       ;;
   esac
   mono_hours=3 quantizer_hours=10 scoring=(--rules gigaspeech --max-lmwt 20)

@@ -18,17 +18,17 @@ after_options() {
     mini)
       hours=5 other_hours=2 gigabytes=1 larger=3-gram.pruned.1e-7.arpa.gz
       mono_hours=1 tri_hours=10 leaves=2000 gaussians=10000 chain_leaves=1500
-      am_size=(--hidden-size 384 --num-layers 4 --max-tokens 2000)
+      am_size=(--autocast --hidden-size 384 --num-layers 4 --max-tokens 2000)
       ;;
     100)
       hours=100 other_hours=21 gigabytes=15 larger=4-gram.arpa.gz conditions=(_other)
       mono_hours=2 tri_hours=30 leaves=3500 gaussians=30000 chain_leaves=3000
-      am_size=(--hidden-size 768 --num-layers 6 --max-tokens 10000 --lr 1e-3 --epochs 12)
+      am_size=(--autocast --hidden-size 768 --num-layers 6 --max-tokens 10000 --lr 1e-3 --epochs 12)
       ;;
     960)
       hours=960 other_hours=21 gigabytes=95 larger=4-gram.arpa.gz conditions=(_other)
       mono_hours=2 tri_hours=100 leaves=6000 gaussians=80000 chain_leaves=5000
-      am_size=(--hidden-size 1024 --num-layers 8 --max-tokens 20000 --lr 1e-3 --epochs 6)
+      am_size=(--autocast --hidden-size 1024 --num-layers 8 --max-tokens 20000 --lr 1e-3 --epochs 6)
       ;;
   esac
   quantizer_hours=10 scoring=(--max-lmwt 20)

@@ -42,7 +42,7 @@ class CutInputs(ForeignStore):
         if self.on_the_fly:
             self.source = {"spec": fbank.to_dict(), "precision": "fp32"}
         self._ahead: Iterator[Any] = iter(())
-        self._last = "", np.empty(0)
+        self._last: tuple[str, np.ndarray] = "", np.empty(0)
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """This is quick only in the manifest's order."""

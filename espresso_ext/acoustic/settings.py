@@ -42,6 +42,7 @@ class Settings:
     """None if there is no teacher."""
     codebook_loss: str = "independent"
     codebook_loss_scale: float = 0.1
+    autocast: bool = False
     num_workers: int = 0
 
     def __post_init__(self) -> None:

@@ -64,7 +64,8 @@ class FeatureSource:
     def settings(self) -> dict[str, object]:
         """What shapes the features, beside the weights."""
         cutting = {"whole_seconds": self.whole_seconds} if self.whole_seconds != WHOLE_SECONDS else {}
-        return {"layer": self.layer, "precision": self.precision} | cutting
+        is_learnt = bool(self.checkpoint.files)  # fbank has no layers, and one precision.
+        return ({"layer": self.layer, "precision": self.precision} if is_learnt else {}) | cutting
 
     def load(self, audio: Mapping[str, Audio], precision: str | None = None) -> "Encoder":
         """`audio` is what `auto` is tried on."""

@@ -3,4 +3,11 @@
 fairseq reads the types of its config classes at run time, so these modules cannot postpone annotations.
 """
 
+import argparse
+
+import torch
+
 from espresso_ext.tasks import criteria, distillation, hybrid, models, scheduler  # noqa: F401
+
+# A checkpoint holds the model's settings as one of these, and fairseq could not otherwise resume from it.
+torch.serialization.add_safe_globals([argparse.Namespace])

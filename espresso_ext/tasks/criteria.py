@@ -46,7 +46,8 @@ class Summed(FairseqCriterion):
         super().__init__(task)
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
-        logits = model(**sample["net_input"], augment=self.task.augment if model.training else None)
+        with self.task.precision(model):
+            logits = model(**sample["net_input"], augment=self.task.augment if model.training else None)
         return self.of_logits(model, sample, logits)
 
     def of_logits(self, model: Any, sample: dict[str, Any], logits: Tensor) -> Loss:
@@ -54,7 +55,7 @@ class Summed(FairseqCriterion):
         if sample["is_chunk"]:
             logits = logits[:, self.task.chunking.kept(model.encoder)]
             lengths = torch.full_like(lengths, logits.shape[1])
-        loss, size, log = self._loss(model, sample, logits, lengths)
+        loss, size, log = self._loss(model, sample, logits.float(), lengths)
         counts = {name: sample[name] for name in ("ntokens", "nsentences")}
         return loss, size, log | counts | {"loss": loss.item(), "sample_size": size}
 
@@ -85,7 +86,7 @@ class FrameCrossEntropy(Summed):
         rows = torch.arange(logits.shape[1], device=logits.device) * every
         labels = pad_sequence([each[rows.clamp_max(len(each) - 1)] for each in sample["target"]], batch_first=True)
         real = real_frames(lengths, logits)[..., 0] & (labels != NO_TARGET)
-        scores, labels = logits[real].float().log_softmax(1), labels[real]
+        scores, labels = logits[real].log_softmax(1), labels[real]
         loss = functional.nll_loss(scores, labels, reduction="sum")
         if model.training and self.task.updates_prior(model.num_updates + 1):
             model.posterior_sum += scores.detach().exp().sum(0).cpu()

@@ -16,7 +16,12 @@ from espresso_ext.errors import EspressoError
 from espresso_ext.store import Store
 from espresso_ext.tasks.datasets import sample_of, transcript
 
-_DEFAULTS = {"bucketing_sampler": True, "concatenate_cuts": False, "enable_spec_aug": False, "num_workers_inner": 0}
+_DEFAULTS: dict[str, Any] = {
+    "bucketing_sampler": True,
+    "concatenate_cuts": False,
+    "enable_spec_aug": False,
+    "num_workers_inner": 0,
+}
 
 
 class CutDataset(FairseqDataset):
@@ -33,7 +38,7 @@ class CutDataset(FairseqDataset):
         assert isinstance(data.inputs, CutInputs)
         self.data, self.cuts, self.training, self.cmvn, self.noise = data, data.inputs.cuts, training, cmvn, noise
         fixed = {"on_the_fly_feats": data.inputs.on_the_fly, "return_cuts": True, "enable_musan": False}
-        self.options = _DEFAULTS | options | fixed
+        self.options: dict[str, Any] = _DEFAULTS | options | fixed
         given = DataModule(**self.options).args
         moves = given.concatenate_cuts or given.context_window > 0 or (given.spec_aug_time_warp_factor or 0) > 0
         if isinstance(data, GraphedFrames) and moves:

@@ -60,7 +60,8 @@ class _Distilling(Summed):
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Loss:
         if not model.training:
             return super().forward(model, sample)
-        logits, predictor = model(**sample["net_input"], augment=self.task.augment, tap=self.layer)
+        with self.task.precision(model):
+            logits, predictor = model(**sample["net_input"], augment=self.task.augment, tap=self.layer)
         loss, size, log = self.of_logits(model, sample, logits)
         frames, step = predictor.shape[1], self.stride * self.pace
         indexes = torch.stack(
@@ -72,7 +73,8 @@ class _Distilling(Summed):
             raise EspressoError(
                 f"the teacher has an index of {largest}.", f"Give indexes below {self.size}, or our own tokens."
             )
-        extra = self.codebook_loss_net(predictor, indexes)
+        with self.task.precision(model):
+            extra = self.codebook_loss_net(predictor, indexes)
         total = loss + self.scale * extra
         return (
             total,

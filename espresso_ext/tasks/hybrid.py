@@ -31,6 +31,7 @@ from espresso_ext.acoustic.targets import (
     open_supervised,
 )
 from espresso_ext.acoustic.train import check_augmentation
+from espresso_ext.compute.choice import has_bf16
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.expressions import parse_dict
@@ -59,6 +60,7 @@ class HybridConfig(FairseqDataclass):
     global_cmvn_stats_path: Optional[str] = option(None, "an .npz file with the features' mean and std")
     specaugment_config: Optional[str] = option(None, "a dict such as {'time_mask_N': 2, 'time_mask_T': 20}")
     loader_config: str = option("{}", "for lhotse cuts, a dict of the data module's options such as {'gap': 0.5}")
+    autocast: bool = option(False, "train with the products in bf16, where the hardware has it")
     criterion_name: Optional[str] = option(None, "accepted for Espresso's command lines; --criterion decides")
     max_source_positions: int = option(1024, _IGNORED)
     max_target_positions: int = option(1024, _IGNORED)
@@ -172,6 +174,11 @@ class HybridTask(FairseqTask):
             options["max_tokens"], seed=self.cfg.seed, num_workers=options.get("num_workers", 0), **ranks
         )
         return CutEpochs(dataset, loader, options.get("epoch", 1))
+
+    def precision(self, model: Any) -> torch.autocast:
+        """Validation is in fp32, as decoding is."""
+        device = next(model.parameters()).device
+        return torch.autocast(device.type, torch.bfloat16, self.cfg.autocast and model.training and has_bf16(device))
 
     def updates_prior(self, update: int) -> bool:
         interval = self.cfg.state_prior_update_interval

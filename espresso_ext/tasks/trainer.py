@@ -36,6 +36,7 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
         options["criterion"] = f"{options['criterion']}{SUFFIX}"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     command = [sys.executable, "-m", "fairseq_cli.train", os.fspath(folder), *flags, "--no-epoch-checkpoints"]
+    command += ["--autocast"] * settings.autocast
     chosen = choose_device(device)
     command += ["--cpu"] if chosen.type == "cpu" else ["--device-id", str(chosen.index or 0)]
     print(shlex.join(command), flush=True)

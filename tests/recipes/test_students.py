@@ -28,7 +28,7 @@ def losses(text, name):
 @pytest.mark.parametrize(
     ("inputs", "flags"),
     [
-        ("train", "--am lstm --subsampling 4 --codebook-loss joint --chunk-width 60 --chunk-left-context 8"),
+        ("train", "--autocast --am lstm --subsampling 4 --codebook-loss joint --chunk-width 60 --chunk-left-context 8"),
         ("cuts/cuts_train.jsonl.gz", "--subsampling 2 --criterion lattice_free_mmi"),
     ],
 )

@@ -125,10 +125,11 @@ class Network(nn.Module, ABC):
         return run
 
     def _embed(self, inputs: Tensor) -> Tensor:
-        if not self.ends.codebook_size:
-            return inputs
-        offsets = self.ends.codebook_size * torch.arange(self.ends.input_dim, device=inputs.device)
-        return self.embedding(inputs + offsets).sum(-2)
+        return self.embedding(self._rows(inputs)).sum(-2) if self.ends.codebook_size else inputs
+
+    def _rows(self, codes: Tensor) -> Tensor:
+        """Of the embedding, where each codebook follows the last."""
+        return codes + self.ends.codebook_size * torch.arange(self.ends.input_dim, device=codes.device)
 
 
 def real_frames(lengths: Tensor, x: Tensor) -> Tensor:

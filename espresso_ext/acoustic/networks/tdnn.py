@@ -12,8 +12,11 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from espresso_ext.acoustic.networks.base import Compiled, Config, Ends, Network, dropout, option, real_frames
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.compute.torch_ops import Layer, TorchOps
 from espresso_ext.errors import EspressoError
+
+_MAX_TABLE = 1 << 24
+"""Values. This bounds the memory of the first layer's table, for tokens."""
 
 
 @dataclass(frozen=True)
@@ -84,19 +87,25 @@ class Tdnn(Network):
     def compiled(self, ops: TorchOps) -> Compiled:
         """Nothing is padded: utterances lie end to end, a few rows of zeros apart. The norms are folded away."""
         network = copy.deepcopy(self).eval().requires_grad_(False).to(ops.device)
-        convs, stride, gap = [], 1, 0
+        convs, stride, gap, first = list[Layer](), 1, 0, network.layers[0].tdnn
+        rows = self.ends.codebook_size * self.ends.input_dim
+        looks_up = 0 < rows * first.out_channels * first.kernel_size[0] <= _MAX_TABLE
         for layer in network.layers:
             fused = fuse_conv_bn_eval(layer.tdnn, layer.bn)
             assert fused.bias is not None
-            convs.append(ops.conv(fused.weight, fused.bias, layer.stride, False, layer.dilation))
+            if looks_up and not convs:
+                convs.append(_of_tokens(fused, network.embedding.weight))
+            else:
+                convs.append(ops.conv(fused.weight, fused.bias, layer.stride, False, layer.dilation))
             stride, gap = stride * layer.stride, max(gap, stride * (layer.reach - layer.padding))
         output = ops.linear(network.fc_out.weight, network.fc_out.bias)
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
             lengths = torch.tensor([len(each) for each in inputs], device=ops.device)
             counts, slots = self.output_lengths(lengths).tolist(), (lengths + gap + stride - 1) // stride * stride
-            x = torch.zeros(int(slots.sum()), self.width, device=ops.device)
-            x[_within(slots, lengths)] = network._embed(torch.cat(inputs))
+            frames = self._rows(torch.cat(inputs)) + 1 if looks_up else network._embed(torch.cat(inputs))
+            x = frames.new_zeros(int(slots.sum()), frames.shape[1])
+            x[_within(slots, lengths)] = frames
             for layer, conv in zip(self.layers, convs, strict=True):
                 y = conv(functional.pad(x, (0, 0, layer.padding, layer.reach - layer.padding))).relu_()
                 slots, lengths = slots // layer.stride, layer.lengths(lengths)
@@ -105,6 +114,20 @@ class Tdnn(Network):
             return [part[:count] for part, count in zip(parts, counts, strict=True)]
 
         return run
+
+
+def _of_tokens(conv: nn.Conv1d, embedding: Tensor) -> Layer:
+    """The convolution of embeddings, as sums from a table. It takes their rows counted from 1, and 0 for padding."""
+    (kernel,), (stride,), (dilation,) = conv.kernel_size, conv.stride, conv.dilation
+    table = torch.einsum("re,oek->rko", functional.pad(embedding, (0, 0, 1, 0)), conv.weight).flatten(0, 1).contiguous()
+    taps, bias = torch.arange(kernel, device=table.device), conv.bias
+    assert bias is not None
+
+    def apply(rows: Tensor) -> Tensor:
+        windows = rows.unfold(0, (kernel - 1) * dilation + 1, stride)[..., ::dilation]
+        return functional.embedding_bag((windows * kernel + taps).flatten(1), table, mode="sum").add_(bias)
+
+    return apply
 
 
 def _within(slots: Tensor, lengths: Tensor) -> Tensor:
