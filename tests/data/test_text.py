@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from espresso_ext.data.english import split_sentences
-from espresso_ext.data.lexicon import english_lexicon, read_lexicon
+from espresso_ext.data.lexicon import can_be_said, english_lexicon, read_lexicon
 from espresso_ext.data.ngram import arpa, train_lm
 from espresso_ext.errors import EspressoError
 
@@ -20,6 +20,11 @@ def test_missing_words_are_pieced_together_or_spelt():
     assert guessed == ["BACKTICK", "MGCP"]
     spoken = {word: " ".join(variants[0]) for word, variants in lexicon.items()}
     assert spoken == {"CAT": "K AE T", "BACKTICK": "B AE K T IH K", "MGCP": "EH M JH IY S IY P IY"}
+
+
+def test_a_hyphen_joins_words_and_other_signs_cannot_be_said():
+    assert english_lexicon(["CAT-DOG"])[0] == {"CAT-DOG": [("K", "AE", "T", "D", "AO", "G")]}
+    assert [word for word in ["'EM", "B2", "A--B", "-", "CAFÉ", "X-RAY'S"] if can_be_said(word)] == ["'EM", "X-RAY'S"]
 
 
 def test_numbered_variants_belong_to_their_word(tmp_path):
@@ -44,12 +49,20 @@ def read_arpa(lines):
     return grams, probability
 
 
-@given(st.lists(st.lists(st.sampled_from("abcd"), max_size=6), min_size=1, max_size=12), st.integers(1, 4))
-def test_the_lm_sums_to_one_after_every_history_and_knows_unseen_words(sentences, order):
-    grams, probability = read_arpa(arpa(sentences, "abcde", order))
+SENTENCES = st.lists(st.lists(st.sampled_from("abcd"), max_size=6), min_size=1, max_size=12)
+
+
+@given(SENTENCES, st.integers(1, 4), st.integers(1, 3))
+def test_the_lm_sums_to_one_after_every_history_and_knows_unseen_words(sentences, order, min_count):
+    grams, probability = read_arpa(arpa(sentences, "abcde", order, min_count))
     for history in [(), *grams]:
         assert sum(probability((*history, word)) for word in [*"abcde", "</s>"]) == pytest.approx(1, abs=1e-4)
         assert probability((*history, "e")) > 1e-9
+
+
+def test_rare_grams_of_the_top_order_are_left_out():
+    grams, _ = read_arpa(arpa([["a", "b"], ["a"]], "ab", 2, min_count=2))
+    assert [gram for gram in grams if len(gram) == 2] == [("<s>", "a")]
 
 
 def test_kneser_ney_on_a_worked_example():
