@@ -26,7 +26,8 @@ class Training:
     batch_size: int = 16
     batch_length: int = 96
     lambda_repr_reconstruct_loss: float = 45.0
-    lambda_vq_loss: float = 1.0
+    lambda_vq_loss: float = 15.0
+    """At RepCodec's 1, our higher learning rate lets the latents outrun the codebooks' running means."""
     train_max_steps: int = 0
     grad_norm: float = -1.0
     lr: float = 0.0
