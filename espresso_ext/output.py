@@ -74,6 +74,8 @@ class Output:
             if record["step"] != self.step:
                 raise EspressoError(f"{self.path} holds the output of {record['step']}.", "Give another folder.")
             return record
+        if self.path.is_file():
+            raise EspressoError(f"the output, {self.path}, is a file.", "End the command with a folder to write.")
         if not (self.work / ".key").exists() and any(file.is_file() for file in self.path.rglob("[!.]*")):
             raise EspressoError(f"{self.path} holds files that {self.step} did not write.", "Give a new folder.")
         return {}
@@ -143,5 +145,7 @@ def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
         raise EspressoError(problem, f"Check the order of the arguments. Stage {stage} makes {what}.")
     if folder.is_file():
         raise EspressoError(f"{folder} is a file.", f"Give the folder of {what}, and check the arguments' order.")
+    if inner := sorted(file.parent for file in folder.glob(f"*/{name}")):
+        raise EspressoError(f"{folder} is one level too high.", f"Give a folder in it, such as {inner[0]}.")
     problem = f"{folder} is {'unfinished' if (folder / 'partial').exists() else 'missing or not a step folder'}."
     raise EspressoError(problem, f"Stage {stage} makes {what}: run it first, and let it finish.")

@@ -73,6 +73,8 @@ def pack_recognizer(
 
 def find_recognizer(folder: Path) -> Path:
     """The folder itself, or the one in it that is best on dev."""
+    if not folder.is_dir():
+        raise EspressoError(f"{folder} is not a folder.", "Give the experiment's folder first, then the audio.")
     found = sorted(file for file in folder.rglob(HEADER) if file.parent.name != "partial")
     if not found:
         raise EspressoError(f"{folder} holds no recognizer.", "Stage 8 packs one in the model's folder: run it first.")

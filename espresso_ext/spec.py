@@ -39,6 +39,8 @@ class FrameSpec:
     dim: int
     frame_shift: float
     codes: CodeSpec | None = None
+    narrow_rate: int | None = field(default=None, compare=False)
+    """The sample rate of audio that left fbank's top bins empty. A model of such frames fails on wider audio."""
 
     @classmethod
     def foreign(cls, dim: int, frame_shift: float | None = None) -> "FrameSpec":
@@ -57,7 +59,7 @@ class FrameSpec:
         return source
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value or name != "narrow_rate"}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "FrameSpec":
@@ -66,6 +68,10 @@ class FrameSpec:
     def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
         """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""
         foreign = self.is_foreign or found.is_foreign
+        if found.is_foreign and self.codes and found.dim == self.codes.num_codebooks:
+            raise EspressoError(
+                f"{subject} {self}, but {holder} does not name its quantizer.", "Give stage 5's own store of tokens."
+            )
         if foreign and found.dim != self.dim:
             raise EspressoError(
                 f"{subject} {self} of dimension {self.dim}, but {holder} holds {found} of dimension {found.dim}.",
@@ -73,12 +79,15 @@ class FrameSpec:
             )
         if foreign and not self.codes and not found.codes:
             warn(f"{subject} {self}, and {holder} holds {found}. Only their dimension could be compared.")
+        if found == self and found.narrow_rate != self.narrow_rate:
+            rates = [f"{each.narrow_rate} Hz" if each.narrow_rate else "wide-band" for each in (self, found)]
+            warn(f"{subject} fbank of {rates[0]} audio, but {holder} is of {rates[1]} audio. Resample it to match.")
         if found == self or (foreign and found.codes == self.codes):
             return
         if found.weights != self.weights and not foreign:
-            remedy = f"Dump the features again with --encoder {self.encoder} --layer {self.layer}"
+            remedy = f"Use --encoder {self.encoder} --layer {self.layer}"
         elif found.layer != self.layer and not foreign:
-            remedy = f"Dump the features again with --layer {self.layer}"
+            remedy = f"Use --layer {self.layer}"
         elif self.codes and found.codes:
             remedy = "Tokenize every set with the same quantizer"
         else:

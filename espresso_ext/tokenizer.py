@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from espresso_ext.quantizers.tokens import fill_tokens
 from espresso_ext.spec import FrameSpec
 
 PathLike = str | os.PathLike[str]
-_MAX_CHANNELS = 8
+_MAX_CHANNELS, _MIN_RATE = 8, 1000
 
 
 class Tokenizer:
@@ -62,7 +63,9 @@ class Tokenizer:
         if isinstance(audio, str | os.PathLike):
             return next(self._encode([Audio.of_file(Path(audio).stem, Path(audio))]))
         samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
-        wave = _mono(np.asarray(samples), rate, self._source.checkpoint.sample_rate)
+        target = self._source.checkpoint.sample_rate
+        through = self._source.narrow_rate or target
+        wave = _mono(_mono(np.asarray(samples), rate, through), through, target)
         return self._codes(next(encode_long(self._encoder, [[wave]], self._source.whole_seconds)))
 
     def _encode(self, audio: list[Audio]) -> Iterator[np.ndarray]:
@@ -73,9 +76,9 @@ class Tokenizer:
 
 
 def _mono(samples: np.ndarray, rate: int | None, target: int) -> np.ndarray:
-    if rate is None or not rate > 0:
+    if rate is None or not isinstance(rate, Real) or not rate >= _MIN_RATE:
         raise EspressoError(
-            f"the sample rate is {rate}.", "Give it after the samples, as in tokenizer(samples, 16000)."
+            f"the sample rate is {rate!s:.40}.", "Give it in Hz, after the samples, as in tokenizer(samples, 16000)."
         )
     is_audio = samples.ndim == 1 or (samples.ndim == 2 and min(samples.shape) <= _MAX_CHANNELS)
     if not is_audio or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):

@@ -4,13 +4,15 @@
 text  `name words...`, a line for each file
 ctm   `name 1 start duration word confidence`, a line for each word
 json  an object on a line for each file: id, source, text, and words with their times and confidences
+
+Times count from the start of the recording. For a data dir with segments, a CTM line names that recording.
 """
 
 import json
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.datadir import find_audio
+from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.recognizer import find_recognizer, transcribe
 
 
@@ -23,6 +25,7 @@ def main() -> None:
     parser.add_argument("audio", type=Path, nargs="+", help="audio files, or a Kaldi data dir")
     args = parser.parse_args()
     folder, audio = find_recognizer(args.experiment_dir), find_audio(args.audio)
+    recordings = DataDir(args.audio[0]).recording_of if args.audio[0].is_dir() else {}
     for key, words in transcribe(folder, audio, args.encoder, args.device).items():
         text = " ".join(word.word for word in words)
         if args.format == "json":
@@ -33,7 +36,7 @@ def main() -> None:
         elif args.format == "text":
             print(f"{key} {text}".rstrip())
         elif words:
-            print("\n".join(word.line(key) for word in words))
+            print("\n".join(word.line(recordings.get(key, key)) for word in words))
 
 
 if __name__ == "__main__":

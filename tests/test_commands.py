@@ -44,7 +44,8 @@ def test_a_dry_run_prints_commands_and_makes_nothing(tmp_path, recipe):
 )
 def test_each_quantizer_has_its_sizes_and_its_folder(options, folder, tied):
     printed = run("egs/an4/run.sh", "--dry-run", *options.split()).stdout
-    assert f"{folder}tokens/test" in printed and (" --quantizer " in printed) == tied
+    [training] = [line for line in printed.splitlines() if "train_am.py" in line]
+    assert f"{folder}tokens/test" in printed and (" --quantizer " in training) == tied
 
 
 def test_fbank_is_the_same_store_whatever_the_layer_and_precision(tmp_path):

@@ -6,7 +6,7 @@ import soundfile
 import soxr
 from support import make_data_dir, noise, refusal, run
 
-from espresso_ext import EspressoError, Tokenizer, open_store
+from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
 from espresso_ext.data import audio
 
 STEP = "steps/tokenize_audio.py"
@@ -73,3 +73,29 @@ def test_reading_in_blocks_leaves_no_seams(tmp_path, monkeypatch, kind):
     expected = soxr.resample(soundfile.read(file, dtype="float32")[0].mean(1), 44100, 16000)
     monkeypatch.setattr(audio, "_BLOCK", 7001)
     np.testing.assert_allclose(audio.Audio("a", str(file)).read(16000), expected, atol=1e-6)
+
+
+def test_fbank_of_narrow_band_audio_hears_no_more_of_new_audio(tmp_path):
+    data, narrow = make_data_dir(tmp_path / "data", [10]), noise(24_000, 0)
+    soundfile.write(data / "0.wav", narrow, 8000)
+    run("steps/dump_features.py", "--encoder", "fbank", data, tmp_path / "feats")
+    run("steps/train_quantizer.py", "--codebook-size", 8, tmp_path / "feats", tmp_path / "q")
+    tokenizer = Tokenizer.load(tmp_path / "q")
+    wide = soxr.resample(narrow, 8000, 16000)
+    wide += 0.2 * np.sin(np.arange(len(wide)) * 2 * np.pi * 6000 / 16000)
+    soundfile.write(data / "0.wav", wide, 16000, "FLOAT")
+    expected = load_quantizer(tmp_path / "q").encode(open_store(tmp_path / "feats")["u00"])
+    assert np.mean(tokenizer(wide, 16000) == expected) > 0.9 and np.mean(tokenizer(data / "0.wav") == expected) > 0.9
+    run("steps/dump_features.py", "--encoder", "fbank", data, tmp_path / "wide")
+    done = run("steps/tokenize_features.py", tmp_path / "q", tmp_path / "wide", tmp_path / "tokens")
+    assert "fbank of 8000 Hz audio" in done.stderr and np.mean(open_store(tmp_path / "tokens")["u00"] == expected) < 0.5
+
+
+def test_slips_in_the_arguments_are_named(exp):
+    tokenizer = Tokenizer.load(exp / "q")
+    for arguments in [(noise(800, 0), 8), (8000, noise(800, 0))]:
+        with pytest.raises(EspressoError, match="in Hz, after the samples"):
+            tokenizer(*arguments)
+    assert "1.wav, is a file" in refusal(STEP, exp / "q", exp / "data/0.wav", exp / "data/1.wav")
+    assert f"such as {exp / 'q'}" in refusal(STEP, exp, exp / "data", exp / "out")
+    assert "/*.wav" in refusal(STEP, exp / "q", exp / "q", exp / "out")

@@ -109,6 +109,7 @@ while [ $# -gt 0 ]; do
   printf -v "$name" %s "${2/#\~\//$HOME/}"
   shift 2
 done
+[ "${rescore_lm:-none}" = none ] || [ -e "$rescore_lm" ] || refuse "--rescore-lm $rescore_lm is missing."
 [ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
 if [ "$distill" = true ]; then : "${quantizer:=mvq}" "${num_codebooks:=8}"; fi
 : "${quantizer:=$recipe_quantizer}"
@@ -239,7 +240,7 @@ disk_space() {
   printf '# Disk: about %s GB (%s of audio and LMs, %s for Kaldi, %s of features, %s of tokens); %s GB are free.\n' \
     $((total / 1000 + 1)) $((audio / 1000)) $((kaldi / 1000)) $((features / 1000)) $((codes / 1000 + 1)) $((free / 1000))
   if [ "$total" -gt "$free" ]; then
-    echo "warning: a run from nothing may fill the disk. Give a --work-dir with more room, or a smaller --subset." >&2
+    echo "warning: a run from nothing may fill the disk. Give a --work-dir with more room, or a --corpus-dir." >&2
   fi
 }
 

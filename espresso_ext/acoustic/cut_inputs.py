@@ -1,6 +1,7 @@
 """A manifest of lhotse's cuts as an acoustic model's inputs. Training takes them through the data module."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ class CutInputs(ForeignStore):
 
         self.cuts = read_cuts(path)
         first = next(iter(self.cuts))
-        self.on_the_fly, fbank = not first.has_features, Checkpoint.open(FBANK).spec(0)
+        self.on_the_fly, fbank = not first.has_features, Checkpoint.open(FBANK)
+        self.has_codes = first.has_custom("codebook_indexes")
 
         def shape(cut: Any) -> tuple[str, int, int]:
             if self.on_the_fly:
@@ -40,7 +42,8 @@ class CutInputs(ForeignStore):
 
         super().__init__(path, map(shape, self.cuts), np.dtype(np.float32), [path], first.frame_shift)
         if self.on_the_fly:
-            self.source = {"spec": fbank.to_dict(), "precision": "fp32"}
+            spec = replace(fbank.spec(0), narrow_rate=fbank.narrow_rate(cut.sampling_rate for cut in self.cuts))
+            self.source = {"spec": spec.to_dict(), "precision": "fp32"}
         self._ahead: Iterator[Any] = iter(())
         self._last: tuple[str, np.ndarray] = "", np.empty(0)
 

@@ -98,10 +98,8 @@ class Ensemble:
 
 
 def _outputs(model: AcousticModel) -> str:
-    lengths = model.network.output_lengths(torch.tensor([1001])).item()
-    return (
-        f"{model.num_pdfs} pdfs at {lengths} rows for 1001 frames, by {'LF-MMI' if model.is_chain else 'cross-entropy'}"
-    )
+    rate = model.network.output_lengths(torch.tensor([1001])).item() / 1001
+    return f"{model.num_pdfs} pdfs at {rate:.4g} rows a frame, by {'LF-MMI' if model.is_chain else 'cross-entropy'}"
 
 
 def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray], device: torch.device) -> list[Tensor]:

@@ -66,9 +66,11 @@ def train_am(
             for name, each in splits.items()
             if each.left_out
         ]
+        if isinstance(train.inputs, CutInputs) and train.inputs.has_codes and train.teacher is None:
+            warnings.append(f"the inputs are the features of {train.inputs.path}, not its codebook_indexes.")
         if unfit := re.findall(rf"{NO_PATH} (\S+)", log.read_text(errors="replace")):
             warnings.append(
-                f"{len(unfit)} have no path in their graphs that fits, and were left out of the loss: {some(unfit)}."
+                f"{len(unfit)} in train or valid have no path that fits, and were left out of the loss: {some(unfit)}."
             )
         return result | {"warnings": warnings}
 

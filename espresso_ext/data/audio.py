@@ -3,7 +3,7 @@
 import io
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -126,6 +126,12 @@ class Audio:
             f"utterance {self.utterance}: {self.source} {problem}.",
             "Restore the audio, correct its path, or remove the utterance from its data dir or list.",
         )
+
+
+def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(rate, target, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
 def durations(audio: Mapping[str, Audio]) -> dict[str, float]:

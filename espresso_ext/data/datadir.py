@@ -108,6 +108,8 @@ class DataDir:
 def find_audio(paths: list[Path]) -> dict[str, Audio]:
     """The utterances of one data dir, or an utterance for each audio file."""
     if len(paths) == 1 and paths[0].is_dir():
+        if not (paths[0] / "wav.scp").exists():
+            raise EspressoError(f"{paths[0]} has no wav.scp.", f"Give a data dir, or files, as in {paths[0]}/*.wav.")
         return DataDir(paths[0]).audio
     return {key: Audio.of_file(key, file) for key, file in zip(file_ids(paths), paths, strict=True)}
 

@@ -4,6 +4,7 @@ import math
 import os
 import pickle
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -95,7 +96,18 @@ class Checkpoint:
         """fbank has no layers, and takes any."""
         count = self.config.get("num_hidden_layers")
         if count and not 1 <= layer <= count:
-            raise EspressoError(f"{self.name} has no layer {layer}.", f"Give a --layer from 1 to {count}.")
+            raise EspressoError(
+                f"{self.name} has no layer {layer}.", f"Check the encoder, or give a layer from 1 to {count}."
+            )
+
+    def narrow_rate(self, rates: Iterable[int]) -> int | None:
+        """That of the spec, for audio at these rates. Learnt encoders cope with a change of bandwidth."""
+        narrow = 0
+        for rate in () if self.files else rates:
+            if rate >= self.sample_rate:
+                return None
+            narrow = max(narrow, rate)
+        return narrow or None
 
     def spec(self, layer: int) -> FrameSpec:
         self.check_layer(layer)

@@ -1,6 +1,7 @@
 """Stage 3: a data dir's audio to a feature store."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,9 @@ def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dir: Pat
         file = out.work / ".choice.json"
         fill_shards(out, writer, shards, partial(_produce, source, data.audio, dtype, file), jobs)
         choice = read_json(file)
-        lengths = writer.finish(len(shards), {"spec": spec.to_dict(), "precision": choice["precision"]})
+        recordings = {each.source: each for each in data.audio.values()}.values()
+        heard = replace(spec, narrow_rate=source.checkpoint.narrow_rate(each.header()[1] for each in recordings))
+        lengths = writer.finish(len(shards), {"spec": heard.to_dict(), "precision": choice["precision"]})
         what = f"layer {spec.layer}" if spec.layer else spec.encoder
         result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
         result["warnings"] += source.checkpoint.warnings

@@ -1,7 +1,7 @@
 """An encoder as a step names it: which weights, layer and precision, and how long audio is cut. Only jobs load it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from filelock import FileLock
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, resampled
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.errors import EspressoError
 from espresso_ext.files import read_json, write_json
@@ -33,6 +33,8 @@ class FeatureSource:
     precision: str
     device: str
     whole_seconds: float = WHOLE_SECONDS
+    narrow_rate: int | None = None
+    """The audio goes through this rate first."""
 
     def __post_init__(self) -> None:
         self.checkpoint.check_layer(self.layer)
@@ -55,11 +57,12 @@ class FeatureSource:
             spec.layer,
             _FAST_BF16 if precision == "bf16" else precision,
             device,
+            narrow_rate=spec.narrow_rate,
         )
 
     @property
     def spec(self) -> FrameSpec:
-        return self.checkpoint.spec(self.layer)
+        return replace(self.checkpoint.spec(self.layer), narrow_rate=self.narrow_rate)
 
     def settings(self) -> dict[str, object]:
         """What shapes the features, beside the weights."""
@@ -99,7 +102,8 @@ class FeatureSource:
         """Each utterance's features, in pieces. They must be read in order."""
         from espresso_ext.encoders.runner import encode_long
 
-        waves = (each.blocks(self.checkpoint.sample_rate) for each in audio)
+        rate, narrow = self.checkpoint.sample_rate, self.narrow_rate
+        waves = (resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate) for each in audio)
         for each, pieces in zip(audio, encode_long(encoder, waves, self.whole_seconds), strict=True):
             yield map(partial(_finite, utterance=each.utterance), pieces)
 

@@ -132,8 +132,8 @@ class Numerators:
     """The output of `make_numerators`. It keeps the denominator that its graphs were weighted with."""
 
     def __init__(self, path: Path) -> None:
-        self.denominator = finished(path, "den.fst", "the numerator graphs, with --criterion lattice_free_mmi,", 2)
-        index = read_table(finished(path, "index", "the numerator graphs", 2), "utterance place")
+        self.denominator = finished(path, "den.fst", "LF-MMI's numerator graphs (make_numerators.py)", 6)
+        index = read_table(finished(path, "index", "the numerator graphs", 6), "utterance place")
         self.places = {key: f"{path.absolute()}/{place}" for key, place in index.items()}
         self.utterances = [line for _, line in read_lines(path / "utterances")]
         self.alignments = ArrayStore(path) if (path / "store.json").exists() else None

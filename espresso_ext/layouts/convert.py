@@ -10,12 +10,12 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.tables import write_table
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.errors import EspressoError, some
+from espresso_ext.errors import EspressoError, some, warn
 from espresso_ext.files import replacing, write_lines
 from espresso_ext.layouts.ark import write_header
 from espresso_ext.layouts.cuts import write_cuts
 from espresso_ext.layouts.npy import NpyStore, write_npy
-from espresso_ext.layouts.shorten import Shortened, codebook_size, train_bpe
+from espresso_ext.layouts.shorten import Shortened, codebook_size, write_bpe
 from espresso_ext.store import Store
 
 
@@ -132,14 +132,18 @@ def convert_store(
     store.check_values()
     listed = store.tsv if isinstance(store, NpyStore) else None
     if bpe_size:
-        bpe_model, model = file.with_name("bpe.model"), train_bpe(Shortened(store, dedup), bpe_size)
-        if bpe_model.exists() and bpe_model.read_bytes() != model:
-            raise EspressoError(f"{bpe_model} is there already.", "Give it as --bpe-model, or delete it first.")
-        with replacing(bpe_model) as temporary:
-            temporary.write_bytes(model)
+        bpe_model = file.with_name("bpe.model")
+        write_bpe(bpe_model, store, dedup, bpe_size)
     short = Shortened(store, dedup, bpe_model) if shortens else None
+    has_one_name, durations = "{name}" not in layout.file and file != out, file.with_suffix(".durations")
+    if file.exists() and has_one_name:
+        raise EspressoError(f"{file} is there already.", "Every set gets that name: give a new folder, or delete it.")
+    if file.exists():
+        warn(f"replacing {file}.")
     layout.write(Source(short or store, data, listed), file)
     if short:
-        write_lines(file.with_suffix(".durations"), (" ".join(map(str, [key, *short.durations(key)])) for key in short))
+        write_lines(durations, (" ".join(map(str, [key, *short.durations(key)])) for key in short))
+    elif durations.exists():
+        warn(f"{durations} is from an earlier conversion, and does not describe {file.name}.")
     rows = f"{sum(store.lengths().values())} frames" + (f" as {sum(short.lengths().values())} tokens" if short else "")
     return f"{file}: {len(store)} utterances, {rows}"

@@ -9,9 +9,11 @@ import numpy as np
 import sentencepiece
 
 from espresso_ext.errors import EspressoError
+from espresso_ext.files import check_version, read_json, replacing, write_json
 from espresso_ext.layouts.base import ForeignStore
 from espresso_ext.store import Store
 
+VERSION = 1
 _FIRST_LETTER, _MAX_CODES = 0x4E00, 20_992
 """sentencepiece works on text, so each code is a CJK ideograph."""
 _SENTENCE_CODES, _MAX_SENTENCES = 1000, 20_000
@@ -22,7 +24,7 @@ class Shortened(ForeignStore):
 
     def __init__(self, tokens: Store, dedup: bool, bpe_model: Path | None = None) -> None:
         self._tokens, self._dedup = tokens, dedup
-        self._bpe = _load_bpe(bpe_model, tokens) if bpe_model else None
+        self._bpe = _load_bpe(bpe_model, tokens, dedup) if bpe_model else None
         self.size = self._bpe.get_piece_size() if self._bpe else codebook_size(tokens)
         shapes = ((key, len(self._shorten(key)[0]), tokens.width) for key in tokens)
         super().__init__(tokens.path, shapes, np.dtype(np.int32) if bpe_model else tokens.dtype, [])
@@ -55,7 +57,21 @@ def codebook_size(tokens: Store) -> int:
     return codes.codebook_size if codes else 1 + max(int(tokens.read(key).max(initial=0)) for key in tokens)
 
 
-def train_bpe(tokens: Store, size: int) -> bytes:
+def write_bpe(file: Path, tokens: Store, dedup: bool, size: int) -> None:
+    """With a note beside it of what it is for."""
+    model = _train_bpe(Shortened(tokens, dedup), size)
+    if file.exists() and file.read_bytes() != model:
+        raise EspressoError(f"{file} is there already.", "Give it as --bpe-model, or delete it first.")
+    write_json(file.with_suffix(".json"), {"version": VERSION} | _purpose(tokens, dedup))
+    with replacing(file) as temporary:
+        temporary.write_bytes(model)
+
+
+def _purpose(tokens: Store, dedup: bool) -> dict[str, object]:
+    return {"dedup": dedup, "quantizer": tokens.spec.codes.id if tokens.spec.codes else None}
+
+
+def _train_bpe(tokens: Store, size: int) -> bytes:
     """On an even sample of at most 20 million codes. Every code gets a piece, whether it occurs or not."""
     codes, model = _check_for_bpe(tokens), io.BytesIO()
     if size <= codes + 1:
@@ -83,7 +99,7 @@ def train_bpe(tokens: Store, size: int) -> bytes:
     return model.getvalue()
 
 
-def _load_bpe(file: Path, tokens: Store) -> sentencepiece.SentencePieceProcessor:
+def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentencePieceProcessor:
     codes, model = _check_for_bpe(tokens), sentencepiece.SentencePieceProcessor()
     try:
         model.load_from_serialized_proto(file.read_bytes())
@@ -94,6 +110,13 @@ def _load_bpe(file: Path, tokens: Store) -> sentencepiece.SentencePieceProcessor
         known = False
     if not known:
         raise EspressoError(f"{file} is no BPE model for {codes} codes.", "Make one of these tokens with --bpe-size.")
+    if (note := file.with_suffix(".json")).exists():
+        made, given = read_json(note), _purpose(tokens, dedup)
+        check_version(note, made, VERSION)
+        if made["dedup"] != dedup:
+            raise EspressoError(f"{file} was made with{'out' * dedup} --dedup.", "Apply it in the same way.")
+        if made["quantizer"] and given["quantizer"] not in (None, made["quantizer"]):
+            raise EspressoError(f"{file} is for another quantizer's tokens.", "Make one of these with --bpe-size.")
     return model
 
 

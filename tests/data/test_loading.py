@@ -198,6 +198,24 @@ def test_cuts_are_returned_if_wanted_and_a_list_of_sets_gives_a_list(folder):
     assert [len(flat(each)) for each in module(folder).test_dataloaders([cuts, cuts.subset(first=3)])] == [24, 3]
 
 
+def test_time_warping_is_seeded_and_leaves_the_loops_generators_alone(folder):
+    options = {"enable_spec_aug": True, "spec_aug_time_warp_factor": 20}
+    data = module(folder, **options)
+    cuts = data.train_cuts().map(lambda cut: fastcopy(cut, custom=None)).to_eager()
+    passes = []
+    for seed in range(2):
+        np.random.seed(seed)
+        passes.append(list(data.train_dataloaders(cuts)))
+        assert np.random.rand() == np.random.RandomState(seed).rand()
+    assert same(*passes)
+
+
+@pytest.mark.parametrize("wrong", [{"cuts": "cuts.jsonl.gz"}, {"targets": "ali"}, {"targets": {"inputs": "ali"}}])
+def test_arguments_of_the_wrong_kind_are_refused(folder, wrong):
+    with pytest.raises(EspressoError, match=f"^the {next(iter(wrong))} are"):
+        module(folder).train_dataloaders(**wrong)
+
+
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_workers_change_no_batch_and_report_a_fault_plainly(folder):
     options = {"shuffle": True, "enable_musan": True, "enable_spec_aug": True, "concatenate_cuts": True}

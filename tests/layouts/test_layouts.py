@@ -94,6 +94,21 @@ def test_repeats_and_bpe_can_be_undone(tmp_path):
             assert [ord(letter) - 0x4E00 for letter in model.decode(pieces)] == [code for code, _ in runs]
             assert len(durations[key]) == len(pieces) and sum(durations[key]) == len(codes[key])
     assert len(read_rows(tmp_path / "out/train.txt")["u39"]) < 45
+    again = [CONVERT, "--to", "text", f"--bpe-model={tmp_path}/out/bpe.model"]
+    assert "made with --dedup" in refusal(*again, tmp_path / "dev", tmp_path / "again")
+    make_store(tmp_path / "other", {"u": np.ones((3, 1), np.uint16)}, codes=CodeSpec("kmeans", 1, 10, "other"))
+    assert "another quantizer" in refusal(*again, "--dedup", tmp_path / "other", tmp_path / "again")
+
+
+def test_an_earlier_conversion_is_never_lost_in_silence(tmp_path, capsys):
+    dev, test = (token_store(tmp_path / name, {name: [1, 1]}) for name in ("dev", "test"))
+    convert(dev, "repcodec", tmp_path / "out")
+    with pytest.raises(EspressoError, match="tokens is there already"):
+        convert(test, "repcodec", tmp_path / "out")
+    convert(dev, "text", tmp_path / "out", dedup=True)
+    convert(dev, "text", tmp_path / "out")
+    said = capsys.readouterr().err
+    assert "replacing" in said and "does not describe dev.txt" in said
 
 
 def test_a_repeat_is_a_whole_row(tmp_path):

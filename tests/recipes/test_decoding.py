@@ -149,6 +149,15 @@ def test_a_copied_experiment_transcribes_long_audio_with_times(exp, chain, tmp_p
         assert Errors.count({key: data.text()[key] for key in keys}, heard).wer < 60
 
 
+def test_a_ctm_of_segments_names_the_recording_that_its_times_count_from(exp, tmp_path):
+    audio = max(DataDir(exp.work / "data/test").audio.values(), key=lambda each: each.duration())
+    soundfile.write(tmp_path / "late.wav", np.pad(audio.read(8000), (40_000, 0)), 8000)
+    (tmp_path / "wav.scp").write_text(f"call {tmp_path}/late.wav\n")
+    (tmp_path / "segments").write_text(f"turn call 5 {5 + audio.duration()}\n")
+    rows = [line.split() for line in run(TRANSCRIBE, "--format", "ctm", exp.model, tmp_path).stdout.splitlines()]
+    assert rows and all(row[0] == "call" and float(row[2]) >= 5 for row in rows)
+
+
 def test_the_drop_in_feeds_the_decoder_as_in_espressos_recipes(reference, tmp_path):
     """A monophone graph with the reference models' 34 pdfs."""
     (tmp_path / "lexicon.txt").write_text("".join(f"{name} {name}\n" for name in "ABCDEFGH"))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from lhotse.cut import Cut
 from lhotse.dataset import SpecAugment
@@ -94,11 +95,13 @@ class Batches(torch.utils.data.Dataset):
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """lhotse's SpecAugment draws from the global generators, which belong to the training loop."""
-    state = random.getstate()
+    state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         random.seed(seed)
+        np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
         try:
             yield
         finally:
             random.setstate(state)
+            np.random.set_state(numpy_state)

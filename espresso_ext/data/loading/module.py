@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -133,8 +133,14 @@ class DataModule:
         return Loader(batches, Sampler(cuts, self.args, shuffle, rank, world_size))
 
 
-def _targets(cuts: Iterable[Cut], stores: Stores) -> list[Targets]:
+def _targets(cuts: CutSet, stores: Stores) -> list[Targets]:
     """The first cut's arrays are expected of all."""
+    if not isinstance(cuts, CutSet):
+        raise EspressoError(f"the cuts are a {type(cuts).__name__}.", "Give a CutSet, as from CutSet.from_file(path).")
+    if stores and (not isinstance(stores, Mapping) or stores.keys() & {"inputs", "input_lengths", "supervisions"}):
+        raise EspressoError(
+            f"the targets are {stores!r:.200}.", 'Give each a name that batches lack, as in {"alignments": store}.'
+        )
     if (first := next(iter(cuts), None)) is None:
         raise EspressoError("there are no cuts to load.", "Check the manifest, and any filter on it.")
     named: dict[str, Targets] = {each.name: each for each in Attached.of(first)}
