@@ -145,7 +145,7 @@ def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
         raise EspressoError(problem, f"Check the order of the arguments. Stage {stage} makes {what}.")
     if folder.is_file():
         raise EspressoError(f"{folder} is a file.", f"Give the folder of {what}, and check the arguments' order.")
-    if inner := sorted(file.parent for file in folder.glob(f"*/{name}")):
+    if not is_step(folder) and (inner := sorted(file.parent for file in folder.glob(f"*/{name}"))):
         raise EspressoError(f"{folder} is one level too high.", f"Give a folder in it, such as {inner[0]}.")
     problem = f"{folder} is {'unfinished' if (folder / 'partial').exists() else 'missing or not a step folder'}."
     raise EspressoError(problem, f"Stage {stage} makes {what}: run it first, and let it finish.")
