@@ -26,14 +26,17 @@ class Tsv:
                 f"{path} is no root line with utterances below it.",
                 "Write the audio's folder on line 1, and then `relative path<TAB>samples` for each file.",
             )
-        names, samples = [], []
+        names, samples, has_tabs = [], [], any("\t" in line for _, line in lines)
         for number, line in lines:
-            name, *rest = (field.strip() for field in line.split("\t"))
-            if not rest and re.search(r"[ ,;|]\d+$", name):
-                raise EspressoError(f"{path}, line {number}: {line[:80]!r} has no tab.", "Put one before the samples.")
+            name, *rest = (_unquoted(field) for field in line.split("\t"))
+            if not rest and (has_tabs or re.search(r"[ ,;|]\d+$", name)):
+                raise EspressoError(
+                    f"{path}, line {number}: {line[:80]!r} has no tab.",
+                    "Put one before the samples, or remove the line if it names no recording.",
+                )
             names.append(name)
             samples.append(int(rest[0]) if rest and rest[0].isdecimal() else None)
-        return cls(path, root, names, samples)
+        return cls(path, _unquoted(root), names, samples)
 
     def audio(self) -> list[Audio]:
         """The recordings, each with its header checked."""
@@ -47,3 +50,7 @@ class Tsv:
             name if count is None else f"{name}\t{count}" for name, count in zip(self.names, self.samples, strict=True)
         )
         write_lines(self.path, [self.root, *rows])
+
+
+def _unquoted(field: str) -> str:
+    return re.sub(r'^"(.*)"$', r"\1", field.strip())

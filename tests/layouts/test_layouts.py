@@ -12,6 +12,7 @@ from support import blobs, make_data_dir, make_store, refusal, run, shell
 from espresso_ext import EspressoError, open_store
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.ids import file_ids, safe_ids
+from espresso_ext.data.tsv import Tsv
 from espresso_ext.layouts.convert import convert_store
 from espresso_ext.spec import CodeSpec
 
@@ -155,3 +156,11 @@ def test_ids_are_unique_and_safe(names):
 
 def test_equal_file_names_get_their_folders(tmp_path):
     assert file_ids([tmp_path / "a/x.wav", tmp_path / "b c/x.wav"]) == ["a-x", "b_c-x"]
+
+
+def test_a_tsv_may_be_quoted_and_a_title_in_it_is_named(tmp_path):
+    (tmp_path / "a.tsv").write_text('"audio"\n"a b.wav"\t"400"\n')
+    assert Tsv.read(tmp_path / "a.tsv") == Tsv(tmp_path / "a.tsv", "audio", ["a b.wav"], [400])
+    (tmp_path / "a.tsv").write_text("audio\nMy corpus\na.wav\t400\n")
+    with pytest.raises(EspressoError, match="line 2: 'My corpus' has no tab"):
+        Tsv.read(tmp_path / "a.tsv")
