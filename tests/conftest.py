@@ -6,6 +6,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture stay in one process."""
+    for item in items:
+        shares_recipe = item.path.parent.name == "recipes" and "exp" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("recipe" if shares_recipe else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")

@@ -1,5 +1,6 @@
 """Helpers that several test modules use."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from espresso_ext.data.datadir import Utterance, write_data_dir
+from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
+from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.output import Output
 from espresso_ext.spec import FrameSpec
 from espresso_ext.store import ArrayStore, StoreWriter
@@ -38,7 +40,7 @@ def refusal(script, *arguments, **options):
     """The message of a run that fails as it should: one error, no traceback."""
     done = attempt(script, *arguments, **options)
     assert done.returncode != 0, done.stdout
-    assert "Traceback" not in done.stderr and done.stderr.count("error: ") == 1, done.stderr
+    assert "Traceback" not in done.stderr and len(re.findall(r"(?m)^(?:\S+ )?error: ", done.stderr)) == 1, done.stderr
     return done.stderr
 
 
@@ -104,3 +106,16 @@ def tiny_model(folder, kind="Wav2Vec2Model", normalize=True, **changes):
     model.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize).save_pretrained(folder)
     return model.base_model
+
+
+def short_prompts(work):
+    """Data dirs of Asterisk's shorter prompts, with one utterance in each set that is too short for a frame."""
+    run(RECIPE, "--work-dir", work, "--stop-stage", 1)
+    soundfile.write(work / "click.wav", np.zeros(100), 8000)
+    for name in ("train", "dev", "test"):
+        data = work / "data" / name
+        keep = [key for key, seconds in DataDir(data).durations().items() if seconds < 3]
+        (data / "spk2utt").unlink()
+        for file, value in {"wav.scp": work / "click.wav", "text": "THANK YOU", "utt2spk": "allison"}.items():
+            table = read_table(data / file, "key value...")
+            write_table(data / file, {key: table[key] for key in keep} | {"allison-click": value})

@@ -92,7 +92,9 @@ def test_an_ensemble_averages_its_members_posteriors_and_priors(dump):
         for key in expected("tdnn_a")
     }
     assert_close(dump(DROP_IN, f"data --path checkpoints/tdnn_a.pt:checkpoints/tdnn_b.pt {SOFTMAX}")[0], wanted)
-    assert "501 rows" in refusal(DROP_IN, "data", "--path", "checkpoints/tdnn_a.pt:checkpoints/lstm_single.pt")
+    assert "0.5005 rows a frame" in refusal(
+        DROP_IN, "data", "--path", "checkpoints/tdnn_a.pt:checkpoints/lstm_single.pt"
+    )
 
 
 def test_chunks_keep_short_utterances_and_with_context_equal_the_whole(dump):

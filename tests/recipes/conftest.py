@@ -1,28 +1,14 @@
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-import soundfile
-from support import RECIPE, run
-
-from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.tables import read_table, write_table
+from support import RECIPE, run, short_prompts
 
 
 @pytest.fixture(scope="session")
 def exp(tmp_path_factory):
-    """The shorter prompts, with one utterance in each set that is too short for a frame."""
     work = tmp_path_factory.mktemp("recipe") / "my work"
     options = ["--work-dir", work, "--nj", 2, "--layer", 7, "--codebook-size", 100]
-    run(RECIPE, *options, "--stop-stage", 1)
-    soundfile.write(work / "click.wav", np.zeros(100), 8000)
-    for name in ("train", "dev", "test"):
-        data = work / "data" / name
-        keep = [key for key, seconds in DataDir(data).durations().items() if seconds < 3]
-        (data / "spk2utt").unlink()
-        for file, value in {"wav.scp": work / "click.wav", "text": "THANK YOU", "utt2spk": "allison"}.items():
-            table = read_table(data / file, "key value...")
-            write_table(data / file, {key: table[key] for key in keep} | {"allison-click": value})
+    short_prompts(work)
     tokenized = run(RECIPE, *options, "--stage", 3, "--stop-stage", 5)
     assert not (work / "exp/gmm").exists()
     done = run(RECIPE, *options, "--stage", 2)

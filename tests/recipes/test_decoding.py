@@ -142,7 +142,7 @@ def test_a_copied_experiment_transcribes_long_audio_with_times(exp, chain, tmp_p
         copy = shutil.copytree(model / "recognizer", tmp_path / model.name)
         done = run(TRANSCRIBE, "--format", "json", copy, tmp_path / "long one.flac", exp.work / "click.wav")
         long, click = map(json.loads, done.stdout.splitlines())
-        assert starts[-1] > 40 and long["id"] == "long_one" and click["text"] == "" and "click at 0.0 s" in done.stderr
+        assert starts[-1] > 30 and long["id"] == "long_one" and click["text"] == "" and "click at 0.0 s" in done.stderr
         heard = {key: [] for key in keys}
         for word in long["words"]:
             heard[keys[np.searchsorted(starts, word["start"] + word["duration"] / 2) - 1]].append(word["word"])

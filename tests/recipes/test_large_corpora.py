@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
-from support import PRETRAINED, refusal, run
+from support import PRETRAINED, refusal, run, short_prompts
 
 from espresso_ext import GigaSpeechDataModule, open_store
 from espresso_ext.data.audio import Audio
@@ -22,8 +22,10 @@ LIBRI, GIGA = "egs/librispeech/run.sh", "egs/gigaspeech/run.sh"
 
 
 @pytest.fixture(scope="module")
-def sets(exp):
-    return {name: miniatures.speech(exp.work / "data" / name) for name in ("train", "dev", "test")}
+def sets(tmp_path_factory):
+    work = tmp_path_factory.mktemp("prompts")
+    short_prompts(work)
+    return {name: miniatures.speech(work / "data" / name) for name in ("train", "dev", "test")}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +47,8 @@ def wer(done):
 def test_librispeech_runs_to_a_rescored_wer_without_storing_the_training_features(sets, lms, tmp_path):
     parts = {"train-clean-5": sets["train"], "dev-clean-2": sets["dev"]}
     corpus = miniatures.librispeech(tmp_path / "the corpus", parts)
-    options = ["--corpus-dir", corpus, "--lm-dir", lms, "--work-dir", tmp_path, "--encoder", PRETRAINED, "--layer", 5]
-    done = run(LIBRI, "--stage", 1, *options, "--codebook-size", 100)
+    options = ["--corpus-dir", corpus, "--lm-dir", lms, "--work-dir", tmp_path, "--encoder", PRETRAINED, "--layer", 4]
+    done = run(LIBRI, "--stage", 1, *options, "--codebook-size", 100, "--am-options", "--hidden-size 96")
     assert done.stdout.startswith("# Disk: about") and wer(done) < 50
     dev, test = (DataDir(tmp_path / "data" / name).speakers() for name in ("dev", "test"))
     assert len(dev | test) == len(sets["dev"]) and not set(dev.values()) & set(test.values())

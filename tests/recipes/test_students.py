@@ -67,7 +67,7 @@ def test_fairseq_train_resumes_the_data_module_in_the_middle_of_an_epoch(exp, fb
         return torch.load(tmp_path / folder / "checkpoint_last.pt", weights_only=False)
 
     place = weights("broken", 3)["extra_state"]["train_iterator"]
-    resumed, whole = weights("broken", 20), weights("whole", 20)
+    resumed, whole = weights("broken", 40), weights("whole", 40)
     assert place == {"epoch": 1, "iterations_in_epoch": 3} and whole["extra_state"]["train_iterator"]["epoch"] > 1
     torch.testing.assert_close([resumed["model"], resumed["criterion"]], [whole["model"], whole["criterion"]])
 

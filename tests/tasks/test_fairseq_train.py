@@ -102,7 +102,7 @@ def test_each_epoch_draws_new_chunks_whose_labels_are_delayed():
     assert len(dataset) == 4 and len(dataset[0][2]) == 120  # The first utterance is shorter than that.
     for epoch in range(1, 9):
         dataset.set_epoch(epoch)
-        key, chunk, labels = dataset[3]
+        key, chunk, labels, _ = dataset[3]
         [start] = np.flatnonzero((dataset.data.inputs[key] == chunk[6 + 3].numpy()).all(1))
         assert len(chunk) == 135 and labels.tolist() == dataset.data.targets(key)[start : start + 120].tolist()
         starts.add(start)
