@@ -36,7 +36,7 @@ def main() -> None:
         "--teacher", type=Path, help="tokens of the training set, which a middle layer learns to predict"
     )
     parser.add_argument(
-        "--distillation-layer", type=cli.positive, help="that layer, from 1; two thirds up if not given"
+        "--distillation-layer", type=cli.positive, help="that layer, from 1; four fifths up if not given"
     )
     parser.add_argument(
         "--codebook-loss",

@@ -168,7 +168,7 @@ training=(--am "$am" --criterion "$criterion" --seed "$seed") packing=()
 inputs=$tokens model=${quant%/*}/$am-$criterion
 if [ "$quantizer" = none ]; then inputs=$feats model=$frames/continuous$variant/$am-$criterion; fi
 if [ "$is_student" = true ]; then
-  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 20 --max-tokens 2000 --autocast)
+  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 20 --mask-prob 0.15 --max-tokens 2000 --autocast)
   if [ "$distill" = true ]; then model+=-student training+=(--teacher "$tokens/$train"); fi
 elif [ "$quantizer" != none ]; then
   packing=(--quantizer "$quant")

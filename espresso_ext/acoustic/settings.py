@@ -14,7 +14,7 @@ CRITERIA = ("cross_entropy", "lattice_free_mmi")
 
 def middle_layer(count: int) -> int:
     """The one that learns from a teacher, unless another is named."""
-    return round(2 * count / 3)
+    return max(4 * count // 5, 1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Settings:
     distillation_layer: int | None = None
     """None if there is no teacher."""
     codebook_loss: str = "independent"
-    codebook_loss_scale: float = 0.1
+    codebook_loss_scale: float = 0.3
     autocast: bool = False
     num_workers: int = 0
 

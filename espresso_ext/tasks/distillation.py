@@ -29,7 +29,7 @@ _BYTE = 256
 @dataclass
 class DistillationConfig(FairseqDataclass):
     distillation_layer: int = option(
-        0, "the student's layer that predicts, from 1; two thirds of the way up by default"
+        0, "the student's layer that predicts, from 1; four fifths of the way up by default"
     )
     codebook_loss: str = option(Settings.codebook_loss, " or ".join(CODEBOOK_LOSSES))
     codebook_loss_scale: float = option(Settings.codebook_loss_scale, "the weight of its sum over frames and codebooks")
