@@ -65,7 +65,8 @@ class Tokenizer:
         samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
         target = self._source.checkpoint.sample_rate
         through = self._source.narrow_rate or target
-        wave = _mono(_mono(np.asarray(samples), rate, through), through, target)
+        wave = _mono(np.asarray(samples), rate, through)
+        wave = wave if through == target else soxr.resample(wave, through, target)
         return self._codes(next(encode_long(self._encoder, [[wave]], self._source.whole_seconds)))
 
     def _encode(self, audio: list[Audio]) -> Iterator[np.ndarray]:
