@@ -134,7 +134,7 @@ def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, t
 
 def test_a_copied_experiment_transcribes_long_audio_with_times(exp, chain, tmp_path):
     data = DataDir(exp.work / "data/test")
-    keys = [key for key in data.audio if key != "allison-click"][:24]
+    keys = [key for key in data.audio if key != "allison-click"][:30]
     waves = [np.pad(data.audio[key].read(8000), (0, 4000)) for key in keys]
     soundfile.write(tmp_path / "long one.flac", np.concatenate(waves), 8000)
     starts = np.cumsum([0, *map(len, waves)]) / 8000
@@ -142,7 +142,7 @@ def test_a_copied_experiment_transcribes_long_audio_with_times(exp, chain, tmp_p
         copy = shutil.copytree(model / "recognizer", tmp_path / model.name)
         done = run(TRANSCRIBE, "--format", "json", copy, tmp_path / "long one.flac", exp.work / "click.wav")
         long, click = map(json.loads, done.stdout.splitlines())
-        assert starts[-1] > 30 and long["id"] == "long_one" and click["text"] == "" and "click at 0.0 s" in done.stderr
+        assert starts[-1] > 40 and long["id"] == "long_one" and click["text"] == "" and "click at 0.0 s" in done.stderr
         heard = {key: [] for key in keys}
         for word in long["words"]:
             heard[keys[np.searchsorted(starts, word["start"] + word["duration"] / 2) - 1]].append(word["word"])
