@@ -11,6 +11,7 @@ from typing import NoReturn, TypeVar
 from espresso_ext.errors import EspressoError, say
 
 Settings = TypeVar("Settings")
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
@@ -89,6 +90,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def positives(text: str) -> list[int]:
+    return sorted(set(map(positive, text.split(","))))
+
+
 def above_zero(text: str) -> float:
     if not float(text) > 0:
         raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
@@ -140,7 +145,9 @@ def fill(settings: type[Settings], args: argparse.Namespace) -> Settings:
 
 def run(main: Callable[[], object]) -> None:
     """Run a script's main function, turning what the user can mend into a message and an exit status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
     try:
         main()
     except (EspressoError, OSError) as error:
@@ -149,6 +156,13 @@ def run(main: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         say("error", "interrupted. Run the same command again to resume.")
         sys.exit(130)
+
+
+def _interrupt(*_: object) -> None:
+    """Once only: Ctrl-C reaches a process from the terminal and again from its parent, and must let it clean up."""
+    for number in _STOPS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def report(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,20 +15,36 @@ import xxhash
 
 from espresso_ext.errors import EspressoError
 
+MAX_LINE = 50_000_000
+"""Characters. The spk2utt line of a speaker with a million utterances has about half as many."""
+
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers. A BOM and CRLF make no difference."""
+    """The lines that are not blank, stripped, with their numbers."""
+    return ((number, stripped) for number, line in enumerate(raw_lines(path), 1) if (stripped := line.strip()))
+
+
+def raw_lines(path: Path) -> Iterator[str]:
+    """Every line, plain or from .gz. A BOM and CRLF make no difference."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise EspressoError(f"{path}, line {line}: not UTF-8 text.", "Save the file as UTF-8.") from None
-    return ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        with open_text(path, errors="surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+                if not line.isascii() and re.search("[\udc80-\udcff]", line):
+                    raise EspressoError(f"{path}, line {number}: not UTF-8 text.", "Save the file as UTF-8.")
+                if len(line) > MAX_LINE:
+                    raise EspressoError(
+                        f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters.",
+                        "Give a text file with one record a line.",
+                    )
+                yield line
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise EspressoError(f"cannot read {path}: {error}.", "Restore the file.") from None
 
 
-def open_text(path: Path) -> TextIO:
+def open_text(path: Path, errors: str = "strict") -> TextIO:
     """To read, through gzip if its name ends in .gz."""
-    return gzip.open(path, "rt", encoding="utf-8-sig") if path.suffix == ".gz" else path.open(encoding="utf-8-sig")
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", errors=errors)
 
 
 def is_unprintable(text: str) -> bool:
@@ -85,14 +102,19 @@ def digest(value: object) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def digest_files(*paths: Path) -> str:
+def checksum(path: Path) -> str:
+    """The file's XXH3, as `xxhsum -H3` gives it."""
+    return digest_files(path, end=b"")
+
+
+def digest_files(*paths: Path, end: bytes = b"\0") -> str:
     """A fingerprint of the files' contents, wherever they lie."""
     state = xxhash.xxh3_64()
     for path in paths:
         with path.open("rb") as file:
             while block := file.read(1 << 20):
                 state.update(block)
-        state.update(b"\0")
+        state.update(end)
     return state.hexdigest()
 
 

@@ -9,23 +9,29 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from espresso_ext import cli
+from espresso_ext import cli, home, lease
 from espresso_ext.errors import EspressoError
-from espresso_ext.launcher import exit_code, tail
+from espresso_ext.launcher import exit_code, exports, tail
 from espresso_ext.output import Output
+from espresso_ext.processes import descendants, stop
 
 Progress = Callable[[], float]
 """The share of the work that is done."""
 
 _PREAMBLE = """set -euo pipefail
-trap 'echo "Failed; the programs of the last command above ended with status ${PIPESTATUS[*]}." >&2' ERR
 JOB=$1
+{exports}
+if [ $# -gt 1 ]; then exec {guard} "$2" bash "$0" "$JOB"; fi
+trap 'echo "Failed; the programs of the last command above ended with status ${{PIPESTATUS[*]}}." >&2' ERR
 set -v
 """
+_CANCEL_SECONDS = 60
+_LITTLE_SPACE = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,14 @@ class Jobs:
     cmd: str = "run.py"
     nj: int = 1
 
-    def shell(self, out: Output, name: str, script: str, count: int = 1, progress: Progress | None = None) -> None:
-        """Run `script` in `out.work` for each $JOB from 1 to `count`. A failure anywhere in a pipe fails it."""
-        self._launch(out, name, f"cd {shlex.quote(str(out.work))}\n{script}", count, progress)
+    def shell(self, out: Output, name: str, script: str, count: int = 1, resumes: bool = False) -> None:
+        """Run `script` in `out.work` for each $JOB from 1 to `count`. A failure anywhere in a pipe fails it.
+
+        With `resumes`, a job that an interrupted run finished is not run again.
+        """
+        if resumes:
+            script = f"if [ -e .{name}.$JOB.done ]; then exit; fi\n{script}\ntouch .{name}.$JOB.done"
+        self._launch(out, name, f"cd {shlex.quote(str(out.work))}\n{script}", count, None)
 
     def call(
         self, out: Output, function: Callable[..., Any], calls: Sequence[tuple], progress: Progress | None = None
@@ -47,16 +58,22 @@ class Jobs:
         for file, arguments in zip(files, calls, strict=True):
             file.write_bytes(pickle.dumps((function, arguments)))
         command = shlex.join([sys.executable, "-m", __name__, str(out.work / ".call.")]) + '"$JOB"'
-        self._launch(out, out.step, command, len(calls), progress)
-        return [pickle.loads(file.read_bytes()) for file in files]
+        self._launch(out, out.step, f"cd {shlex.quote(str(Path.cwd()))}\n{command}", len(calls), progress)
+        return [pickle.loads(_answer(file).read_bytes()) for file in files]
+
+    def _launcher(self) -> list[str]:
+        name, *options = shlex.split(self.cmd) or [""]
+        if name.removeprefix("utils/") in ("run.py", "slurm.py"):
+            return [sys.executable, str(home.ROOT / "utils" / Path(name).name), *options]
+        if not shutil.which(name):
+            raise EspressoError(f"cannot find the job launcher {self.cmd!r}.", "Source path.sh, or correct cmd.sh.")
+        return [name, *options]
 
     def _launch(self, out: Output, name: str, script: str, count: int, progress: Progress | None) -> None:
-        launcher = shlex.split(self.cmd)
-        if not launcher or not shutil.which(launcher[0]):
-            raise EspressoError(f"cannot find the job launcher {self.cmd!r}.", "Source path.sh, or correct cmd.sh.")
-        file = out.log / f"{name}.sh"
+        launcher, file = self._launcher(), out.log / f"{name}.sh"
         out.log.mkdir(exist_ok=True)
-        file.write_text(f"{_PREAMBLE}{script}\n", encoding="utf-8")
+        guard = shlex.join([sys.executable, "-m", lease.__name__, str(out.lease)])
+        file.write_text(f"{_PREAMBLE.format(exports=exports(), guard=guard)}{script}\n", encoding="utf-8")
         logs = [out.log / f"{name}.{job}.log" for job in range(1, count + 1)]
         for log in logs:
             log.unlink(missing_ok=True)
@@ -64,15 +81,26 @@ class Jobs:
         while index in str(file.absolute()):  # The launcher replaces this word wherever it stands.
             index += "X"
         log = out.log.absolute() / f"{name}.{index}.log"
-        command = [*launcher, f"{index}=1:{count}", str(log), "bash", _protect(str(file.absolute())), index]
+        job = ["bash", _protect(str(file.absolute())), index, out.lease.read_text()]
+        command = [*launcher, f"{index}=1:{count}", str(log), *job]
         with tempfile.TemporaryFile("w+") as said, subprocess.Popen(command, stdout=said, stderr=said) as process:
             try:
                 _watch(process, str(out.path), progress)
-            finally:
-                process.terminate()
+            except BaseException:
+                _cancel(process)
+                raise
             if process.returncode:
                 said.seek(0)
-                raise _failure(logs, said.read())
+                raise failure(logs, said.read())
+
+
+def _cancel(launcher: subprocess.Popen) -> None:
+    """Our launchers end their jobs. Kaldi's leave them running."""
+    started = descendants()
+    launcher.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        launcher.wait(_CANCEL_SECONDS)
+    stop(started)
 
 
 def _protect(argument: str) -> str:
@@ -104,7 +132,18 @@ def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> 
                     print(f"{label}: {progress():.0%} done", file=sys.stderr, flush=True)
 
 
-def _failure(logs: list[Path], launcher_said: str) -> EspressoError:
+def failure(logs: list[Path], launcher_said: str) -> EspressoError:
+    """What the user is to read of jobs that did not all succeed."""
+    error, folder = _cause(logs, launcher_said), logs[0].parent
+    if (free := shutil.disk_usage(folder).free) < _LITTLE_SPACE:
+        remedy = "Make room, and run the same command again to resume."
+        return EspressoError(
+            f"a job failed, and the disk of {folder} has {free / 1e6:.0f} MB free. {remedy}", str(error)
+        )
+    return error
+
+
+def _cause(logs: list[Path], launcher_said: str) -> EspressoError:
     failed = [log for log in logs if log.exists() and exit_code(log) != 0]
     if not failed:
         return EspressoError("the job launcher failed:", launcher_said.strip().removeprefix("error: "))
@@ -117,13 +156,18 @@ def _failure(logs: list[Path], launcher_said: str) -> EspressoError:
     noise = r'^\s*$|^#|^echo "Failed|Stack-Trace|\[0x[0-9a-f]+\]$|^kaldi::KaldiFatalError$'
     lines = [line for line in text.split("\n") if not re.search(noise, line)]
     ending = "\n".join(f"| {line[:300]}" for line in lines[-12:])
-    return EspressoError(f"{len(failed)} of {len(logs)} jobs failed. The end of {failed[0]}:", ending)
+    status = "no status" if (code := exit_code(failed[0])) is None else f"status {code}"
+    return EspressoError(f"{len(failed)} of {len(logs)} jobs failed, with {status}. The end of {failed[0]}:", ending)
 
 
 def _serve(file: Path) -> None:
     """The job's side of `Jobs.call`."""
     function, arguments = pickle.loads(file.read_bytes())
-    file.write_bytes(pickle.dumps(function(*arguments)))
+    _answer(file).write_bytes(pickle.dumps(function(*arguments)))
+
+
+def _answer(call: Path) -> Path:
+    return call.with_name(f"{call.name}.answer")
 
 
 if __name__ == "__main__":

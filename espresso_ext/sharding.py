@@ -1,7 +1,8 @@
 """Cutting a corpus into parts, and filling a store from parallel jobs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import chain, islice
 
 import numpy as np
@@ -31,22 +32,37 @@ def plan_shards(seconds: Mapping[str, float]) -> list[list[str]]:
     return split(seconds, max(1, min(int(total / 30), 48), math.ceil(total / 3600)))
 
 
-def fill_shards(out: Output, writer: StoreWriter, shards: list[list[str]], produce: Producer, jobs: Jobs) -> None:
-    """Write each shard that an earlier run has not."""
-    missing = [(number, shard) for number, shard in enumerate(shards) if not writer.has(number)]
+def fill_shards(
+    stores: Sequence[tuple[Output, StoreWriter]], shards: list[list[str]], produce: Producer, jobs: Jobs
+) -> None:
+    """Write each shard that an earlier run has not. With several stores, each takes its columns of the arrays."""
+    outputs, writers = zip(*stores, strict=True)
+    for out, writer in stores:
+        writer.resume(out)
+    missing = [(number, shard) for number, shard in enumerate(shards) if not _written(writers, number)]
     count = min(jobs.nj, len(missing))
     jobs.call(
-        out,
+        outputs[0],
         _write_shards,
-        [(writer, missing[job::count], produce) for job in range(count)],
-        progress=lambda: sum(map(writer.has, range(len(shards)))) / len(shards),
+        [(writers, missing[job::count], produce) for job in range(count)],
+        progress=lambda: sum(map(writers[0].has, range(len(shards)))) / len(shards),
     )
 
 
-def _write_shards(writer: StoreWriter, shards: list[tuple[int, list[str]]], produce: Producer) -> None:
+def _written(writers: Sequence[StoreWriter], shard: int) -> bool:
+    return all(writer.has(shard) for writer in writers)
+
+
+def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[str]]], produce: Producer) -> None:
+    shards = [(number, shard) for number, shard in shards if not _written(writers, number)]  # A queue may retry a job.
     arrays = produce(list(chain.from_iterable(shard for _, shard in shards)))
     for number, shard in shards:
-        writer.write(number, zip(shard, islice(arrays, len(shard)), strict=True))
+        with ExitStack() as files:
+            adders = [files.enter_context(writer.open(number)) for writer in writers]
+            for utterance, pieces in zip(shard, islice(arrays, len(shard)), strict=True):
+                for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
+                    for add, columns in zip(adders, np.hsplit(piece, len(adders)), strict=True):
+                        add(utterance, columns)
 
 
 def describe(lengths: Mapping[str, int], detail: str) -> Result:

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from espresso_ext.data.audio import Audio, durations
+from espresso_ext.data.audio import Audio, audio_ids, durations
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoint import FBANK
 from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
 from espresso_ext.errors import EspressoError, warn
-from espresso_ext.files import digest
 from espresso_ext.jobs import Jobs
 from espresso_ext.output import Output, Result
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -136,8 +135,8 @@ def tokenize_audio(
 
     settings = source.settings() | {"beam": quantizer.beam}
     inputs = {"quantizer": quantizer.codes.id, "encoder": spec.weights}
-    inputs["audio"] = digest([each.identity() for each in audio.values()])
-    return Output(out_dir, "tokenize_audio", settings, inputs).make(build)
+    inputs["audio"], formerly = audio_ids(audio.values())
+    return Output(out_dir, "tokenize_audio", settings, inputs, {"audio": formerly}).make(build)
 
 
 def _produce(

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Store one layer of a pretrained encoder for every utterance of a data dir."""
+"""Store one layer of a pretrained encoder for every utterance of a data dir.
+
+One pass serves several layers: give --layer 5,7,9 and an out_dir in which {layer} stands for each.
+"""
 
 from pathlib import Path
 
@@ -12,12 +15,16 @@ from espresso_ext.jobs import Jobs
 from espresso_ext.store import open_features
 
 
+def layers(text: str) -> list[int]:
+    return sorted({int(each) for each in text.split(",")})
+
+
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--encoder", default="facebook/wav2vec2-base-960h", help="a hub name, a folder, a fairseq .pt file, or fbank"
     )
-    parser.add_argument("--layer", type=int, default=9, help="the transformer block, counted from 1")
+    parser.add_argument("--layer", type=layers, default="9", help="the transformer block, counted from 1")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
         "--precision",
@@ -33,12 +40,19 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path, help="a Kaldi data dir; wav.scp is enough")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    data, jobs = DataDir(args.data_dir), Jobs(args.cmd, args.nj)
-    precision = (
-        open_features(args.precision_of).source.get("precision", "fp32") if args.precision_of else args.precision
-    )
-    source = FeatureSource(Checkpoint.open(args.encoder), args.layer, precision, args.device, args.whole_up_to)
-    dump_features(data, source, args.dtype, args.out_dir, jobs)
+    data, checkpoint = DataDir(args.data_dir), Checkpoint.open(args.encoder)
+    if len(args.layer) > 1 and not (checkpoint.files and "{layer}" in str(args.out_dir)):
+        parser.error("several layers need an encoder that has layers, and {layer} in out_dir")
+
+    def of_layer(path: Path, layer: int) -> Path:
+        return Path(str(path).replace("{layer}", str(layer)))
+
+    precision, deepest = args.precision, args.layer[-1]
+    if args.precision_of:
+        precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
+    source = FeatureSource(checkpoint, deepest, precision, args.device, args.whole_up_to)
+    out_dirs = {layer: of_layer(args.out_dir, layer) for layer in args.layer}
+    dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

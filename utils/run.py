@@ -9,8 +9,9 @@ with pipefail. The jobs that run at once share the cores, through OMP_NUM_THREAD
 options:
   --max-jobs-run N, -tc N       jobs at once (default: as many as the cores allow)
   --num-threads N               threads a job (default: its share of the cores)
+  --gpu N                       give each job N of the visible GPUs to itself, if there are any
   --pick all|failed|incomplete  which jobs to run, judged by their logs (default: all)
-Options for a queue, such as --mem, --gpu and --config, are accepted and ignored.
+Options for a queue, such as --mem, --time and --config, are accepted and ignored.
 """
 
 import sys

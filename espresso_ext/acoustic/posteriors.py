@@ -84,7 +84,7 @@ def network_scorer(
     options = ["--device", device, "--precision", precision] + (
         [f"--state-prior-file={prior.absolute()}"] if prior else []
     )
-    command = posterior_pipe(dumper, files, frames, num_jobs, options)
+    command = posterior_pipe(dumper, files, frames, options)
     facts: dict[str, Any] = {"models": models, "precision": precision, "inputs": inputs.source}
     facts |= {"frame_shift": model.frame_shift, "is_chain": model.is_chain}
     return Scorer(

@@ -31,7 +31,7 @@ class DataDir:
         self.path = path
         recordings = read_table(require(path / "wav.scp", "the data dirs", 1), "recording file-or-command...")
         if (path / "segments").exists():
-            segments = read_table(path / "segments", "utterance recording start end")
+            segments = read_table(path / "segments", "utterance recording start end [channel]")
             self.audio = {key: self._segment(key, value, recordings) for key, value in segments.items()}
             self.recording_of = {key: value.split()[0] for key, value in segments.items()}
         else:
@@ -86,6 +86,7 @@ class DataDir:
 
     def _segment(self, utterance: str, value: str, recordings: dict[str, str]) -> Audio:
         recording, *times = value.split()
+        channel = int(times.pop()) if len(times) == 3 and times[2].isdecimal() else None
         where = f"{self.path / 'segments'}, utterance {utterance}"
         if recording not in recordings:
             raise EspressoError(f"{where}: wav.scp has no {recording}.", "Add the recording, or remove the segment.")
@@ -97,7 +98,7 @@ class DataDir:
             raise EspressoError(
                 f"{where}: {' '.join(times)} is not a start and a later end.", "Give seconds, as in `0.5 2.25`."
             )
-        return Audio(utterance, recordings[recording], start, None if end == -1 else end)
+        return Audio(utterance, recordings[recording], start, None if end == -1 else end, channel)
 
     def _by_utterance(self, name: str, layout: str) -> dict[str, str]:
         table = read_table(require(self.path / name, "the data dirs", 1), layout)

@@ -83,7 +83,8 @@ def data_cuts(data: DataDir, utterances: Iterable[str]) -> Iterator[Any]:
     for key in utterances:
         audio, seconds = data.audio[key], durations[key]
         recording = recording_of(data.recording_of[key], audio.source)
-        cut, channel = (MonoCut, 0) if recording.num_channels == 1 else (MultiCut, recording.channel_ids)
+        is_mono = recording.num_channels == 1 or audio.channel is not None
+        cut, channel = (MonoCut, audio.channel or 0) if is_mono else (MultiCut, recording.channel_ids)
         said = SupervisionSegment(key, recording.id, 0, seconds, channel, text.get(key), speaker=speakers.get(key))
         yield cut(key, audio.start, seconds, channel, [said], recording=recording)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.transformer import Block
 
 
 class Encoder(ABC):
@@ -17,6 +18,9 @@ class Encoder(ABC):
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
         checkpoint.check_layer(layer)
         self.checkpoint, self.ops = checkpoint, ops
+        self.blocks: list[Block] = []
+        self.earlier_layers: Sequence[int] = ()
+        """Those whose outputs are given too, in the columns before the last layer's."""
 
     @abstractmethod
     def num_frames(self, samples: int) -> int:
@@ -27,7 +31,7 @@ class Encoder(ABC):
         """Mono samples to [frames, dim] features, for each utterance."""
         counts = [self.num_frames(len(wave)) for wave in waves]
         if not any(counts):
-            return [np.empty((0, self.checkpoint.dim), np.float32) for _ in waves]
+            return [np.empty((0, self.checkpoint.dim * (len(self.earlier_layers) + 1)), np.float32) for _ in waves]
         voiced = [self._prepare(wave) for wave, count in zip(waves, counts, strict=True) if count]
         x = self._encode(voiced, [count for count in counts if count])
         return np.split(x.to("cpu", copy=True).numpy(), np.cumsum(counts)[:-1])
@@ -35,6 +39,13 @@ class Encoder(ABC):
     @abstractmethod
     def _encode(self, waves: list[Tensor], lengths: list[int]) -> Tensor:
         """The waves' frames, end to end. Each has at least one."""
+
+    def _through_blocks(self, x: Tensor, lengths: list[int]) -> Tensor:
+        kept = []
+        for layer, block in enumerate(self.blocks, 1):
+            x = block(x, lengths)
+            kept += [x] * (layer in self.earlier_layers)
+        return torch.cat([*kept, x], 1) if kept else x
 
     def _prepare(self, wave: np.ndarray) -> Tensor:
         if self.checkpoint.normalize:

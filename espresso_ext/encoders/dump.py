@@ -7,42 +7,58 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, audio_ids
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.source import FeatureSource
 from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_json
+from espresso_ext.files import read_json, write_json
 from espresso_ext.jobs import Jobs
-from espresso_ext.output import Output, Result
+from espresso_ext.output import Output, Result, make_together
 from espresso_ext.sharding import describe, fill_shards, plan_shards
 from espresso_ext.store import StoreWriter
 
 
-def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dir: Path, jobs: Jobs) -> Result:
-    spec = source.spec
+def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[int, Path], jobs: Jobs) -> None:
+    """Each layer of `out_dirs` gets the store that it would get alone, from one pass of the encoder."""
+    spec, (audio, formerly) = source.spec, audio_ids(data.audio.values())
+    settings, inputs = {"dtype": dtype} if dtype != "float32" else {}, {"audio": audio, "encoder": spec.weights}
+    outputs = {
+        layer: Output(
+            path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, {"audio": formerly}
+        )
+        for layer, path in sorted(out_dirs.items())
+    }
 
-    def build(out: Output) -> Result:
-        shards, writer = plan_shards(data.durations()), StoreWriter(out.work, dtype, spec.dim)
-        file = out.work / ".choice.json"
-        fill_shards(out, writer, shards, partial(_produce, source, data.audio, dtype, file), jobs)
-        choice = read_json(file)
+    def build(stale: list[Output]) -> list[Result]:
+        layers = [layer for layer, out in outputs.items() if out in stale]
+        shards, writers = plan_shards(data.durations()), [StoreWriter(out.work, dtype, spec.dim) for out in stale]
+        file = stale[0].work / ".choice.json"
+        # What `auto` meant for the shards that are kept, it must mean for the rest.
+        if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
+            write_json(file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
+        produce = partial(_produce, replace(source, layer=layers[-1]), layers[:-1], data.audio, dtype, file)
+        fill_shards(list(zip(stale, writers, strict=True)), shards, produce, jobs)
+        choice, results = read_json(file), []
         recordings = {each.source: each for each in data.audio.values()}.values()
-        heard = replace(spec, narrow_rate=source.checkpoint.narrow_rate(each.header()[1] for each in recordings))
-        lengths = writer.finish(len(shards), {"spec": heard.to_dict(), "precision": choice["precision"]})
-        what = f"layer {spec.layer}" if spec.layer else spec.encoder
-        result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
-        result["warnings"] += source.checkpoint.warnings
-        return result | choice
+        narrow_rate = source.checkpoint.narrow_rate(each.header()[1] for each in recordings)
+        for layer, writer in zip(layers, writers, strict=True):
+            heard = replace(spec, layer=spec.layer and layer, narrow_rate=narrow_rate)
+            lengths = writer.finish(len(shards), {"spec": heard.to_dict(), "precision": choice["precision"]})
+            what = f"layer {layer}" if spec.layer else spec.encoder
+            result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
+            result["warnings"] += source.checkpoint.warnings
+            results.append(result | choice)
+        return results
 
-    settings = source.settings() | ({"dtype": dtype} if dtype != "float32" else {})
-    return Output(out_dir, "dump_features", settings, {"audio": data.audio_id(), "encoder": spec.weights}).make(build)
+    make_together(list(outputs.values()), build)
 
 
 def _produce(
-    source: FeatureSource, audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
+    source: FeatureSource, earlier: list[int], audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
 ) -> Iterator[Iterator[np.ndarray]]:
-    features = source.features(source.load_agreed(audio, choice), [audio[key] for key in utterances])
-    for utterance, pieces in zip(utterances, features, strict=True):
+    encoder = source.load_agreed(audio, choice)
+    encoder.earlier_layers = earlier
+    for utterance, pieces in zip(utterances, source.features(encoder, [audio[key] for key in utterances]), strict=True):
         yield map(partial(_fitting, utterance=utterance, dtype=dtype), pieces)
 
 

@@ -140,8 +140,4 @@ class Wav2Vec2(Encoder):
         for layer in self.projection:
             x = layer(x)
         x = self.positional(x, lengths)
-        if self.norm:
-            x = self.norm(x)
-        for block in self.blocks:
-            x = block(x, lengths)
-        return x
+        return self._through_blocks(self.norm(x) if self.norm else x, lengths)

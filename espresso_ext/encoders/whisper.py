@@ -31,10 +31,7 @@ class Whisper(Encoder):
         return (samples // _MEL_HOP + 1) // 2 if samples > _WINDOW // 2 else 0
 
     def _encode(self, waves: list[Tensor], lengths: list[int]) -> Tensor:
-        x = torch.cat([self._front_end(wave) for wave in waves])
-        for block in self.blocks:
-            x = block(x, lengths)
-        return x
+        return self._through_blocks(torch.cat([self._front_end(wave) for wave in waves]), lengths)
 
     def _front_end(self, wave: Tensor) -> Tensor:
         spectrum = torch.stft(wave, _WINDOW, _MEL_HOP, window=self.window, return_complex=True).T[:-1]

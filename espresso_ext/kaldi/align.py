@@ -109,7 +109,7 @@ def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
 {corpus.align(model)}
 ali-to-pdf {model} ark:.ali.$JOB ark,t:.pdfs.$JOB
 gzip -nc .ali.$JOB >ali.$JOB.gz"""
-        jobs.shell(out, "align", script, len(parts))
+        jobs.shell(out, "align", script, len(parts), resumes=True)
 
         writer = StoreWriter(out.work, "int32", 1)
         aligned: set[str] = set()

@@ -65,8 +65,8 @@ def gmm_scorer(gmm: Gmm, mfcc: Mfcc) -> Scorer:
     return Scorer(gmm.path, gmm.tree_id, pdfs, identities, mfcc.lengths, len(mfcc.parts), mfcc.pipe(), facts, gmm.model)
 
 
-def posterior_pipe(dumper: Path, models: list[Path], frames: Path, num_jobs: int, options: list[str]) -> str:
-    shard = f"{shlex.join(options)} --num-shards {num_jobs} --shard-id $((JOB - 1))"
+def posterior_pipe(dumper: Path, models: list[Path], frames: Path, options: list[str]) -> str:
+    shard = f"{shlex.join(options)} --num-shards $NUM_JOBS --shard-id $((JOB - 1))"
     names = ":".join(map(quote, models))
     return f"""{shlex.quote(sys.executable)} {quote(dumper)} {shard} {names} {quote(frames)} ark:- |
   copy-matrix ark:- ark:-"""
@@ -92,24 +92,28 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: Search, jobs: Jo
 
     def build(out: Output) -> Result:
         require_kaldi()
-        for stale in out.work.glob("lat.*.gz"):
-            stale.unlink()
+        # A resumed run keeps the parts that it began with, whatever --nj is now.
+        if not (out.work / "num_jobs").exists():
+            for stale in out.work.glob("lat.*.gz"):
+                stale.unlink()
+            write_lines(out.work / "num_jobs", [scorer.num_jobs])
+        num_jobs = int((out.work / "num_jobs").read_text())
         program = "gmm-latgen-faster" if scorer.gmm else "latgen-faster-mapped"
         latgen = latgen_pipe(search, is_chain, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
-        script = f"""copy-transition-model {quote(graph.model)} .final.$JOB.mdl
+        script = f"""NUM_JOBS={num_jobs}
+copy-transition-model {quote(graph.model)} .final.$JOB.mdl
 {scorer.command} | {latgen} |
   gzip -n >lat.$JOB.gz"""
-        jobs.shell(out, "decode", script, scorer.num_jobs)
+        jobs.shell(out, "decode", script, num_jobs, resumes=True)
         # A decoder that fails on some utterances still exits 0.
-        files = (out.work / f".words.{job}" for job in range(1, scorer.num_jobs + 1))
+        files = (out.work / f".words.{job}" for job in range(1, num_jobs + 1))
         decoded = {utterance for file in files for utterance in read_table(file, "utterance [words...]")}
         lost = [utterance for utterance in scorer.lengths if utterance not in decoded]
-        (out.work / ".final.1.mdl").replace(out.work / "final.mdl")
+        shutil.copyfile(out.work / ".final.1.mdl", out.work / "final.mdl")
         shutil.copyfile(graph.path / "words.txt", out.work / "words.txt")
         copy_word_aligner(graph.path, out.work)
         if scorer.prior:
             shutil.copyfile(scorer.prior, out.work / "prior.vec")
-        write_lines(out.work / "num_jobs", [scorer.num_jobs])
         write_lines(out.work / "utterances", scorer.lengths)
         named = (key if scorer.lengths[key] else f"{key} (too short for one frame)" for key in lost)
         grammar = digest_files(graph.path / "G.fst") if (graph.path / "G.fst").exists() else None

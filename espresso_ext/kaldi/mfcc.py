@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, audio_ids
 from espresso_ext.data.datadir import DataDir, speaker_table
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.errors import EspressoError
@@ -73,8 +73,9 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
         facts = {"id": identity, "num_parts": len(parts), "sample_rate": sample_rate}
         return describe(lengths, f"MFCCs at {sample_rate} Hz") | facts
 
-    inputs = {"audio": data.audio_id(), "speakers": digest(speakers)}
-    return Output(out_dir, "make_mfcc", {"sample_rate": sample_rate}, inputs).make(build)
+    audio, formerly = audio_ids(data.audio.values())
+    inputs = {"audio": audio, "speakers": digest(speakers)}
+    return Output(out_dir, "make_mfcc", {"sample_rate": sample_rate}, inputs, {"audio": formerly}).make(build)
 
 
 def _compute(utterances: list[Audio], rate: int, folder: Path, job: int) -> dict[str, int]:

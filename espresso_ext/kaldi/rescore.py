@@ -25,8 +25,6 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
 
     def build(out: Output) -> Result:
         require_kaldi()
-        for stale in out.work.glob("lat.*.gz"):
-            stale.unlink()
         for name in BESIDE_LATTICES:
             if (lattices.path / name).exists():
                 shutil.copyfile(lattices.path / name, out.work / name)
@@ -39,7 +37,7 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
             marks = f"--bos-symbol={numbers['<s>']} --eos-symbol={numbers['</s>']} --unk-symbol={_unknown(numbers)}"
             jobs.shell(out, "compile", f"arpa-to-const-arpa {marks} .lm.arpa G.carpa")
         script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {rescoring_pipe(out.work)} | gzip -n >lat.$JOB.gz"
-        jobs.shell(out, "rescore", script, lattices.num_jobs)
+        jobs.shell(out, "rescore", script, lattices.num_jobs, resumes=True)
         facts = lattices.facts | {"grammar": digest_files(out.work / "G.carpa")}
         return {"summary": f"rescored with {lm.name}", "warnings": warnings, "lattices": facts}
 

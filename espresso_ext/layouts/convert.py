@@ -32,7 +32,7 @@ class Source:
             unnamed = Tsv(path, ".", list(self.store), [None] * len(self.store))
             return replace(self.listed, path=path) if self.listed else unnamed
         audio = [self.data.audio[key] for key in self.store]
-        if parts := [each.utterance for each in audio if each.is_command or each.start or each.end]:
+        if parts := [each.utterance for each in audio if not each.is_whole_file]:
             raise EspressoError(f"a tsv cannot hold the segments or commands of {some(parts)}.", "Drop --data-dir.")
         files = [Path(each.source).absolute() for each in audio]
         root = os.path.commonpath([file.parent for file in files])

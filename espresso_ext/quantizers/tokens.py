@@ -12,14 +12,15 @@ from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.sharding import Producer, describe, fill_shards, plan_shards
 from espresso_ext.spec import FrameSpec
-from espresso_ext.store import Store, StoreWriter
+from espresso_ext.store import ArrayStore, Store, StoreWriter
 
 
 def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:
     spec = quantizer.tokens_of(features.spec, features.path)
 
     def build(out: Output) -> Result:
-        features.check_values()
+        if not isinstance(features, ArrayStore):  # The jobs check the shards of ours as they come to them.
+            features.check_values()
         seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
         return fill_tokens(out, spec, seconds, partial(_produce, quantizer, features, device), jobs)
 
@@ -33,7 +34,7 @@ def fill_tokens(out: Output, spec: FrameSpec, seconds: Mapping[str, float], prod
     codes, shards = spec.codes, plan_shards(seconds)
     assert codes
     writer = StoreWriter(out.work, "uint8" if codes.codebook_size <= 256 else "uint16", codes.num_codebooks)
-    fill_shards(out, writer, shards, produce, jobs)
+    fill_shards([(out, writer)], shards, produce, jobs)
     bit_rate = codes.num_codebooks * np.log2(codes.codebook_size) / spec.frame_shift
     return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{bit_rate:.0f} bit/s")
 
