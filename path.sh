@@ -2,13 +2,20 @@
 # Source this file to put the project's Python, Kaldi and utils/ on the path.
 # It builds the environment on first use. Settings for this machine: local/site.example.sh.
 
-ESPRESSO_ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]:-$0}")" >/dev/null && pwd)
+ESPRESSO_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]:-$0}")" >/dev/null && pwd)
 # shellcheck source=local/site.example.sh
 if [ -f "$ESPRESSO_ROOT/local/site.sh" ]; then . "$ESPRESSO_ROOT/local/site.sh"; fi
-export ESPRESSO_ROOT ESPRESSO_PYTHON ESPRESSO_CONDA KALDI_ROOT
-export ESPRESSO_ENV="${ESPRESSO_ENV:-$ESPRESSO_ROOT/local/env}"
+export ESPRESSO_ROOT ESPRESSO_PYTHON ESPRESSO_CONDA ESPRESSO_ON_DEMAND KALDI_ROOT
 
-"$ESPRESSO_ROOT/local/install.sh" || return
+if [ "${ESPRESSO_ON_DEMAND:-}" = true ]; then
+  # ESPRESSO_PYTHON runs the steps. Kaldi, and a second Python for fairseq, come when a stage first needs them.
+  export ESPRESSO_ENV="${ESPRESSO_ENV:-${XDG_CACHE_HOME:-$HOME/.cache}/espresso-ext/env}"
+  ESPRESSO_FAIRSEQ_PYTHON=$ESPRESSO_ENV/.built/for-$(cksum <<<"$ESPRESSO_ROOT" | cut -d' ' -f1)/python3
+  export ESPRESSO_FAIRSEQ_PYTHON
+else
+  export ESPRESSO_ENV="${ESPRESSO_ENV:-$ESPRESSO_ROOT/local/env}"
+  "$ESPRESSO_ROOT/local/install.sh" || return
+fi
 
 PATH=$ESPRESSO_ENV/bin:$PATH
 if [ -n "${KALDI_ROOT:-}" ]; then
@@ -20,4 +27,5 @@ if [ -n "${ESPRESSO_PYTHON:-}" ]; then
 else
   export PYTHONNOUSERSITE=1
 fi
-export PATH="$ESPRESSO_ROOT/utils:$PATH" PYTHONPATH="$ESPRESSO_ROOT${PYTHONPATH:+:$PYTHONPATH}" PYTHONUTF8=1
+export PATH="$ESPRESSO_ROOT/utils:$PATH" PYTHONUTF8=1
+if [ -d "$ESPRESSO_ROOT/espresso_ext" ]; then export PYTHONPATH="$ESPRESSO_ROOT${PYTHONPATH:+:$PYTHONPATH}"; fi

@@ -152,7 +152,8 @@ def _read_index(folder: Path) -> tuple[list[str], np.ndarray]:
 def open_store(path: str | os.PathLike[str]) -> Store:
     """Open features, tokens or alignments as a mapping from utterance id to array.
 
-    `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark or lhotse cuts.
+    `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark, lhotse cuts, or tokens
+    as text.
     """
     return open_any(Path(path), "a store", "3 or 5")
 

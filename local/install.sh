@@ -3,7 +3,7 @@
 # Usage, after `. ./path.sh`: local/install.sh [test|benchmark]    (adds that extra of pyproject.toml)
 set -euo pipefail
 
-root=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
+root=$(CDPATH='' cd -P -- "$(dirname -- "$0")/.." && pwd)
 env=${ESPRESSO_ENV:-$root/local/env}
 extra=${1:-}
 
@@ -18,8 +18,17 @@ if [ -n "${ESPRESSO_PYTHON:-}" ] && [ ! -x "$(dirname -- "$ESPRESSO_PYTHON")/pyt
     "Give the full path of an environment's bin/python3 (local/site.sh)."
 fi
 
+# On demand, the environment serves a package that pip has installed elsewhere, for the Python `host`.
+host=
+if [ "${ESPRESSO_ON_DEMAND:-}" = true ]; then
+  host=$ESPRESSO_PYTHON ESPRESSO_PYTHON=
+  has_fairseq='import importlib.util as util, sys; sys.exit(not util.find_spec("fairseq"))'
+  if command -v copy-matrix >/dev/null && "$host" -c "$has_fairseq"; then exit 0; fi
+fi
+
 conda=${ESPRESSO_CONDA:-true}
 if [ "$(uname -sm)" != "Linux x86_64" ]; then conda=false; fi
+if [ -n "$host" ] && [ "$conda" != true ]; then exit 0; fi
 packages=()
 if [ "$conda" = true ]; then
   if [ -z "${KALDI_ROOT:-}" ]; then packages+=("kaldi ==5.5.1172 cpu*"); fi
@@ -28,11 +37,16 @@ fi
 
 # Each part leaves a note of what it was built from, and only once it is whole, so a rerun resumes.
 base="$env ${packages[*]:-venv} ${ESPRESSO_PYTHON:+no Python}"
-libraries="$base $root $(cat "$root/pyproject.toml" "$root/local/constraints.txt" | cksum)"
+if [ -n "$host" ]; then
+  listed=$("$host" -c 'from importlib.metadata import requires; print(*requires("espresso-ext"), sep="\n")')
+  extra=-requirements libraries="$base $(cat - "$root/local/constraints.txt" <<<"$listed" | cksum)"
+else
+  libraries="$base $root $(cat "$root/pyproject.toml" "$root/local/constraints.txt" | cksum)"
+fi
 has() { [ "$(cat "$env/.built/$1" 2>/dev/null)" = "$2" ]; }
 note() { mkdir -p "$env/.built" && echo "$2" >"$env/.built/$1"; }
 has_libraries() { [ -n "${ESPRESSO_PYTHON:-}" ] || has "pip$extra" "$libraries"; }
-if has base "$base" && has_libraries; then exit 0; fi
+if has base "$base" && has_libraries && [[ -z $host || -x $ESPRESSO_FAIRSEQ_PYTHON ]]; then exit 0; fi
 
 if [ ! -d "$env/.built" ] && [ -n "$(ls -A "$env" 2>/dev/null)" ]; then
   fail "$env holds files that this script did not put there." \
@@ -70,7 +84,20 @@ fi
 
 if ! has_libraries; then
   echo "Installing Python libraries from PyPI into $env" >&2
-  PYTHONNOUSERSITE=1 quietly "$env/bin/python3" -m pip install --constraint "$root/local/constraints.txt" \
-    --editable "$root${extra:+[$extra]}"
+  wanted=(--editable "$root${extra:+[$extra]}")
+  if [ -n "$host" ]; then
+    grep -v 'extra ==' <<<"$listed" >"$env/.built/requirements.txt"
+    wanted=(--requirement "$env/.built/requirements.txt")
+  fi
+  PYTHONNOUSERSITE=1 quietly "$env/bin/python3" -m pip install --constraint "$root/local/constraints.txt" "${wanted[@]}"
   note "pip$extra" "$libraries"
+fi
+
+# The environment's Python gets the host's copy of our package through a link, and none of the host's libraries.
+if [ -n "$host" ]; then
+  folder=${ESPRESSO_FAIRSEQ_PYTHON%/*} package=$root/espresso_ext
+  if [ ! -d "$package" ]; then package=${root%/*}; fi
+  mkdir -p "$folder" && ln -sfn -- "$package" "$folder/espresso_ext"
+  printf '#!/usr/bin/env bash\nPYTHONPATH=%q PYTHONNOUSERSITE=1 exec %q "$@"\n' "$folder" "$env/bin/python3" >"$folder/new"
+  chmod +x "$folder/new" && mv -- "$folder/new" "$ESPRESSO_FAIRSEQ_PYTHON"
 fi

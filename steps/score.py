@@ -4,6 +4,7 @@
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.files import write_lines
 from espresso_ext.jobs import Jobs
 from espresso_ext.report.score import RULES, Decoded, results_table, score
 
@@ -21,6 +22,7 @@ def main() -> None:
     )
     parser.add_argument("--rules", choices=RULES, default="none", help="a corpus's own, for references and hypotheses")
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
+    parser.add_argument("--command", help="what made this system, to keep as command.txt for the report")
     parser.add_cmd()
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
         parser.add_argument(name, type=Path)
@@ -31,6 +33,8 @@ def main() -> None:
     if args.min_lmwt > args.max_lmwt:
         parser.error("--min-lmwt is above --max-lmwt")
     score(dev, test, args.out_dir, range(args.min_lmwt, args.max_lmwt + 1), args.word_ins_penalty, Jobs(args.cmd))
+    if args.command:
+        write_lines(args.out_dir / "command.txt", [args.command])
     print(results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir]))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, CRITERIA, SIZES, Settings, middle_layer
 from espresso_ext.acoustic.targets import open_supervised
-from espresso_ext.acoustic.train import train_am
+from espresso_ext.acoustic.train import switch_to_fairseq, train_am
 from espresso_ext.jobs import Jobs
 
 
@@ -52,13 +52,21 @@ def main() -> None:
     parser.add_argument("--num-workers", type=cli.natural, default=0, help="processes that prepare the batches")
     parser.add_argument("--epochs", type=cli.positive, default=15, help="passes over the data")
     parser.add_argument("--lr", type=cli.above_zero, default=3e-3, help="the peak learning rate")
-    parser.add_argument("--max-tokens", type=cli.positive, default=1000, help="input frames in a batch")
+    parser.add_argument(
+        "--max-tokens", type=cli.positive, default=1000, help="input frames in a batch, over all its parts"
+    )
+    parser.add_argument("--num-processes", type=cli.positive, default=1, help="on each node, with a GPU or cores each")
+    parser.add_argument("--num-nodes", type=cli.positive, default=1, help="jobs that train together, through --cmd")
+    parser.add_argument(
+        "--update-freq", type=cli.positive, default=1, help="parts of a batch that a process takes in turn"
+    )
     parser.add_seed()
     parser.add_device()
     parser.add_cmd()
     for name in ("train_inputs", "train_targets", "dev_inputs", "dev_targets", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
+    switch_to_fairseq()
     args.hidden_size, args.num_layers = args.hidden_size or SIZES[args.am][0], args.num_layers or SIZES[args.am][1]
     distilling = (args.distillation_layer, args.codebook_loss, args.codebook_loss_scale)
     if not args.teacher and distilling != (None, Settings.codebook_loss, Settings.codebook_loss_scale):

@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # What every run.sh shares. A recipe sets its defaults, then runs `. utils/recipe.sh "$@"`, which
 #   - parses the options and builds the environment if need be;
-#   - names the folders: $corpus, $data, $gmm, $feats, $quant, $tokens, $model and the others that stages.sh uses;
+#   - names $corpus and, in folders.sh, $data, $gmm, $feats, $quant, $tokens, $model and the rest that stages.sh uses;
 #   - defines `stage N "title"`, and lets steps/, utils/ and local/ scripts be called from any folder.
 # A recipe may list `own_options` (a name, a pattern and a meaning for each), and define `after_options` to set the
 # sizes below from them.
 # shellcheck disable=SC2034,SC2154  # The variables are run.sh's.
 
 recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
-root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
 stage=0
 stop_stage=8
@@ -28,6 +28,10 @@ musan_dir=
 am_options=
 rescore_lm=
 dry_run=false
+report=true
+measure_only=false
+max_bit_rate=
+finalists=4
 default_subset=${subset:-}
 
 # These suit up to an hour of speech.
@@ -38,6 +42,7 @@ am_size=()                                    # options of train_am.py
 scoring=(--rules none)                        # and of score.py
 conditions=()                                 # suffixes of more pairs of sets, as _other is of dev_other and test_other
 needs_download=false                          # whether stage 0 has work to do in spite of --corpus-dir
+has_text=true holds_out=true                  # whether the corpus has transcripts, and sets beside train
 
 usage="usage: $0 [--name value | --name=value]...
 
@@ -63,7 +68,17 @@ usage="usage: $0 [--name value | --name=value]...
   --musan-dir DIR            mix MUSAN's noise into the training of a model on fbank
   --am-options 'FLAGS'       more options for train_am.py, such as '--epochs 30'
   --rescore-lm FILE|none     a larger ARPA LM, with which to rescore the lattices
-  --dry-run                  print the commands and run none"
+  --cmd 'LAUNCHER'           in place of that in cmd.sh
+  --report false             leave out stage 8's measures of the tokens, and its report.html
+  --dry-run                  print the commands and run none
+
+A list in --layer, --quantizer, --codebook-size or --num-codebooks sweeps over their settings, as in
+--layer 5,7,9 --quantizer kmeans,mvq-2x256 --codebook-size 100,500:
+
+  --max-bit-rate N           the most bit/s of a setting that is to be trained and chosen
+  --finalists N              how many of the most promising settings are trained ($finalists)
+  --measure-only             in stage 5, tokenize only what the quantizer was trained on, and measure that"
+if [ -n "${own_options:-}" ]; then usage+=$'\n\nThis recipe\'s own:\n'; fi
 own_options=(${own_options[@]+"${own_options[@]}"})
 for ((i = 0; i < ${#own_options[@]}; i += 3)); do
   usage+=$(printf '\n  %-26s %s' "--${own_options[i]//_/-}" "${own_options[i + 2]}")
@@ -76,16 +91,22 @@ allowed() {
   words=
   case $1 in
     stage | stop_stage) pattern='[0-8]' words="a number from 0 to 8" ;;
-    nj | layer | codebook_size | num_codebooks) pattern='[1-9][0-9]*' words="a whole number from 1 up" ;;
-    corpus_dir | work_dir | encoder | rescore_lm | musan_dir | am_options) pattern='.+' words="a name" ;;
+    nj | max_bit_rate | finalists) pattern='[1-9][0-9]*' words="a whole number from 1 up" ;;
+    layer | codebook_size | num_codebooks)
+      pattern='[1-9][0-9]*(,[1-9][0-9]*)*' words="a whole number from 1 up, or several with commas between"
+      ;;
+    corpus_dir | work_dir | cmd | encoder | rescore_lm | musan_dir | am_options) pattern='.+' words="a name" ;;
     device) pattern='auto|cpu|cuda(:[0-9]+)?' words="auto, cpu, cuda or cuda:N" ;;
     precision) pattern='auto|fp32|bf16|int8' ;;
-    quantizer) pattern='kmeans|mvq|repcodec|none' ;;
+    quantizer)
+      pattern='(kmeans|mvq|repcodec)(-[1-9][0-9]*x[1-9][0-9]*)?' && pattern="none|$pattern(,$pattern)*"
+      words="kmeans, mvq, repcodec or none; or a list of the first three, with any sizes, as in kmeans,mvq-2x256"
+      ;;
     layout) pattern='residual|product' ;;
     am) pattern='tdnn|lstm|transformer' ;;
     criterion) pattern='cross_entropy|lattice_free_mmi' ;;
     seed) pattern='0|[1-9][0-9]*' words="a whole number" ;;
-    dry_run | speed_perturb | distill) pattern='true|false' ;;
+    dry_run | speed_perturb | distill | report | measure_only) pattern='true|false' ;;
     *)
       for ((i = 0; i < ${#own_options[@]}; i += 3)); do
         if [ "${own_options[i]}" = "$1" ]; then pattern=${own_options[i + 1]} && return; fi
@@ -95,18 +116,23 @@ allowed() {
   esac
 }
 
-recipe_size=$codebook_size recipe_quantizer=$quantizer codebook_size='' quantizer=''
+recipe_size=$codebook_size recipe_quantizer=$quantizer codebook_size='' quantizer='' cmd='' given=()
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) echo "$usage" && exit 0 ;;
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
-    --dry[-_]run | --speed[-_]perturb | --distill) case ${2:-} in true | false) ;; *) set -- "$1" true "${@:2}" ;; esac ;;
   esac
   name=${1#--} && name=${name//-/_}
   if [[ $1 != --* ]] || ! allowed "$name"; then refuse "$1 is not an option."; fi
-  if [ $# -lt 2 ] || [[ $2 == --* && $name != am_options ]]; then refuse "$1 needs a value."; fi
+  if [[ $pattern = 'true|false' && ! ${2:-} =~ ^($pattern)$ ]]; then set -- "$1" true "${@:2}"; fi
+  if [ $# -lt 2 ] || [[ $2 == --* && $name != *_options ]]; then refuse "$1 needs a value."; fi
   [[ $2 =~ ^($pattern)$ ]] || refuse "$1 takes ${words:-${pattern//|/ or }}, not '$2'."
   printf -v "$name" %s "${2/#\~\//$HOME/}"
+  case $name in
+    stage | stop_stage | nj | layer | quantizer | codebook_size | num_codebooks) ;;
+    dry_run | report | measure_only | max_bit_rate | finalists) ;;
+    *) given+=("$1" "${!name}") ;;
+  esac
   shift 2
 done
 [ "${rescore_lm:-none}" = none ] || [ -e "$rescore_lm" ] || refuse "--rescore-lm $rescore_lm is missing."
@@ -114,100 +140,65 @@ done
 if [ "$distill" = true ]; then : "${quantizer:=mvq}" "${num_codebooks:=8}"; fi
 : "${quantizer:=$recipe_quantizer}"
 [ "$distill $quantizer" != "true none" ] || refuse "--distill needs a --quantizer, whose tokens are the teacher."
-is_student=$distill
-if [ "$encoder $quantizer" = "fbank none" ]; then is_student=true; fi
-[ -z "$musan_dir" ] || [ "$is_student" = true ] ||
+[ -z "$musan_dir" ] || [ "$distill" = true ] || [ "$encoder $quantizer" = "fbank none" ] ||
   refuse "--musan-dir is for a model on fbank: add --distill, or --encoder fbank --quantizer none."
-[ "$layout" = residual ] || [ "$quantizer" = kmeans ] || refuse "--layout $layout is for --quantizer kmeans."
-if [ "$quantizer" = mvq ]; then : "${codebook_size:=256}" "${num_codebooks:=4}"; fi
-: "${codebook_size:=$recipe_size}" "${num_codebooks:=1}"
+[[ $layout = residual || ! $quantizer =~ mvq|repcodec|none ]] || refuse "--layout $layout is for --quantizer kmeans."
+
+# Each setting is a layer, a quantizer, its codebooks and their size. More than one is a sweep.
+layers=$layer swept=()
+for layer in ${layers//,/ }; do
+  for kind in ${quantizer//,/ }; do
+    case $kind in
+      *-*) books=${kind#*-} && books=${books%x*} sizes=${kind#*x} ;;
+      mvq) books=${num_codebooks:-4} sizes=${codebook_size:-256} ;;
+      *) books=${num_codebooks:-1} sizes=${codebook_size:-$recipe_size} ;;
+    esac
+    for count in ${books//,/ }; do
+      for size in ${sizes//,/ }; do
+        setting="$layer ${kind%-*} $count $size"
+        if [[ ,$(IFS=, && echo "${swept[*]:-}"), != *",$setting,"* ]]; then swept+=("$setting"); fi
+      done
+    done
+  done
+done
+read -r layer quantizer num_codebooks codebook_size <<<"${swept[0]}"
+if [ ${#swept[@]} -gt 1 ]; then
+  [ "$quantizer $distill" != "none false" ] || refuse "a sweep compares quantizers, and adds --quantizer none by itself."
+  [ "$distill" = false ] || refuse "a sweep does not take --distill."
+  [[ $encoder != fbank || $layers != *,* ]] || refuse "--encoder fbank has no layers to sweep over."
+  [ ${#swept[@]} -le 1000 ] || refuse "these lists give ${#swept[@]} settings, past the limit of 1000."
+elif [ -n "$max_bit_rate" ]; then
+  refuse "--max-bit-rate is for a sweep: give a list, as in --codebook-size 100,500."
+fi
 work_dir=${work_dir%/}
 download=$work_dir/download
 corpus=${corpus_dir:-$download/corpus}
 if [ "${subset:-}" != "$default_subset" ]; then work_dir+=/subset-$subset; fi
 if declare -F after_options >/dev/null; then after_options; fi
 
+launcher=$cmd
 # shellcheck source=egs/an4/cmd.sh
 . "$recipe/cmd.sh"
+if [ -n "$launcher" ]; then cmd=$launcher gpu_cmd=; fi
+: "${gpu_cmd:=$cmd}"
+# A recipe from `espresso-ext new` has a path.sh of its own, which names the Python that it was made with.
 # shellcheck source=path.sh
-if [ "$dry_run" = false ]; then . "$root/path.sh"; fi
+if [ "$dry_run" = false ]; then . "$([ -L "$recipe/utils" ] && echo "$recipe" || echo "$root")/path.sh"; fi
 
-# A folder's name holds every setting that shaped it, so experiments share what they can and overwrite nothing.
-if [ -d "$encoder" ]; then
-  encoder_path=$(CDPATH='' cd -- "$encoder" && pwd -P)
-elif [ -f "$encoder" ]; then
-  encoder_path=$(CDPATH='' cd -- "$(dirname -- "$encoder")" && pwd -P)/${encoder##*/}
-fi
-encoder_name=${encoder//\//-}
-if [ -e "$encoder" ]; then encoder_name=${encoder_path##*/}-$(cksum <<<"$encoder_path" | cut -d' ' -f1); fi
-data=$work_dir/data
-gmm=$work_dir/exp/gmm
-train=train variant='' held_out=(dev test)
-for suffix in ${conditions[@]+"${conditions[@]}"}; do held_out+=("dev$suffix" "test$suffix"); done
-sets=(train "${held_out[@]}") mono_set=train tri_set=train
-if [ "$speed_perturb" = true ]; then train=train_sp variant=-sp sets+=(train_sp); fi
-if [ -n "$tri_hours" ]; then mono_set=train_short tri_set=train_gmm sets+=(train_short train_gmm); fi
-
-# The sets whose features are stored. Of a large training set, that is the part that the quantizer is $fitted to.
-fitted=$train dtype=float32
-if [ -n "$quantizer_hours" ]; then
-  if [ "$quantizer" = none ]; then dtype=float16; else fitted=${train}_quantizer; fi
-fi
-stored=("$fitted" "${held_out[@]}") student_stored=("$train" "${held_out[@]}")
-
-frames=$work_dir/exp/$encoder_name-layer$layer-$precision
-fbank=$work_dir/exp/fbank/feats
-if [ "$encoder" = fbank ]; then frames=${fbank%/*}; fi
-feats=$frames/feats
-quantizer_options=(--type "$quantizer" --num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
-if [ "$layout" = product ]; then variant=-product$variant quantizer_options+=(--layout product); fi
-quant=$frames/$quantizer-${num_codebooks}x$codebook_size$variant/quantizer
-tokens=${quant%/*}/tokens
-
-training=(--am "$am" --criterion "$criterion" --seed "$seed") packing=()
-inputs=$tokens model=${quant%/*}/$am-$criterion
-if [ "$quantizer" = none ]; then inputs=$feats model=$frames/continuous$variant/$am-$criterion; fi
-if [ "$is_student" = true ]; then
-  inputs=$fbank training+=(--cmvn --subsampling 2 --num-layers 5 --epochs 20 --mask-prob 0.15 --max-tokens 2000 --autocast)
-  if [ "$distill" = true ]; then model+=-student training+=(--teacher "$tokens/$train"); fi
-elif [ "$quantizer" != none ]; then
-  packing=(--quantizer "$quant")
-  if [ "$num_codebooks" -gt 1 ]; then training+=(--quantizer "$quant"); fi
-  if [ "$encoder $criterion" = "fbank lattice_free_mmi" ]; then training+=(--subsampling 2); fi
-fi
-if [ "$speed_perturb" = true ]; then training+=(--epochs "$([ "$is_student" = true ] && echo 10 || echo 8)"); fi
-
-# A student's fbank is computed as it trains, from cuts, if it gets noise or the corpus is large.
-cuts='' train_inputs=$inputs/$train
-if [ "$is_student" = true ] && [ -n "$musan_dir$quantizer_hours" ]; then
-  cuts=$data/cuts${musan_dir:+-musan}${train#train} student_stored=("${held_out[@]}")
-  if [ "$distill" = false ]; then stored=("${held_out[@]}") dtype=float32; fi
-  train_inputs=$cuts/cuts_$train.jsonl.gz training+=(--num-workers "$((nj - 1))")
-  if [ -n "$musan_dir" ]; then model+=-musan training+=(--noise "$cuts/cuts_musan.jsonl.gz"); fi
-fi
-read -ra own_flags <<<"$am_options"
-training+=(${am_size[@]+"${am_size[@]}"} ${own_flags[@]+"${own_flags[@]}"})
-if [ -n "$am_options" ]; then model+=-$(cksum <<<"${own_flags[*]}" | cut -d' ' -f1); fi
-if [ "$seed" != 0 ]; then model+=-seed$seed; fi
-
-lattices=$model/decode scores=$model/score
-if [ "$rescore_lm" = none ]; then rescore_lm=; fi
-if [ -n "$rescore_lm" ]; then
-  rescored=$model/rescored-${rescore_lm##*/}-$(cksum <<<"$rescore_lm" | cut -d' ' -f1)
-  lattices=$rescored/decode scores=$rescored/score
-fi
-
-# LF-MMI models give a frame every 20 ms, as the encoders do, with a tree and a graph of their own.
-chain=$work_dir/exp/chain
-targets=$gmm/ali graph=$gmm/graph
-if [ "$criterion" = lattice_free_mmi ]; then targets=$chain/numerators graph=$chain/graph; fi
+# shellcheck source=utils/folders.sh
+. "$root/utils/folders.sh"
 
 stage() {
   if [ "$1" -lt "$stage" ] || [ "$1" -gt "$stop_stage" ]; then return 1; fi
   local skipped=
+  if [[ $1 = [2678] && $stop_stage = [2678] && "$has_text $dry_run ${ESPRESSO_ON_DEMAND:-}" = "true false true" ]]; then
+    "$root/local/install.sh" || exit
+  fi
   case $1 in
     0) if [ -n "$corpus_dir" ] && [ "$needs_download" = false ]; then skipped="--corpus-dir is given"; fi ;;
-    2) if [ "$dry_run" = false ] && [ "$stop_stage" -gt 2 ] && ! command -v copy-matrix >/dev/null; then
+    2) if [ "$has_text" = false ]; then
+      skipped="there are no transcripts"
+    elif [ "$dry_run" = false ] && [ "$stop_stage" -gt 2 ] && ! command -v copy-matrix >/dev/null; then
       skipped="there is no Kaldi here; stages 3 to 5 run without it"
     fi ;;
     4 | 5) if [ "$quantizer" = none ]; then skipped="--quantizer is none"; fi ;;
@@ -242,6 +233,13 @@ disk_space() {
   if [ "$total" -gt "$free" ]; then
     echo "warning: a run from nothing may fill the disk. Give a --work-dir with more room, or a --corpus-dir." >&2
   fi
+}
+
+# The command that gives the current setting's result.
+command_line() {
+  local sizes=(--num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
+  if [ "$quantizer" = none ]; then sizes=(); fi
+  printf %q "$0" && printf ' %q' "${given[@]}" --layer "$layer" --quantizer "$quantizer" "${sizes[@]}"
 }
 
 finish_data_dirs() {

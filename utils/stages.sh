@@ -28,28 +28,45 @@ fi
 
 if stage 3 "Dump the encoder's features"; then
   if [ "$fitted" != "$train" ]; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train" "$data/$fitted"; fi
-  steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" --encoder "$encoder" --layer "$layer" \
-    --precision "$precision" --dtype "$dtype" "$data/${stored[0]}" "$feats/${stored[0]}"
+  dumped=$feats
+  if [[ $layers = *,* ]]; then dumped=$any_layer/feats; else layers=$layer; fi
+  steps/dump_features.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" --layer "$layers" \
+    --precision "$precision" --dtype "$dtype" "$data/${stored[0]}" "$dumped/${stored[0]}"
   for set in "${stored[@]:1}"; do
-    steps/dump_features.py --cmd "$cmd" --nj "$nj" --device "$device" --encoder "$encoder" --layer "$layer" \
-      --precision-of "$feats/${stored[0]}" "$data/$set" "$feats/$set"
+    steps/dump_features.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" --layer "$layers" \
+      --precision-of "$dumped/${stored[0]}" "$data/$set" "$dumped/$set"
   done
+fi
+
+if [ ${#swept[@]} -gt 1 ]; then
+  # shellcheck source=utils/sweep.sh
+  . "$root/utils/sweep.sh"
+  return
 fi
 
 if stage 4 "Train the quantizer"; then
-  steps/train_quantizer.py --cmd "$cmd" --device "$device" "${quantizer_options[@]}" \
-    --valid "$feats/dev" "$feats/$fitted" "$quant"
+  steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_options[@]}" \
+    ${held_out:+--valid "$feats/dev"} "$feats/$fitted" "$quant"
 fi
 
+measure_tokens() {
+  local known=(--data-dir "$data/$1" --quantizer "$quant")
+  if [ "$1" = "$fitted" ] && [[ -d $feats/$1 || $dry_run = true ]]; then known+=(--features "$feats/$1"); fi
+  if [[ $has_text = true && (-d $gmm/ali || $dry_run = true) ]]; then known+=(--alignments "$gmm/ali/$train"); fi
+  steps/measure_tokens.py --cmd "$cmd" "${known[@]}" "$tokens/$1" "$measures"
+}
+
 if stage 5 "Tokenize"; then
-  if [ "$fitted" = "$train" ]; then
-    steps/tokenize_features.py --cmd "$cmd" --nj "$nj" --device "$device" "$quant" "$feats/$train" "$tokens/$train"
-  else
-    steps/tokenize_audio.py --cmd "$cmd" --nj "$nj" --device "$device" "$quant" "$data/$train" "$tokens/$train"
+  tokenized=("${stored[@]}")
+  if [ "$measure_only" = true ]; then
+    tokenized=("$fitted")
+  elif [ "$fitted" != "$train" ]; then
+    steps/tokenize_audio.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant" "$data/$train" "$tokens/$train"
   fi
-  for set in "${held_out[@]}"; do
-    steps/tokenize_features.py --cmd "$cmd" --nj "$nj" --device "$device" "$quant" "$feats/$set" "$tokens/$set"
+  for set in "${tokenized[@]}"; do
+    steps/tokenize_features.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant" "$feats/$set" "$tokens/$set"
   done
+  if [ "$measure_only" = true ]; then measure_tokens "$fitted"; fi
 fi
 
 if stage 6 "Train the acoustic model"; then
@@ -70,14 +87,15 @@ if stage 6 "Train the acoustic model"; then
       steps/dump_features.py --cmd "$cmd" --nj "$nj" --encoder fbank "$data/$set" "$fbank/$set"
     done
   fi
-  steps/train_am.py --cmd "$cmd" --device "$device" "${training[@]}" \
+  steps/train_am.py --cmd "$gpu_cmd" --device "$device" "${training[@]}" \
     "$train_inputs" "$targets/$train" "$inputs/dev" "$targets/dev" "$model"
 fi
 
 if stage 7 "Decode"; then
-  larger_lm=$rescore_lm
+  larger_lm=$rescore_lm decode_cmd=$cmd
+  if [[ $device = cuda* ]]; then decode_cmd=$gpu_cmd; fi
   for set in "${held_out[@]}"; do
-    steps/decode.py --cmd "$cmd" --nj "$nj" --device "$device" \
+    steps/decode.py --cmd "$decode_cmd" --nj "$nj" --device "$device" \
       "$graph" "$model/final.pt" "$inputs/$set" "$model/decode/$set"
     if [ -n "$rescore_lm" ]; then
       steps/rescore.py --cmd "$cmd" "$graph" "$larger_lm" "$model/decode/$set" "$lattices/$set"
@@ -86,13 +104,26 @@ if stage 7 "Decode"; then
   done
 fi
 
-if stage 8 "Score, and pack the recognizer"; then
+if stage 8 "Score, pack the recognizer, and report"; then
   for suffix in ${conditions[@]+"${conditions[@]}"}; do
     steps/score.py --cmd "$cmd" "${scoring[@]}" \
       "$data/dev$suffix" "$lattices/dev$suffix" "$data/test$suffix" "$lattices/test$suffix" "$scores$suffix"
   done
-  results=$(steps/score.py --cmd "$cmd" "${scoring[@]}" --baseline "$gmm/score" \
+  results=$(steps/score.py --cmd "$cmd" "${scoring[@]}" --baseline "$gmm/score" --command "$(command_line)" \
     "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${packing[@]+"${packing[@]}"} "$graph" "$model" "$lattices/dev" "$scores" "${scores%/*}/recognizer"
+  if [ "$report" = true ]; then
+    for set in "$fitted" "$train"; do
+      if [[ $quantizer != none && (-d $tokens/$set || $dry_run = true) ]]; then
+        measure_tokens "$set"
+        break
+      fi
+    done
+    steps/make_report.py --system "$scores" "$work_dir" "$scores"
+  fi
   echo "$results" # Last of all, the WER.
+fi
+
+if [ "$has_text" = false ] && [ "$stop_stage" = 5 ] && [ "$quantizer" != none ]; then
+  echo "The corpus has no transcripts, so the recipe ends with its tokens, in $tokens."
 fi

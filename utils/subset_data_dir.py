@@ -1,22 +1,30 @@
 #!/usr/bin/env python3
-"""Copy some hours of a data dir: random utterances, or the shortest. If it has no more, all are copied."""
+"""Copy a part of a data dir: some hours or utterances, random or the shortest, or those in a list."""
 
 from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.subset import subset_data_dir
+from espresso_ext.data.parts import listed_utterances, subset_data_dir
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--hours", type=cli.above_zero, required=True, help="the most audio to keep")
+    parser.add_argument("--hours", type=cli.above_zero, help="the most audio to keep")
+    parser.add_argument("--utterances", type=cli.positive, help="the most utterances to keep")
+    lists = parser.add_mutually_exclusive_group()
+    lists.add_argument("--utt-list", type=Path, help="a file with an utterance on each line")
+    lists.add_argument("--spk-list", type=Path, help="a file with a speaker on each line")
     parser.add_argument("--shortest", action="store_true", help="which are the easiest to align from a flat start")
     parser.add_seed()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    subset_data_dir(DataDir(args.data_dir), args.hours, args.shortest, args.seed, args.out_dir)
+    data, file = DataDir(args.data_dir), args.utt_list or args.spk_list
+    if not (args.hours or args.utterances or file):
+        parser.error("give --hours, --utterances, --utt-list or --spk-list")
+    listed = listed_utterances(data, file, bool(args.spk_list)) if file else None
+    subset_data_dir(data, args.hours, args.utterances, listed, args.shortest, args.seed, args.out_dir)
 
 
 if __name__ == "__main__":

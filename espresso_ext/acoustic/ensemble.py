@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from espresso_ext.acoustic.networks.base import Compiled
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, floored, read_prior
 from espresso_ext.compute.choice import has_bf16, plain_ops
 from espresso_ext.compute.threads import parallel_map
+from espresso_ext.device import Shrinking
 from espresso_ext.errors import EspressoError, some, warn
 from espresso_ext.spec import FrameSpec
 
@@ -88,7 +90,9 @@ class Ensemble:
             return [(key, matrix) for (key, _), matrix in zip(batch, matrices, strict=True)]
 
         frames = min(max_tokens, ops.batch_frames * max(model.network.BATCHES for model in self.models))
-        return chain.from_iterable(parallel_map(score, _batches(utterances, frames, batch_size), device))
+        fitting = partial(Shrinking(lambda batch: sum(len(frames) for _, frames in batch)), score)
+        parts = chain.from_iterable(parallel_map(fitting, _batches(utterances, frames, batch_size), device))
+        return chain.from_iterable(parts)
 
     def _join(self, logits: tuple[Tensor, ...]) -> Tensor:
         """The sum of the posteriors, in logs, or the mean of the outputs."""

@@ -1,8 +1,9 @@
 """Stage 6: have fairseq's own trainer fit the network, then export it."""
 
-import json
+import os
 import re
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
+from espresso_ext.acoustic.history import keep_log, read_epochs, read_log
 from espresso_ext.acoustic.settings import Settings
 from espresso_ext.acoustic.targets import Supervised
 from espresso_ext.errors import EspressoError, some
@@ -21,6 +23,13 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 
 NO_PATH = "no path of its numerator fits the frames of"
 _CMVN_FRAMES = 50_000
+
+
+def switch_to_fairseq() -> None:
+    """If this Python lacks fairseq, run the script again with the one that was set up for it."""
+    python = os.environ.pop("ESPRESSO_FAIRSEQ_PYTHON", "")
+    if find_spec("fairseq") is None and os.access(python, os.X_OK):
+        os.execv(python, [python, *sys.argv])
 
 
 def train_am(
@@ -43,7 +52,7 @@ def train_am(
         if find_spec("fairseq") is None:
             raise EspressoError(
                 f"this step needs fairseq, which {sys.executable} lacks.",
-                "Source path.sh on x86-64 Linux, or name a Python that has fairseq 0.12 in local/site.sh.",
+                "Source path.sh, or run `espresso-ext setup`. `espresso-ext doctor` says what is missing.",
             )
         stores = {
             name: {"inputs": str(each.inputs.path.absolute()), targets: str(each.targets_path.absolute())}
@@ -55,11 +64,15 @@ def train_am(
         if settings.cmvn:
             frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
             np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
-        log, call = (
-            out.log / "train_am.1.log",
+        keep_log(out.log)
+        (out.work / ".rendezvous").unlink(missing_ok=True)
+        nodes, call = (
+            settings.num_nodes,
             (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device),
         )
-        [result] = jobs.call(out, _fit, [call], progress=lambda: _done(log) / settings.epochs)
+        together = jobs if nodes == 1 else replace(jobs, cmd=f"{jobs.cmd} --max-jobs-run {nodes}")
+        calls = [(*call, node) for node in range(nodes)]
+        result = together.call(out, _fit, calls, progress=lambda: len(read_epochs(out.log)) / settings.epochs)[0]
         target = "a graph" if settings.is_chain else "an alignment"
         warnings = [
             f"{len(each.left_out)} in {name} lack frames or {target}: {some(each.left_out)}."
@@ -68,7 +81,7 @@ def train_am(
         ]
         if isinstance(train.inputs, CutInputs) and train.inputs.has_codes and train.teacher is None:
             warnings.append(f"the inputs are the features of {train.inputs.path}, not its codebook_indexes.")
-        if unfit := re.findall(rf"{NO_PATH} (\S+)", log.read_text(errors="replace")):
+        if unfit := sorted(set(re.findall(rf"{NO_PATH} (\S+)", read_log(out.log)))):
             warnings.append(
                 f"{len(unfit)} in train or valid have no path that fits, and were left out of the loss: {some(unfit)}."
             )
@@ -90,15 +103,8 @@ def check_augmentation(data: Supervised, chunking: Chunking, has_noise: bool) ->
         )
 
 
-def _done(log: Path) -> int:
-    """The last epoch that fairseq's log reports as ended."""
-    lines = log.read_text(errors="replace").split("\n")[:-1] if log.exists() else []
-    ended = [line.partition("| train |")[2] for line in lines if "| train |" in line]
-    return json.loads(ended[-1])["epoch"] if ended else 0
-
-
-def _fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str) -> Result:
+def _fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str, node: int) -> Result:
     """Only the job loads fairseq."""
     from espresso_ext.tasks.trainer import fit
 
-    return fit(folder, inputs, targets, settings, device)
+    return fit(folder, inputs, targets, settings, device, node)

@@ -4,12 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from espresso_ext.device import Shrinking
 from espresso_ext.launcher import available_cores
 
 Item = TypeVar("Item")
@@ -52,5 +54,6 @@ def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> T
     """`function` of the tensors' rows, in blocks that stay in cache if it holds `width` values for each row."""
     device = tensors[0].device
     rows = max(48, (1 << 26 if device.type == "cuda" else 1 << 19) // max(width, 256))
-    blocks = zip(*(each.split(rows) for each in tensors), strict=True)
-    return torch.cat(list(parallel_map(lambda block: function(*block), blocks, device)))
+    blocks = (range(len(tensors[0]))[start : start + rows] for start in range(0, max(len(tensors[0]), 1), rows))
+    fitting = partial(Shrinking(len), lambda block: function(*(each[block.start : block.stop] for each in tensors)))
+    return torch.cat(list(chain.from_iterable(parallel_map(fitting, blocks, device))))

@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from espresso_ext.compute.threads import num_workers, parallel_map
+from espresso_ext.device import Shrinking
 from espresso_ext.encoders.base import Encoder
 from espresso_ext.windows import cut
 
@@ -16,7 +18,8 @@ _WINDOW_SECONDS, _CONTEXT_SHARE = 30, 1 / 15
 def encode_all(encoder: Encoder, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Each wave's features, in order. Each core takes whole batches."""
     batches = _batches(encoder, waves, num_workers(encoder.ops.device))
-    return chain.from_iterable(parallel_map(encoder, batches, encoder.ops.device))
+    encode = partial(Shrinking(lambda batch: sum(map(len, batch))), encoder)
+    return (each for parts in parallel_map(encode, batches, encoder.ops.device) for part in parts for each in part)
 
 
 def encode_long(

@@ -22,7 +22,7 @@ def require_kaldi() -> None:
     if missing := [program for program in programs if not shutil.which(program)]:
         raise EspressoError(
             f"this step needs Kaldi, and {missing[0]} is not on the path.",
-            "Source path.sh, or set KALDI_ROOT in local/site.sh. Stages 1 and 3 to 5 run without Kaldi.",
+            "Source path.sh, run `espresso-ext setup`, or set KALDI_ROOT. Stages 1 and 3 to 5 run without Kaldi.",
         )
 
 

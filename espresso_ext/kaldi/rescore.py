@@ -1,14 +1,12 @@
 """Rescoring lattices with a larger ARPA language model."""
 
-import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
+from espresso_ext.data.arpa import rename_words
 from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest_files, link_or_copy, require, write_lines
+from espresso_ext.files import digest_files, link_or_copy, require
 from espresso_ext.jobs import Jobs
-from espresso_ext.kaldi.arpa import arpa_lines
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices
 from espresso_ext.kaldi.programs import quote, require_kaldi
@@ -57,31 +55,11 @@ def _unknown(numbers: dict[str, str]) -> str:
 
 def _number_words(lm: Path, numbers: dict[str, str], copy: Path) -> list[str]:
     """Write the LM with numbers for words, and without the n-grams of words that no lattice can hold."""
-    counts, seen = dict[int, int](), set[str]()
-
-    def entries() -> Iterator[str]:
-        order = 0
-        for number, line in enumerate(arpa_lines(lm), 1):
-            if heading := re.fullmatch(r"\\(\d+)-grams:|\\end\\", line):
-                order = int(heading[1] or 0)
-                yield line
-            elif order and line:
-                weight, *rest = line.split()
-                if len(rest) not in (order, order + 1):
-                    raise EspressoError(f"{lm}, line {number}: this is no {order}-gram.", "Give a whole ARPA file.")
-                if all(word in numbers for word in rest[:order]):
-                    counts[order] = counts.get(order, 0) + 1
-                    seen.update(rest[:1])
-                    yield "\t".join([weight, " ".join(numbers[word] for word in rest[:order]), *rest[order:]])
-
-    write_lines(body := copy.with_suffix(".body"), entries())
+    seen = rename_words(lm, numbers, copy)
     if not (seen - {"<s>", "</s>", "<unk>"} and seen >= {"<s>", "</s>"}):
         raise EspressoError(
             f"{lm} lacks <s>, </s> or all of the graph's words.", "Give an ARPA file with the lexicon's letter case."
         )
-    with body.open(encoding="utf-8") as lines:
-        header = ["\\data\\", *(f"ngram {order}={count}" for order, count in counts.items())]
-        write_lines(copy, (line.rstrip() for part in (header, lines) for line in part))
     lacking = sorted(word for word in numbers if word not in seen and word.lower() not in ("<eps>", "#0", "<unk>"))
     return (
         [f"{lm} lacks {len(lacking)} of the graph's words, which score as unknown: {some(lacking)}."] if lacking else []

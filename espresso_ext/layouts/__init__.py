@@ -5,6 +5,7 @@ from pathlib import Path
 from espresso_ext.layouts.ark import ArkStore
 from espresso_ext.layouts.cuts import CutStore
 from espresso_ext.layouts.npy import open_npy
+from espresso_ext.layouts.text import TextTokens
 from espresso_ext.output import RECORD
 from espresso_ext.store import Store
 
@@ -21,5 +22,7 @@ def open_foreign(path: Path) -> Store | None:
         path = index if index.exists() else found[0]
     if path.is_file() and path.suffix in (".ark", ".scp"):
         return ArkStore(path)
+    if path.is_file() and (path.suffix in (".km", ".txt") or path.name == "tokens"):
+        return TextTokens(path)
     is_json = path.name.removesuffix(".gz").endswith((".json", ".jsonl")) and path.name not in (RECORD, "store.json")
     return CutStore(path) if path.is_file() and is_json else open_npy(path)

@@ -78,15 +78,23 @@ def fit_and_measure(
 
 
 def measure(quantizer: Quantizer, utterances: Iterable[np.ndarray]) -> tuple[float, float]:
-    """sum |x - x'|^2 / sum |x - mean|^2, and the share of the codes that occur."""
-    count, error, squares, total = 0, 0.0, 0.0, np.zeros(quantizer.dim)
+    """The relative error, and the share of the codes that occur."""
     seen = np.zeros((quantizer.num_codebooks, quantizer.codebook_size), bool)
-    for frames in utterances:
+
+    def rebuilt(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = quantizer.encode(frames)
         seen[np.arange(quantizer.num_codebooks), codes] = True
-        decoded = quantizer.decode(codes)
+        return frames, quantizer.decode(codes)
+
+    return relative_error(map(rebuilt, utterances)), float(seen.mean())
+
+
+def relative_error(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """sum |x - x'|^2 / sum |x - mean|^2, of frames x and their reconstructions x'."""
+    count, error, squares, total = 0, 0.0, 0.0, np.zeros(1)
+    for frames, decoded in pairs:
         frames = frames[: len(decoded)].astype(np.float64)  # A stride leaves the last few without a code.
-        error += np.square(frames - decoded).sum()
+        error += np.square(frames - decoded[: len(frames)]).sum()
         count, squares, total = count + len(frames), squares + np.square(frames).sum(), total + frames.sum(0)
     spread = squares - np.square(total).sum() / max(count, 1)
-    return float(error / spread) if spread > 0 else 0.0, float(seen.mean())
+    return float(error / spread) if spread > 0 else 0.0

@@ -1,1 +1,1 @@
-"""Scores and tables."""
+"""Scores, measures of tokens, sweeps and the report."""

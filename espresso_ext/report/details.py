@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import kaldialign
+import numpy as np
 
-from espresso_ext.files import write_lines
+from espresso_ext.files import read_lines, write_lines
 from espresso_ext.report.wer import Errors, Transcripts
 
 _GAP = "***"
@@ -47,3 +48,17 @@ def _aligned(utterance: str, pairs: list[tuple[str, str]]) -> Iterator[str]:
         yield " ".join([utterance, name, *(column[row].center(max(map(len, column))) for column in columns)]).rstrip()
     counts = Counter(column[2] for column in columns)
     yield f"{utterance} #csid {' '.join(str(counts[kind]) for kind in 'CSID')}"
+
+
+def read_alignments(folder: Path) -> dict[str, list[tuple[str, str, str]]]:
+    """From `per_utt`: each utterance's reference word, hypothesis word and operation (C, S, I or D), in order."""
+    rows: dict[str, list[list[str]]] = {}
+    for _, line in read_lines(folder / "per_utt"):
+        utterance, name, *words = line.split()
+        rows.setdefault(utterance, []).extend([words] * (name != "#csid"))
+    return {utterance: list(zip(*lines, strict=True)) for utterance, lines in rows.items()}
+
+
+def errors_of(alignments: Mapping[str, list[tuple[str, str, str]]]) -> Errors:
+    counts = (Counter(operation for _, _, operation in each) for each in alignments.values())
+    return Errors(np.array([[each.total() - each["I"], each["I"], each["D"], each["S"]] for each in counts]))

@@ -92,7 +92,7 @@ def score(
             "system": dev.lattices.system,
         } | sets
 
-    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True}
+    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True, "cer": True}
     settings |= {} if dev.rules == "none" else {"rules": dev.rules}
     inputs = {
         name: digest([each.references, each.lattices.id, each.lattices.system])
@@ -132,8 +132,11 @@ def _write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -
     errors = Errors.count(references, hypotheses)
     write_table(folder / "hyp.txt", {key: " ".join(hypotheses.get(key, [])) for key in references})
     write_lines(folder / "best_wer", [errors])
+    characters = Errors.count_characters(references, hypotheses)
+    write_lines(folder / "best_cer", [cer_line := str(characters).replace("%WER", "%CER")])
     lost = [key for key in references if key not in hypotheses]
-    return {"line": str(errors), "wer": errors.wer, "interval": errors.interval(), "no_hypothesis": lost}
+    figures = {"wer": errors.wer, "interval": errors.interval(), "cer": characters.wer, "cer_line": cer_line}
+    return {"line": str(errors), "no_hypothesis": lost} | figures
 
 
 def _write_extras(
@@ -152,7 +155,7 @@ def _write_extras(
 
 
 def results_table(score_dirs: Sequence[Path]) -> str:
-    """A row for each system and, last, the last one's test line in Kaldi's form."""
+    """A row for each system and, last, the last one's test lines in Kaldi's form."""
     systems = [folder.absolute().parent for folder in score_dirs]
     shared = Path(os.path.commonpath([system.parent for system in systems]))
     lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
@@ -162,4 +165,4 @@ def results_table(score_dirs: Sequence[Path]) -> str:
         interval = "{:.1f} to {:.1f}".format(*result["test"]["interval"])
         figures = f"{result['dev']['wer']:7.2f}  {result['test']['wer']:8.2f}  {interval:>12}"
         lines.append(f"{figures}  {result['lm_weight']:9}  {result['penalty']:7}  {system.relative_to(shared)}")
-    return "\n".join([*lines, result["test"]["line"]])
+    return "\n".join([*lines, result["test"]["cer_line"], result["test"]["line"]])

@@ -23,6 +23,13 @@ class Errors:
             rows.append([len(words), edits["ins"], edits["del"], edits["sub"]])
         return cls(np.array(rows, np.int64))
 
+    @classmethod
+    def count_characters(cls, references: Transcripts, hypotheses: Transcripts) -> "Errors":
+        """Spaces do not count, as in Kaldi."""
+        return cls.count(
+            *({key: list("".join(words)) for key, words in each.items()} for each in (references, hypotheses))
+        )
+
     @property
     def total(self) -> int:
         return int(self.counts[:, 1:].sum())
@@ -38,6 +45,10 @@ class Errors:
         picks = (random.integers(len(words), size=len(words)) for _ in range(draws))
         low, high = np.percentile([100 * errors[pick].sum() / max(words[pick].sum(), 1) for pick in picks], [2.5, 97.5])
         return float(low), float(high)
+
+    def minus(self, other: "Errors") -> "Errors":
+        """For two systems on the same utterances. If its `interval` holds 0, they differ by no more than noise."""
+        return Errors(self.counts - other.counts * [0, 1, 1, 1])
 
     def __str__(self) -> str:
         words, inserted, deleted, substituted = self.counts.sum(axis=0)

@@ -25,7 +25,7 @@ def transcript(data: GraphedFrames, utterance: str) -> Transcript:
 
 def sample_of(items: list[Item], is_chunk: bool) -> dict[str, Any]:
     utterances, inputs, targets, teacher = map(list, zip(*items, strict=True))
-    lengths = torch.tensor([len(each) for each in inputs])
+    lengths = torch.tensor([len(each) for each in inputs], device=inputs[0].device)
     return {
         "utterances": utterances,
         "net_input": {"src_tokens": pad_sequence(inputs, batch_first=True), "src_lengths": lengths},
@@ -35,6 +35,13 @@ def sample_of(items: list[Item], is_chunk: bool) -> dict[str, Any]:
         "ntokens": int(lengths.sum()),
         "nsentences": len(items),
     }
+
+
+def items_of(sample: dict[str, Any]) -> list[Item]:
+    inputs = map(
+        lambda x, count: x[:count], sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"].tolist()
+    )
+    return list(zip(sample["utterances"], inputs, sample["target"], sample["teacher"], strict=True))
 
 
 class FrameDataset(FairseqDataset):

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -33,11 +34,13 @@ from espresso_ext.acoustic.targets import (
 from espresso_ext.acoustic.train import check_augmentation
 from espresso_ext.compute.choice import has_bf16
 from espresso_ext.data.manifests import read_cuts
+from espresso_ext.device import Shrinking
 from espresso_ext.errors import EspressoError, some
 from espresso_ext.expressions import parse_dict
 from espresso_ext.files import read_json
+from espresso_ext.store import ArrayStore
 from espresso_ext.tasks.cuts import CutDataset, CutEpochs
-from espresso_ext.tasks.datasets import FrameDataset
+from espresso_ext.tasks.datasets import FrameDataset, Item, items_of, sample_of
 from espresso_ext.tasks.names import unless_taken
 
 logger = logging.getLogger(__name__)
@@ -80,6 +83,7 @@ class HybridTask(FairseqTask):
     def __init__(self, cfg: HybridConfig, **options: Any) -> None:
         super().__init__(cfg, **options)
         sys.excepthook = _without_traceback
+        self._shrinking = Shrinking(lambda items: len(items) * max(len(item[1]) for item in items))
         self.folder, self.is_chain, self._splits = (
             Path(cfg.data),
             cfg.criterion.startswith(LF_MMI),
@@ -107,6 +111,8 @@ class HybridTask(FairseqTask):
                 data = open_supervised(self.folder / paths[0], self.folder / paths[1], self.is_chain)
                 if name == self.cfg.train_subset and self.stores[name].get("teacher"):
                     data.learn_from(self.folder / self.stores[name]["teacher"])
+            if isinstance(data.inputs, ArrayStore):  # Once, and not again in each epoch's loader processes.
+                data.inputs.check_values()
             if data.left_out:
                 logger.warning("%d in %s lack frames or a target: %s", len(data.left_out), name, some(data.left_out))
             self._splits[name] = data
@@ -174,6 +180,40 @@ class HybridTask(FairseqTask):
             options["max_tokens"], seed=self.cfg.seed, num_workers=options.get("num_workers", 0), **ranks
         )
         return CutEpochs(dataset, loader, options.get("epoch", 1))
+
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Any:
+        """fairseq would skip a batch that runs out of memory. Here its parts' gradients add up."""
+        step, weights = super().train_step, list(optimizer.params)
+
+        def attempt(part: dict[str, Any]) -> Any:
+            before = [each.grad if each.grad is None else each.grad.clone() for each in weights if each.is_cuda]
+            try:
+                return step(part, model, criterion, optimizer, update_num, ignore_grad)
+            except torch.OutOfMemoryError:
+                for each, grad in zip(weights, before, strict=False):
+                    each.grad = grad
+                raise
+
+        return self._in_parts(attempt, sample)
+
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+        step = super().valid_step
+        return self._in_parts(lambda part: step(part, model, criterion), sample)
+
+    def _in_parts(self, step: Callable[[dict[str, Any]], Any], sample: dict[str, Any]) -> Any:
+        def run(items: list[Item]) -> Any:
+            return step(sample if len(items) == sample["nsentences"] else sample_of(items, sample["is_chunk"]))
+
+        losses, sizes, logs = zip(*self._shrinking(run, items_of(sample)), strict=True)
+        return sum(losses), sum(sizes), {name: sum(log[name] for log in logs) for name in logs[0]}
 
     def precision(self, model: Any) -> torch.autocast:
         """Validation is in fp32, as decoding is."""

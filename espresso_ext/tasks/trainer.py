@@ -3,9 +3,13 @@
 import math
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
+
+import torch
 
 import espresso_ext
 from espresso_ext.acoustic.chunks import Chunking
@@ -14,16 +18,23 @@ from espresso_ext.acoustic.model import LF_MMI, load_model
 from espresso_ext.acoustic.settings import Settings
 from espresso_ext.acoustic.targets import open_supervised
 from espresso_ext.device import choose_device
+from espresso_ext.errors import EspressoError
+from espresso_ext.files import replacing
+from espresso_ext.launcher import available_cores
 from espresso_ext.output import Result
 from espresso_ext.pickles import load_torch
+from espresso_ext.processes import exit_status
 from espresso_ext.tasks.criteria import CROSS_ENTROPY
 from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
 from espresso_ext.tasks.distillation import SUFFIX
 
+_WAIT = 24 * 3600
+"""Seconds for which a node waits for the queue to start the others."""
 
-def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str) -> Result:
-    """Train on the stores that `folder` names, resuming from any checkpoint there, and write `final.pt`."""
+
+def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str, node: int) -> Result:
+    """Train on the stores that `folder` names, from any checkpoint there, and on node 0 write `final.pt`."""
     options = (
         _common(settings, _count_batches(inputs, targets, settings))
         | _network(settings)
@@ -35,15 +46,18 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
         }
         options["criterion"] = f"{options['criterion']}{SUFFIX}"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
-    command = [sys.executable, "-m", "fairseq_cli.train", os.fspath(folder), *flags, "--no-epoch-checkpoints"]
-    command += ["--autocast"] * settings.autocast
-    chosen = choose_device(device)
-    command += ["--cpu"] if chosen.type == "cpu" else ["--device-id", str(chosen.index or 0)]
-    print(shlex.join(command), flush=True)
-    if status := subprocess.run(command, cwd=folder).returncode:
-        raise SystemExit(status)
-
+    launcher, placing, variables = _place(settings, device, folder)
+    command = [sys.executable, *launcher, "-m", "fairseq_cli.train", os.fspath(folder), *flags, *placing]
+    command += ["--no-epoch-checkpoints", *["--autocast"] * settings.autocast]
     last = folder / "checkpoints/checkpoint_last.pt"
+    if node == 0:
+        _mend_checkpoints(last)
+    print(shlex.join(command), flush=True)
+    if status := subprocess.run(command, cwd=folder, env=os.environ | variables).returncode:
+        raise SystemExit(exit_status(status))
+    if node > 0:
+        return {}
+
     load_model(last).save(folder / "final.pt")
     loss = load_torch(last)["extra_state"]["val_loss"] * math.log(2)
     name = "LF-MMI loss" if settings.is_chain else "cross-entropy"
@@ -53,20 +67,65 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
     }
 
 
+def _place(settings: Settings, device: str, folder: Path) -> tuple[list[str], list[str], dict[str, str]]:
+    """Python's options before fairseq's module, fairseq's own, and the environment, that put it on its devices."""
+    chosen, count, nodes = choose_device(device), settings.num_processes, settings.num_nodes
+    flags, variables = [f"--distributed-world-size={count * nodes}"], {}
+    if chosen.type == "cpu":
+        flags.append("--cpu")
+    else:  # fairseq takes the first GPUs that it sees.
+        total = torch.cuda.device_count()
+        if count > total:
+            raise EspressoError(f"--num-processes is {count}, but the job sees {total} GPUs.", "Give each process one.")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(total)))).split(",")
+        first = chosen.index if ":" in device else chosen.index * count
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(visible[(first + number) % total] for number in range(count))
+    if count * nodes == 1:
+        return [], flags, variables
+    # legacy_ddp sums the gradients once a batch is done, so a part that runs out of memory can be done again.
+    flags += ["--ddp-backend=legacy_ddp", "--load-checkpoint-on-all-dp-ranks"]
+    flags += ["--distributed-backend=gloo"] * (chosen.type == "cpu")
+    variables["OMP_NUM_THREADS"] = str(max(1, available_cores() // count))
+    # The nodes meet through a file, so none needs to know where a queue has put the others.
+    meeting = [
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=.rendezvous",
+        f"--rdzv-conf=store_type=file,join_timeout={_WAIT}",
+    ]
+    torchrun = ["-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={count}"]
+    return torchrun + (meeting if nodes > 1 else ["--standalone"]), flags, variables
+
+
+def _mend_checkpoints(last: Path) -> None:
+    """fairseq makes its last checkpoint as a plain copy of another, so a kill or a full disk can cut it short."""
+    for file in [*last.parent.glob("*.tmp"), *last.parent.glob("*.pt")]:
+        if file.name == "crash.pt" or file.suffix == ".tmp" or not _is_whole(file):
+            file.unlink()
+    if not last.exists() and (others := list(last.parent.glob("checkpoint*.pt"))):
+        with replacing(last) as temporary:
+            shutil.copyfile(max(others, key=lambda file: file.stat().st_mtime_ns), temporary)
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            return archive.testzip() is None
+    except zipfile.BadZipFile:
+        return False
+
+
 def _count_batches(inputs: Path, targets: Path, settings: Settings) -> int:
-    data = open_supervised(inputs, targets, settings.is_chain)
+    data, frames = open_supervised(inputs, targets, settings.is_chain), settings.max_tokens // settings.parts
     if isinstance(data.inputs, CutInputs):
-        return count_batches(
-            CutDataset(data, {}, True).loader(settings.max_tokens, seed=settings.seed, num_workers=0), 1
-        )
-    dataset = FrameDataset(data, settings.max_tokens, Chunking.of(vars(settings)))
-    return len(dataset.batch_by_size(dataset.ordered_indices(), settings.max_tokens))
+        return count_batches(CutDataset(data, {}, True).loader(frames, seed=settings.seed, num_workers=0), 1)
+    dataset = FrameDataset(data, frames, Chunking.of(vars(settings)))
+    return len(dataset.batch_by_size(dataset.ordered_indices(), frames))
 
 
 def _common(settings: Settings, batches: int) -> dict[str, object]:
     """The learning rate rises, then falls to zero as the last epoch ends."""
-    updates = settings.epochs * batches
-    same = ("lr", "max_tokens", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
+    updates = settings.epochs * math.ceil(batches / settings.parts)
+    same = ("lr", "update_freq", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
     return {name: getattr(settings, name) for name in same} | {
         "user_dir": Path(espresso_ext.__file__).parent,
         "task": "speech_recognition_hybrid",
@@ -79,7 +138,7 @@ def _common(settings: Settings, batches: int) -> dict[str, object]:
         "max_epoch": settings.epochs,
         "required_batch_size_multiple": 1,
         "num_workers": settings.num_workers,
-        "distributed_world_size": 1,
+        "max_tokens": settings.max_tokens // settings.parts,
         "save_interval_updates": 5000,
         "keep_interval_updates": 1,
         "log_format": "json",

@@ -1,0 +1,1 @@
+"""A corpus as its owner keeps it, to a data dir."""

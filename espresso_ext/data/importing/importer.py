@@ -1,0 +1,250 @@
+"""Checking a corpus's entries, and writing them as a data dir."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
+from espresso_ext.data.ids import file_ids, safe_ids
+from espresso_ext.data.importing.entries import Entry, Reading
+from espresso_ext.data.importing.sources import read_source
+from espresso_ext.data.text import normalize
+from espresso_ext.errors import EspressoError, some
+from espresso_ext.files import digest, is_unprintable, write_lines
+from espresso_ext.jobs import Jobs
+from espresso_ext.output import Output, Result
+from espresso_ext.sharding import split
+
+MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000
+"""Aligning an utterance takes time in the product of the two."""
+_SHOWN = 200
+_LONG_NAME = 64
+"""A speaker's name that is longer, such as a hash of Common Voice's, is cut to a quarter of this."""
+
+
+@dataclass(frozen=True)
+class Options:
+    normalize: bool | None
+    """With None, all but a speech toolkit's transcripts are."""
+    no_text: bool
+    skip_bad: bool
+    speaker_pattern: str | None
+
+
+@dataclass(frozen=True)
+class Heard:
+    seconds: float
+    rate: int
+    channels: int
+    samples: int
+
+
+def import_data(source: Path, reading: Reading, options: Options, out_dir: Path, jobs: Jobs) -> Result:
+    if not (entries := list(read_source(source, reading))):
+        raise EspressoError(
+            " ".join([f"{source} has no recordings.", *reading.warnings]),
+            "Give a folder of audio files, a table or a manifest.",
+        )
+    has_text = not options.no_text and any(entry.text for entry in entries)
+    _check_entries(entries, options, has_text)
+
+    def build(out: Output) -> Result:
+        sound = [entry for entry in entries if not entry.problem]
+        for entry, heard in zip(sound, found := _listen(out, sound, jobs), strict=True):
+            entry.problem = heard if isinstance(heard, str) else _fault_of_audio(entry, heard, has_text)
+        good = [(entry, heard) for entry, heard in zip(sound, found, strict=True) if isinstance(heard, Heard)]
+        good = [(entry, heard) for entry, heard in good if not entry.problem]
+        problems = [_printable(f"{entry.where}: {entry.problem.rstrip('.')}.") for entry in entries if entry.problem]
+        if problems and not (options.skip_bad and good):
+            raise _refusal(problems, len(entries), out)
+        tables = _tables(good, has_text)
+        write_tables(out.work, tables)
+        warnings = list(dict.fromkeys(reading.warnings))
+        if problems:
+            write_lines(out.work / "left_out.txt", problems)
+            warnings.append(f"left out {len(problems)} of {len(entries)} entries: see {out_dir / 'left_out.txt'}.")
+        if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
+            warnings.append(
+                f"{len(digits)} transcripts have digits, which are best written as said: {some(digits, 3)}."
+            )
+        return {"summary": _summary(tables, [heard for _, heard in good], reading.notes), "warnings": warnings}
+
+    facts = [(astuple(entry)[1:], _status(entry.audio)) for entry in entries]
+    return Output(out_dir, "import_data", vars(options), {"entries": digest(facts)}).make(build)
+
+
+def _status(audio: Audio | None) -> object:
+    try:
+        return audio and audio.identity()
+    except (EspressoError, OSError, ValueError):
+        return None
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda letter: ascii(letter[0])[1:-1], text)
+
+
+def _check_entries(entries: list[Entry], options: Options, has_text: bool) -> None:
+    """Settle each one's text and speaker, and find the faults that need no audio."""
+    seen: dict[tuple, Entry] = {}
+    for entry in entries:
+        if entry.problem or not (audio := entry.audio):
+            continue
+        said = entry.text or ""
+        words = (
+            normalize(said)
+            if (not entry.is_prepared if options.normalize is None else options.normalize)
+            else said.split()
+        )
+        first = seen.setdefault((audio.source, audio.start, audio.end, audio.channel), entry)
+        if options.speaker_pattern:
+            found = re.search(options.speaker_pattern, audio.source)
+            entry.speaker = found and found[min(found.re.groups, 1)]
+        if re.search(r"[\n\r\x00\ud800-\udfff]|\s$", audio.source):
+            entry.problem = (
+                "its file's name has a line break, a space at its end, or bytes that are no UTF-8. Rename it"
+            )
+        elif first is not entry and not entry.is_prepared:
+            entry.problem = f"it has the same audio as {first.where}. Keep one"
+        elif options.speaker_pattern and not entry.speaker:
+            entry.problem = f"--speaker-pattern finds no speaker in {audio.source}"
+        elif has_text and (entry.text is None or not (words or entry.is_prepared)):
+            entry.problem = "it has no transcript. Add one, or give --no-text to make tokens alone"
+        elif has_text and (bad := [w for w in words if w in RESERVED_WORDS or _printable(w) != w or is_unprintable(w)]):
+            entry.problem = f"{bad[0]!r} is reserved or unprintable. Remove it, or give --normalize true"
+        elif has_text and len(words) > MAX_WORDS:
+            entry.problem = f"its transcript is past the limit of {MAX_WORDS} words. Cut it into segments"
+        entry.text = " ".join(words) if has_text else None
+
+
+def _listen(out: Output, entries: Sequence[Entry], jobs: Jobs) -> list[Heard | str]:
+    """Decode all the audio, since a header can look whole when the rest is not."""
+    audio = [entry.audio for entry in entries if entry.audio]
+    order = sorted(range(len(audio)), key=lambda number: (audio[number].source, audio[number].start))
+    parts = [list(map(int, part)) for part in split(dict.fromkeys(map(str, order), 1), jobs.nj)]
+    answers = jobs.call(out, _hear, [([audio[number] for number in part],) for part in parts])
+    heard = dict(zip(order, (each for answer in answers for each in answer), strict=True))
+    return [heard[number] for number in range(len(audio))]
+
+
+def _hear(audio: list[Audio]) -> list[Heard | str]:
+    heard: list[Heard | str] = []
+    for each in audio:
+        try:
+            samples, rate, channels = each.header()
+            heard.append(Heard(sum(map(len, each.blocks(rate))) / rate, rate, channels, samples))
+        except EspressoError as error:
+            problem, remedy = str(error).removeprefix(f"utterance {each.utterance}: ").rsplit("\n", 1)
+            heard.append(f"{problem} {remedy}" if "ffmpeg" in remedy else problem)
+        except OSError as error:
+            heard.append(f"{each.source}: {error.strerror}")
+    return heard
+
+
+def _fault_of_audio(entry: Entry, heard: Heard, has_text: bool) -> str | None:
+    if not heard.seconds:
+        return "its audio is empty"
+    if has_text and heard.seconds > MAX_TRANSCRIBED_SECONDS:
+        return (
+            f"it lasts {heard.seconds:.0f} s, past the limit of {MAX_TRANSCRIBED_SECONDS} s for one transcript. "
+            "Give segments with a start and an end, or --no-text to make tokens alone"
+        )
+    if entry.samples is not None and abs(entry.samples - heard.samples) > heard.rate / 4:
+        return f"the list gives it {entry.samples} samples, but it has {heard.samples}. Make the list again"
+    return None
+
+
+def _refusal(problems: list[str], total: int, out: Output) -> EspressoError:
+    write_lines(out.log / "problems.txt", problems)
+    more = [f"and {len(problems) - _SHOWN} more, all in {out.log / 'problems.txt'}."] * (len(problems) > _SHOWN)
+    remedy = "Mend them, or give --skip-bad to go on without them."
+    return EspressoError(
+        "\n".join([f"{len(problems)} of the {total} entries have a problem:", *problems[:_SHOWN], *more]),
+        remedy if len(problems) < total else "Mend them. If the recordings lie elsewhere, give --audio-dir.",
+    )
+
+
+def _ids(entries: list[Entry], audio: list[Audio], recordings: dict[str, str]) -> tuple[list[str], list[str]]:
+    """Utterances' and speakers' ids. An utterance with no speaker is its own, as in Kaldi."""
+    stems = [
+        each.utterance
+        or recordings[each.source] + (f"-{round(each.start * 100):07d}" if each.start or each.end else "")
+        for each in audio
+    ]
+    ids, names = safe_ids(stems), sorted({entry.speaker for entry in entries if entry.speaker})
+    is_named = all(entry.is_prepared and each.utterance for entry, each in zip(entries, audio, strict=True))
+    plain = (re.sub(r"[\x00-,]", "_", name) for name in names)
+    short = dict(
+        zip(
+            names,
+            safe_ids(names if is_named else (n[: _LONG_NAME // 4 if len(n) > _LONG_NAME else None] for n in plain)),
+            strict=True,
+        )
+    )
+    speakers = [short[entry.speaker] if entry.speaker else key for entry, key in zip(entries, ids, strict=True)]
+    # Kaldi's own scripts need the utterances to sort as their speakers do.
+    if not is_named and any(a[1] > b[1] for a, b in pairwise(sorted(zip(ids, speakers, strict=True)))):
+        prefixes = dict(zip(short.values(), (name.replace("-", "_") for name in short.values()), strict=True))
+        prefixes = prefixes if len(set(prefixes.values())) == len(prefixes) else {name: name for name in prefixes}
+        ids = safe_ids(
+            f"{prefixes[name]}-{key}" if name in prefixes else key for key, name in zip(ids, speakers, strict=True)
+        )
+        speakers = [prefixes.get(name, key) for key, name in zip(ids, speakers, strict=True)]
+    return ids, speakers
+
+
+def _tables(good: list[tuple[Entry, Heard]], has_text: bool) -> Tables:
+    entries, audio = [entry for entry, _ in good], [entry.audio for entry, _ in good if entry.audio]
+    given = {each.source: entry.recording or "" for entry, each in zip(entries, audio, strict=True)}
+    stems = file_ids([Path(source) for source in given])
+    recordings = dict(
+        zip(given, safe_ids(name or stem for name, stem in zip(given.values(), stems, strict=True)), strict=True)
+    )
+    ids, speakers = _ids(entries, audio, recordings)
+    has_segments = any(each.start or each.end or each.channel is not None for each in audio)
+    tables: Tables = {
+        name: {} for name in ("wav.scp", "segments", "text", "utt2spk", "utt2dur", "utt2source", "utt2split")
+    }
+    for key, speaker, each, (entry, heard) in zip(ids, speakers, audio, good, strict=True):
+        recording = recordings[each.source] if has_segments else key
+        tables["wav.scp"][recording] = each.source
+        if has_segments:
+            times = (f"{time:.6f}".rstrip("0").rstrip(".") for time in (each.start, each.start + heard.seconds))
+            tables["segments"][key] = " ".join(
+                [recording, *times, *([] if each.channel is None else [str(each.channel)])]
+            )
+        if has_text:
+            tables["text"][key] = entry.text or ""
+        if entry.split:
+            tables["utt2split"][key] = entry.split
+        tables["utt2spk"][key], tables["utt2dur"][key] = speaker, f"{heard.seconds:.4f}"
+        tables["utt2source"][key] = each.source
+    return {name: table for name, table in tables.items() if table}
+
+
+def _summary(tables: Tables, heard: list[Heard], notes: list[str]) -> str:
+    def tally(counts: Counter, unit: str = "") -> str:
+        return ", ".join(f"{name}{unit} ({count})" for name, count in counts.most_common(8))
+
+    seconds, speakers = np.array([each.seconds for each in heard]), len(set(tables["utt2spk"].values()))
+    words = Counter(word for text in tables.get("text", {}).values() for word in text.split())
+    letters = len({letter for word in words for letter in word})
+    rows = {
+        "read as": "; ".join(dict.fromkeys(notes)) or "a folder of recordings",
+        "speakers": "not known" if all(key == name for key, name in tables["utt2spk"].items()) else str(speakers),
+        "rates": tally(Counter(each.rate for each in heard), " Hz"),
+        "channels": tally(Counter(each.channels for each in heard)),
+        "durations": "{:.2f} s to {:.2f} s, with a median of {:.2f} s".format(*np.percentile(seconds, [0, 100, 50])),
+        "vocabulary": f"{len(words)} words of {letters} characters, in {words.total()} running"
+        if words
+        else "no transcripts",
+        "splits": tally(Counter(tables.get("utt2split", {}).values())) or "none given",
+    }
+    lines = (f"  {name:<11} {value}" for name, value in rows.items())
+    return "\n".join([f"{len(heard)} utterances, {seconds.sum() / 3600:.2f} hours", *lines])

@@ -1,0 +1,65 @@
+"""The phone at each frame of an alignment."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.data.tables import read_table
+from espresso_ext.errors import EspressoError
+from espresso_ext.files import digest_files
+from espresso_ext.kaldi.alignments import HeldAlignments, open_alignments
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT
+from espresso_ext.kaldi.programs import require_kaldi
+from espresso_ext.store import Store
+
+
+class Phones:
+    """From our alignments or Kaldi's, or from a text file of `utterance phone...` with a phone every 10 ms."""
+
+    frame_shift = FRAME_SHIFT
+
+    def __init__(self, path: Path, gmm: Path | None = None) -> None:
+        self._labels: Store
+        if path.is_file():
+            rows = {key: value.split() for key, value in read_table(path, "utterance [phones...]").items()}
+            named = sorted({phone for row in rows.values() for phone in row})
+            numbers = {phone: number for number, phone in enumerate(named)}
+            labels = ((key, np.array([numbers[phone] for phone in row], np.int32)) for key, row in rows.items())
+            self._labels = HeldAlignments(path, labels, [path])
+        else:
+            self._labels = open_alignments(path)
+            named = _phones_of_pdfs(gmm or _find_gmm(path, self._labels.source["tree"]), self._labels)
+        names, self._phone_of = np.unique(named, return_inverse=True)
+        self.path, self.id, self.names, self.lengths = path, self._labels.id, names.tolist(), self._labels.lengths()
+
+    def __getitem__(self, utterance: str) -> np.ndarray:
+        """Indexes into `names`."""
+        return self._phone_of[self._labels.read(utterance)[:, 0]]
+
+
+def _find_gmm(alignments: Path, tree: str | None) -> Path:
+    """Kaldi's alignments keep their model. A recipe's lie in gmm/ali/<set>, and their model in a folder of gmm/."""
+    if (alignments / "final.mdl").exists():
+        return alignments
+    trees = (file for folder in alignments.absolute().parents[:2] for file in sorted(folder.glob("*/tree")))
+    if found := next((file for file in trees if file.is_file() and digest_files(file) == tree), None):
+        return found.parent
+    raise EspressoError(f"the GMM that made {alignments} does not lie near it.", "Give its folder as --gmm.")
+
+
+def _phones_of_pdfs(gmm: Path, alignments: Store) -> list[str]:
+    """Without their marks of position in the word. Phones that share a pdf, as stresses of a vowel may, are one."""
+    require_kaldi()
+    command = ["show-transitions", *(str((gmm / name).absolute()) for name in ("phones.txt", "final.mdl"))]
+    shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+    phones = {
+        int(pdf): phone for phone, pdf in reversed(re.findall(r"phone = (\S+) hmm-state = \d+ pdf = (\d+)", shown))
+    }
+    tree = digest_files(gmm / "tree") if (gmm / "tree").is_file() else None
+    if len(phones) != alignments.source["num_pdfs"] or len({tree, alignments.source["tree"]} - {None}) > 1:
+        raise EspressoError(
+            f"{gmm} lacks the final.mdl and phones.txt that made {alignments.path}.", "Give their folder as --gmm."
+        )
+    return [re.sub(r"_[BEIS]$", "", phones[pdf]) for pdf in sorted(phones)]

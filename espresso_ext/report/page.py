@@ -1,0 +1,138 @@
+"""report.html and report.json: all that a recipe's work dir has found."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.errors import EspressoError, warn
+from espresso_ext.files import write_json, write_lines
+from espresso_ext.kaldi.phones import Phones
+from espresso_ext.output import RECORD, read_record
+from espresso_ext.report.examples import Example, examples
+from espresso_ext.report.measure import NAMES, read_measures
+from espresso_ext.report.systems import System
+
+VERSION = 1
+_WORST = 10
+_STAGES = {
+    "1 data dirs": "import_data split_data_dir make_manifests perturb_speed subset_data_dir combine_data_dirs",
+    "2 lexicon, LM and GMM": "make_dictionary train_lm prepare_lang",
+    "3 features": "dump_features",
+    "4 quantizers": "train_quantizer",
+    "5 tokens": "tokenize_features tokenize_audio",
+    "6 acoustic models": "train_am make_chain make_graph make_numerators make_cuts",
+    "7 decoding": "decode rescore",
+    "8 scores and measures": "score pack_recognizer measure_tokens",
+}
+
+
+def write_report(
+    work_dir: Path, focus: System | None, measured: list[Path] | None, sweep: dict[str, Any] | None, out_dir: Path
+) -> Path:
+    """The page has every system in the work dir, and looks closely at `focus`. `measured` defaults to all measures."""
+    exp, steps = work_dir / "exp", dict(_steps(work_dir))
+    systems = [
+        System(folder) for folder, record in steps.items() if record["step"] == "score" and folder.name == "score"
+    ]
+    if focus and not any(each.scores.samefile(focus.scores) for each in systems):
+        raise EspressoError(f"{focus.scores} is no score folder of {exp}.", "Give the recipe's --work-dir.")
+    if measured is None:
+        measured = [
+            folder for folder, record in steps.items() if record["step"] == "measure_tokens" and exp in folder.parents
+        ]
+    if not (systems or measured):
+        raise EspressoError(
+            f"{exp} has no scores or measures.", "Stage 8 makes them: run it first, or correct the path."
+        )
+    comparable = [each for each in systems if each.dev_alignments]
+    focus = focus or min(comparable, key=lambda each: each.result["dev"]["wer"], default=None)
+    rows = _rows([each for each in comparable if focus and each.has_the_references_of(focus)], focus, exp)
+    near = focus.model.parent / "measures" if focus and focus.spec else measured[0] if measured else None
+    figures = {
+        "version": VERSION,
+        "sweep": sweep,
+        "systems": rows,
+        "other_systems": len(systems) - len(rows),
+        "measures": [_measures(folder, exp) for folder in measured],
+        "worst_errors": _worst(focus) if focus else [],
+        "stages": _stages(steps, exp),
+    }
+    counts = dict(np.load(near / "counts.npz")) if near and (near / RECORD).exists() else {}
+    shown = _measures(near, exp) if near and counts else None
+    figures["codebooks"] = shown and {"name": shown["name"], "phones": shown["phones"]} | {
+        name: values.tolist() for name, values in counts.items() if name == "codes"
+    }
+    write_json(out_dir / "report.json", figures)
+    write_lines(out_dir / "report.html", [_render(figures, counts, _examples(work_dir, focus), work_dir)])
+    return out_dir / "report.html"
+
+
+def _steps(work_dir: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for top in ("data", "exp"):
+        for folder, inner, files in os.walk(work_dir / top, followlinks=True):
+            is_packed = "recognizer.json" in files  # It has a copy of its quantizer's record.
+            inner[:] = sorted(name for name in inner if name not in ("log", "partial") and not is_packed)
+            if RECORD in files:
+                yield Path(folder), read_record(Path(folder))
+
+
+def _rows(systems: list[System], focus: System | None, exp: Path) -> list[dict[str, Any]]:
+    """From the best on dev down."""
+    systems = sorted(systems, key=lambda each: (each.result["dev"]["wer"], each.dev_loss or 0))
+    return [
+        {"number": number, "is_focus": bool(focus and each.scores.samefile(focus.scores))}
+        | each.figures(exp)
+        | {"dev_excess": each.excess_over(systems[0]) if number > 1 else None}
+        for number, each in enumerate(systems, 1)
+    ]
+
+
+def _measures(folder: Path, exp: Path) -> dict[str, Any]:
+    stored, name = read_measures(folder), os.path.relpath(folder.parent, exp)
+    return {"name": name, "layer": stored["spec"]["layer"], "quantizer": folder.parent.name} | stored
+
+
+def _worst(system: System) -> list[dict[str, Any]]:
+    """Of dev, so that reading them tunes nothing on test."""
+    errors = {key: sum(kind != "C" for _, _, kind in row) for key, row in system.dev_alignments.items()}
+    keys = sorted(filter(errors.get, errors), key=lambda key: -errors[key])[:_WORST]
+    return [{"utterance": key, "errors": errors[key], "words": system.dev_alignments[key]} for key in keys]
+
+
+def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]]:
+    stage_of = {step: stage for stage, names in _STAGES.items() for step in names.split()}
+    totals = {stage: {"stage": stage, "steps": 0, "seconds": 0.0, "bytes": 0} for stage in _STAGES}
+    for folder, record in steps.items():
+        is_gmm = exp / "gmm" in folder.parents or record["step"] not in stage_of
+        total: dict[str, Any] = totals[stage_of["prepare_lang" if is_gmm else record["step"]]]
+        total["steps"] += 1
+        total["seconds"] += record["seconds"]
+        total["bytes"] += sum(record["files"].values()) * (record["step"] != "pack_recognizer")  # Those are links.
+    return [total for total in totals.values() if total["steps"]]
+
+
+def _examples(work_dir: Path, focus: System | None) -> list[Example]:
+    tokens = focus.model.parent / "tokens/dev" if focus and focus.spec and focus.spec.codes else None
+    try:
+        return (
+            list(examples(DataDir(work_dir / "data/dev"), Phones(work_dir / "exp/gmm/ali/dev"), tokens))
+            if focus
+            else []
+        )
+    except EspressoError as error:
+        warn(f"the report shows no utterances: {str(error).splitlines()[0]}")
+        return []
+
+
+def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: list[Example], work_dir: Path) -> str:
+    import jinja2
+
+    from espresso_ext.report import plots
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    extras = {"plots": plots, "counts": counts, "examples": shown, "names": NAMES, "title": work_dir.resolve().name}
+    return environment.get_template("page.html").render(figures | extras)

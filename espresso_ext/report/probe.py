@@ -1,0 +1,45 @@
+"""A linear classifier from a few frames' codes to the phone. Unlike PNMI, it weighs all the codebooks together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+CONTEXT = 2
+_STEPS, _BATCH, _RATE = 400, 1024, 0.05
+
+Labelled = Sequence[tuple[np.ndarray, np.ndarray]]
+"""Each utterance's codes and phones."""
+
+
+def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> dict[str, float]:
+    """The cross-entropy, in nats, and the frame error rate on `held_out`."""
+    (rows, phones), generator = _examples(train, size), torch.Generator().manual_seed(0)
+    weights = torch.zeros(rows.shape[1] * size, num_phones, requires_grad=True)
+    bias = (torch.bincount(phones, minlength=num_phones) + 1.0).log()
+    optimizer = torch.optim.Adam([weights], _RATE, foreach=False)
+    for step in range(_STEPS):
+        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS) * min(1, len(rows) / (_STEPS * _BATCH / 4))
+        picks = torch.randint(len(rows), (_BATCH,), generator=generator)
+        optimizer.zero_grad()
+        functional.cross_entropy(
+            functional.embedding_bag(rows[picks], weights, mode="sum") + bias, phones[picks]
+        ).backward()
+        optimizer.step()
+    rows, phones = _examples(held_out, size)
+    logits = functional.embedding_bag(rows, weights.detach(), mode="sum") + bias
+    return {
+        "probe_cross_entropy": float(functional.cross_entropy(logits, phones)),
+        "probe_error": float((logits.argmax(1) != phones).float().mean()),
+    }
+
+
+def _examples(utterances: Labelled, size: int) -> tuple[Tensor, Tensor]:
+    """Each frame's rows of the weights: one for each codebook at each offset."""
+    offsets = np.arange(-CONTEXT, CONTEXT + 1)
+    windows = (codes.take(np.arange(len(codes))[:, None] + offsets, 0, mode="clip") for codes, _ in utterances)
+    rows = np.concatenate([each.reshape(len(each), -1) for each in windows]).astype(np.int32)
+    rows += size * np.arange(rows.shape[1], dtype=np.int32)
+    return torch.from_numpy(rows), torch.from_numpy(np.concatenate([phones for _, phones in utterances])).long()

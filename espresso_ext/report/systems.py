@@ -1,0 +1,76 @@
+"""A scored system of a recipe's work dir, and choosing among several."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from espresso_ext.acoustic.history import read_epochs
+from espresso_ext.output import RECORD, finished, read_record
+from espresso_ext.report.details import errors_of, read_alignments
+from espresso_ext.report.wer import Errors
+from espresso_ext.spec import FrameSpec
+
+
+class System:
+    """`scores` lies in its model's folder, or in a folder of that with rescored lattices."""
+
+    def __init__(self, scores: Path) -> None:
+        finished(scores, "best_wer", "the scores", 8)
+        self.scores, self.result = scores, read_record(scores)["result"]
+        self.model = scores.parent.parent if scores.parent.name.startswith("rescored-") else scores.parent
+        decoded, trained = _result(self.model / "decode/dev"), _result(self.model)
+        spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
+        self.spec = FrameSpec.from_dict(spec) if spec else None
+        self.dev_loss: float | None = trained.get("dev_cross_entropy", trained.get("dev_lf_mmi"))
+
+    @cached_property
+    def dev_alignments(self) -> dict[str, list[tuple[str, str, str]]]:
+        folder = self.scores / "dev/wer_details"
+        return read_alignments(folder) if folder.exists() else {}
+
+    @cached_property
+    def dev_errors(self) -> Errors:
+        return errors_of(self.dev_alignments)
+
+    def has_the_references_of(self, other: "System") -> bool:
+        said = (
+            {key: [word for word, _, kind in row if kind != "I"] for key, row in each.dev_alignments.items()}
+            for each in (self, other)
+        )
+        return next(said) == next(said)
+
+    def excess_over(self, other: "System") -> tuple[float, float]:
+        """The 95% interval of its dev WER less the other's."""
+        return self.dev_errors.minus(other.dev_errors).interval()
+
+    def figures(self, exp: Path) -> dict[str, Any]:
+        spec, command = self.spec, self.scores / "command.txt"
+        codes = spec.codes if spec else None
+        return {
+            "name": str(self.scores.parent.relative_to(exp)),
+            "kind": "tokens" if codes else "continuous" if spec else "gmm",
+            "layer": spec and spec.layer,
+            "quantizer": codes and f"{codes.type}-{codes.num_codebooks}x{codes.codebook_size}",
+            "bit_rate": spec and codes and float(codes.num_codebooks * np.log2(codes.codebook_size) / spec.frame_shift),
+            "dev_loss": self.dev_loss,
+            **{
+                name: {key: self.result[name].get(key) for key in ("wer", "interval", "cer")}
+                for name in ("dev", "test")
+            },
+            "epochs": read_epochs(self.model / "log"),
+            "command": command.read_text(encoding="utf-8").strip() if command.exists() else None,
+        }
+
+
+def _result(folder: Path) -> dict[str, Any]:
+    return read_record(folder)["result"] if (folder / RECORD).exists() else {}
+
+
+def choose(systems: Sequence[System]) -> tuple[System, list[System]]:
+    """The best on dev, and those whose WERs are within noise of the lowest. Among those, the dev loss decides."""
+    lowest = min(systems, key=lambda each: (each.result["dev"]["wer"], each.dev_loss or 0))
+    tied = [each for each in systems if each.excess_over(lowest)[0] <= 0]
+    return min(tied, key=lambda each: each.dev_loss or np.inf), tied

@@ -1,0 +1,34 @@
+#!/usr/bin/env python3
+"""Write <out_dir>/lexicon.txt and lm.arpa for a corpus in any language, and report its OOV rates.
+
+Unless you give your own, the lexicon spells each word by its letters, and the LM is of the training transcripts.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.dictionary import make_dictionary
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--lm", type=Path, help="an ARPA language model, plain or .gz")
+    choice.add_argument("--lm-text", type=Path, help="more text for the LM, with a sentence on each line")
+    parser.add_argument(
+        "--normalize", type=cli.boolean, default=True, metavar="true|false", help="their words, as import_data.py does"
+    )
+    parser.add_argument("--order", type=cli.positive, default=3, help="the LM's longest n-gram")
+    parser.add_argument("--min-count", type=cli.positive, default=1, help="of the longest n-grams that are kept")
+    for name in ("train_dir", "dev_dir", "test_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
+    own = {name: file for name in ("lexicon", "lm", "lm_text") if (file := getattr(args, name))}
+    make_dictionary(train, dev, test, own, args.normalize, args.order, args.min_count, args.out_dir)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Measure tokens, ours or anyone's, and write <out_dir>/measures.json. Each option adds the measures that need it.
+
+always                    bit rates, codebook use and perplexity
+--alignments              phone purity, cluster purity, PNMI, and a linear probe of the phones
+--data-dir                what they tell of the speaker
+--quantizer, --features   the reconstruction error
+--quantizer, --data-dir   their stability under added noise; for another tool's tokens, --noisy
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.jobs import Jobs
+from espresso_ext.kaldi.phones import Phones
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.report.measure import Subject, measure_tokens
+from espresso_ext.store import open_any, open_features
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument(
+        "--alignments", type=Path, help="align.py's or Kaldi's folder, or `utterance phone...` at 10 ms"
+    )
+    parser.add_argument("--gmm", type=Path, help="the folder of the model that made them, unless it lies near them")
+    parser.add_argument("--data-dir", type=Path, help="that of the tokens' utterances")
+    parser.add_argument("--quantizer", type=Path, help="that which made the tokens")
+    parser.add_argument("--features", type=Path, help="those that the tokens were made of")
+    parser.add_argument("--noisy", type=Path, help="tokens of the same utterances with noise added")
+    parser.add_argument("--snr", type=cli.from_zero, default=20.0, help="in dB, of the white noise that is added")
+    parser.add_argument(
+        "--codebook-size", type=cli.positive, help="of another tool's tokens; else the highest code + 1"
+    )
+    parser.add_argument("--frame-shift", type=cli.above_zero, help="of another tool's tokens, in seconds; else 0.02")
+    parser.add_device()
+    parser.add_cmd()
+    parser.add_argument("tokens", type=Path, help="stage 5's folder, .km, .txt, .npy, .ark, RepCodec's tokens, or cuts")
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    args.tokens, args.noisy = (path and open_any(path, "the tokens", 5) for path in (args.tokens, args.noisy))
+    args.phones, args.data = (
+        args.alignments and Phones(args.alignments, args.gmm),
+        args.data_dir and DataDir(args.data_dir),
+    )
+    args.quantizer = args.quantizer and SavedQuantizer(args.quantizer)
+    args.features = args.features and open_features(args.features)
+    measure_tokens(cli.fill(Subject, args), args.out_dir, args.device, Jobs(args.cmd))
+
+
+if __name__ == "__main__":
+    cli.run(main)

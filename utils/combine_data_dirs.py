@@ -1,0 +1,20 @@
+#!/usr/bin/env python3
+"""Join data dirs into one. The output comes last, as in every other step."""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.parts import combine_data_dirs
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("data_dirs", type=Path, nargs="+")
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    combine_data_dirs(list(map(DataDir, args.data_dirs)), args.out_dir)
+
+
+if __name__ == "__main__":
+    cli.run(main)

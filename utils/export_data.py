@@ -1,0 +1,30 @@
+#!/usr/bin/env python3
+"""Write a data dir in another tool's format. NAME is the data dir's own name.
+
+fairseq  NAME.tsv, NAME.wrd and NAME.ltr
+lhotse   recordings_NAME.jsonl.gz, supervisions_NAME.jsonl.gz and cuts_NAME.jsonl.gz
+csv      NAME.csv, with the columns id, path, speaker and text
+
+Segments, channels and commands, and for fairseq other rates than 16 kHz, are copied to NAME_audio/ where need be.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.export import EXPORTERS
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--to", choices=EXPORTERS, required=True, help="the format")
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("out_dir", type=Path)
+    args = parser.parse_args()
+    data = DataDir(args.data_dir)
+    summary = data.validate(needs_text=False)
+    print(f"{EXPORTERS[args.to](data, args.out_dir / args.data_dir.resolve().name)}: {summary}")
+
+
+if __name__ == "__main__":
+    cli.run(main)
