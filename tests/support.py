@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import soundfile
 from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.output import Output
-from espresso_ext.spec import FrameSpec
+from espresso_ext.spec import CodeSpec, FrameSpec
 from espresso_ext.store import ArrayStore, StoreWriter
 
 ROOT = Path(__file__).parent.parent
@@ -119,3 +120,24 @@ def short_prompts(work):
         for file, value in {"wav.scp": work / "click.wav", "text": "THANK YOU", "utt2spk": "allison"}.items():
             table = read_table(data / file, "key value...")
             write_table(data / file, {key: table[key] for key in keep} | {"allison-click": value})
+
+
+def labelled_tokens(folder, utterances=60):
+    """Train and dev tokens with their alignments, as train_am.py takes them. A frame's pdf follows from its token."""
+    random, paths = np.random.default_rng(0), []
+    codes, labels = CodeSpec("kmeans", 1, 30, "q" * 16), {"tree": "t", "num_pdfs": 10, "frame_shift": 0.01}
+    for name, count in (("train", utterances), ("dev", 8)):
+        tokens = {
+            f"u{i:03d}": random.integers(30, size=(random.integers(30, 60), 1), dtype=np.uint8) for i in range(count)
+        }
+        pdfs = {key: (each.repeat(2, 0) // 3).astype(np.int32) for key, each in tokens.items()}
+        paths += [make_store(folder / f"tokens/{name}", tokens, codes=codes).path]
+        paths += [make_store(folder / f"ali/{name}", pdfs, labels).path]
+    return paths
+
+
+def wait_for(condition, seconds=120):
+    due = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < due, "it never came about"
+        time.sleep(0.05)

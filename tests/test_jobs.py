@@ -1,10 +1,11 @@
 import os
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
-from support import command, refusal, run
+from support import ROOT, command, refusal, run, wait_for
 
 from espresso_ext.errors import EspressoError
 from espresso_ext.jobs import Jobs
@@ -71,3 +72,46 @@ def test_a_failure_early_in_a_pipe_fails_the_step_and_shows_the_log(tmp_path):
     with pytest.raises(EspressoError, match=r"(?s)2 of 2 jobs failed.*it\.1\.log.*\| oh no.*status 3 0"):
         run_script(tmp_path, "(echo oh no >&2; exit 3) | cat")
     assert not (tmp_path / "step.json").exists()
+
+
+def test_jobs_that_ask_for_a_gpu_each_get_their_own(tmp_path):
+    job = [
+        "touch",
+        "JOB;",
+        "until",
+        "[",
+        "-e",
+        "1",
+        "-a",
+        "-e",
+        "2",
+        "];",
+        "do",
+        "sleep",
+        "0.05;",
+        "done;",
+        "echo",
+        "$CUDA_VISIBLE_DEVICES:$ESPRESSO_SLOT",
+        ">JOB",
+    ]
+    run(
+        "utils/run.py",
+        "--gpu",
+        2,
+        "JOB=1:2",
+        "JOB.log",
+        *job,
+        cwd=tmp_path,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "4,5,6,7"},
+    )
+    assert {(tmp_path / name).read_text() for name in "12"} == {"4,5:0\n", "6,7:1\n"}
+
+
+def test_the_jobs_of_a_killed_run_end_when_the_next_takes_their_folder(tmp_path):
+    script = "touch began; while true; do echo stale >result.1; sleep 0.05; done"
+    code = f"import pathlib, test_jobs; test_jobs.run_script(pathlib.Path({str(tmp_path)!r}), {script!r})"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT / "tests") as step:
+        wait_for((tmp_path / "partial/began").exists)
+        step.kill()
+    run_script(tmp_path, "echo fresh >result.$JOB; sleep 0.3")
+    assert (tmp_path / "result.1").read_text() == "fresh\n"

@@ -1,3 +1,8 @@
+import itertools
+import json
+import os
+from pathlib import Path
+
 import pytest
 
 from espresso_ext.errors import EspressoError
@@ -63,3 +68,34 @@ def test_other_folders_are_not_written_into(tmp_path):
     make(tmp_path / "out")
     with pytest.raises(EspressoError, match="output of step"):
         Output(tmp_path / "out", "other", {}, {}).make(lambda out: {})
+
+
+def test_a_commit_that_is_cut_short_at_any_point_is_finished_by_the_next_run(tmp_path, monkeypatch):
+    def build(out):
+        builds.append(out.path)
+        for name in "abc":
+            (out.work / name).write_text("new")
+        return {"summary": "done"}
+
+    def replace(source, target):
+        if target.parent == folder and next(moves) == cut:
+            raise KeyboardInterrupt
+        return os.replace(source, target)  # noqa: PTH105
+
+    for cut in range(4):
+        make(folder := tmp_path / str(cut), "old")
+        out, builds, moves = Output(folder, "step", {}, {}), [], itertools.count()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Path, "replace", replace)
+            out.make(build)
+        assert not (folder / "step.json").exists()
+        out.make(build)
+        assert len(builds) == 1 and {file.name for file in folder.glob("[!.]*")} == {"a", "b", "c", "step.json"}
+
+
+def test_what_an_earlier_release_made_stays_up_to_date(tmp_path):
+    make(tmp_path)
+    record = json.loads((tmp_path / "step.json").read_text())
+    (tmp_path / "step.json").write_text(json.dumps({name: record[name] for name in record if name != "checksums"}))
+    out = Output(tmp_path, "step", {"setting": 1}, {"source": "in a new way"}, formerly={"source": "x"})
+    assert out.make(lambda out: pytest.fail("made again"))["summary"] == "done"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import make_store
 
 from espresso_ext import EspressoError, open_store
+from espresso_ext.layouts.convert import convert_store
 from espresso_ext.sharding import plan_shards, split
 
 IDS = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=6)
@@ -53,3 +54,27 @@ def test_parts_keep_every_utterance_in_order_and_are_balanced(values, count):
 
 def test_shards_of_a_large_corpus_last_an_hour_at_most():
     assert max(map(len, plan_shards(dict.fromkeys(map(str, range(72_000)), 10.0)))) == 360
+
+
+@given(st.integers(0, 55), st.integers(1, 255))
+def test_any_changed_byte_of_a_shard_is_found_when_it_is_read(place, change):
+    with tempfile.TemporaryDirectory() as name:
+        make_store(Path(name), {"a": np.ones((7, 2), np.float32), "b": np.ones((7, 2), np.float32)}, shards=2)
+        values = bytearray(Path(name, "00001.bin").read_bytes())
+        values[place] ^= change
+        Path(name, "00001.bin").write_bytes(values)
+        store = open_store(name)
+        assert store["a"].sum() == 14
+        with pytest.raises(EspressoError, match=r"00001\.bin is missing or damaged"):
+            store["b"]
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 65535), st.integers(0, 9))), min_size=1).filter(any))
+def test_tokens_as_text_are_read_as_they_were_written(rows):
+    arrays = {f"u{number}": np.array(row, np.uint16).reshape(-1, 2) for number, row in enumerate(rows)}
+    with tempfile.TemporaryDirectory() as name:
+        for to, width, file in (("text", 2, "2.txt"), ("repcodec", 2, "tokens"), ("km", 1, "1.km")):
+            store = make_store(Path(name, str(width)), {key: each[:, :width] for key, each in arrays.items()})
+            convert_store(store, to, Path(name, "out"), None, False, None, None)
+            found = open_store(Path(name, "out", file))
+            assert {key: found[key].tolist() for key in found} == {key: store[key].tolist() for key in store}

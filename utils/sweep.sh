@@ -11,7 +11,8 @@ if [ "$stop_stage" -ge 4 ]; then
     settings+=(--setting "$measures" "$scores" "$(command_line)")
   done
   quantizer=none
-  for layer in ${layers//,/ }; do settings+=(--continuous "$layer" "$(command_line) --layout residual"); done
+  if [ "$layout" != residual ]; then given+=(--layout residual); fi
+  for layer in ${layers//,/ }; do settings+=(--continuous "$layer" "$(command_line)"); done
   if [ "$stop_stage" -lt 6 ]; then finalists=0; fi
   echo "# Stages 4 to $((finalists ? 8 : 5)): Sweep"
   steps/sweep.py --nj "$nj" --finalists "$finalists" ${max_bit_rate:+--max-bit-rate "$max_bit_rate"} \

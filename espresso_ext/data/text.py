@@ -17,7 +17,7 @@ def normalize(text: str) -> list[str]:
 
     In a script that is written without spaces, each character is a word.
     """
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).replace("\u0130", "i")).lower()
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("\u0130", "i").lower()
     return _WORD.findall(_TAG.sub(" ", unicodedata.normalize("NFC", text)).replace("\u2019", "'"))
 
 

@@ -134,5 +134,13 @@ def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: list[
     from espresso_ext.report import plots
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    extras = {"plots": plots, "counts": counts, "examples": shown, "names": NAMES, "title": work_dir.resolve().name}
+    encoders = {row["name"].partition("layer")[0] for row in figures["systems"] if row["layer"]}
+    extras = {
+        "encoder": encoders.pop() if len(encoders) == 1 else "",
+        "plots": plots,
+        "counts": counts,
+        "examples": shown,
+        "names": NAMES,
+        "title": work_dir.resolve().name,
+    }
     return environment.get_template("page.html").render(figures | extras)

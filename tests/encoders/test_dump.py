@@ -98,3 +98,15 @@ def test_a_bad_encoder_or_device_is_refused(tmp_path, options, tiny_encoder):
     copy = shutil.copytree(tiny_encoder, tmp_path / "copy")
     (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:-100])
     assert "model.safetensors is damaged" in refusal(STEP, "--encoder", copy, "--layer", 1, *places)
+
+
+def test_one_pass_gives_each_layer_the_store_that_it_gets_alone(tmp_path, tiny_encoder):
+    data = make_data_dir(tmp_path / "data", [9000, 100, 40000])
+    step = [STEP, "--encoder", tiny_encoder, "--precision", "fp32", "--whole-up-to", 1, data]
+    run(*step, "--layer", 1, tmp_path / "alone")
+    run(*step, "--layer", 2, tmp_path / "layer2")
+    printed = run(*step, "--layer", "3,1,2", tmp_path / "layer{layer}").stdout
+    assert printed.count("up to date") == 1 and open_store(tmp_path / "layer1").id == open_store(tmp_path / "alone").id
+    assert [open_store(tmp_path / f"layer{layer}").spec.layer for layer in (1, 2, 3)] == [1, 2, 3]
+    assert "up to date" in run(*step, "--layer", 3, tmp_path / "layer3").stdout
+    assert "{layer}" in refusal(*step, "--layer", "1,2", tmp_path / "both")

@@ -94,7 +94,9 @@ def find_header(file: Path, reading: Reading) -> tuple[int, str, list[str]] | No
             return number, mark, cells
         is_row = len(cells) == 2 or (len(cells) == 3 and mark == "|")
         if is_row and not headers and not reading.columns and _find_folder(file, [cells[0]], reading):
-            first = next(n for n, separator, each in candidates if separator == mark and len(each) > 1)
+            first, (name, *_) = next((n, each) for n, separator, each in candidates if separator == mark and each[1:])
+            if first < number and not re.search(r"\d|\.\w", name):  # No missing file, but a header that we do not know.
+                return None
             return first - 1, mark, ["path", "text", "normalized_text"][: len(cells)]
     return None
 

@@ -1,0 +1,265 @@
+import csv
+import gzip
+import io
+import json
+import shutil
+import subprocess
+import tempfile
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from support import noise, refusal, run
+
+from espresso_ext import EspressoError
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.export import EXPORTERS
+from espresso_ext.data.importing.entries import Reading
+from espresso_ext.data.importing.importer import Options, import_data
+from espresso_ext.data.importing.sources import read_source
+from espresso_ext.data.tables import read_table
+
+SAID = {"a": "Hello, world!", "b": 'She said "no"', "c": "Déjà vu; it's here"}
+WORDS = {"a": "hello world", "b": "she said no", "c": "déjà vu it's here"}
+CSV = 'path,text\na.wav,"Hello, world!"\nb.wav,"She said ""no"""\nc.wav,Déjà vu; it\'s here\n'
+TABS = "".join(f"{name}.wav\t{text}\n" for name, text in SAID.items())
+
+
+class Here:
+    """Jobs that run in this process, which spares each case a start of Python."""
+
+    nj = 2
+
+    def call(self, out, function, calls):
+        return [function(*each) for each in calls]
+
+
+def record(file, samples=8000, channels=1):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(file, noise(samples * channels, samples).reshape(-1, channels), 16000, format="WAV")
+    return file
+
+
+def imported(source, out, columns=None, **options):
+    options = Options(**{"normalize": None, "no_text": False, "skip_bad": False, "speaker_pattern": None} | options)
+    import_data(source, Reading(columns or {}), options, out, Here())
+    DataDir(out).validate(needs_text=False)
+    return DataDir(out)
+
+
+def table(data, name):
+    return read_table(data.path / name, "key [value...]")
+
+
+def by_file(data, name="text"):
+    return {Path(source).stem: table(data, name)[key] for key, source in table(data, "utt2source").items()}
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    for name in SAID:
+        record(tmp_path / f"my corpus/{name}.wav")
+    return tmp_path / "my corpus"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        "My corpus, version 2\n\n" + CSV.replace("path,text", " Path , TEXT").replace("\nb", "\n,\n\nb"),
+        "Audio\n" + CSV + "path,text\n",
+        'sep=;\nFile Name;Transcription;\na.wav;Hello, world!;\nb.wav;"She said ""no""";\nc.wav;"Déjà vu; it\'s here";\n',
+        "path\tsentence\n" + TABS,
+        TABS,
+        "".join(f"{name}|{text} 1|{text}\n" for name, text in SAID.items()),
+        unicodedata.normalize("NFD", CSV).replace("\na", "\n.\\a").replace("Hello, ", "Hello,\n"),
+        "".join(
+            json.dumps({"audio_filepath": f"{n}.wav", "text": t, "duration": 0.49}) + "\n\n" for n, t in SAID.items()
+        ),
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(corpus, tmp_path, content):
+    (corpus / "metadata.csv").write_bytes(content.encode())
+    for number, source in enumerate((corpus / "metadata.csv", corpus)):
+        data = imported(source, tmp_path / str(number))
+        assert table(data, "text") == WORDS and set(data.durations().values()) == {0.5}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CSV.replace('"Hello, world!"', "Hello, world!").encode(), "line 2: the row has 3 cells.*quotes"),
+        (CSV.replace('world!"', "world!").encode(), "line 2: .*Close each quote"),
+        (CSV.replace("path", "clip").encode(), "(?s)no column for the audio.*--audio-column"),
+        (CSV.encode("latin-1"), "line 4: not UTF-8"),
+        (CSV.encode("utf-16"), "line 1: not UTF-8"),
+        ((CSV + "a.wav,again\n").encode(), "line 5: it has the same audio as .*line 2"),
+        (
+            b"path,text,start,end\na.wav,x,0.4,0.2\nb.wav,x,3,4\n",
+            "(?s)line 2: its times.*line 3: .*short of the segment",
+        ),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(corpus, tmp_path, content, cause):
+    (corpus / "list.csv").write_bytes(content)
+    with pytest.raises(EspressoError, match=cause):
+        imported(corpus / "list.csv", tmp_path / "out")
+
+
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", categories=["L", "N", "P", "Zs"]), min_size=1).map(str.strip), min_size=1
+    ),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_pythons_csv_writes_is_read_back(texts, separator, quoting):
+    written = io.StringIO()
+    rows = [("path", "text"), *((f"{number}.wav", text) for number, text in enumerate(texts))]
+    csv.writer(written, delimiter=separator, quoting=quoting).writerows(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "list.csv").write_bytes(written.getvalue().encode())
+        assert [entry.text for entry in read_source(Path(folder, "list.csv"), Reading())] == texts
+
+
+@given(st.text('path,text;|\t"\n\r{}[]:0.wav ', max_size=60), st.sampled_from(["a.csv", "a.tsv", "a.jsonl", "wav.scp"]))
+def test_any_text_gives_entries_or_a_message(text, name):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_text(text)
+        try:
+            assert all(entry.audio or entry.problem for entry in read_source(Path(folder, name), Reading()))
+        except EspressoError as error:
+            assert name in str(error)
+
+
+def test_common_voice_keeps_its_splits_and_speakers(tmp_path):
+    for number, (name, part) in enumerate(zip(SAID, ("train", "dev", "test"), strict=True)):
+        record(tmp_path / f"cv/clips/{name}.wav")
+        row = f'client_id\tpath\tsentence\tage\n{str(number) * 128}\t{name}.wav\t"{SAID[name]}\t\n'
+        for file in (part, "validated"):
+            (tmp_path / f"cv/{file}.tsv").write_text(row)
+    (tmp_path / "cv/clip_durations.tsv").write_text("clip\tduration[ms]\na.wav\t500\n")
+    data = imported(tmp_path / "cv", tmp_path / "out")
+    assert by_file(data) == WORDS and by_file(data, "utt2split") == {"a": "train", "b": "dev", "c": "test"}
+    assert by_file(data, "utt2spk")["b"] == "1" * 16
+
+
+def test_a_folders_names_become_safe_ids_that_lead_back_and_reach_no_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["Анна К/take 1.WAV", "Bo/take 1.wav", "Bo/take_1.wav", "Bo/v1.2 $(touch x).wav", "Bo-2/日本語.wav"]
+    for number, name in enumerate(names):
+        record(tmp_path / "in" / name).with_suffix(".lab" if number else ".TXT").write_text(
+            f"\ufeff{'x' * (number + 1)}\r\n"
+        )
+    (tmp_path / "in/Bo/._take 1.wav").write_text("a Mac's notes")
+    data = imported(Path("in"), tmp_path / "out")
+    found = {table(data, "utt2source")[key]: words for key, words in data.text().items()}
+    assert found == {str(tmp_path / "in" / name): ["x" * number] for number, name in enumerate(names, 1)}
+    speakers = list(data.speakers().values())
+    assert speakers == sorted(speakers) and len(set(speakers)) == 3
+
+    record(tmp_path / "t/touch x |")
+    (tmp_path / "t/list.csv").write_text("clip,said\ntouch x |,`touch x`\n")
+    data = imported(Path("t/list.csv"), tmp_path / "piped", {"audio": "clip", "text": "said"})
+    assert list(data.durations().values()) == [0.5] and not (tmp_path / "x").exists()
+
+
+def test_every_problem_is_listed_at_once_and_can_be_skipped(corpus, tmp_path):
+    soundfile.write(corpus / "cut.flac", noise(64000), 16000)
+    (corpus / "cut.flac").write_bytes((corpus / "cut.flac").read_bytes()[:40000])
+    (corpus / "junk.wav").write_text("not audio")
+    record(corpus / "empty.wav", 0)
+    rows = "a.wav,yes\nb.wav,\ngone.wav,x\ncut.flac,x\njunk.wav,x\nempty.wav,x\n"
+    (corpus / "list.csv").write_text("path,text\n" + rows)
+    message = refusal("utils/import_data.py", corpus / "list.csv", tmp_path / "out")
+    assert all(f"list.csv, line {line}: " in message for line in range(3, 8)) and "--skip-bad" in message
+    assert not (tmp_path / "out/wav.scp").exists()
+    done = run("utils/import_data.py", "--skip-bad", "--nj", 2, corpus / "list.csv", tmp_path / "out")
+    assert DataDir(tmp_path / "out").text() == {"a": ["yes"]} and "left out 5 of 6" in done.stderr
+    assert len((tmp_path / "out/left_out.txt").read_text().splitlines()) == 5 and "16000 Hz (1)" in done.stdout
+
+
+@pytest.fixture
+def kaldi(tmp_path):
+    folder = tmp_path / "recipe/data/mine"
+    folder.mkdir(parents=True)
+    record(tmp_path / "recipe/call.wav", 32000, 2)
+    files = {
+        "wav.scp": f"call call.wav\npiped cat '{record(tmp_path / 'p.wav', 9999)}' |\n",
+        "segments": "A-1 call 0 1.0 0\nB-1 call 0.5 2.01 1\nC-1 piped 0 0.63\n",
+        "text": "A-1 YES <NOISE>\nB-1\nC-1 NO\n",
+        "utt2spk": "A-1 A\nB-1 B\nC-1 C\n",
+        "utt2dur": "A-1 1\nB-1 1.5\nC-1 0.6\n",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_a_kaldi_dir_keeps_its_ids_text_segments_and_channels(kaldi, tmp_path):
+    data, call = imported(kaldi, tmp_path / "out"), soundfile.read(tmp_path / "recipe/call.wav", dtype="float32")[0]
+    assert data.text() == {"A-1": ["YES", "<NOISE>"], "B-1": [], "C-1": ["NO"]}
+    np.testing.assert_array_equal(data.audio["A-1"].read(16000), call[:16000, 0])
+    np.testing.assert_array_equal(data.audio["B-1"].read(16000), call[8000:, 1])
+    assert len(data.audio["C-1"].read(16000)) == 9999
+
+
+@pytest.mark.parametrize("to", EXPORTERS)
+def test_an_export_is_imported_with_the_same_audio_and_text(kaldi, tmp_path, to):
+    (kaldi / "wav.scp").write_text(f"call call.wav\npiped {tmp_path}/p.wav\n")
+    (kaldi / "text").write_text("A-1 YES\nB-1 " + "NO" * (to == "csv") + "\nC-1 NO\n")
+    data = imported(kaldi, tmp_path / "train")
+    file = EXPORTERS[to](data, tmp_path / "export/train")
+    for number, source in enumerate((file, file.parent)):
+        again = imported(source, tmp_path / str(number), normalize=False)
+        assert again.text() == data.text()
+        for key, audio in data.audio.items():
+            np.testing.assert_allclose(again.audio[key].read(16000), audio.read(16000), atol=1e-4)
+    if to == "lhotse":
+        from lhotse import CutSet, load_manifest
+
+        halves = (load_manifest(file.with_name(f"{kind}_train.jsonl.gz")) for kind in ("recordings", "supervisions"))
+        cuts = CutSet.from_manifests(*halves).trim_to_supervisions(keep_overlapping=False).to_eager()
+        np.testing.assert_array_equal(cuts["B-1"].load_audio()[0], data.audio["B-1"].read(16000))
+
+
+def test_a_command_in_lhotses_manifest_is_not_run(tmp_path):
+    source = {"type": "command", "channels": [0], "source": f"touch {tmp_path}/x"}
+    line = json.dumps({"id": "r", "sources": [source], "sampling_rate": 16000, "num_samples": 9, "duration": 1})
+    (tmp_path / "recordings.jsonl.gz").write_bytes(gzip.compress(line.encode()))
+    with pytest.raises(EspressoError, match=r"only a Kaldi wav\.scp"):
+        imported(tmp_path / "recordings.jsonl.gz", tmp_path / "out")
+    assert not (tmp_path / "x").exists()
+
+
+def test_fairseqs_lists_must_agree_with_each_other_and_the_audio(corpus, tmp_path):
+    (corpus / "train.tsv").write_bytes(f"\ufeff{corpus}\r\na.wav\t8000\r\n\r\nb.wav\t8000\r\n".encode())
+    (corpus / "train.wrd").write_text("ONE\n\nTWO\n\n")
+    assert imported(corpus / "train.tsv", tmp_path / "out").text() == {"a": ["ONE"], "b": ["TWO"]}
+    record(corpus / "b.wav", 24000)
+    with pytest.raises(EspressoError, match="gives it 8000 samples, but it has 24000"):
+        imported(corpus / "train.tsv", tmp_path / "out")
+    (corpus / "train.wrd").write_text("Title\nONE\nTWO\n")
+    with pytest.raises(EspressoError, match=r"has 3 transcripts, but .* has 2"):
+        imported(corpus / "train.tsv", tmp_path / "out")
+
+
+def test_other_formats_go_through_ffmpeg(corpus, tmp_path, monkeypatch):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs ffmpeg")
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-i", corpus / "a.wav", "-c:a", "alac", tmp_path / "-a: b.m4a"], check=True
+    )
+    [audio] = imported(tmp_path / "-a: b.m4a", tmp_path / "out").audio.values()
+    np.testing.assert_array_equal(audio.read(16000), soundfile.read(corpus / "a.wav", dtype="float32")[0])
+    (tmp_path / "cut.m4a").write_bytes((tmp_path / "-a: b.m4a").read_bytes()[:5000])
+    with pytest.raises(EspressoError, match="truncated, damaged or not audio"):
+        imported(tmp_path / "cut.m4a", tmp_path / "cut")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(EspressoError, match="Install ffmpeg"):
+        imported(tmp_path / "-a: b.m4a", tmp_path / "none")

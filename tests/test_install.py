@@ -1,0 +1,84 @@
+"""The wheel, in a virtual environment outside the checkout that has neither Kaldi nor fairseq."""
+
+import json
+import os
+import re
+import shutil
+import site
+import sys
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import soundfile
+from support import ROOT, noise, run, shell
+
+from espresso_ext.data.datadir import DataDir
+
+CYRILLIC = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "АБЦДЕФГХИЙКЛМНОПЧРСТУВШЩЫЗ")
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The environment sees our other libraries through links, which spares the test a download of torch."""
+    home = tmp_path_factory.mktemp("installed") / "my home"
+    tracked = shell("git ls-files -z --cached --others --exclude-standard", cwd=ROOT).strip("\0").split("\0")
+    for name in [*tracked, "egs/an4/exp/local/secret.py", "local/site.sh"]:
+        (home / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / (name if name in tracked else "LICENSE"), home / "source" / name)
+    shell("python3 -m pip wheel -q --no-deps ./source && python3 -m venv --without-pip venv", cwd=home)
+    [wheel], [libraries] = home.glob("*.whl"), home.glob("venv/lib/python3.??/site-packages")
+    shell(f"python3 -m pip --python venv/bin/python3 install -q --no-deps {wheel.name} && rm -r source", cwd=home)
+    for each in Path(site.getsitepackages()[0]).iterdir():
+        if not re.search("espresso|fairseq", each.name):
+            (libraries / each.name).symlink_to(each)
+    ours = [folder for folder in os.get_exec_path() if str(ROOT) in folder or shutil.which("copy-matrix", path=folder)]
+    path = [str(home / "venv/bin"), *(folder for folder in os.get_exec_path() if folder not in ours)]
+    variables = {name: value for name, value in os.environ.items() if not re.match("ESPRESSO_|KALDI_|PYTHON", name)}
+    variables |= {"PATH": ":".join(path), "ESPRESSO_ENV": str(home.parent / "env")}
+    return SimpleNamespace(home=home, wheel=wheel, shell=lambda script: shell(script, cwd=home, env=variables))
+
+
+def test_the_wheel_has_every_script_and_no_experiment(installed):
+    names = zipfile.ZipFile(installed.wheel).namelist()
+    scripts = [file for pattern in ("steps/**/*.py", "utils/*.??", "egs/*/*.sh") for file in ROOT.glob(pattern)]
+    assert {f"espresso_ext/share/{file.relative_to(ROOT)}" for file in scripts} <= set(names)
+    assert "espresso_ext/report/page.html" in names and not re.search(r"secret|/site\.sh", " ".join(names))
+
+
+def test_without_transcripts_a_recipe_ends_with_tokens_and_sets_nothing_up(installed, tiny_encoder):
+    (installed.home / "unheard").mkdir()
+    for number in range(5):
+        soundfile.write(installed.home / f"unheard/{number}.flac", noise(32000, number), 22050)
+    printed = installed.shell(
+        f"""espresso-ext doctor; espresso-ext new plain; espresso-ext new copy --from an4; copy/run.sh --dry-run
+        plain/run.sh --corpus-dir unheard --encoder {tiny_encoder} --layer 1 --codebook-size 8
+        python3 -c 'import glob, espresso_ext as e; print(e.Tokenizer.load(*glob.glob("plain/exp/*/*/quantizer"))("unheard/0.flac").shape)'"""  # noqa: E501
+    )
+    assert re.search(r"Kaldi +missing.*espresso-ext setup", printed) and re.search(r"fairseq +missing", printed)
+    assert "copy/local/prepare.py" in printed and "ends with its tokens" in printed and printed.endswith("(72, 1)\n")
+    assert not (installed.home.parent / "env").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="conda-forge has Kaldi and fairseq for Linux")
+def test_the_guides_commands_reach_a_wer_in_another_script(installed, tmp_path):
+    run("egs/asterisk/run.sh", "--work-dir", tmp_path, "--stop-stage", 1)
+    data, folder = DataDir(tmp_path / "data/train"), installed.home / "recordings"
+    folder.mkdir()
+    seconds = data.durations()
+    for key, words in data.text().items():
+        if 1.2 < seconds[key] < 2.6:
+            name = key.upper().translate(CYRILLIC).replace("-", " ")
+            soundfile.write(folder / f"{name}.flac", data.audio[key].read(8000), 8000)
+            (folder / f"{name}.txt").write_text(" ".join(words).translate(CYRILLIC).capitalize() + ".")
+    shutil.copy(folder / f"{name}.flac", installed.home / "talk.flac")
+
+    blocks = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/your-own-corpus.md").read_text())
+    first, afterwards, _ = (installed.shell(block) for block in blocks)
+    characters, words = (float(line.split()[1]) for line in first.splitlines()[-2:])
+    assert first.splitlines()[-1].startswith("%WER") and characters < 60 and words < 80 and "OOV rate" in first
+    assert re.search(r"(?m)^talk( [\u0430-\u044f']+)+$", afterwards) and (installed.home / "export/few.wrd").exists()
+    [report] = installed.home.glob("my-recipe/exp/*/*/*/score/report.json")
+    assert len(json.loads(report.read_text())["systems"]) == 2
+    assert "missing" not in "".join(re.findall("(?m)^(?:Kaldi|fairseq).*", installed.shell("espresso-ext doctor")))
