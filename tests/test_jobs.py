@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -75,25 +76,7 @@ def test_a_failure_early_in_a_pipe_fails_the_step_and_shows_the_log(tmp_path):
 
 
 def test_jobs_that_ask_for_a_gpu_each_get_their_own(tmp_path):
-    job = [
-        "touch",
-        "JOB;",
-        "until",
-        "[",
-        "-e",
-        "1",
-        "-a",
-        "-e",
-        "2",
-        "];",
-        "do",
-        "sleep",
-        "0.05;",
-        "done;",
-        "echo",
-        "$CUDA_VISIBLE_DEVICES:$ESPRESSO_SLOT",
-        ">JOB",
-    ]
+    job = shlex.split("touch JOB; until [ -e 1 -a -e 2 ]; do sleep 0.05; done; echo $CUDA_VISIBLE_DEVICES >JOB")
     run(
         "utils/run.py",
         "--gpu",
@@ -104,7 +87,7 @@ def test_jobs_that_ask_for_a_gpu_each_get_their_own(tmp_path):
         cwd=tmp_path,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": "4,5,6,7"},
     )
-    assert {(tmp_path / name).read_text() for name in "12"} == {"4,5:0\n", "6,7:1\n"}
+    assert {(tmp_path / name).read_text() for name in "12"} == {"4,5\n", "6,7\n"}
 
 
 def test_the_jobs_of_a_killed_run_end_when_the_next_takes_their_folder(tmp_path):

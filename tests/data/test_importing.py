@@ -73,7 +73,8 @@ def corpus(tmp_path):
         "\ufeff" + CSV.replace("\n", "\r\n"),
         "My corpus, version 2\n\n" + CSV.replace("path,text", " Path , TEXT").replace("\nb", "\n,\n\nb"),
         "Audio\n" + CSV + "path,text\n",
-        'sep=;\nFile Name;Transcription;\na.wav;Hello, world!;\nb.wav;"She said ""no""";\nc.wav;"Déjà vu; it\'s here";\n',
+        "sep=;\nFile Name;Transcription;\na.wav;Hello, world!;\n"
+        'b.wav;"She said ""no""";\nc.wav;"Déjà vu; it\'s here";\n',
         "path\tsentence\n" + TABS,
         TABS,
         "".join(f"{name}|{text} 1|{text}\n" for name, text in SAID.items()),

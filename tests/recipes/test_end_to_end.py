@@ -6,12 +6,16 @@ import shlex
 import shutil
 import subprocess
 import time
+from itertools import product
 
 import numpy as np
+import soundfile
+import soxr
 import torch
 from support import RECIPE, command, refusal, run, shell
 
 from espresso_ext import open_store
+from espresso_ext.data.datadir import DataDir
 
 
 def test_the_last_line_is_kaldis_own_count_and_the_model_has_learnt(exp):
@@ -94,3 +98,18 @@ def test_scoring_objects_to_mixed_systems_and_to_tuning_on_test(exp, tmp_path):
     mixed = [data / "dev", exp.gmm / "decode/dev", data / "test", decoded, tmp_path]
     assert "different models" in refusal("steps/score.py", *mixed)
     assert "are in dev too" in run("steps/score.py", data / "test", decoded, data / "test", decoded, tmp_path).stderr
+
+
+def test_the_same_speech_in_any_rate_and_format_gives_the_same_tokens(exp, tmp_path):
+    speech = np.concatenate([each.read(16000) for each in list(DataDir(exp.work / "data/dev").audio.values())[:3]])
+    speech = (0.5 * speech)[: len(speech) // 640 * 640 + 200]
+    (tmp_path / "in").mkdir()
+    for number, (rate, suffix) in enumerate(product((8000, 16000, 44100, 48000), ("wav", "flac", "mp3", "ogg"))):
+        samples = soxr.resample(speech, 16000, rate)[:, None].repeat(1 + (number + number // 4) % 2, 1)
+        soundfile.write(tmp_path / f"in/{rate}_{suffix}.{suffix}", samples, rate)
+    run("utils/import_data.py", tmp_path / "in", tmp_path / "data")
+    run("steps/tokenize_audio.py", exp.model.with_name("quantizer"), tmp_path / "data", tmp_path / "tokens")
+    tokens = open_store(tmp_path / "tokens")
+    assert list(tokens.lengths().values()) == [(len(speech) - 400) // 320 + 1] * 16
+    for key in ("16000_flac", "44100_wav", "44100_flac", "48000_wav", "48000_flac"):
+        assert (tokens[key] == tokens["16000_wav"]).mean() >= 0.95, key

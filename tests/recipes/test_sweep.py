@@ -1,7 +1,6 @@
 """A sweep with real models, and its report in a real browser."""
 
 import json
-import shlex
 import shutil
 from types import SimpleNamespace
 
@@ -24,13 +23,8 @@ def swept(exp, tmp_path_factory):
     lines = (work / "data/dev/text").read_text().splitlines()
     (work / "data/dev/text").write_text("".join(f"{line} {HOSTILE}\n" for line in lines))
     options = ["--work-dir", work, "--layer", 7, "--quantizer", "kmeans,mvq-2x64", "--codebook-size", "4,100"]
-    run(
-        "steps/score.py",
-        *(
-            work / name
-            for name in ["data/dev", "exp/gmm/decode/dev", "data/test", "exp/gmm/decode/test", "exp/gmm/score"]
-        ),
-    )
+    pairs = [work / folder / name for name in ("dev", "test") for folder in ("data", "exp/gmm/decode")]
+    run("steps/score.py", *pairs, work / "exp/gmm/score")
     done = run(RECIPE, *options, "--stage", 4, "--max-bit-rate", 400, "--finalists", 1)
     return SimpleNamespace(work=work, options=options, lines=done.stdout.splitlines())
 
@@ -38,14 +32,7 @@ def swept(exp, tmp_path_factory):
 def test_a_sweep_ends_with_the_command_of_the_best_within_the_bit_rate(swept):
     figures = json.loads((swept.work / "exp/sweep/report.json").read_text())
     assert swept.lines[-1] == figures["sweep"]["command"] and "within 400 bit/s" in swept.lines[-2]
-    assert shlex.split(swept.lines[-1])[-6:] == [
-        "--quantizer",
-        "kmeans",
-        "--num-codebooks",
-        "1",
-        "--codebook-size",
-        "100",
-    ]
+    assert swept.lines[-1].endswith("--layer 7 --quantizer kmeans --num-codebooks 1 --codebook-size 100")
     measures = {each["quantizer"]: each for each in figures["measures"]}
     assert list(measures)[-1] == "kmeans-1x4" and not list(swept.work.glob("exp/*/mvq-2x64/tdnn*"))
     best = measures["kmeans-1x100"]
