@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 CONTEXT = 2
-_STEPS, _BATCH, _RATE = 400, 1024, 0.05
+_STEPS, _BATCH, _RATE, _DROPOUT = 400, 1024, 0.05, 0.3
 
 Labelled = Sequence[tuple[np.ndarray, np.ndarray]]
 """Each utterance's codes and phones."""
@@ -19,14 +19,16 @@ def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> di
     (rows, phones), generator = _examples(train, size), torch.Generator().manual_seed(0)
     weights = torch.zeros(rows.shape[1] * size, num_phones, requires_grad=True)
     bias = (torch.bincount(phones, minlength=num_phones) + 1.0).log()
-    optimizer = torch.optim.Adam([weights], _RATE, foreach=False)
+    # More codebooks, or fewer frames, would overfit at the full rate, and rank below what they are worth.
+    rate = _RATE / train[0][0].shape[1] ** 0.5 * min(1, 4 * len(rows) / (_STEPS * _BATCH))
+    optimizer = torch.optim.Adam([weights], foreach=False)
     for step in range(_STEPS):
-        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS) * min(1, len(rows) / (_STEPS * _BATCH / 4))
+        optimizer.param_groups[0]["lr"] = rate * (1 - step / _STEPS)
         picks = torch.randint(len(rows), (_BATCH,), generator=generator)
+        kept = (torch.rand(_BATCH, rows.shape[1], generator=generator) >= _DROPOUT) / (1 - _DROPOUT)
+        logits = functional.embedding_bag(rows[picks], weights, mode="sum", per_sample_weights=kept) + bias
         optimizer.zero_grad()
-        functional.cross_entropy(
-            functional.embedding_bag(rows[picks], weights, mode="sum") + bias, phones[picks]
-        ).backward()
+        functional.cross_entropy(logits, phones[picks]).backward()
         optimizer.step()
     rows, phones = _examples(held_out, size)
     logits = functional.embedding_bag(rows, weights.detach(), mode="sum") + bias
