@@ -4,7 +4,7 @@ set -euo pipefail
 
 # This encoder has heard only English. For another language, try facebook/wav2vec2-xls-r-300m or openai/whisper-small.
 encoder=facebook/wav2vec2-base-960h
-layer=9
+layer=5
 quantizer=kmeans
 codebook_size=500
 lexicon='' lm='' lm_text='' normalize=true skip_bad=false no_text=false import_options=''
