@@ -99,6 +99,10 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(corpus, tmp_path, cont
         (CSV.replace("path", "clip").encode(), "(?s)no column for the audio.*--audio-column"),
         (CSV.encode("latin-1"), "line 4: not UTF-8"),
         (CSV.encode("utf-16"), "line 1: not UTF-8"),
+        (
+            b"path,text,start,end\na.wav,x,nan,0.2\nb.wav,x,,0.2\nc.wav,x\0,0,1\n",
+            "(?s)line 2: its times.*line 3: its times",
+        ),
         ((CSV + "a.wav,again\n").encode(), "line 5: it has the same audio as .*line 2"),
         (
             b"path,text,start,end\na.wav,x,0.4,0.2\nb.wav,x,3,4\n",
@@ -239,7 +243,7 @@ def test_a_command_in_lhotses_manifest_is_not_run(tmp_path):
 
 
 def test_fairseqs_lists_must_agree_with_each_other_and_the_audio(corpus, tmp_path):
-    (corpus / "train.tsv").write_bytes(f"\ufeff{corpus}\r\na.wav\t8000\r\n\r\nb.wav\t8000\r\n".encode())
+    (corpus / "train.tsv").write_bytes(f"\ufeff{corpus}\r\na.wav\t8,000\r\n\r\nb.wav\t8000\r\n".encode())
     (corpus / "train.wrd").write_text("ONE\n\nTWO\n\n")
     assert imported(corpus / "train.tsv", tmp_path / "out").text() == {"a": ["ONE"], "b": ["TWO"]}
     record(corpus / "b.wav", 24000)

@@ -53,7 +53,7 @@ def _kind(file: Path, reading: Reading) -> str | None:
         return toolkits.lhotse_kind(first) or ("table" if table.has_audio(list(first), reading) else None)
     header = table.find_header(file, reading)
     top = [line for _, line in islice(read_lines(file), 30)]
-    is_named = header and header[0] and len(header[2]) > 1 and table.has_audio(top[0].split(header[1]), reading)
+    is_named = header and len(header[2]) > 1 and header[2] != table.UNNAMED[: len(header[2])]
     return "fairseq" if not is_named and toolkits.is_fairseq(file, top) else "table" if header else None
 
 

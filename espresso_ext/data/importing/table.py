@@ -28,6 +28,8 @@ COLUMNS = {
     "duration": "duration",
 }
 """The usual names of each, of which the first that a table has is taken. Case, spaces and `_` make no difference."""
+UNNAMED = ["_path_", "_text_", "_normalized_text_"]
+"""The columns of a table that has no header."""
 _SEPARATORS = "\t,;|"
 _TITLE_LINES = 30
 _AUDIO_FOLDERS = (".", "clips", "wavs", "wav", "audio", "..")
@@ -51,7 +53,7 @@ def read_rows(file: Path, rows: Iterable[Row], reading: Reading) -> Iterator[Ent
             raise _no_column(file, role, reading, f"It has {some(names, 20)}.")
     if "text" not in columns and (others := [name for name in names if name not in columns.values()]):
         reading.warnings.append(f"{file} has no transcripts, unless in {some(others)}: name one with --text-column.")
-    reading.notes.append("columns: " + ", ".join(f"{name} for the {role}" for role, name in columns.items()))
+    reading.notes.append("columns: " + ", ".join(f"{name.strip('_')} for the {role}" for role, name in columns.items()))
     folder = _audio_folder(file, (_cell(row, columns["audio"]) for row in cells), reading)
     for where, row in rows:
         if isinstance(row, str):
@@ -97,7 +99,7 @@ def find_header(file: Path, reading: Reading) -> tuple[int, str, list[str]] | No
             first, (name, *_) = next((n, each) for n, separator, each in candidates if separator == mark and each[1:])
             if first < number and not re.search(r"\d|\.\w", name):  # No missing file, but a header that we do not know.
                 return None
-            return first - 1, mark, ["path", "text", "normalized_text"][: len(cells)]
+            return first - 1, mark, UNNAMED[: len(cells)]
     return None
 
 
@@ -141,7 +143,10 @@ def _records(lines: Iterable[str], mark: str) -> Iterator[tuple[int, list[str] |
 def _split(line: str, mark: str) -> list[str]:
     """Common Voice and LJSpeech leave quotes as they stand, and a spreadsheet wraps the cells that hold any."""
     if mark not in "\t|":
-        return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True))]
+        return [
+            cell.strip()
+            for cell in next(csv.reader([line[:100_000].replace("\0", "")], delimiter=mark, skipinitialspace=True))
+        ]
     cells = (cell.strip() for cell in line.split(mark))
     return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell for cell in cells]
 
@@ -179,17 +184,17 @@ def _entry(where: str, cells: dict[str, str], folder: Path) -> Entry:
         entry.problem = f"the split is {cells['split']!r}. Write train, dev or test, or give another --split-column"
     if cells.get("start") or cells.get("end"):  # A duration alone is only the recording's, and is often rounded.
         try:
-            start, end, length = (
-                float(cells.get(n, "").replace(",", ".") or "nan") for n in ("start", "end", "duration")
-            )
-        except ValueError:
-            start = end = length = -1
-        start = 0 if math.isnan(start) else start
-        end = start + length if math.isnan(end) else end
-        if start < 0 or end <= start or math.inf in (start, end):
-            entry.problem = "its times are no start and later end. Give seconds, as in 0.5 and 2.25"
+            times = {
+                name: float(cells[name].replace(",", ".")) for name in ("start", "end", "duration") if cells.get(name)
+            }
+            start = times["start"] if "start" in cells else 0
+            end = times.get("end", start + times["duration"] if "duration" in times else None)
+        except (KeyError, ValueError):
+            start, end = -1, None
+        if 0 <= start < math.inf and (end is None or start < end < math.inf):
+            entry.audio = replace(audio, start=start, end=end)
         else:
-            entry.audio = replace(audio, start=start, end=None if math.isnan(end) else end)
+            entry.problem = "its times are no start and later end. Give seconds, as in 0.5 and 2.25"
     return entry
 
 

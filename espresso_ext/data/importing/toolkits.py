@@ -50,10 +50,11 @@ def _absolute(source: str, folder: Path) -> str:
 
 
 def is_fairseq(file: Path, top: list[str]) -> bool:
-    """Whether its first lines, below any root, each have a name and a count of samples."""
-    rows = top[1:] if top and len(top[0].split("\t")) == 1 else []
-    counted = [row for row in rows if re.fullmatch(r'[^\t]+[\t ,;]"?\d+"?', row)]
-    return file.suffix.lower() == ".tsv" and (2 * len(counted) > len(rows) or file.with_suffix(".wrd").exists())
+    """Whether most of its first lines below the root have a name and a count of samples, in any spelling."""
+    counted = [row for row in top[1:] if re.fullmatch(r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?', row)]
+    return file.suffix.lower() == ".tsv" and (
+        2 * len(counted) >= max(len(top[1:]), 1) or file.with_suffix(".wrd").exists()
+    )
 
 
 def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
