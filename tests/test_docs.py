@@ -24,7 +24,7 @@ class Parsed(Exception):
 def commands(page, folder):
     """As bash splits them, with nothing run: every program is a function that records its arguments."""
     text = page.read_text()
-    script = "\n".join(re.findall(r"(?s)```bash\n(.*?)```", text) + re.findall(r"`(egs/\S+/run\.sh[^`<]*)`", text))
+    script = "\n".join(re.findall(r"(?s)```bash\n(.*?)```", text) + re.findall(r"`(egs/\w+/run\.sh[^`<]*)`", text))
     record = shlex.join([sys.executable, "-Sc", "import json, sys; print(json.dumps(sys.argv[1:]))"])
     programs = {".", *re.findall(r"[\w.-]+(?:/[\w.-]+)*/[\w-]+\.(?:py|sh)\b", script)}
     stubs = [f'command_not_found_handle() {{ {record} "$@" >&3; }}', "exec 3>&1", "PATH=/none"]

@@ -99,13 +99,19 @@ def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
 
 
 def most_promising(ranked: Sequence[Setting], count: int) -> list[Setting]:
-    """The best two, then those that no cheaper one beats, so that the choice has rivals and the curve has points."""
+    """The best of each of the three best layers, then those that no cheaper one beats, then the rest.
+
+    The probe is surer within a layer than across them: a high layer knows of words, which helps the WER and not it.
+    """
+    layers: dict[int, Setting] = {}
+    for each in ranked:
+        layers.setdefault(each.figures["spec"]["layer"], each)
     lowest, front = math.inf, []
     for each in ranked:
         if each.figures["bit_rate"] < lowest:
             lowest = each.figures["bit_rate"]
             front.append(each)
-    return list(dict.fromkeys([*ranked[:2], *front, *ranked]))[:count]
+    return list(dict.fromkeys([*list(layers.values())[:3], *front, *ranked]))[:count]
 
 
 def _verdict(allowed: list[Setting], systems: dict[Setting, System], max_bit_rate: float | None) -> tuple[str, Setting]:

@@ -81,10 +81,10 @@ def test_dev_loss_decides_only_among_wers_within_noise():
     assert choose([far, near, lowest]) == (near, [near, lowest]) and choose([far, lowest]) == (lowest, [lowest])
 
 
-def test_the_finalists_are_the_best_and_those_that_are_best_for_their_bit_rate():
+def test_the_finalists_are_the_best_of_their_layers_and_of_their_bit_rates():
     class Ranked:
-        def __init__(self, bit_rate):
-            self.figures = {"bit_rate": bit_rate}
+        def __init__(self, layer, bit_rate):
+            self.figures = {"spec": {"layer": layer}, "bit_rate": bit_rate}
 
-    ranked = list(map(Ranked, [800, 800, 1600, 448, 448, 332]))
-    assert most_promising(ranked, 5) == [ranked[place] for place in (0, 1, 3, 5, 2)]
+    ranked = list(map(Ranked, [5, 5, 7, 5, 9, 11], [800, 1600, 800, 448, 448, 448]))
+    assert most_promising(ranked, 5) == [ranked[place] for place in (0, 2, 4, 3, 1)]
