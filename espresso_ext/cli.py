@@ -90,10 +90,6 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def positives(text: str) -> list[int]:
-    return sorted(set(map(positive, text.split(","))))
-
-
 def above_zero(text: str) -> float:
     if not float(text) > 0:
         raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")

@@ -1,8 +1,10 @@
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -98,3 +100,17 @@ def test_the_jobs_of_a_killed_run_end_when_the_next_takes_their_folder(tmp_path)
         step.kill()
     run_script(tmp_path, "echo fresh >result.$JOB; sleep 0.3")
     assert (tmp_path / "result.1").read_text() == "fresh\n"
+
+
+def test_a_job_needs_no_environment_or_folder_from_its_launcher(tmp_path):
+    """Kaldi's queue.pl passes on neither."""
+    launcher = shlex.join(
+        ["env", "-i", "-C", "/", f"PYTHONPATH={ROOT}", "PATH=/usr/bin:/bin", *command("utils/run.py")]
+    )
+
+    def build(out):
+        Jobs(launcher).shell(out, "it", "command -v copy-matrix >found")
+        return {"summary": "", "folder": Jobs(launcher).call(out, os.getcwd, [()])}
+
+    assert Output(tmp_path, "step", {}, {}).make(build)["folder"] == [str(Path.cwd())]
+    assert (tmp_path / "found").read_text().strip() == shutil.which("copy-matrix")

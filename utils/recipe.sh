@@ -239,7 +239,7 @@ disk_space() {
 command_line() {
   local sizes=(--num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
   if [ "$quantizer" = none ]; then sizes=(); fi
-  printf %q "$0" && printf ' %q' "${given[@]}" --layer "$layer" --quantizer "$quantizer" "${sizes[@]}"
+  printf %q "$([[ $0 = */* ]] || echo ./)$0" && printf ' %q' "${given[@]}" --layer "$layer" --quantizer "$quantizer" "${sizes[@]}"
 }
 
 finish_data_dirs() {

@@ -33,8 +33,3 @@ def tie_to_codebooks(embedding: nn.Embedding, quantizer: Path) -> None:
     axes = torch.linalg.eigh(vectors.T @ vectors).eigenvectors.flip(1)[:, : 2 * embedding.embedding_dim]
     scale = 0.1 * (embedding.embedding_dim * codebooks.shape[1] / vectors.square().sum()).sqrt()
     parametrize.register_parametrization(embedding, "weight", _Projected(scale * vectors @ axes), unsafe=True)
-
-
-def untie(embedding: nn.Embedding) -> None:
-    """Leave a plain table, so that the model no longer needs the quantizer."""
-    parametrize.remove_parametrizations(embedding, "weight")

@@ -48,12 +48,6 @@ class Search:
         return map_rows(search, x, start, width=self.tables.shape[1])
 
 
-def reconstruct(codebooks: Tensor, codes: Tensor) -> Tensor:
-    books, size, _ = codebooks.shape
-    rows = codes + size * torch.arange(books, device=codes.device)
-    return functional.embedding_bag(rows, codebooks.flatten(0, 1), mode="sum")
-
-
 def fit_codebooks(x: Tensor, books: int, size: int, seed: int, ops: TorchOps) -> tuple[Tensor, Tensor]:
     """Codebooks for standardized frames in random order, and the frames' codes.
 

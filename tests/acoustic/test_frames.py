@@ -27,6 +27,18 @@ def test_each_encoder_frame_gets_the_two_pdfs_of_its_own_time(samples):
     assert list(targets) == [*range(2 * frames - 1), labels - 1]
 
 
+@given(st.integers(1, 50), st.integers(-8, 8))
+def test_lengths_are_reconciled_within_two_frames_and_refused_beyond(frames, drift):
+    labels = max(2 * frames + drift, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        if abs(labels - 2 * frames) <= 4:
+            targets = labelled(Path(folder), frames, range(labels)).targets("u")
+            assert list(targets) == [min(place, labels - 1) for place in range(2 * frames)]
+        else:
+            with pytest.raises(EspressoError, match=f"has {frames} frames"):
+                labelled(Path(folder), frames, range(labels))
+
+
 def test_an_alignment_of_other_audio_is_refused_with_both_lengths(tmp_path):
     with pytest.raises(EspressoError, match=r"u has 50 frames in .* but 120 in"):
         labelled(tmp_path, 50, range(120))

@@ -2,17 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
-from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.importing.entries import Entry, Reading
+from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.text import normalize
 from espresso_ext.errors import EspressoError, some
@@ -24,8 +22,6 @@ from espresso_ext.sharding import split
 MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000
 """Aligning an utterance takes time in the product of the two."""
 _SHOWN = 200
-_LONG_NAME = 64
-"""A speaker's name that is longer, such as a hash of Common Voice's, is cut to a quarter of this."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +51,16 @@ def import_data(source: Path, reading: Reading, options: Options, out_dir: Path,
     _check_entries(entries, options, has_text)
 
     def build(out: Output) -> Result:
-        sound = [entry for entry in entries if not entry.problem]
-        for entry, heard in zip(sound, found := _listen(out, sound, jobs), strict=True):
-            entry.problem = heard if isinstance(heard, str) else _fault_of_audio(entry, heard, has_text)
-        good = [(entry, heard) for entry, heard in zip(sound, found, strict=True) if isinstance(heard, Heard)]
-        good = [(entry, heard) for entry, heard in good if not entry.problem]
+        pending, sound, heard = [(entry, entry.audio) for entry in entries if entry.audio and not entry.problem], [], []
+        for (entry, audio), found in zip(pending, _listen(out, [audio for _, audio in pending], jobs), strict=True):
+            entry.problem = found if isinstance(found, str) else _fault_of_audio(entry, found, has_text)
+            if isinstance(found, Heard) and not entry.problem:
+                sound.append(Sound(entry, audio, found.seconds))
+                heard.append(found)
         problems = [_printable(f"{entry.where}: {entry.problem.rstrip('.')}.") for entry in entries if entry.problem]
-        if problems and not (options.skip_bad and good):
+        if problems and not (options.skip_bad and sound):
             raise _refusal(problems, len(entries), out)
-        tables = _tables(good, has_text)
+        tables = tables_of(sound)
         write_tables(out.work, tables)
         warnings = list(dict.fromkeys(reading.warnings))
         if problems:
@@ -73,7 +70,7 @@ def import_data(source: Path, reading: Reading, options: Options, out_dir: Path,
             warnings.append(
                 f"{len(digits)} transcripts have digits, which are best written as said: {some(digits, 3)}."
             )
-        return {"summary": _summary(tables, [heard for _, heard in good], reading.notes), "warnings": warnings}
+        return {"summary": _summary(tables, heard, reading.notes), "warnings": warnings}
 
     facts = [(astuple(entry)[1:], _status(entry.audio)) for entry in entries]
     return Output(out_dir, "import_data", vars(options), {"entries": digest(facts)}).make(build)
@@ -123,9 +120,8 @@ def _check_entries(entries: list[Entry], options: Options, has_text: bool) -> No
         entry.text = " ".join(words) if has_text else None
 
 
-def _listen(out: Output, entries: Sequence[Entry], jobs: Jobs) -> list[Heard | str]:
+def _listen(out: Output, audio: list[Audio], jobs: Jobs) -> list[Heard | str]:
     """Decode all the audio, since a header can look whole when the rest is not."""
-    audio = [entry.audio for entry in entries if entry.audio]
     order = sorted(range(len(audio)), key=lambda number: (audio[number].source, audio[number].start))
     parts = [list(map(int, part)) for part in split(dict.fromkeys(map(str, order), 1), jobs.nj)]
     answers = jobs.call(out, _hear, [([audio[number] for number in part],) for part in parts])
@@ -168,64 +164,6 @@ def _refusal(problems: list[str], total: int, out: Output) -> EspressoError:
         "\n".join([f"{len(problems)} of the {total} entries have a problem:", *problems[:_SHOWN], *more]),
         remedy if len(problems) < total else "Mend them. If the recordings lie elsewhere, give --audio-dir.",
     )
-
-
-def _ids(entries: list[Entry], audio: list[Audio], recordings: dict[str, str]) -> tuple[list[str], list[str]]:
-    """Utterances' and speakers' ids. An utterance with no speaker is its own, as in Kaldi."""
-    stems = [
-        each.utterance
-        or recordings[each.source] + (f"-{round(each.start * 100):07d}" if each.start or each.end else "")
-        for each in audio
-    ]
-    ids, names = safe_ids(stems), sorted({entry.speaker for entry in entries if entry.speaker})
-    is_named = all(entry.is_prepared and each.utterance for entry, each in zip(entries, audio, strict=True))
-    plain = (re.sub(r"[\x00-,]", "_", name) for name in names)
-    short = dict(
-        zip(
-            names,
-            safe_ids(names if is_named else (n[: _LONG_NAME // 4 if len(n) > _LONG_NAME else None] for n in plain)),
-            strict=True,
-        )
-    )
-    speakers = [short[entry.speaker] if entry.speaker else key for entry, key in zip(entries, ids, strict=True)]
-    # Kaldi's own scripts need the utterances to sort as their speakers do.
-    if not is_named and any(a[1] > b[1] for a, b in pairwise(sorted(zip(ids, speakers, strict=True)))):
-        prefixes = dict(zip(short.values(), (name.replace("-", "_") for name in short.values()), strict=True))
-        prefixes = prefixes if len(set(prefixes.values())) == len(prefixes) else {name: name for name in prefixes}
-        ids = safe_ids(
-            f"{prefixes[name]}-{key}" if name in prefixes else key for key, name in zip(ids, speakers, strict=True)
-        )
-        speakers = [prefixes.get(name, key) for key, name in zip(ids, speakers, strict=True)]
-    return ids, speakers
-
-
-def _tables(good: list[tuple[Entry, Heard]], has_text: bool) -> Tables:
-    entries, audio = [entry for entry, _ in good], [entry.audio for entry, _ in good if entry.audio]
-    given = {each.source: entry.recording or "" for entry, each in zip(entries, audio, strict=True)}
-    stems = file_ids([Path(source) for source in given])
-    recordings = dict(
-        zip(given, safe_ids(name or stem for name, stem in zip(given.values(), stems, strict=True)), strict=True)
-    )
-    ids, speakers = _ids(entries, audio, recordings)
-    has_segments = any(each.start or each.end or each.channel is not None for each in audio)
-    tables: Tables = {
-        name: {} for name in ("wav.scp", "segments", "text", "utt2spk", "utt2dur", "utt2source", "utt2split")
-    }
-    for key, speaker, each, (entry, heard) in zip(ids, speakers, audio, good, strict=True):
-        recording = recordings[each.source] if has_segments else key
-        tables["wav.scp"][recording] = each.source
-        if has_segments:
-            times = (f"{time:.6f}".rstrip("0").rstrip(".") for time in (each.start, each.start + heard.seconds))
-            tables["segments"][key] = " ".join(
-                [recording, *times, *([] if each.channel is None else [str(each.channel)])]
-            )
-        if has_text:
-            tables["text"][key] = entry.text or ""
-        if entry.split:
-            tables["utt2split"][key] = entry.split
-        tables["utt2spk"][key], tables["utt2dur"][key] = speaker, f"{heard.seconds:.4f}"
-        tables["utt2source"][key] = each.source
-    return {name: table for name, table in tables.items() if table}
 
 
 def _summary(tables: Tables, heard: list[Heard], notes: list[str]) -> str:
