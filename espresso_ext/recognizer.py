@@ -66,7 +66,7 @@ def pack_recognizer(
             if file.exists():
                 link_or_copy(file, out.work / name)
         write_json(out.work / HEADER, header)
-        return {"summary": "ready for steps/transcribe.py"}
+        return {"summary": "ready for the step transcribe"}
 
     return Output(out_dir, "pack_recognizer", {}, {"header": digest([header, lattices.system])}).make(build)
 

@@ -140,7 +140,8 @@ class ArrayStore(Store):
 
     def _damaged(self, file: Path) -> EspressoError:
         return EspressoError(
-            f"{file} is missing or damaged.", f"Delete it, and run the step that made {self.path} again to rebuild it."
+            f"{file} is missing or damaged.",
+            f"Run the step that made {self.path} again; if that says up to date, delete this file first.",
         )
 
 

@@ -1,6 +1,7 @@
 """Install conda-forge packages into a prefix, with no conda client: conda_install.py <prefix> <spec>..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,4 @@ async def main(prefix: str, *specs: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    os._exit(0)  # rattler's threads can crash the interpreter as it shuts down.

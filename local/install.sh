@@ -60,14 +60,14 @@ quietly() {
   "$@" >>"$log" 2>&1 && return
   tail -n 15 "$log" >&2
   fail "the install stopped; the whole log is $log." \
-    "Run the same command again to resume. To use your own Kaldi or Python, see local/site.example.sh."
+    "Run the same command again to resume. To use your own Kaldi or Python, see $root/local/site.example.sh."
 }
 
 if ! has base "$base"; then
   rm -f "$env/.built/base" "$env"/.built/pip*
   if [ "$conda" != true ] && [ -z "${KALDI_ROOT:-}" ]; then
     echo "warning: this machine gets no Kaldi or fairseq: they come from conda-forge, for x86-64 Linux only." >&2
-    echo "         Stages 0, 1 and 3 to 5 run without them. To use your own, see local/site.example.sh." >&2
+    echo "         Stages 0, 1 and 3 to 5 run without them. To use your own, see $root/local/site.example.sh." >&2
   fi
   if [ ${#packages[@]} -gt 0 ]; then
     echo "Installing from conda-forge into $env: ${packages[*]}" >&2

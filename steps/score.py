@@ -4,8 +4,10 @@
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.errors import warn
 from espresso_ext.files import write_lines
 from espresso_ext.jobs import Jobs
+from espresso_ext.output import read_record
 from espresso_ext.report.score import RULES, Decoded, results_table, score
 
 
@@ -32,10 +34,18 @@ def main() -> None:
     args.max_lmwt = args.max_lmwt or (20 if dev.lattices.facts["is_chain"] else 12)
     if args.min_lmwt > args.max_lmwt:
         parser.error("--min-lmwt is above --max-lmwt")
-    score(dev, test, args.out_dir, range(args.min_lmwt, args.max_lmwt + 1), args.word_ins_penalty, Jobs(args.cmd))
+    result = score(
+        dev, test, args.out_dir, range(args.min_lmwt, args.max_lmwt + 1), args.word_ins_penalty, Jobs(args.cmd)
+    )
     if args.command:
         write_lines(args.out_dir / "command.txt", [args.command])
-    print(results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir]))
+    table = results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir])
+    if args.baseline and result["dev"]["wer"] > read_record(args.baseline)["result"]["dev"]["wer"]:
+        warn(
+            "on dev, this model is worse than the baseline. It may need more audio, "
+            "another --layer, or an --encoder that has heard this language."
+        )
+    print(table)
 
 
 if __name__ == "__main__":

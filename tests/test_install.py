@@ -53,7 +53,8 @@ def test_without_transcripts_a_recipe_ends_with_tokens_and_sets_nothing_up(insta
         soundfile.write(installed.home / f"unheard/{number}.flac", noise(32000, number), 22050)
     printed = installed.shell(
         f"""espresso-ext doctor; espresso-ext new plain; espresso-ext new copy --from an4; copy/run.sh --dry-run
-        plain/run.sh --corpus-dir unheard --encoder {tiny_encoder} --layer 1 --codebook-size 8
+        plain/run.sh --corpus-dir unheard --speaker-pattern '(\\d)[.]flac'\\
+        --encoder {tiny_encoder} --layer 1 --codebook-size 8
         python3 -c 'import glob, espresso_ext as e; print(e.Tokenizer.load(*glob.glob("plain/exp/*/*/quantizer"))("unheard/0.flac").shape)'"""  # noqa: E501
     )
     assert re.search(r"Kaldi +missing.*espresso-ext setup", printed) and re.search(r"fairseq +missing", printed)

@@ -7,7 +7,7 @@ encoder=facebook/wav2vec2-base-960h
 layer=5
 quantizer=kmeans
 codebook_size=500
-lexicon='' lm='' lm_text='' normalize=true skip_bad=false no_text=false import_options=''
+lexicon='' lm='' lm_text='' normalize=true skip_bad=false no_text=false speaker_pattern='' import_options=''
 own_options=(
   lexicon '.+' "a file of \`word phone...\` lines (else each word is spelt by its letters)"
   lm '.+' "an ARPA language model (else a trigram of the training transcripts)"
@@ -15,6 +15,7 @@ own_options=(
   normalize 'true|false' "false takes the words of the transcripts, lexicon and LM as they stand"
   skip_bad 'true|false' "go on without the entries that have a problem"
   no_text 'true|false' "leave out the transcripts, and end with the tokens"
+  speaker_pattern '.+' "a regular expression whose group finds the speaker in a recording's path"
   import_options '.+' "more options for import_data.py, such as '--text-column words'"
 )
 
@@ -26,7 +27,7 @@ if [ -z "$corpus_dir" ] && [ ! -d "$data/train" ] && [ "$dry_run" = false ]; the
 fi
 
 if [ -n "$corpus_dir" ] && stage 1 "Import the corpus, and hold out dev and test"; then
-  importing=(--normalize "$normalize")
+  importing=(--normalize "$normalize" ${speaker_pattern:+"--speaker-pattern=$speaker_pattern"})
   if [ "$skip_bad" = true ]; then importing+=(--skip-bad); fi
   if [ "$no_text" = true ]; then importing+=(--no-text); fi
   mapfile -t more < <(xargs -r printf '%s\n' <<<"$import_options") # xargs knows quotes, and runs nothing in them.

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 encoder=facebook/wav2vec2-base-960h
-layer=9
+layer=5
 quantizer=kmeans
 codebook_size=500
 

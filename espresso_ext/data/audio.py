@@ -148,7 +148,7 @@ class Audio:
                     f"utterance {self.utterance}: {self.source} is in a format that needs ffmpeg.",
                     "Install ffmpeg, with your system's package manager or from conda-forge.",
                 ) from None
-            may_help = _UNREADABLE.search(error.error_string) and shutil.which("ffmpeg")
+            may_help = (needs_ffmpeg or _UNREADABLE.search(error.error_string)) and shutil.which("ffmpeg")
             if may_help and (decoded := _decode(file.absolute(), file.stat().st_mtime_ns)):
                 return soundfile.SoundFile(decoded.name)
             raise

@@ -143,7 +143,7 @@ def same_utterances(these: Collection[str], name: object, those: Collection[str]
         faults = [f"{verb} {some(keys, 3)}" for verb, keys in (("lacks", lacking), ("also has", extra)) if keys]
         raise EspressoError(
             f"{name} does not match {other}: it {'; it '.join(faults)}.",
-            "Give both the same utterances. After a change to a data dir, run the later stages again.",
+            "Give both the same utterances, as fix_data_dir.py does for a data dir. Then run the later stages again.",
         )
 
 

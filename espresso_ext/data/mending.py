@@ -36,7 +36,10 @@ def fix_data_dir(folder: Path) -> str:
     write_tables(folder, tables)
     if reasons:
         warn(f"left out {len(reasons)}: {some(f'{key} {reason}' for key, reason in reasons.items())}.")
-    return f"kept {len(kept)} of {len(everyone)} utterances; the old tables are in {backup}"
+    return (
+        f"kept {len(kept)} of {len(everyone)} utterances; the old tables are in {backup}. "
+        "No audio was opened: import_data.py --skip-bad leaves out bad recordings."
+    )
 
 
 def _lacking(tables: Tables, key: str) -> str | None:

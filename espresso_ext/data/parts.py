@@ -78,7 +78,13 @@ def write_parts(data: DataDir, parts: dict[str, list[str]], out_dir: Path) -> No
     seconds, identity = data.stated_durations(), digest(tables)
     for name, keys in parts.items():
         speakers = {tables["utt2spk"][key] for key in keys} if "utt2spk" in tables else ()
-        build = partial(write_part, tables, seconds, keys, f", speakers: {len(speakers)}" * bool(speakers))
+        build = partial(
+            write_part,
+            tables,
+            seconds,
+            keys,
+            f", speakers: {len(speakers)}" * (set(speakers) != set(keys) and bool(speakers)),
+        )
         Output(out_dir / name, "split_data_dir", {}, {"data": identity, "utterances": digest(keys)}).make(build)
 
 

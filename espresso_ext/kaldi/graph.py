@@ -108,5 +108,9 @@ def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
             f"none of the {len(words)} words of {lm} is in the lexicon of {lang.path}.",
             "Give an ARPA language model whose words have the lexicon's letter case.",
         )
-    only = {"the LM": words - spoken, "the lexicon": spoken - words}
-    return [f"words only in {name} cannot be recognised: {some(sorted(each))}." for name, each in only.items() if each]
+    only = {"the LM but not the lexicon": words - spoken, "the lexicon but not the LM": spoken - words}
+    return [
+        f"{len(each)} words are in {name}, and cannot be recognised: {some(sorted(each))}."
+        for name, each in only.items()
+        if each
+    ]

@@ -108,7 +108,7 @@ def _doubts(dev: Decoded, test: Decoded) -> Iterator[str]:
     vocabulary = set(RULES[test.rules](list(test.lattices.words.values())))
     for name, each in (("dev", dev), ("test", test)):
         if unknown := [word for words in each.references.values() for word in words if word not in vocabulary]:
-            yield f"{len(unknown)} words in {name} are not spelt so in the lexicon: {some(dict.fromkeys(unknown))}."
+            yield f"{len(unknown)} words in {name} are not in the lexicon, as spelt: {some(dict.fromkeys(unknown))}."
 
 
 def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from espresso_ext import launcher
 from espresso_ext.errors import EspressoError, warn
+from espresso_ext.files import read_json
 from espresso_ext.jobs import failure
 from espresso_ext.report.measure import NAMES, read_measures
 from espresso_ext.report.page import write_report
@@ -80,7 +81,13 @@ def sweep(
         outcome: dict[str, Any] = {"max_bit_rate": max_bit_rate, "verdict": verdict, "command": best.command}
         outcome |= {"correlations": correlations(systems)}
         page = write_report(work_dir, systems.get(best), [each.measures for each in ranked], outcome, out_dir)
-    print(_table(ranked, systems), f"The report is {page}.", verdict, best.command, sep="\n")
+    print(
+        _table(ranked, systems, read_json(page.with_suffix(".json"))["systems"] if systems else []),
+        f"The report is {page}.",
+        verdict,
+        best.command,
+        sep="\n",
+    )
 
 
 def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
@@ -153,15 +160,23 @@ def correlations(systems: dict[Setting, System]) -> dict[str, dict[str, float]]:
     }
 
 
-def _table(ranked: list[Setting], systems: dict[Setting, System]) -> str:
+def _table(ranked: list[Setting], systems: dict[Setting, System], scored: list[dict[str, Any]]) -> str:
+    """`scored` has the report's rows, of which the best baselines come last."""
+
     def cell(value: float | None, width: int, digits: int) -> str:
         return "-".rjust(width) if value is None else f"{value:{width}.{digits}f}"
 
-    lines = ["bit/s  error   PNMI  probe CE  dev CE  dev WER  test WER  setting"]
+    rows: list[tuple[list[Any], str]] = []
     for each in ranked:
         cheap = [each.figures.get(name) for name in ("bit_rate", "reconstruction_error", "pnmi", "probe_cross_entropy")]
         system = systems.get(each)
         found = [system.dev_loss, *(system.result[name]["wer"] for name in ("dev", "test"))] if system else [None] * 3
-        cells = map(cell, [*cheap, *found], (5, 5, 5, 8, 6, 7, 8), (0, 3, 3, 3, 3, 2, 2))
-        lines.append("  ".join([*cells, each.name]))
-    return "\n".join(lines)
+        rows.append(([*cheap, *found], each.name))
+    for kind in ("continuous", "gmm"):
+        for row in [row for row in scored if row["kind"] == kind][:1]:
+            name = f"layer{row['layer']}-{kind}" if row["layer"] else row["name"]
+            rows.append(([*[None] * 4, row["dev_loss"], row["dev"]["wer"], row["test"]["wer"]], name))
+    lines = (
+        "  ".join([*map(cell, values, (5, 5, 5, 8, 6, 7, 8), (0, 3, 3, 3, 3, 2, 2)), name]) for values, name in rows
+    )
+    return "\n".join(["bit/s  error   PNMI  probe CE  dev CE  dev WER  test WER  setting", *lines])

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import shutil
 import subprocess
 import tempfile
@@ -260,6 +261,7 @@ def test_other_formats_go_through_ffmpeg(corpus, tmp_path, monkeypatch):
     subprocess.run(
         ["ffmpeg", "-v", "error", "-i", corpus / "a.wav", "-c:a", "alac", tmp_path / "-a: b.m4a"], check=True
     )
+    (tmp_path / "._-a: b.m4a").write_bytes(bytes(range(256)) * 16)  # As a Mac leaves beside each file.
     [audio] = imported(tmp_path / "-a: b.m4a", tmp_path / "out").audio.values()
     np.testing.assert_array_equal(audio.read(16000), soundfile.read(corpus / "a.wav", dtype="float32")[0])
     (tmp_path / "cut.m4a").write_bytes((tmp_path / "-a: b.m4a").read_bytes()[:5000])
@@ -268,3 +270,26 @@ def test_other_formats_go_through_ffmpeg(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(EspressoError, match="Install ffmpeg"):
         imported(tmp_path / "-a: b.m4a", tmp_path / "none")
+
+
+def test_the_rows_below_an_open_quote_are_kept_and_a_wrong_duration_is_noticed(corpus, tmp_path, capsys):
+    (corpus / "list.csv").write_text('path,duration,text\na.wav,0.5,"hello\nb.wav,9,no\nc.wav,0.5,yes" he said\n')
+    assert table(imported(corpus / "list.csv", tmp_path / "out", skip_bad=True), "text") == {
+        "b": "no",
+        "c": "yes he said",
+    }
+    assert re.search(
+        r"(?s)left out 1 of 3.*1 recordings do not have their stated duration.*line 3", capsys.readouterr().err
+    )
+
+
+def test_folders_give_the_splits_and_the_speakers_but_not_their_sessions(tmp_path):
+    names = ["train/ann/day1/a", "train/ann/day2/b", "train/bo/day1/c", "validation/cy/day1/d", "test/di/day2/e"]
+    for name in names:
+        record(tmp_path / f"in/data/{name}.wav")
+    splits = dict(zip("abcde", ["train"] * 3 + ["dev", "test"], strict=True))
+    data = imported(tmp_path / "in", tmp_path / "plain")
+    assert by_file(data, "utt2split") == splits and list(data.speakers().values()) == ["ann", "ann", "bo", "cy", "di"]
+    (tmp_path / "in/metadata.csv").write_text("file_name\n" + "".join(f"data/{name}.wav\n" for name in names))
+    data = imported(tmp_path / "in", tmp_path / "listed", speaker_pattern=r"day(\d)")
+    assert by_file(data, "utt2split") == splits and set(data.speakers().values()) == {"1", "2"}

@@ -24,7 +24,8 @@ class Entry:
     split: str | None = None
     recording: str | None = None
     samples: int | None = None
-    """As a list states them."""
+    seconds: float | None = None
+    """Both as a list states them."""
     is_prepared: bool = False
     """It comes from a speech toolkit, so its id and text are as its owner wants them."""
     problem: str | None = None
@@ -36,6 +37,7 @@ class Reading:
 
     columns: dict[str, str] = field(default_factory=dict)
     audio_dir: Path | None = None
+    speakers_from: str = "the corpus's own list"
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -30,21 +30,17 @@ def walk(folder: Path) -> Iterator[Path]:
 
 
 def read_folder(folder: Path, reading: Reading) -> Iterator[Entry]:
-    """A folder's name is its recordings' speaker, unless it names a set or holds them all."""
     files = list(walk(folder))
     recordings = [file for file in files if file.suffix.lower() in SUFFIXES]
     texts: dict[str, Path] = {}
     for file in sorted(files, key=lambda file: file.suffix.lower() != ".lab"):
         if file.suffix.lower() in _TRANSCRIPTS:
             texts.setdefault(_key(file.with_suffix("")), file)
-    has_speakers = len({file.parent.name for file in recordings}) > 1
+    speakers = speakers_of({file.parent.relative_to(folder) for file in recordings}, reading)
     used = set()
     for file in recordings:
         entry = Entry(str(file), Audio.of_file("", file.absolute()))
-        sets = [set_named(part) for part in file.relative_to(folder).parts[:-1]]
-        entry.split = next(filter(None, sets), None)
-        if has_speakers and sets and not (sets[-1] and not any(sets[:-1])):
-            entry.speaker = file.parent.name
+        entry.speaker = speakers.get(file.parent.relative_to(folder))
         if transcript := texts.get(_key(file.with_suffix(""))) or texts.get(_key(file)):
             used.add(transcript)
             try:
@@ -52,10 +48,26 @@ def read_folder(folder: Path, reading: Reading) -> Iterator[Entry]:
             except EspressoError as error:
                 entry.problem = " ".join(str(error).split("\n"))
         yield entry
-    if has_speakers:
-        reading.notes.append("each folder's name is taken for a speaker")
     if unused := sorted(str(file.relative_to(folder)) for file in set(texts.values()) - used):
         reading.warnings.append(f"{len(unused)} text files have no recording of the same name: {some(unused)}.")
+
+
+def speakers_of(folders: set[Path], reading: Reading) -> dict[Path, str]:
+    """Each one's name, unless it is a set's or all have the same. If names recur, as session1 may, its parent's."""
+    names = {folder: _below_set(folder.parts) for folder in folders}
+    while (distinct := set(filter(None, names.values()))) and len({each[-1] for each in distinct}) < len(distinct):
+        if min(map(len, distinct)) == 1:
+            break
+        names = {folder: each[:-1] for folder, each in names.items()}
+    speakers = {folder: each[-1] for folder, each in names.items() if each}
+    if len(set(speakers.values())) < 2:
+        return {}
+    reading.speakers_from = "their folders (if those are wrong, give --speaker-pattern)"
+    return speakers
+
+
+def _below_set(parts: tuple[str, ...]) -> tuple[str, ...]:
+    return next((parts[place + 1 :] for place, part in enumerate(parts) if set_named(part)), parts)
 
 
 def _key(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Checking a corpus's entries, and writing them as a data dir."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import astuple, dataclass
@@ -9,7 +10,7 @@ import numpy as np
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
-from espresso_ext.data.importing.entries import Entry, Reading
+from espresso_ext.data.importing.entries import Entry, Reading, set_named
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.text import normalize
@@ -49,6 +50,9 @@ def import_data(source: Path, reading: Reading, options: Options, out_dir: Path,
         )
     has_text = not options.no_text and any(entry.text for entry in entries)
     _check_entries(entries, options, has_text)
+    _split_by_folders(entries)
+    if options.speaker_pattern:
+        reading.speakers_from = "--speaker-pattern"
 
     def build(out: Output) -> Result:
         pending, sound, heard = [(entry, entry.audio) for entry in entries if entry.audio and not entry.problem], [], []
@@ -66,11 +70,15 @@ def import_data(source: Path, reading: Reading, options: Options, out_dir: Path,
         if problems:
             write_lines(out.work / "left_out.txt", problems)
             warnings.append(f"left out {len(problems)} of {len(entries)} entries: see {out_dir / 'left_out.txt'}.")
+        if off := [entry.where for entry, _, found in sound if entry.seconds and abs(entry.seconds - found) > 0.5]:
+            warnings.append(
+                f"{len(off)} recordings do not have their stated duration, and are taken whole: {some(off, 3)}."
+            )
         if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
             warnings.append(
                 f"{len(digits)} transcripts have digits, which are best written as said: {some(digits, 3)}."
             )
-        return {"summary": _summary(tables, heard, reading.notes), "warnings": warnings}
+        return {"summary": _summary(tables, heard, reading), "warnings": warnings}
 
     facts = [(astuple(entry)[1:], _status(entry.audio)) for entry in entries]
     return Output(out_dir, "import_data", vars(options), {"entries": digest(facts)}).make(build)
@@ -110,7 +118,7 @@ def _check_entries(entries: list[Entry], options: Options, has_text: bool) -> No
         elif first is not entry and not entry.is_prepared:
             entry.problem = f"it has the same audio as {first.where}. Keep one"
         elif options.speaker_pattern and not entry.speaker:
-            entry.problem = f"--speaker-pattern finds no speaker in {audio.source}"
+            entry.problem = f"--speaker-pattern {options.speaker_pattern} finds no speaker in {audio.source}"
         elif has_text and (entry.text is None or not (words or entry.is_prepared)):
             entry.problem = "it has no transcript. Add one, or give --no-text to make tokens alone"
         elif has_text and (bad := [w for w in words if w in RESERVED_WORDS or _printable(w) != w or is_unprintable(w)]):
@@ -118,6 +126,15 @@ def _check_entries(entries: list[Entry], options: Options, has_text: bool) -> No
         elif has_text and len(words) > MAX_WORDS:
             entry.problem = f"its transcript is past the limit of {MAX_WORDS} words. Cut it into segments"
         entry.text = " ".join(words) if has_text else None
+
+
+def _split_by_folders(entries: list[Entry]) -> None:
+    """Folders named train, dev or test give the splits, unless the corpus has given any in another way."""
+    if not any(entry.split or entry.is_prepared for entry in entries):
+        folders = [(entry, Path(entry.audio.source).parent) for entry in entries if entry.audio and not entry.problem]
+        root = os.path.commonpath([folder for _, folder in folders] or [Path()])
+        for entry, folder in folders:
+            entry.split = next(filter(None, map(set_named, folder.relative_to(root).parts)), None)
 
 
 def _listen(out: Output, audio: list[Audio], jobs: Jobs) -> list[Heard | str]:
@@ -159,23 +176,26 @@ def _fault_of_audio(entry: Entry, heard: Heard, has_text: bool) -> str | None:
 def _refusal(problems: list[str], total: int, out: Output) -> EspressoError:
     write_lines(out.log / "problems.txt", problems)
     more = [f"and {len(problems) - _SHOWN} more, all in {out.log / 'problems.txt'}."] * (len(problems) > _SHOWN)
-    remedy = "Mend them, or give --skip-bad to go on without them."
+    remedy = "Mend them, or give --skip-bad to go on without them." if len(problems) < total else "Mend them."
     return EspressoError(
         "\n".join([f"{len(problems)} of the {total} entries have a problem:", *problems[:_SHOWN], *more]),
-        remedy if len(problems) < total else "Mend them. If the recordings lie elsewhere, give --audio-dir.",
+        remedy
+        + " If the recordings lie elsewhere, give --audio-dir." * all(" is missing" in each for each in problems),
     )
 
 
-def _summary(tables: Tables, heard: list[Heard], notes: list[str]) -> str:
+def _summary(tables: Tables, heard: list[Heard], reading: Reading) -> str:
     def tally(counts: Counter, unit: str = "") -> str:
         return ", ".join(f"{name}{unit} ({count})" for name, count in counts.most_common(8))
 
-    seconds, speakers = np.array([each.seconds for each in heard]), len(set(tables["utt2spk"].values()))
+    seconds, speakers = np.array([each.seconds for each in heard]), Counter(tables["utt2spk"].values())
     words = Counter(word for text in tables.get("text", {}).values() for word in text.split())
     letters = len({letter for word in words for letter in word})
     rows = {
-        "read as": "; ".join(dict.fromkeys(notes)) or "a folder of recordings",
-        "speakers": "not known" if all(key == name for key, name in tables["utt2spk"].items()) else str(speakers),
+        "read as": "; ".join(dict.fromkeys(reading.notes)) or "a folder of recordings",
+        "speakers": "not known"
+        if all(key == name for key, name in tables["utt2spk"].items())
+        else f"{len(speakers)}, by {reading.speakers_from}: {some(speakers)}",
         "rates": tally(Counter(each.rate for each in heard), " Hz"),
         "channels": tally(Counter(each.channels for each in heard)),
         "durations": "{:.2f} s to {:.2f} s, with a median of {:.2f} s".format(*np.percentile(seconds, [0, 100, 50])),
@@ -185,4 +205,4 @@ def _summary(tables: Tables, heard: list[Heard], notes: list[str]) -> str:
         "splits": tally(Counter(tables.get("utt2split", {}).values())) or "none given",
     }
     lines = (f"  {name:<11} {value}" for name, value in rows.items())
-    return "\n".join([f"{len(heard)} utterances, {seconds.sum() / 3600:.2f} hours", *lines])
+    return "\n".join([f"{len(heard)} utterances, {seconds.sum() / 3600:.2f} hours ({seconds.sum():.0f} s)", *lines])

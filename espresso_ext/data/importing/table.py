@@ -126,18 +126,22 @@ def _records(lines: Iterable[str], mark: str) -> Iterator[tuple[int, list[str] |
     if mark in "\t|":
         yield from ((number, _split(line, mark)) for number, line in enumerate(lines, 1))
         return
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
-    while True:
-        number = reader.line_num + 1
+    lines, done = list(lines), 0
+    while done < len(lines):
+        reader = csv.reader(
+            (lines[at] for at in range(done, len(lines))), delimiter=mark, skipinitialspace=True, strict=True
+        )
+        found: list[str] | str
         try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
+            found = [cell.strip() for cell in next(reader)]
+            if any(
+                Path(word).suffix.lower() in SUFFIXES for c in found if "\n" in c for word in re.split(f"[{mark}\n]", c)
+            ):
+                found = "a quoted cell runs over the rows below"
         except csv.Error as error:
-            yield number, f"{error}, by line {reader.line_num - number + 1} of the row"
-        else:
-            swallowed = any(Path(word).suffix.lower() in SUFFIXES for c in cells if "\n" in c for word in c.split(mark))
-            yield number, "a quoted cell runs over the rows below" if swallowed else cells
+            found = str(error)
+        yield done + 1, found
+        done += 1 if isinstance(found, str) else reader.line_num  # The lines below a bad quote are rows of their own.
 
 
 def _split(line: str, mark: str) -> list[str]:
@@ -195,6 +199,8 @@ def _entry(where: str, cells: dict[str, str], folder: Path) -> Entry:
             entry.audio = replace(audio, start=start, end=end)
         else:
             entry.problem = "its times are no start and later end. Give seconds, as in 0.5 and 2.25"
+    elif re.fullmatch(r"\d+(\.\d*)?", cells.get("duration", "")):
+        entry.seconds = float(cells["duration"])
     return entry
 
 

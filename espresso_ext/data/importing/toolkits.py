@@ -9,6 +9,7 @@ from typing import Any
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import parse_segment
 from espresso_ext.data.importing.entries import Entry, Reading
+from espresso_ext.data.importing.folder import speakers_of
 from espresso_ext.data.importing.table import json_rows
 from espresso_ext.data.parts import read_tables
 from espresso_ext.data.tsv import Tsv
@@ -72,10 +73,10 @@ def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
                 "Give each recording one line, in the same order, and no title.",
             )
         texts = list(filled if len(filled) == len(tsv.names) else lines)
-    has_speakers = len({Path(name).parent for name in tsv.names}) > 1
+    speakers = speakers_of({Path(name).parent for name in tsv.names}, reading)
     for number, (name, samples, text) in enumerate(zip(tsv.names, tsv.samples, texts, strict=True), 1):
-        audio, speaker = Audio.of_file("", (root / name).absolute()), Path(name).parent.name if has_speakers else None
-        yield Entry(f"{file}, recording {number}", audio, text, speaker or None, samples=samples, is_prepared=True)
+        audio, speaker = Audio.of_file("", (root / name).absolute()), speakers.get(Path(name).parent)
+        yield Entry(f"{file}, recording {number}", audio, text, speaker, samples=samples, is_prepared=True)
 
 
 def lhotse_kind(first: dict[str, Any]) -> str | None:
