@@ -48,6 +48,14 @@ def test_each_quantizer_has_its_sizes_and_its_folder(options, folder, tied):
     assert f"{folder}tokens/test" in printed and (" --quantizer " in training) == tied
 
 
+@pytest.mark.parametrize(
+    ("options", "folder"),
+    [("", "mvq-4x256"), ("--codebook-size 200", "kmeans-1x200"), ("--quantizer kmeans", "kmeans-1x500")],
+)
+def test_sizes_alone_mean_kmeans_whatever_the_recipes_default(options, folder):
+    assert f"/{folder}/tokens/test" in run("egs/asterisk/run.sh", "--dry-run", *options.split()).stdout
+
+
 def test_fbank_is_the_same_store_whatever_the_layer_and_precision(tmp_path):
     arguments = [
         "steps/dump_features.py",

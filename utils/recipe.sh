@@ -56,7 +56,7 @@ usage="usage: $0 [--name value | --name=value]...
   --encoder NAME|PATH        a hub name, a folder, a fairseq .pt file, or fbank ($encoder)
   --layer N                  the encoder's block, counted from 1 ($layer)
   --precision NAME           auto, fp32, bf16 or int8 ($precision)
-  --quantizer NAME           kmeans, mvq, repcodec, or none to train on continuous features ($quantizer)
+  --quantizer NAME           kmeans, mvq, repcodec, or none to train on continuous features ($quantizer$([[ $quantizer != *-* ]] || echo "; with other sizes, kmeans"))
   --codebook-size K          codes in a codebook ($codebook_size; for mvq 256)
   --num-codebooks C          codes a frame (${num_codebooks:-1}; for mvq 4)
   --layout NAME              of several k-means codebooks: residual or product ($layout)
@@ -138,6 +138,8 @@ done
 [ "${rescore_lm:-none}" = none ] || [ -e "$rescore_lm" ] || refuse "--rescore-lm $rescore_lm is missing."
 [ "$stage" -le "$stop_stage" ] || refuse "--stage $stage comes after --stop-stage $stop_stage."
 if [ "$distill" = true ]; then : "${quantizer:=mvq}" "${num_codebooks:=8}"; fi
+# A recipe's own quantizer may come with its sizes. Other sizes, with no kind named, are those of k-means.
+if [[ $recipe_quantizer = *-* && (-n $codebook_size$num_codebooks || $layout = product) ]]; then : "${quantizer:=kmeans}"; fi
 : "${quantizer:=$recipe_quantizer}"
 [ "$distill $quantizer" != "true none" ] || refuse "--distill needs a --quantizer, whose tokens are the teacher."
 [ -z "$musan_dir" ] || [ "$distill" = true ] || [ "$encoder $quantizer" = "fbank none" ] ||

@@ -4,8 +4,8 @@
 set -euo pipefail
 
 encoder=facebook/wav2vec2-base-960h
-layer=9
-quantizer=kmeans
+layer=5
+quantizer=mvq-4x256
 codebook_size=500
 
 # shellcheck source=utils/recipe.sh
