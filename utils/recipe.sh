@@ -237,11 +237,14 @@ disk_space() {
   fi
 }
 
+# This recipe's command, with the options that it was given and these.
+recipe_line() { printf %q "$([[ $0 = */* ]] || echo ./)$0" && printf ' %q' "${given[@]}" "$@"; }
+
 # The command that gives the current setting's result.
 command_line() {
   local sizes=(--num-codebooks "$num_codebooks" --codebook-size "$codebook_size")
   if [ "$quantizer" = none ]; then sizes=(); fi
-  printf %q "$([[ $0 = */* ]] || echo ./)$0" && printf ' %q' "${given[@]}" --layer "$layer" --quantizer "$quantizer" "${sizes[@]}"
+  recipe_line --layer "$layer" --quantizer "$quantizer" "${sizes[@]}"
 }
 
 finish_data_dirs() {

@@ -22,7 +22,7 @@ if stage 2 "Train the GMM, align, and score the baseline"; then
   for set in dev test; do
     steps/decode.py --cmd "$cmd" --acoustic-scale 0.08 "$gmm/graph" "$gmm/tri" "$gmm/mfcc/$set" "$gmm/decode/$set"
   done
-  steps/score.py --cmd "$cmd" "${scoring[@]}" --min-lmwt 5 --max-lmwt 25 \
+  steps/score.py --cmd "$cmd" "${scoring[@]}" --min-lmwt 5 --max-lmwt 25 --command "$(recipe_line --stop-stage 2)" \
     "$data/dev" "$gmm/decode/dev" "$data/test" "$gmm/decode/test" "$gmm/score"
 fi
 

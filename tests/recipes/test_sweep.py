@@ -43,6 +43,7 @@ def test_a_sweep_ends_with_the_command_of_the_best_within_the_bit_rate(swept):
         "tokens",
     }
     assert all(row["command"] and len(row["epochs"]) == 15 for row in figures["systems"] if row["kind"] != "gmm")
+    assert any(row["command"].endswith("--stop-stage 2") for row in figures["systems"])
 
     assert "no setting is within 50 bit/s" in refusal(RECIPE, *swept.options, "--stage", 4, "--max-bit-rate", 50)
     assert not any(" s)" in log.read_text() for log in swept.work.glob("exp/sweep/log/measure.*"))
