@@ -112,9 +112,10 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(corpus, tmp_path, cont
     ],
 )
 def test_an_ambiguous_table_is_refused_with_its_cause(corpus, tmp_path, content, cause):
-    (corpus / "list.csv").write_bytes(content)
-    with pytest.raises(EspressoError, match=cause):
-        imported(corpus / "list.csv", tmp_path / "out")
+    (corpus / "metadata.csv").write_bytes(content)
+    for source in (corpus / "metadata.csv", corpus):
+        with pytest.raises(EspressoError, match=cause):
+            imported(source, tmp_path / "out")
 
 
 @given(

@@ -61,11 +61,14 @@ def _read_dir(folder: Path, reading: Reading) -> Iterator[Entry]:
     """Its lists of recordings, or else those in its folders that are named for sets, or else its audio."""
     parts = _lists_in(folder, reading)
     if not parts:
-        named = [each for each in sorted(folder.iterdir()) if each.is_dir() and set_named(each.name)]
+        inner = [each for each in sorted(folder.iterdir()) if each.is_dir() and each.name[0] != "."]
+        named = [each for each in inner if set_named(each.name)]
         if any((each / "wav.scp").exists() or _lists_in(each, Reading(reading.columns)) for each in named):
             exact = {each.name for each in named} >= {"train"} and all((each / "wav.scp").exists() for each in named)
             # Kaldi's data/ also has subsets and copies of its sets, such as train_sp.
             parts = [each for each in named if not exact or not each.name.startswith("train_")]
+            if others := [each.name for each in inner if each not in parts]:
+                reading.warnings.append(f"took no list of recordings from {some(others)} in {folder}.")
     if not parts:
         yield from read_folder(folder, reading)
         return
@@ -84,6 +87,9 @@ def _lists_in(folder: Path, reading: Reading) -> list[Path]:
     for file in files:
         with suppress(EspressoError):
             kinds[file] = _kind(file, reading)
+    for file in files:  # One with such a name is meant as the list, so reading it is to say what is wrong with it.
+        if not any(kinds.values()) and file.stem.lower() in ("metadata", "train"):
+            return [file]
     if others := [file.name for file, kind in kinds.items() if not kind]:
         unread = f"{folder} has tables in which no recordings were found: {some(others)}. Give one itself to see why."
         reading.warnings += [unread] * (not any(kinds.values()))
