@@ -56,6 +56,10 @@ class TorchOps:
             precision = "fp32"
         self.precision, self.device = precision, device
         self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
+        if (
+            device.type == "cuda"
+        ):  # cuDNN plans its attention anew for each length, which takes far longer than running it.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         # On CUDA, large operations hide the cost of launching them.
         self.batch_frames = 8192 if device.type == "cuda" else 768
         self.chunk_frames = 2048 if device.type == "cuda" else 128
@@ -183,11 +187,14 @@ class TorchOps:
     def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
         """Each row has its own range, so that a frame does not depend on its neighbours."""
         integers, weight_step = quantize_rows(rotate(weight))
+        # CUDA takes at least 17 rows, and widths that are multiples of 8.
+        columns, outputs = (-size % 8 for size in weight.shape[::-1])
+        integers = functional.pad(integers, (0, columns, 0, outputs))
 
         def product(x: Tensor) -> Tensor:
             rows, step = quantize_rows(rotate(x))
-            sums = torch._int_mm(functional.pad(rows, (0, 0, 0, max(0, 32 - len(x)))), integers.T)  # CUDA's minimum
-            return torch.addcmul(bias, sums[: len(x)] * weight_step, step[:, None])
+            sums = torch._int_mm(functional.pad(rows, (0, columns, 0, max(0, 32 - len(x)))), integers.T)
+            return torch.addcmul(bias, sums[: len(x), : len(bias)] * weight_step, step[:, None])
 
         return product
 
