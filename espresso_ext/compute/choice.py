@@ -24,8 +24,14 @@ def rough_ops(device: torch.device) -> TorchOps:
 
 
 def fastest_ops(precision: str, device: torch.device) -> TorchOps:
-    """Our kernels fuse more, so torch's products must be clearly faster to win, as with Intel's AMX."""
-    general, ours = TorchOps(precision, device), plain_ops(device, precision)
+    """Our kernels, unless Intel's AMX makes torch's products clearly faster.
+
+    Nothing is timed elsewhere: on a busy machine two jobs could choose differently, and differ in their last digits.
+    """
+    ours = plain_ops(device, precision)
+    if precision == "fp32" or not torch.cpu._is_amx_tile_supported():
+        return ours
+    general = TorchOps(precision, device)
     rival = ours.name != general.name and general.precision == precision
     return general if rival and matrix_rate(general) > _CLEAR_LEAD * matrix_rate(ours) else ours
 

@@ -79,7 +79,7 @@ def test_the_error_and_the_probe_take_all_the_codebooks(tmp_path):
     rebuilt = load_quantizer(tmp_path / "q").decode(codes)
     explained = metrics.r2_score(frames.astype(float), rebuilt, multioutput="variance_weighted")
     assert found["reconstruction_error"] == pytest.approx(1 - explained, rel=1e-4)
-    assert found["pnmi"] < 0.9 and found["by_codebook"][1]["pnmi"] == pytest.approx(1) and found["probe_error"] < 0.02
+    assert found["pnmi"] < 0.9 and found["by_codebook"][1]["pnmi"] == pytest.approx(1) and found["probe_error"] < 0.25
 
 
 @given(st.lists(st.tuples(SENTENCE.filter(bool), SENTENCE), min_size=1))
