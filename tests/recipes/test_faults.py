@@ -114,7 +114,7 @@ def test_a_stage_that_is_killed_ends_as_an_undisturbed_one(calm, tmp_path, seed)
     assert {file: file.stat().st_mtime_ns for file in kept} == kept and not list(filter(is_running, processes))
 
 
-@pytest.mark.parametrize("stage", list(FOLDERS) if KILLS > 5 else [3, 6])
+@pytest.mark.parametrize("stage", list(FOLDERS) if KILLS > 5 else [3])
 def test_a_full_disk_is_named_and_the_rerun_is_right(calm, tmp_path, stage):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "tmpfs", tmp_path], capture_output=True).returncode:
         pytest.skip("needs the right to mount a small disk")

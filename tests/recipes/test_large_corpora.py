@@ -84,7 +84,16 @@ def test_librispeech_is_downloaded_and_a_lost_recording_is_named(sets, lms, tmp_
 def test_gigaspeech_runs_to_a_student_that_needs_no_encoder(giga, tmp_path):
     options = ["--corpus-dir", giga, "--work-dir", tmp_path, "--encoder", "openai/whisper-tiny", "--layer", 3]
     options += ["--distill", "--num-codebooks", 2, "--musan-dir", miniatures.musan(tmp_path / "musan")]
-    done = run(GIGA, "--stage", 1, *options, "--am-options", "--hidden-size 96 --epochs 12 --max-tokens 1000")
+    done = run(
+        GIGA,
+        "--stage",
+        1,
+        *options,
+        "--report",
+        "false",
+        "--am-options",
+        "--hidden-size 96 --epochs 12 --max-tokens 1000",
+    )
     assert "silence, music or noise: 2 in XS, 2 in DEV, 2 in TEST" in done.stderr and wer(done) < 60
     text = DataDir(tmp_path / "data/test").text()
     words = [word for each in text.values() for word in each]
