@@ -6,6 +6,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from types import ModuleType
 
 import pytest
 from support import ROOT, run
@@ -15,6 +16,8 @@ from espresso_ext import cli
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("egs/*/RESULTS.md"))]
 OTHER_PROGRAMS = {".", "pip", "python3", "copy-matrix", "latgen-faster-mapped", "fairseq-train", "nvidia-smi"}
 OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh"}
+# In one write, since the programs of a pipe run at once.
+_RECORD = "import json, os, sys; os.write(1, json.dumps(sys.argv[1:]).encode() + bytes([10]))"
 
 
 class Parsed(Exception):
@@ -25,7 +28,7 @@ def commands(page, folder):
     """As bash splits them, with nothing run: every program is a function that records its arguments."""
     text = page.read_text()
     script = "\n".join(re.findall(r"(?s)```bash\n(.*?)```", text) + re.findall(r"`(egs/\w+/run\.sh[^`<]*)`", text))
-    record = shlex.join([sys.executable, "-Sc", "import json, sys; print(json.dumps(sys.argv[1:]))"])
+    record = shlex.join([sys.executable, "-Sc", _RECORD])
     programs = {".", *re.findall(r"[\w.-]+(?:/[\w.-]+)*/[\w-]+\.(?:py|sh)\b", script)}
     stubs = [f'command_not_found_handle() {{ {record} "$@" >&3; }}', "exec 3>&1", "PATH=/none"]
     stubs += [f'{name}() {{ command_not_found_handle {name} "$@"; }}' for name in programs]
@@ -42,6 +45,13 @@ def test_each_command_parses(page, tmp_path, monkeypatch):
 
     parse = cli.Parser.parse_args
     monkeypatch.setattr(cli.Parser, "parse_args", parse_only)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for peer in (
+        "faiss",
+        "onnxruntime",
+        "onnxruntime.quantization",
+    ):  # Parsing a benchmark's options needs none of them.
+        monkeypatch.setitem(sys.modules, peer, ModuleType(peer))
     for program, *arguments in commands(page, tmp_path):
         if program == "espresso-ext" and arguments[0] not in ("new", "doctor", "setup"):
             [program], arguments = ROOT.glob(f"[su]t[ei]*/{arguments[0]}.py"), arguments[1:]
