@@ -8,10 +8,14 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture stay in one process."""
+    """Tests that share a costly fixture stay in one process. The longest groups go first, for an even end."""
+
+    def group(item):
+        return "recipe" if item.path.parent.name == "recipes" and "exp" in item.fixturenames else item.path.stem
+
+    items.sort(key=lambda item: group(item) not in ("recipe", "test_install", "test_large_corpora"))
     for item in items:
-        shares_recipe = item.path.parent.name == "recipes" and "exp" in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("recipe" if shares_recipe else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(scope="session")
