@@ -22,14 +22,14 @@ import transformers
 
 from espresso_ext import cli
 from espresso_ext.compute import kernels
-from espresso_ext.compute.choice import matrix_rate
+from espresso_ext.compute.backends import matrix_rate
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.choice import load_encoder, mean_cosine
+from espresso_ext.encoders.loading import load_encoder, mean_cosine
 from espresso_ext.encoders.runner import encode_all
-from espresso_ext.launcher import available_cores
+from espresso_ext.runtime.launcher import available_cores
 
 System = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]
 CPU = torch.device("cpu")

@@ -20,11 +20,11 @@ import psutil
 
 from espresso_ext import cli, open_store
 from espresso_ext.data.datadir import write_tables
-from espresso_ext.data.parts import read_tables
-from espresso_ext.home import ROOT
-from espresso_ext.output import Output, Result
-from espresso_ext.spec import FrameSpec
-from espresso_ext.store import StoreWriter
+from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.runtime.home import ROOT
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.stores.arrays import StoreWriter
+from espresso_ext.stores.spec import FrameSpec
 
 STEPS = """utils/import_data.py given/train data/train
 utils/import_data.py given/test data/test

@@ -26,7 +26,7 @@ from torch.utils.data import DataLoader
 from espresso_ext import DataModule, cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
-from espresso_ext.launcher import available_cores
+from espresso_ext.runtime.launcher import available_cores
 
 BATCH_SECONDS = 200
 PLAIN = {"max_duration": BATCH_SECONDS, "enable_musan": False, "enable_spec_aug": False, "num_workers_inner": 0}

@@ -21,12 +21,12 @@ from espresso_ext import cli
 from espresso_ext.acoustic.ensemble import Ensemble, Named
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.posteriors import open_ensemble
-from espresso_ext.compute.choice import has_bf16
-from espresso_ext.kaldi.decode import Search, latgen_pipe
+from espresso_ext.compute.backends import has_bf16
+from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.matrices import write_matrices
 from espresso_ext.kaldi.programs import quote
-from espresso_ext.launcher import available_cores
+from espresso_ext.runtime.launcher import available_cores
 
 STEPS = Path(__file__).absolute().parent.parent / "steps"
 
@@ -50,7 +50,9 @@ def seconds(function: Callable[[], object]) -> float:
 
 def stage_7(graph: Graph, model: Path, inputs: Path, is_chain: bool, dumping: float) -> None:
     """Each part alone, through files, and then the step itself."""
-    latgen = latgen_pipe(Search(None, 15, None, 7000).completed(is_chain), is_chain, graph.model, graph.fst, "words")
+    latgen = latgen_pipe(
+        DecoderOptions(None, 15, None, 7000).completed(is_chain), is_chain, graph.model, graph.fst, "words"
+    )
     dump = f"{sys.executable} {quote(STEPS / 'dump_posteriors.py')} {quote(model)} {quote(inputs)}"
     step = f"{sys.executable} {quote(STEPS / 'decode.py')} --nj {available_cores()} {quote(graph.path)}"
     parts = {

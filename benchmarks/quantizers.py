@@ -23,15 +23,16 @@ from torch.nn import functional
 
 from espresso_ext import cli
 from espresso_ext.compute.threads import parallel_map
-from espresso_ext.launcher import available_cores
 from espresso_ext.quantizers.export import export_multi_quantization
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
 from espresso_ext.quantizers.repcodec import RepCodec
 from espresso_ext.quantizers.repcodec_network import Conv, Shape, forward
 from espresso_ext.quantizers.sampling import sample_frames
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store, open_features
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.runtime.launcher import available_cores
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.opening import open_features
 
 CPU = torch.device("cpu")
 _TIMED_STEPS, _STEPS_A_PHASE = 10, 10_000
@@ -132,7 +133,9 @@ def repcodec(train: Store, utterances: list[np.ndarray]) -> None:
         report(f"{name}: eager loop", None, test, lambda: list(map(loop, utterances)), decode)
 
     with tempfile.TemporaryDirectory() as folder:
-        model, seconds = timed(lambda: RepCodec.train(train, Settings("repcodec", 1, 500), "cpu", Path(folder))[0])
+        model, seconds = timed(
+            lambda: RepCodec.train(train, QuantizerSettings("repcodec", 1, 500), "cpu", Path(folder))[0]
+        )
     compare("RepCodec 500", model, seconds)
     shape = Shape.of_width(train.width, train.width)
     sizes = shape.weights() | {"codebooks": (1, shape.codebook_size, train.width), "mean": (1,)}

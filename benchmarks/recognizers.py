@@ -12,7 +12,7 @@ import numpy as np
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.recognizer import find_recognizer, transcribe
+from espresso_ext.recognition.recognizer import find_recognizer, transcribe
 
 
 def seconds(folder: Path, data: DataDir) -> float:

@@ -4,8 +4,8 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, Transcribed, align
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:

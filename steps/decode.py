@@ -4,11 +4,11 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm
-from espresso_ext.kaldi.decode import Search, decode, gmm_scorer
+from espresso_ext.kaldi.decode import DecoderOptions, decode, gmm_scorer
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.mfcc import Mfcc
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
         dumper = Path(__file__).with_name("dump_posteriors.py")
         models, how = cli.model_files(args.model), (args.state_prior_file, args.precision, args.device, args.nj)
         scorer = network_scorer(dumper, models, args.inputs, *how)
-    decode(graph, scorer, args.out_dir, cli.fill(Search, args), Jobs(args.cmd))
+    decode(graph, scorer, args.out_dir, cli.fill(DecoderOptions, args), Jobs(args.cmd))
 
 
 if __name__ == "__main__":

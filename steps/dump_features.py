@@ -11,8 +11,8 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.dump import dump_features
 from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS, FeatureSource
-from espresso_ext.jobs import Jobs
-from espresso_ext.store import open_features
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.stores.opening import open_features
 
 
 def layers(text: str) -> list[int]:

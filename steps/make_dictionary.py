@@ -8,7 +8,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.dictionary import make_dictionary
+from espresso_ext.lm.dictionary import make_dictionary
 
 
 def main() -> None:

@@ -4,10 +4,10 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.graph import make_graph
 from espresso_ext.kaldi.lang import Lang
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:

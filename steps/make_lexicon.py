@@ -8,8 +8,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.lexicon import can_be_said, english_lexicon, write_lexicon
-from espresso_ext.errors import some, warn
+from espresso_ext.lm.lexicon import can_be_said, english_lexicon, write_lexicon
+from espresso_ext.runtime.errors import some, warn
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.mfcc import make_mfcc
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.chain import make_numerators
 from espresso_ext.kaldi.lang import Lang
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:

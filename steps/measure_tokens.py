@@ -12,11 +12,11 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
-from espresso_ext.report.measure import Subject, measure_tokens
-from espresso_ext.store import open_any, open_features
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.scoring.measure import Subject, measure_tokens
+from espresso_ext.stores.opening import open_any, open_features
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.lattices import Lattices
-from espresso_ext.recognizer import pack_recognizer
+from espresso_ext.recognition.recognizer import pack_recognizer
 
 
 def main() -> None:

@@ -4,9 +4,9 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.rescore import rescore
+from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:

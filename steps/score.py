@@ -4,11 +4,11 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.errors import warn
-from espresso_ext.files import write_lines
-from espresso_ext.jobs import Jobs
-from espresso_ext.output import read_record
-from espresso_ext.report.score import RULES, Decoded, results_table, score
+from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import read_record
+from espresso_ext.scoring.score import RULES, Decoded, results_table, score
 
 
 def numbers(text: str) -> list[float]:

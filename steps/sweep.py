@@ -7,7 +7,7 @@ A recipe calls this when it is given lists, as in: run.sh --layer 5,7,9 --quanti
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.report.sweep import Setting, sweep
+from espresso_ext.recipe.sweep import Setting, sweep
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.data.datadir import find_audio
 from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
-from espresso_ext.jobs import Jobs
 from espresso_ext.quantizers.saved import SavedQuantizer
-from espresso_ext.tokenizer import source_for, tokenize_audio
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.tokenizers.tokenizer import source_for, tokenize_audio
 
 
 def main() -> None:

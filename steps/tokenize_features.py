@@ -4,10 +4,10 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import tokenize_features
-from espresso_ext.store import open_features
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.stores.opening import open_features
 
 
 def main() -> None:

@@ -9,10 +9,10 @@ An interrupted run resumes from its last checkpoint.
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, CRITERIA, SIZES, Settings, middle_layer
+from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, CRITERIA, SIZES, TrainingSettings, middle_layer
 from espresso_ext.acoustic.targets import open_supervised
-from espresso_ext.acoustic.train import switch_to_fairseq, train_am
-from espresso_ext.jobs import Jobs
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.training.train import switch_to_fairseq, train_am
 
 
 def main() -> None:
@@ -30,8 +30,10 @@ def main() -> None:
         "--quantizer", type=Path, help="embed tokens by projecting its vectors: best for many codebooks"
     )
     parser.add_chunks()
-    parser.add_argument("--xent", type=cli.from_zero, default=Settings.xent, help="LF-MMI's cross-entropy term")
-    parser.add_argument("--l2", type=cli.from_zero, default=Settings.l2, help="LF-MMI's term on the outputs' squares")
+    parser.add_argument("--xent", type=cli.from_zero, default=TrainingSettings.xent, help="LF-MMI's cross-entropy term")
+    parser.add_argument(
+        "--l2", type=cli.from_zero, default=TrainingSettings.l2, help="LF-MMI's term on the outputs' squares"
+    )
     parser.add_argument(
         "--teacher", type=Path, help="tokens of the training set, which a middle layer learns to predict"
     )
@@ -41,11 +43,11 @@ def main() -> None:
     parser.add_argument(
         "--codebook-loss",
         choices=CODEBOOK_LOSSES,
-        default=Settings.codebook_loss,
+        default=TrainingSettings.codebook_loss,
         help="in the joint one, each codebook sees those before it",
     )
     parser.add_argument(
-        "--codebook-loss-scale", type=cli.above_zero, default=Settings.codebook_loss_scale, help="its weight"
+        "--codebook-loss-scale", type=cli.above_zero, default=TrainingSettings.codebook_loss_scale, help="its weight"
     )
     parser.add_argument("--noise", type=Path, help="cuts such as MUSAN's, to mix into half of the training cuts")
     parser.add_argument("--autocast", action="store_true", help="train in bf16 where the hardware has it")
@@ -69,11 +71,11 @@ def main() -> None:
     switch_to_fairseq()
     args.hidden_size, args.num_layers = args.hidden_size or SIZES[args.am][0], args.num_layers or SIZES[args.am][1]
     distilling = (args.distillation_layer, args.codebook_loss, args.codebook_loss_scale)
-    if not args.teacher and distilling != (None, Settings.codebook_loss, Settings.codebook_loss_scale):
+    if not args.teacher and distilling != (None, TrainingSettings.codebook_loss, TrainingSettings.codebook_loss_scale):
         parser.error("--distillation-layer and the --codebook-loss options need a --teacher")
     if args.teacher:
         args.distillation_layer = args.distillation_layer or middle_layer(args.num_layers)
-    settings = cli.fill(Settings, args)
+    settings = cli.fill(TrainingSettings, args)
     train = open_supervised(args.train_inputs, args.train_targets, settings.is_chain)
     dev = open_supervised(args.dev_inputs, args.dev_targets, settings.is_chain)
     if args.teacher:

@@ -4,7 +4,7 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.ngram import train_lm
+from espresso_ext.lm.ngram import train_lm
 
 
 def main() -> None:

@@ -4,11 +4,11 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.jobs import Jobs
 from espresso_ext.quantizers import KINDS
-from espresso_ext.quantizers.settings import LAYOUTS, Settings
+from espresso_ext.quantizers.settings import LAYOUTS, QuantizerSettings
 from espresso_ext.quantizers.train import train_quantizer
-from espresso_ext.store import open_features
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.stores.opening import open_features
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     features, valid = open_features(args.features), open_features(args.valid) if args.valid else None
-    train_quantizer(features, valid, args.out_dir, cli.fill(Settings, args), args.device, Jobs(args.cmd))
+    train_quantizer(features, valid, args.out_dir, cli.fill(QuantizerSettings, args), args.device, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

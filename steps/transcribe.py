@@ -13,7 +13,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir, find_audio
-from espresso_ext.recognizer import find_recognizer, transcribe
+from espresso_ext.recognition.recognizer import find_recognizer, transcribe
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import soundfile
 from support import noise
 
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.ngram import arpa
+from espresso_ext.lm.ngram import arpa
 
 
 def speech(data_dir):

@@ -10,6 +10,7 @@ if [ $# -eq 0 ]; then
   ruff check .
   ruff format --check --quiet .
   shellcheck --external-sources path.sh .ci/run {local,tests,utils}/*.sh egs/*/*.sh
+  lint-imports --no-logo
   mypy espresso_ext steps/*.py utils benchmarks local/*.py
   for folder in steps/compat egs/*/local; do mypy "$folder"; done  # These have scripts of the same name.
   export OMP_WAIT_POLICY=passive # Threads that spin would take the other process's core.

@@ -11,9 +11,9 @@ import soundfile
 
 from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
 from espresso_ext.data.tables import read_table, write_table
-from espresso_ext.output import Output
-from espresso_ext.spec import CodeSpec, FrameSpec
-from espresso_ext.store import ArrayStore, StoreWriter
+from espresso_ext.runtime.output import Output
+from espresso_ext.stores.arrays import ArrayStore, StoreWriter
+from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
 ROOT = Path(__file__).parent.parent
 AN4 = ROOT.parent / "shared/corpora/an4"

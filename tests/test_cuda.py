@@ -12,7 +12,7 @@ from support import blobs, labelled_tokens, make_data_dir, make_store, noise, re
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
 from espresso_ext.acoustic.ensemble import Ensemble
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.choice import load_encoder
+from espresso_ext.encoders.loading import load_encoder
 from espresso_ext.encoders.runner import encode_all
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -18,8 +18,8 @@ from espresso_ext.data.tsv import Tsv
 from espresso_ext.kaldi.alignments import parse_pdfs
 from espresso_ext.kaldi.ctm import Word, parse_ctm
 from espresso_ext.kaldi.fst import read_fst
-from espresso_ext.layouts.convert import convert_store
-from espresso_ext.slurm import sbatch_command
+from espresso_ext.runtime.slurm import sbatch_command
+from espresso_ext.stores.convert import convert_store
 
 NAME = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
 HUNDREDTHS = st.integers(0, 99).map(lambda count: count / 100)

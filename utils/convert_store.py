@@ -14,8 +14,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.layouts.convert import LAYOUTS, convert_store
-from espresso_ext.store import open_store
+from espresso_ext.stores.convert import LAYOUTS, convert_store
+from espresso_ext.stores.opening import open_store
 
 
 def main() -> None:

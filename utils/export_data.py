@@ -12,7 +12,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.export import EXPORTERS
+from espresso_ext.data.tools.export import EXPORTERS
 
 
 def main() -> None:

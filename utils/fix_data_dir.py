@@ -7,7 +7,7 @@ It opens no audio. To leave out bad recordings too, run import_data.py --skip-ba
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.mending import fix_data_dir
+from espresso_ext.data.tools.mending import fix_data_dir
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.importer import Options, import_data
+from espresso_ext.data.importing.importer import ImportOptions, import_data
 from espresso_ext.data.importing.table import COLUMNS
-from espresso_ext.jobs import Jobs
+from espresso_ext.runtime.jobs import Jobs
 
 
 def pattern(text: str) -> str:
@@ -47,7 +47,11 @@ def main() -> None:
     args = parser.parse_args()
     columns = {role: name for role in COLUMNS if (name := getattr(args, f"{role}_column"))}
     import_data(
-        args.source, Reading(columns, args.audio_dir), cli.fill(Options, args), args.data_dir, Jobs(args.cmd, args.nj)
+        args.source,
+        Reading(columns, args.audio_dir),
+        cli.fill(ImportOptions, args),
+        args.data_dir,
+        Jobs(args.cmd, args.nj),
     )
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.speed import perturb_speed
-from espresso_ext.jobs import Jobs
+from espresso_ext.data.tools.speed import perturb_speed
+from espresso_ext.runtime.jobs import Jobs
 
 
 def speeds(text: str) -> list[float]:

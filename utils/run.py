@@ -16,7 +16,8 @@ Options for a queue, such as --mem, --time and --config, are accepted and ignore
 
 import sys
 
-from espresso_ext import cli, launcher
+from espresso_ext import cli
+from espresso_ext.runtime import launcher
 
 
 def main() -> None:

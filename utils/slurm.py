@@ -18,7 +18,8 @@ options:
 
 import sys
 
-from espresso_ext import cli, launcher, slurm
+from espresso_ext import cli
+from espresso_ext.runtime import launcher, slurm
 
 
 def main() -> None:

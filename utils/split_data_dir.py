@@ -10,9 +10,9 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.parts import write_parts
-from espresso_ext.data.splits import SETS, choose_sets, job_parts
-from espresso_ext.output import is_step
+from espresso_ext.data.tools.parts import write_parts
+from espresso_ext.data.tools.splits import SETS, choose_sets, job_parts
+from espresso_ext.runtime.output import is_step
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.parts import listed_utterances, subset_data_dir
+from espresso_ext.data.tools.parts import listed_utterances, subset_data_dir
 
 
 def main() -> None:

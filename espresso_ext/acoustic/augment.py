@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.expressions import parse_dict
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.expressions import parse_dict
 
 _OLD_NAMES = {"W": "time_warp_W", "F": "freq_mask_F", "T": "time_mask_T", "p": "time_mask_p"}
 _OLD_NAMES |= {"num_freq_masks": "freq_mask_N", "num_time_masks": "time_mask_N"}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 if TYPE_CHECKING:
     from espresso_ext.acoustic.networks import Network

@@ -9,9 +9,9 @@ import numpy as np
 
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
-from espresso_ext.errors import EspressoError
-from espresso_ext.layouts.base import ForeignStore
-from espresso_ext.layouts.cuts import MEMORY
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.layouts.base import ForeignStore
+from espresso_ext.stores.layouts.cuts import MEMORY
 
 
 def has_cut_inputs(path: Path) -> bool:
@@ -26,7 +26,7 @@ class CutInputs(ForeignStore):
     """Their stored features or, if they have none, fbank of their audio. Only their lengths need be in memory."""
 
     def __init__(self, path: Path) -> None:
-        from espresso_ext.data.loading.features import count_frames
+        from espresso_ext.loading.features import count_frames
 
         self.cuts = read_cuts(path)
         first = next(iter(self.cuts))
@@ -49,7 +49,7 @@ class CutInputs(ForeignStore):
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """This is quick only in the manifest's order."""
-        from espresso_ext.data.loading.features import load_features
+        from espresso_ext.loading.features import load_features
 
         frames = self._lengths[utterance]
         if self._last[0] != utterance:

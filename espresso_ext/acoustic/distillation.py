@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from espresso_ext.spec import NO_TARGET
+from espresso_ext.stores.spec import NO_TARGET
 
 
 class CodebookLoss(nn.Module):

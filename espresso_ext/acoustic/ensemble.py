@@ -14,11 +14,11 @@ from torch import Tensor
 from espresso_ext.acoustic.model import AcousticModel, as_input, load_model
 from espresso_ext.acoustic.networks.base import Compiled
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, floored, read_prior
-from espresso_ext.compute.choice import has_bf16, plain_ops
+from espresso_ext.compute.backends import has_bf16, plain_ops
+from espresso_ext.compute.device import Shrinking
 from espresso_ext.compute.threads import parallel_map
-from espresso_ext.device import Shrinking
-from espresso_ext.errors import EspressoError, some, warn
-from espresso_ext.spec import FrameSpec
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.stores.spec import FrameSpec
 
 Named = tuple[str, np.ndarray]
 MAX_TOKENS = 12_000

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import read_json
 from espresso_ext.kaldi.alignments import HeldAlignments
-from espresso_ext.layouts.ark import checked_place, kaldi_reader, matrix_shape, read_matrix
-from espresso_ext.layouts.base import ForeignStore
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import read_json
+from espresso_ext.stores.layouts.ark import checked_place, kaldi_reader, matrix_shape, read_matrix
+from espresso_ext.stores.layouts.base import ForeignStore
 
 _FRAME_SHIFT, _FRAME_LENGTH, _CEPSTRA = 0.01, 0.025, 40
 

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from espresso_ext.files import write_lines
+from espresso_ext.runtime.files import write_lines
 
 _EARLIER = "earlier_runs.log"
 

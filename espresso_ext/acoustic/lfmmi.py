@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.compute.choice import plain_ops
+from espresso_ext.compute.backends import plain_ops
 from espresso_ext.compute.threads import parallel_map
 from espresso_ext.compute.torch_ops import Hmm
-from espresso_ext.errors import EspressoError
 from espresso_ext.kaldi.fst import Fst
+from espresso_ext.runtime.errors import EspressoError
 
 _CPU = torch.device("cpu")
 _MAX_OUTPUT, _FAILED_LOSS, _SETTLING_STEPS = 30, 10, 100

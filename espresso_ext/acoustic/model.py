@@ -13,10 +13,10 @@ from torch import Tensor
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.networks import Ends, Network, build_network
 from espresso_ext.acoustic.statistics import read_cmvn
-from espresso_ext.errors import EspressoError, some, warn
-from espresso_ext.files import check_version, require
-from espresso_ext.pickles import load_torch, plain
-from espresso_ext.spec import FrameSpec
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import check_version, require
+from espresso_ext.runtime.pickles import load_torch, plain
+from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 2
 LF_MMI = "lattice_free_mmi"

@@ -10,14 +10,14 @@ import numpy as np
 from espresso_ext.acoustic.ensemble import Ensemble, Named
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.targets import open_inputs
-from espresso_ext.device import choose_device
-from espresso_ext.errors import EspressoError, some, warn
-from espresso_ext.expressions import parse_dict
-from espresso_ext.files import digest, digest_files
+from espresso_ext.compute.device import choose_device
 from espresso_ext.kaldi.decode import Scorer, posterior_pipe
 from espresso_ext.kaldi.matrices import write_matrices
-from espresso_ext.sharding import split
-from espresso_ext.store import Store
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.expressions import parse_dict
+from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.sharding import split
+from espresso_ext.stores.base import Store
 
 
 def open_ensemble(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from espresso_ext.acoustic.chunks import Chunking
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 SIZES = {"tdnn": (192, 3), "lstm": (128, 2), "transformer": (128, 3)}
 """Each network's width and layers, for about an hour of speech."""
@@ -19,7 +19,7 @@ def middle_layer(count: int) -> int:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     hidden_size: int
     num_layers: int
     dropout: float
@@ -57,7 +57,7 @@ class Settings:
                 f"a batch of {self.max_tokens} frames is too small to cut into {self.parts} parts.",
                 f"Give --max-tokens {_LEAST_FRAMES * self.parts} or more: it is the sum over all the processes.",
             )
-        if not self.is_chain and (self.xent, self.l2) != (Settings.xent, Settings.l2):
+        if not self.is_chain and (self.xent, self.l2) != (TrainingSettings.xent, TrainingSettings.l2):
             raise EspressoError(
                 "--xent and --l2 regularise LF-MMI.", "Drop them, or give --criterion lattice_free_mmi."
             )

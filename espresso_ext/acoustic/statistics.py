@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError, warn
-from espresso_ext.layouts.ark import kaldi_reader
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.stores.layouts.ark import kaldi_reader
 
 PRIOR_FLOOR = 1e-7
 _COUNT_FLOOR = 5e-6

@@ -5,15 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs, has_cut_inputs
 from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
 from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
-from espresso_ext.errors import EspressoError, some
 from espresso_ext.kaldi.alignments import open_alignments
 from espresso_ext.kaldi.chain import Numerators
-from espresso_ext.spec import MAX_DRIFT
-from espresso_ext.store import ArrayStore, Store, open_any
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.stores.arrays import ArrayStore
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.opening import open_any
+from espresso_ext.stores.spec import MAX_DRIFT
+
+NO_PATH = "no path of its numerator fits the frames of"
 
 
 def open_inputs(path: Path) -> Store:
@@ -164,3 +169,12 @@ def _count_ratio(inputs: Store, alignments: Store) -> int:
     frames, labels = inputs.lengths(), alignments.lengths()
     shared = [key for key in frames if frames[key] and labels.get(key)]
     return max(1, round(sum(labels[key] for key in shared) / max(1, sum(frames[key] for key in shared))))
+
+
+def check_augmentation(data: Supervised, chunking: Chunking, has_noise: bool) -> None:
+    if has_noise and not isinstance(data.inputs, CutInputs):
+        raise EspressoError(f"noise cannot be mixed into {data.inputs.path}.", "Train on cuts: see utils/make_cuts.py.")
+    if isinstance(data.inputs, CutInputs) and (chunking.chunk_width or chunking.label_delay):
+        raise EspressoError(
+            "cuts are trained on whole.", "Drop --chunk-width and --label-delay, or store the features."
+        )

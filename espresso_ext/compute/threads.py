@@ -11,8 +11,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from espresso_ext.device import Shrinking
-from espresso_ext.launcher import available_cores
+from espresso_ext.compute.device import Shrinking
+from espresso_ext.runtime.launcher import available_cores
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

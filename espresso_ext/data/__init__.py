@@ -1,1 +1,1 @@
-"""Corpora: data dirs, audio, text and lexicons."""
+"""Corpora: Kaldi data dirs, audio and transcripts."""

@@ -16,8 +16,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest
 
 MAX_OVERRUN = 0.5
 """Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, digest_files, is_unprintable, require
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, digest_files, is_unprintable, require
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
 BY_UTTERANCE = (

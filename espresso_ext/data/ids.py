@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from espresso_ext.files import is_unprintable
+from espresso_ext.runtime.files import is_unprintable
 
 
 def safe_ids(names: Iterable[str]) -> list[str]:

@@ -12,9 +12,9 @@ from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest, open_text
-from espresso_ext.output import Output, Result
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest, open_text
+from espresso_ext.runtime.output import Output, Result
 
 NOISE = "cuts_musan.jsonl.gz"
 EAGER_CUTS = 50_000

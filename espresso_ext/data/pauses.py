@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from espresso_ext.compute.windows import cut
 from espresso_ext.data.audio import Audio
-from espresso_ext.windows import cut
 
 _RATE, _STEPS_A_SECOND = 8000, 100
 _SHORTEST, _LONGEST, _PAUSE = 500, 2000, 30

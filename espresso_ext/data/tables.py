@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import is_unprintable, read_lines, write_lines
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import is_unprintable, read_lines, write_lines
 
 
 def read_table(path: Path, layout: str) -> dict[str, str]:

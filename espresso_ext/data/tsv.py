@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_lines, write_lines
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import read_lines, write_lines
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.transformer import Block
 
 
-class Encoder(ABC):
+class EncoderModel(ABC):
     """Calls may come from several threads at once."""
 
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:

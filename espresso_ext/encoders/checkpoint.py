@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from espresso_ext.encoders import fairseq_files
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest, digest_files, read_json
-from espresso_ext.spec import FrameSpec
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest, digest_files, read_json
+from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
     from torch import Tensor

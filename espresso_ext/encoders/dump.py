@@ -10,12 +10,13 @@ import numpy as np
 from espresso_ext.data.audio import Audio, audio_ids
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_json, write_json
-from espresso_ext.jobs import Jobs
-from espresso_ext.output import Output, Result, make_together
-from espresso_ext.sharding import describe, fill_shards, plan_shards
-from espresso_ext.store import StoreWriter
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import read_json, write_json
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, make_together
+from espresso_ext.runtime.sharding import plan_shards
+from espresso_ext.stores.arrays import StoreWriter
+from espresso_ext.stores.filling import describe, fill_shards
 
 
 def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[int, Path], jobs: Jobs) -> None:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.expressions import parse_expression
-from espresso_ext.pickles import load_torch, plain
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.expressions import parse_expression
+from espresso_ext.runtime.pickles import load_torch, plain
 
 _CONVS = "[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2"
 _SUPPORTED = {

@@ -6,13 +6,13 @@ from lhotse import Fbank, FbankConfig
 from torch import Tensor
 
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.encoders.base import Encoder
+from espresso_ext.encoders.base import EncoderModel
 from espresso_ext.encoders.checkpoint import Checkpoint
 
 _WINDOW = 400
 
 
-class FilterBank(Encoder):
+class FilterBank(EncoderModel):
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
         super().__init__(checkpoint, layer, ops.exact())
         self.extractor = Fbank(FbankConfig(num_mel_bins=checkpoint.dim))

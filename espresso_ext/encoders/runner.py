@@ -7,15 +7,15 @@ from itertools import groupby
 
 import numpy as np
 
+from espresso_ext.compute.device import Shrinking
 from espresso_ext.compute.threads import num_workers, parallel_map
-from espresso_ext.device import Shrinking
-from espresso_ext.encoders.base import Encoder
-from espresso_ext.windows import cut
+from espresso_ext.compute.windows import cut
+from espresso_ext.encoders.base import EncoderModel
 
 _WINDOW_SECONDS, _CONTEXT_SHARE = 30, 1 / 15
 
 
-def encode_all(encoder: Encoder, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def encode_all(encoder: EncoderModel, waves: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Each wave's features, in order. Each core takes whole batches."""
     batches = _batches(encoder, waves, num_workers(encoder.ops.device))
     encode = partial(Shrinking(lambda batch: sum(map(len, batch))), encoder)
@@ -23,7 +23,7 @@ def encode_all(encoder: Encoder, waves: Iterable[np.ndarray]) -> Iterator[np.nda
 
 
 def encode_long(
-    encoder: Encoder, waves: Iterable[Iterable[np.ndarray]], whole_seconds: float
+    encoder: EncoderModel, waves: Iterable[Iterable[np.ndarray]], whole_seconds: float
 ) -> Iterator[Iterator[np.ndarray]]:
     """From each wave's pieces to its features' pieces. A wave of over `whole_seconds` goes in overlapping windows."""
     hop, rate = encoder.checkpoint.hop, encoder.checkpoint.sample_rate
@@ -42,7 +42,7 @@ def encode_long(
         yield (features[keep] for _, keep, features in group)
 
 
-def _batches(encoder: Encoder, waves: Iterable[np.ndarray], workers: int) -> Iterator[list[np.ndarray]]:
+def _batches(encoder: EncoderModel, waves: Iterable[np.ndarray], workers: int) -> Iterator[list[np.ndarray]]:
     """Each batch is a share of what has been read ahead, so the last ones shrink and the workers end together."""
     shares = 2 * workers - 1
     waiting: deque[np.ndarray] = deque()

@@ -11,12 +11,12 @@ from filelock import FileLock
 
 from espresso_ext.data.audio import Audio, resampled
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_json, write_json
-from espresso_ext.spec import FrameSpec
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import read_json, write_json
+from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
-    from espresso_ext.encoders.base import Encoder
+    from espresso_ext.encoders.base import EncoderModel
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 _FAST_BF16 = "bf16 if fast"
@@ -70,11 +70,11 @@ class FeatureSource:
         is_learnt = bool(self.checkpoint.files)  # fbank has no layers, and one precision.
         return ({"layer": self.layer, "precision": self.precision} if is_learnt else {}) | cutting
 
-    def load(self, audio: Mapping[str, Audio], precision: str | None = None) -> "Encoder":
+    def load(self, audio: Mapping[str, Audio], precision: str | None = None) -> "EncoderModel":
         """`audio` is what `auto` is tried on."""
-        from espresso_ext.compute.choice import has_bf16
-        from espresso_ext.device import choose_device
-        from espresso_ext.encoders.choice import load_encoder, load_fastest
+        from espresso_ext.compute.backends import has_bf16
+        from espresso_ext.compute.device import choose_device
+        from espresso_ext.encoders.loading import load_encoder, load_fastest
 
         device, precision = choose_device(self.device), precision or self.precision
         if precision == _FAST_BF16:
@@ -83,10 +83,10 @@ class FeatureSource:
             return load_fastest(self.checkpoint, self.layer, device, self._sample(list(audio.values())))
         return load_encoder(self.checkpoint, self.layer, precision, device)
 
-    def load_agreed(self, audio: Mapping[str, Audio], choice: Path) -> "Encoder":
+    def load_agreed(self, audio: Mapping[str, Audio], choice: Path) -> "EncoderModel":
         """The first job settles what `auto` means, in `choice`, for the others and for a resumed run."""
 
-        def load(precision: str) -> "Encoder":
+        def load(precision: str) -> "EncoderModel":
             encoder = self.load(audio, precision)
             ops = encoder.ops
             write_json(choice, {"precision": ops.precision, "back_end": ops.name, "device": str(ops.device)})
@@ -98,7 +98,7 @@ class FeatureSource:
                 return load(precision)
         return load(precision)
 
-    def features(self, encoder: "Encoder", audio: list[Audio]) -> Iterator[Iterator[np.ndarray]]:
+    def features(self, encoder: "EncoderModel", audio: list[Audio]) -> Iterator[Iterator[np.ndarray]]:
         """Each utterance's features, in pieces. They must be read in order."""
         from espresso_ext.encoders.runner import encode_long
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from espresso_ext.compute.torch_ops import Layer, Linear, PositionBias, TorchOps
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 
 class Weights:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from espresso_ext.compute.torch_ops import Layer, PositionBias, TorchOps, UtteranceLayer
-from espresso_ext.encoders.base import Encoder
+from espresso_ext.encoders.base import EncoderModel
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.transformer import Block, Weights
 
@@ -114,7 +114,7 @@ def _positional(weights: Weights) -> UtteranceLayer:
     return apply
 
 
-class Wav2Vec2(Encoder):
+class Wav2Vec2(EncoderModel):
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
         super().__init__(checkpoint, layer, ops)
         weights, config = Weights(checkpoint, ops), checkpoint.config

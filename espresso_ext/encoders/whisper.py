@@ -6,14 +6,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.encoders.base import Encoder
+from espresso_ext.encoders.base import EncoderModel
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.transformer import Block, Weights
 
 _WINDOW, _MEL_HOP = 400, 160
 
 
-class Whisper(Encoder):
+class Whisper(EncoderModel):
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
         super().__init__(checkpoint, layer, ops)
         weights = Weights(checkpoint, ops)

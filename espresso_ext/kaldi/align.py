@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.datadir import DataDir, same_utterances
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, digest_files, read_lines, write_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.alignments import parse_pdfs
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, is_step, read_record
-from espresso_ext.store import StoreWriter
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.stores.arrays import StoreWriter
 
 
 class Gmm:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest_files, read_lines
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import model_info, require_kaldi
-from espresso_ext.layouts.base import ForeignStore
-from espresso_ext.store import ArrayStore, Store
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest_files, read_lines
+from espresso_ext.stores.arrays import ArrayStore
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.layouts.base import ForeignStore
 
 
 class HeldAlignments(ForeignStore):

@@ -6,9 +6,6 @@ from pathlib import Path
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table, write_table
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, digest_files, read_lines, write_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, Transcribed, write_transcripts
 from espresso_ext.kaldi.alignments import open_alignments, parse_pdfs
 from espresso_ext.kaldi.fst import read_fst
@@ -16,9 +13,12 @@ from espresso_ext.kaldi.gmm import FEATURE_DIM, build_tree
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, is_step, read_record
-from espresso_ext.sharding import split
-from espresso_ext.store import ArrayStore, StoreWriter
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.runtime.sharding import split
+from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 
 
 def make_chain(

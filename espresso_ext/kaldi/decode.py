@@ -9,28 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.tables import read_table
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest_files, write_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest_files, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
 
 _CHAIN_SCALE = 10
 """As in Kaldi, the acoustic scores in a chain model's lattices are scaled up, so that whole LM weights serve."""
 
 
 @dataclass(frozen=True)
-class Search:
+class DecoderOptions:
     acoustic_scale: float | None
     beam: float
     lattice_beam: float | None
     max_active: int
 
-    def completed(self, is_chain: bool) -> "Search":
+    def completed(self, is_chain: bool) -> "DecoderOptions":
         scale, beam = (1.0, 8.0) if is_chain else (0.25, 6.0)
         return replace(self, acoustic_scale=self.acoustic_scale or scale, lattice_beam=self.lattice_beam or beam)
 
@@ -73,14 +73,14 @@ def posterior_pipe(dumper: Path, models: list[Path], frames: Path, options: list
 
 
 def latgen_pipe(
-    search: Search, is_chain: bool, model: Path, fst: Path, best: str, program: str = "latgen-faster-mapped"
+    search: DecoderOptions, is_chain: bool, model: Path, fst: Path, best: str, program: str = "latgen-faster-mapped"
 ) -> str:
     """From scores to lattices. The best word sequences go to the file `best`."""
     pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t:{best}"
     return pipe + f" | lattice-scale --acoustic-scale={_CHAIN_SCALE} ark:- ark:-" * is_chain
 
 
-def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: Search, jobs: Jobs) -> Result:
+def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, jobs: Jobs) -> Result:
     if scorer.num_pdfs != graph.num_pdfs or len({scorer.tree_id, graph.tree_id} - {None}) > 1:
         raise EspressoError(
             f"{scorer.path} ({scorer.num_pdfs} pdfs) was trained for another tree than that of {graph.path} "

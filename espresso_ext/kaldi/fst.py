@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 _MAGIC = 2125659606
 _ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target", "<i4")])

@@ -4,11 +4,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
 
 FEATURE_DIM = 39
 

@@ -6,15 +6,15 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from espresso_ext.data.arpa import arpa_lines
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest_files, require, write_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, is_step, read_record
+from espresso_ext.lm.arpa import arpa_lines
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest_files, require, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
 
 
 class Graph:

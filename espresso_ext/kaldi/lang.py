@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from espresso_ext.data.lexicon import Lexicon, read_lexicon
-from espresso_ext.data.ngram import UNKNOWN
 from espresso_ext.data.tables import read_table
-from espresso_ext.files import digest, digest_files, require, write_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.output import Output, Result
+from espresso_ext.lm.lexicon import Lexicon, read_lexicon
+from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.runtime.files import digest, digest_files, require, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
 
 SILENCE, NOISE = "SIL", "SPN"
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}

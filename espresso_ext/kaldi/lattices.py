@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.tables import read_table
-from espresso_ext.files import digest_files, read_lines
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.output import Output, finished, read_record
+from espresso_ext.runtime.files import digest_files, read_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, finished, read_record
 
 BESIDE_LATTICES = ("num_jobs", "utterances", "words.txt", "final.mdl", "prior.vec", *WORD_ALIGNERS)
 

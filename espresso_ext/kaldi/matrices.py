@@ -8,10 +8,10 @@ from typing import IO
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import replacing
 from espresso_ext.kaldi.programs import require_kaldi
-from espresso_ext.layouts.ark import write_header
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import replacing
+from espresso_ext.stores.layouts.ark import write_header
 
 Matrices = Iterable[tuple[str, np.ndarray]]
 

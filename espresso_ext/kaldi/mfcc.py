@@ -12,12 +12,13 @@ import soundfile
 from espresso_ext.data.audio import Audio, audio_ids
 from espresso_ext.data.datadir import DataDir, speaker_table
 from espresso_ext.data.tables import read_table, write_table
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest, digest_files
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.output import Output, Result, finished, read_record
-from espresso_ext.sharding import describe, split
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, finished, read_record
+from espresso_ext.runtime.sharding import split
+from espresso_ext.stores.filling import describe
 
 FRAME_SHIFT = 0.01
 _FRAME_LENGTH = 0.025

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.tables import read_table
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest_files
 from espresso_ext.kaldi.alignments import HeldAlignments, open_alignments
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
-from espresso_ext.store import Store
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest_files
+from espresso_ext.stores.base import Store
 
 
 class Phones:

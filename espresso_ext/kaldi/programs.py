@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 # Kaldi's programs differ in their defaults for these, and graph and alignments must agree.
 TRANSITION_SCALE = "--transition-scale=1.0"

@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
-from espresso_ext.data.arpa import rename_words
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest_files, link_or_copy, require
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices
 from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.output import Output, Result
+from espresso_ext.lm.arpa import rename_words
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest_files, link_or_copy, require
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
 
 
 def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) -> Result:

@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from espresso_ext.errors import EspressoError
 from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.runtime.errors import EspressoError
 
 KINDS = {
     "kmeans": "espresso_ext.quantizers.kmeans:KMeans",

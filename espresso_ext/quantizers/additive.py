@@ -23,7 +23,7 @@ _GUESS_STEPS, _GUESS_BATCH, _GUESS_RATE = 200, 1024, 0.015
 _UNUSED = 1e30
 
 
-class Search:
+class CodeSearch:
     """|x - sum c|^2 is a score for each code, which takes one product, and a score for each pair, which is stored."""
 
     def __init__(self, codebooks: Tensor, ops: TorchOps) -> None:
@@ -62,10 +62,10 @@ def fit_codebooks(x: Tensor, books: int, size: int, seed: int, ops: TorchOps) ->
     for left in reversed(range(_ITERATIONS)):
         spread = _NOISE * (left / _ITERATIONS) ** 0.5 * codebooks.std(1, keepdim=True, correction=0)
         noisy = codebooks + spread * torch.randn(codebooks.shape, generator=random).to(x.device)
-        codes = Search(noisy, ops)(low, passes)
+        codes = CodeSearch(noisy, ops)(low, passes)
         codebooks = _least_squares(low, codes, size)
     for _ in range(_FULL_ITERATIONS):
-        codes = Search(_least_squares(x, codes, size), ops)(x, passes)
+        codes = CodeSearch(_least_squares(x, codes, size), ops)(x, passes)
     return _least_squares(x, codes, size), codes
 
 

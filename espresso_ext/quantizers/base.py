@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store
-from espresso_ext.windows import Window, cut
+from espresso_ext.compute.windows import Window, cut
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.base import Store
 
 _WINDOW_CODES = 512
 
@@ -31,15 +31,15 @@ class Quantizer(ABC):
 
     @abstractmethod
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
-        from espresso_ext.compute.choice import plain_ops
-        from espresso_ext.device import choose_device
+        from espresso_ext.compute.backends import plain_ops
+        from espresso_ext.compute.device import choose_device
 
         self.arrays, self.device = arrays, choose_device(device)
         self._ops = plain_ops(self.device)
 
     @classmethod
     @abstractmethod
-    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["Quantizer", int]:
+    def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
         """A quantizer, and the number of frames that it saw. `scratch` outlasts an interrupted run."""
 
     def encode(self, frames: np.ndarray) -> np.ndarray:

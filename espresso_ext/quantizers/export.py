@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest, replacing
 from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest, replacing
 
 
 def export_hubert(quantizer: Quantizer, file: Path) -> Path:

@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from espresso_ext.errors import EspressoError, warn
-from espresso_ext.layouts.npy import load_npy
-from espresso_ext.pickles import load_sklearn, load_torch
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq
@@ -17,6 +14,9 @@ from espresso_ext.quantizers.repcodec import RepCodec
 from espresso_ext.quantizers.repcodec_config import PUBLISHED, read_config
 from espresso_ext.quantizers.repcodec_network import Shape
 from espresso_ext.quantizers.settings import MAX_CODEBOOKS, MAX_MVQ_CODES
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.pickles import load_sklearn, load_torch
+from espresso_ext.stores.layouts.npy import load_npy
 
 _OLD_TORCH = b"\x80\x02\x8a\x0a"  # How torch's files began before they were zip archives.
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.compute.choice import rough_ops
-from espresso_ext.device import choose_device
+from espresso_ext.compute.backends import rough_ops
+from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.clustering import nearest, residual_kmeans, standardize
 from espresso_ext.quantizers.sampling import sample_frames
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.stores.base import Store
 
 _FRAMES_PER_CODE = 1000
 """More frames than this for each code cost time and gain little."""
@@ -34,7 +34,7 @@ class KMeans(Quantizer):
             self._stages.append((columns, centroids, nearest(centroids, self._ops)))
 
     @classmethod
-    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["KMeans", int]:
+    def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["KMeans", int]:
         books, size = settings.num_codebooks, settings.codebook_size
         count = min(settings.frames_in_memory(features.width), _FRAMES_PER_CODE * size)
         frames = sample_frames(features, count, settings.seed)

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.compute.choice import rough_ops
+from espresso_ext.compute.backends import rough_ops
+from espresso_ext.compute.device import choose_device
 from espresso_ext.compute.threads import map_rows
-from espresso_ext.device import choose_device
-from espresso_ext.quantizers.additive import Search, first_guess, fit_codebooks
+from espresso_ext.quantizers.additive import CodeSearch, first_guess, fit_codebooks
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.clustering import standardize
 from espresso_ext.quantizers.sampling import sample_frames
-from espresso_ext.quantizers.settings import MAX_BEAM, Settings
-from espresso_ext.store import Store
+from espresso_ext.quantizers.settings import MAX_BEAM, QuantizerSettings
+from espresso_ext.stores.base import Store
 
 _FRAMES_PER_CODE = 1500
 
@@ -27,10 +27,10 @@ class Mvq(Quantizer):
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)
         self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
-        self._search = Search(self._tensor("codebooks"), self._ops)
+        self._search = CodeSearch(self._tensor("codebooks"), self._ops)
 
     @classmethod
-    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["Mvq", int]:
+    def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Mvq", int]:
         count = min(settings.frames_in_memory(features.width), _FRAMES_PER_CODE * settings.codebook_size)
         frames = sample_frames(features, count, settings.seed)
         return cls.fit(frames, settings.num_codebooks, settings.codebook_size, settings.seed, device), len(frames)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from espresso_ext.compute.device import choose_device
 from espresso_ext.compute.torch_ops import Layer
-from espresso_ext.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.repcodec_network import Conv, Layers, Shape, forward, torch_conv
 from espresso_ext.quantizers.repcodec_training import Trainer
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.stores.base import Store
 
 
 class RepCodec(Quantizer):
@@ -39,7 +39,7 @@ class RepCodec(Quantizer):
         return cls(arrays | {"shape": np.frombuffer(json.dumps(asdict(shape)).encode(), np.uint8)}, device)
 
     @classmethod
-    def train(cls, features: Store, settings: Settings, device: str, scratch: Path) -> tuple["RepCodec", int]:
+    def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["RepCodec", int]:
         trainer = Trainer(features, settings, choose_device(device), scratch)
         return cls.of(trainer.shape, trainer.run(), device), trainer.frames_seen
 

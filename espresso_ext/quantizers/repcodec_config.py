@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from espresso_ext.errors import EspressoError
 from espresso_ext.quantizers.repcodec_network import Shape
+from espresso_ext.runtime.errors import EspressoError
 
 PUBLISHED = {
     "data2vec_base_l6": 768,

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from espresso_ext.compute.choice import has_bf16, plain_ops, rough_ops
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import replacing, write_lines
+from espresso_ext.compute.backends import has_bf16, plain_ops, rough_ops
 from espresso_ext.quantizers.clustering import nearest, principal_axes, residual_kmeans, standardize, sums_by_code
 from espresso_ext.quantizers.repcodec_config import Training, read_config
 from espresso_ext.quantizers.repcodec_network import Shape, forward, torch_conv
 from espresso_ext.quantizers.sampling import sample_frames, sample_runs
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import replacing, write_lines
+from espresso_ext.stores.base import Store
 
 _EPOCHS, _MIN_STEPS, _MAX_STEPS = 20, 100, 200_000
 _START_FRAMES_PER_CODE = 250
@@ -39,7 +39,7 @@ def default_width(frames: int, dim: int) -> int:
 class Trainer:
     """Each step's batch follows from the seed and the step's number, so a resumed run ends as an undisturbed one."""
 
-    def __init__(self, features: Store, settings: Settings, device: torch.device, scratch: Path) -> None:
+    def __init__(self, features: Store, settings: QuantizerSettings, device: torch.device, scratch: Path) -> None:
         self.features, self.seed, self.device, self.scratch = features, settings.seed, device, scratch
         frames, dim = sum(features.lengths().values()), features.width
         shape, self.training = Shape.of_width(dim, default_width(frames, dim)), Training()

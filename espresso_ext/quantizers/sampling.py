@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from espresso_ext.store import Store
+from espresso_ext.stores.base import Store
 
 _RUN_FRAMES = 3000
 

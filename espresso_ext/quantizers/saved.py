@@ -8,14 +8,14 @@ from typing import Any
 import safetensors.numpy
 import xxhash
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import check_version, digest_files, read_json, write_json
-from espresso_ext.output import RECORD, finished
 from espresso_ext.quantizers import quantizer_class
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.settings import MAX_BEAM
-from espresso_ext.spec import CodeSpec, FrameSpec
-from espresso_ext.store import Store
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import check_version, digest_files, read_json, write_json
+from espresso_ext.runtime.output import RECORD, finished
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
 VERSION = 2
 """Version 1 has k-means with one codebook, and no `stride` or `precision`."""

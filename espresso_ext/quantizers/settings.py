@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 LAYOUTS = ("residual", "product")
 MAX_CODEBOOKS, MAX_CODEBOOK_SIZE = 32, 1 << 16
@@ -15,7 +15,7 @@ _OWNERS = {"layout": "kmeans", "steps": "repcodec", "width": "repcodec", "config
 
 
 @dataclass(frozen=True)
-class Settings:
+class QuantizerSettings:
     type: str
     num_codebooks: int = 0
     codebook_size: int = 0
@@ -27,7 +27,7 @@ class Settings:
     width: int | None = None
     config: Path | None = None
 
-    def completed(self, dim: int) -> "Settings":
+    def completed(self, dim: int) -> "QuantizerSettings":
         """With the type's own sizes where none are given, and checked."""
         for name, owner in _OWNERS.items():
             if getattr(self, name) and self.type != owner:

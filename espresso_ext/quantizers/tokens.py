@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.jobs import Jobs
-from espresso_ext.output import Output, Result
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.saved import SavedQuantizer
-from espresso_ext.sharding import Producer, describe, fill_shards, plan_shards
-from espresso_ext.spec import FrameSpec
-from espresso_ext.store import ArrayStore, Store, StoreWriter
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.sharding import plan_shards
+from espresso_ext.stores.arrays import ArrayStore, StoreWriter
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.filling import Producer, describe, fill_shards
+from espresso_ext.stores.spec import FrameSpec
 
 
 def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import digest_files
-from espresso_ext.jobs import Jobs
-from espresso_ext.output import Output, Result
 from espresso_ext.quantizers import quantizer_class
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.sampling import sample_runs
 from espresso_ext.quantizers.saved import save_quantizer
-from espresso_ext.quantizers.settings import Settings
-from espresso_ext.store import Store
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest_files
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.stores.base import Store
 
 _MEASURED_FRAMES = 50_000
 
 
 def train_quantizer(
-    features: Store, valid: Store | None, out_dir: Path, settings: Settings, device: str, jobs: Jobs
+    features: Store, valid: Store | None, out_dir: Path, settings: QuantizerSettings, device: str, jobs: Jobs
 ) -> Result:
     settings, inputs = settings.completed(features.width), {"features": features.id}
     if valid is not None:
@@ -43,7 +43,7 @@ def train_quantizer(
     return Output(out_dir, "train_quantizer", shaping, inputs).make(build)
 
 
-def check_enough(features: Store, settings: Settings) -> None:
+def check_enough(features: Store, settings: QuantizerSettings) -> None:
     size, available = settings.codebook_size, sum(features.lengths().values())
     if available < size:
         raise EspressoError(
@@ -53,14 +53,14 @@ def check_enough(features: Store, settings: Settings) -> None:
         raise EspressoError(f"{settings.max_memory} MB hold {allowed} frames, for {size} codes.", "Raise --max-memory.")
 
 
-def _train(features: Store, valid: Store | None, settings: Settings, device: str, folder: Path) -> Result:
+def _train(features: Store, valid: Store | None, settings: QuantizerSettings, device: str, folder: Path) -> Result:
     quantizer, result = fit_and_measure(features, valid, settings, device, folder)
     save_quantizer(quantizer, folder, features)
     return result
 
 
 def fit_and_measure(
-    features: Store, valid: Store | None, settings: Settings, device: str, scratch: Path
+    features: Store, valid: Store | None, settings: QuantizerSettings, device: str, scratch: Path
 ) -> tuple[Quantizer, Result]:
     features.check_values()
     held_out = valid is not None and any(valid.lengths().values())

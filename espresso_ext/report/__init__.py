@@ -1,1 +1,1 @@
-"""Scores, measures of tokens, sweeps and the report."""
+"""The report: tables and plots of an experiment, on one page."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
-from espresso_ext.store import ArrayStore
+from espresso_ext.stores.arrays import ArrayStore
 
 RATE = 16000
 _COUNT, _SECONDS = 3, 3.0

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.errors import EspressoError, warn
-from espresso_ext.files import write_json, write_lines
 from espresso_ext.kaldi.phones import Phones
-from espresso_ext.output import RECORD, read_record
 from espresso_ext.report.examples import Example, examples
-from espresso_ext.report.measure import NAMES, read_measures
 from espresso_ext.report.systems import System
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.files import write_json, write_lines
+from espresso_ext.runtime.output import RECORD, read_record
+from espresso_ext.scoring.measure import NAMES, read_measures
 
 VERSION = 1
 _WORST = 10

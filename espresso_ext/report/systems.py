@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.acoustic.history import read_epochs
-from espresso_ext.output import RECORD, finished, read_record
-from espresso_ext.report.details import errors_of, read_alignments
-from espresso_ext.report.wer import Errors
-from espresso_ext.spec import FrameSpec
+from espresso_ext.runtime.output import RECORD, finished, read_record
+from espresso_ext.scoring.details import errors_of, read_alignments
+from espresso_ext.scoring.wer import Errors
+from espresso_ext.stores.spec import FrameSpec
 
 
 class System:

@@ -17,10 +17,10 @@ from torch.nn.utils.rnn import pad_sequence
 from espresso_ext.acoustic.lfmmi import LfMmi, denominator
 from espresso_ext.acoustic.model import LF_MMI
 from espresso_ext.acoustic.networks.base import option, real_frames
-from espresso_ext.acoustic.train import NO_PATH
-from espresso_ext.errors import EspressoError
+from espresso_ext.acoustic.targets import NO_PATH
 from espresso_ext.kaldi.fst import read_fst
-from espresso_ext.spec import NO_TARGET
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.spec import NO_TARGET
 from espresso_ext.tasks.names import unless_taken
 
 CROSS_ENTROPY = "subsampled_cross_entropy_with_accuracy"

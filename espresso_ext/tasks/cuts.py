@@ -10,10 +10,10 @@ from fairseq.data.iterators import CountingIterator, EpochBatchIterating
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
-from espresso_ext.data.loading.loader import Loader
-from espresso_ext.data.loading.module import DataModule
-from espresso_ext.errors import EspressoError
-from espresso_ext.store import Store
+from espresso_ext.loading.loader import Loader
+from espresso_ext.loading.module import DataModule
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.base import Store
 from espresso_ext.tasks.datasets import sample_of, transcript
 
 _DEFAULTS: dict[str, Any] = {

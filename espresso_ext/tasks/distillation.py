@@ -10,9 +10,9 @@ from fairseq.dataclass import FairseqDataclass
 from espresso_ext.acoustic.distillation import CodebookLoss, at_student_rate, rows_for_each
 from espresso_ext.acoustic.model import LF_MMI
 from espresso_ext.acoustic.networks.base import option
-from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, Settings, middle_layer
-from espresso_ext.errors import EspressoError
-from espresso_ext.spec import NO_TARGET
+from espresso_ext.acoustic.settings import CODEBOOK_LOSSES, TrainingSettings, middle_layer
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.spec import NO_TARGET
 from espresso_ext.tasks.criteria import (
     CROSS_ENTROPY,
     FrameCrossEntropy,
@@ -31,8 +31,10 @@ class DistillationConfig(FairseqDataclass):
     distillation_layer: int = option(
         0, "the student's layer that predicts, from 1; four fifths of the way up by default"
     )
-    codebook_loss: str = option(Settings.codebook_loss, " or ".join(CODEBOOK_LOSSES))
-    codebook_loss_scale: float = option(Settings.codebook_loss_scale, "the weight of its sum over frames and codebooks")
+    codebook_loss: str = option(TrainingSettings.codebook_loss, " or ".join(CODEBOOK_LOSSES))
+    codebook_loss_scale: float = option(
+        TrainingSettings.codebook_loss_scale, "the weight of its sum over frames and codebooks"
+    )
 
 
 class _Distilling(Summed):

@@ -15,7 +15,6 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import TASK_REGISTRY, FairseqTask, register_task
 from omegaconf import II, MISSING
 
-from espresso_ext import cli
 from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
@@ -28,17 +27,18 @@ from espresso_ext.acoustic.targets import (
     GraphedFrames,
     LabelledFrames,
     Supervised,
+    check_augmentation,
     open_espresso_split,
     open_supervised,
 )
-from espresso_ext.acoustic.train import check_augmentation
-from espresso_ext.compute.choice import has_bf16
+from espresso_ext.compute.backends import has_bf16
+from espresso_ext.compute.device import Shrinking
 from espresso_ext.data.manifests import read_cuts
-from espresso_ext.device import Shrinking
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.expressions import parse_dict
-from espresso_ext.files import read_json
-from espresso_ext.store import ArrayStore
+from espresso_ext.runtime import script
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.expressions import parse_dict
+from espresso_ext.runtime.files import read_json
+from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.tasks.cuts import CutDataset, CutEpochs
 from espresso_ext.tasks.datasets import FrameDataset, Item, items_of, sample_of
 from espresso_ext.tasks.names import unless_taken
@@ -244,5 +244,5 @@ class HybridTask(FairseqTask):
 
 def _without_traceback(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     """fairseq's commands have no handler of their own for what the user can mend."""
-    if not cli.report(error):
+    if not script.report(error):
         sys.__excepthook__(kind, error, traceback)

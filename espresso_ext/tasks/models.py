@@ -9,10 +9,10 @@ import torch
 from fairseq.models import MODEL_REGISTRY, BaseFairseqModel, register_model, register_model_architecture
 from torch import Tensor, distributed
 
-from espresso_ext import cli
 from espresso_ext.acoustic.model import current_names
 from espresso_ext.acoustic.networks import NETWORKS, Network, build_network
 from espresso_ext.acoustic.networks.base import Augment
+from espresso_ext.runtime import values
 
 
 class HybridModel(BaseFairseqModel):
@@ -30,7 +30,7 @@ class HybridModel(BaseFairseqModel):
         for each in fields(cls.network_class.Config):
             kind = (get_args(each.type) or [each.type])[0]
             options: dict[str, Any] = (
-                {"type": cli.boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
+                {"type": values.boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
             )
             parser.add_argument(f"--{each.name.replace('_', '-')}", help=each.metadata["help"], **options)
 

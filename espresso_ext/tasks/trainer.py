@@ -15,15 +15,15 @@ import espresso_ext
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import LF_MMI, load_model
-from espresso_ext.acoustic.settings import Settings
+from espresso_ext.acoustic.settings import TrainingSettings
 from espresso_ext.acoustic.targets import open_supervised
-from espresso_ext.device import choose_device
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import replacing
-from espresso_ext.launcher import available_cores
-from espresso_ext.output import Result
-from espresso_ext.pickles import load_torch
-from espresso_ext.processes import exit_status
+from espresso_ext.compute.device import choose_device
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import replacing
+from espresso_ext.runtime.launcher import available_cores
+from espresso_ext.runtime.output import Result
+from espresso_ext.runtime.pickles import load_torch
+from espresso_ext.runtime.processes import exit_status
 from espresso_ext.tasks.criteria import CROSS_ENTROPY
 from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
@@ -33,7 +33,7 @@ _WAIT = 24 * 3600
 """Seconds for which a node waits for the queue to start the others."""
 
 
-def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: str, node: int) -> Result:
+def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
     """Train on the stores that `folder` names, from any checkpoint there, and on node 0 write `final.pt`."""
     options = (
         _common(settings, _count_batches(inputs, targets, settings))
@@ -67,7 +67,7 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: Settings, device: s
     }
 
 
-def _place(settings: Settings, device: str, folder: Path) -> tuple[list[str], list[str], dict[str, str]]:
+def _place(settings: TrainingSettings, device: str, folder: Path) -> tuple[list[str], list[str], dict[str, str]]:
     """Python's options before fairseq's module, fairseq's own, and the environment, that put it on its devices."""
     chosen, count, nodes = choose_device(device), settings.num_processes, settings.num_nodes
     flags, variables = [f"--distributed-world-size={count * nodes}"], {}
@@ -114,7 +114,7 @@ def _is_whole(checkpoint: Path) -> bool:
         return False
 
 
-def _count_batches(inputs: Path, targets: Path, settings: Settings) -> int:
+def _count_batches(inputs: Path, targets: Path, settings: TrainingSettings) -> int:
     data, frames = open_supervised(inputs, targets, settings.is_chain), settings.max_tokens // settings.parts
     if isinstance(data.inputs, CutInputs):
         return count_batches(CutDataset(data, {}, True).loader(frames, seed=settings.seed, num_workers=0), 1)
@@ -122,7 +122,7 @@ def _count_batches(inputs: Path, targets: Path, settings: Settings) -> int:
     return len(dataset.batch_by_size(dataset.ordered_indices(), frames))
 
 
-def _common(settings: Settings, batches: int) -> dict[str, object]:
+def _common(settings: TrainingSettings, batches: int) -> dict[str, object]:
     """The learning rate rises, then falls to zero as the last epoch ends."""
     updates = settings.epochs * math.ceil(batches / settings.parts)
     same = ("lr", "update_freq", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
@@ -145,7 +145,7 @@ def _common(settings: Settings, batches: int) -> dict[str, object]:
     }
 
 
-def _network(settings: Settings) -> dict[str, object]:
+def _network(settings: TrainingSettings) -> dict[str, object]:
     width, layers, stride = settings.hidden_size, settings.num_layers, settings.subsampling
     if settings.am == "tdnn":
         return {
@@ -177,7 +177,7 @@ def _network(settings: Settings) -> dict[str, object]:
     )
 
 
-def _criterion(settings: Settings, targets: Path) -> dict[str, object]:
+def _criterion(settings: TrainingSettings, targets: Path) -> dict[str, object]:
     if not settings.is_chain:
         return {"criterion": CROSS_ENTROPY}
     return {

@@ -14,7 +14,7 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, read_cmvn
-from espresso_ext.errors import warn
+from espresso_ext.runtime.errors import warn
 
 _IGNORED = """user-dir seed log-format log-interval log-file tensorboard-logdir wandb-project num-workers
 data-buffer-size required-batch-size-multiple max-source-positions max-target-positions initial-state-prior-file

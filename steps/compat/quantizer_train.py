@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import write_lines
-from espresso_ext.layouts.cuts import CutStore
 from espresso_ext.quantizers.export import export_multi_quantization, icefall_id
-from espresso_ext.quantizers.settings import Settings
+from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit_and_measure
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.stores.layouts.cuts import CutStore
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--memory-embedding-dim", type=cli.positive, default=1024, help="the frames' dimension")
     parser.add_argument("--mem-dir", type=Path, default="conformer_ctc/exp/mem", help="the manifest's folder")
     args = parser.parse_args()
-    layer, settings = f"{args.output_layer_index}layer", Settings("mvq", args.bytes_per_frame, 256)
+    layer, settings = f"{args.output_layer_index}layer", QuantizerSettings("mvq", args.bytes_per_frame, 256)
     features = CutStore(args.mem_dir / f"{layer}-memory_manifest.json")
     if features.width != args.memory_embedding_dim:
         raise EspressoError(

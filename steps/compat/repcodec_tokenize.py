@@ -11,11 +11,11 @@ from tqdm import tqdm
 
 from espresso_ext import cli
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.errors import EspressoError
-from espresso_ext.layouts.convert import write_repcodec_tokens
-from espresso_ext.layouts.npy import NpyStore, shard_files
 from espresso_ext.quantizers import load_quantizer
 from espresso_ext.quantizers.tokens import encode_store
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.convert import write_repcodec_tokens
+from espresso_ext.stores.layouts.npy import NpyStore, shard_files
 
 
 def main() -> None:

@@ -11,9 +11,9 @@ from espresso_ext import cli
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
-from espresso_ext.errors import EspressoError, warn
-from espresso_ext.layouts.npy import write_npy
-from espresso_ext.sharding import describe
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.stores.filling import describe
+from espresso_ext.stores.layouts.npy import write_npy
 
 
 def main() -> None:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import make_store, refusal
 
 from espresso_ext.acoustic.targets import open_supervised
-from espresso_ext.errors import EspressoError
-from espresso_ext.spec import CodeSpec
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.spec import CodeSpec
 
 
 def labelled(folder, frames, pdfs, quantizer="q"):

@@ -8,8 +8,8 @@ from espresso_ext import EspressoError
 from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.model import load_model
 from espresso_ext.acoustic.networks import Ends, build_network
-from espresso_ext.compute.choice import plain_ops
-from espresso_ext.spec import FrameSpec
+from espresso_ext.compute.backends import plain_ops
+from espresso_ext.stores.spec import FrameSpec
 
 FRONT_END = {"encoder_conv_channels": "[3, 4]", "encoder_conv_kernel_sizes": "3", "encoder_conv_strides": "[2, (1, 2)]"}
 SETTINGS = [

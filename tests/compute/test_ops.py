@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.quantizers.additive import Search
+from espresso_ext.quantizers.additive import CodeSearch
 
 TOLERANCE = {"fp32": 1e-5, "bf16": 2e-2, "int8": 4e-2}
 BACK_ENDS = [(where, precision) for where in ("native", "haswell", "cpu", "cuda") for precision in TOLERANCE]
@@ -110,7 +110,7 @@ def test_a_wide_search_is_exhaustive_and_a_pass_never_does_harm(ops, books, size
     ops = ops.exact()
     codebooks, x = (each.roll(seed) for each in tensors(ops, (books, size, 6), (20, 6)))
     every = torch.tensor(list(itertools.product(range(size), repeat=books)), device=ops.device)
-    search, order = Search(codebooks, ops), list(range(books))
+    search, order = CodeSearch(codebooks, ops), list(range(books))
 
     def errors(codes):
         return (x - codebooks[order, codes].sum(1)).square().sum(1)

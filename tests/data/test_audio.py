@@ -6,7 +6,7 @@ from support import make_data_dir, noise, run
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.pauses import split_at_pauses
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 
 def tone(rate):

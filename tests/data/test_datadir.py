@@ -8,7 +8,7 @@ from support import make_data_dir
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 WORDS = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=5)
 

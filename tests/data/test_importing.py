@@ -18,11 +18,11 @@ from support import noise, refusal, run
 
 from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.export import EXPORTERS
 from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.importer import Options, import_data
+from espresso_ext.data.importing.importer import ImportOptions, import_data
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.tables import read_table
+from espresso_ext.data.tools.export import EXPORTERS
 
 SAID = {"a": "Hello, world!", "b": 'She said "no"', "c": "Déjà vu; it's here"}
 WORDS = {"a": "hello world", "b": "she said no", "c": "déjà vu it's here"}
@@ -46,7 +46,9 @@ def record(file, samples=8000, channels=1):
 
 
 def imported(source, out, columns=None, **options):
-    options = Options(**{"normalize": None, "no_text": False, "skip_bad": False, "speaker_pattern": None} | options)
+    options = ImportOptions(
+        **{"normalize": None, "no_text": False, "skip_bad": False, "speaker_pattern": None} | options
+    )
     import_data(source, Reading(columns or {}), options, out, Here())
     DataDir(out).validate(needs_text=False)
     return DataDir(out)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import make_data_dir, refusal, run
 
 from espresso_ext.data.datadir import DataDir, write_tables
-from espresso_ext.data.splits import choose_sets, job_parts
+from espresso_ext.data.tools.splits import choose_sets, job_parts
 
 
 def listed(folder, speakers, splits=None):

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espresso_ext.data.english import split_sentences
-from espresso_ext.data.lexicon import can_be_said, english_lexicon, read_lexicon
-from espresso_ext.data.ngram import arpa, train_lm
-from espresso_ext.errors import EspressoError
+from espresso_ext.data.corpora.english import split_sentences
+from espresso_ext.lm.lexicon import can_be_said, english_lexicon, read_lexicon
+from espresso_ext.lm.ngram import arpa, train_lm
+from espresso_ext.runtime.errors import EspressoError
 
 
 def test_text_is_written_as_it_is_spoken():

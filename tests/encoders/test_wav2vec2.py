@@ -5,12 +5,11 @@ import torch
 import transformers
 from support import PRETRAINED, noise, relative_error, tiny_model
 
-from espresso_ext.compute import choice as back_ends
-from espresso_ext.compute.choice import fastest_ops
+from espresso_ext.compute import backends
+from espresso_ext.compute.backends import fastest_ops
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.encoders import choice
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.choice import load_encoder, load_fastest, mean_cosine
+from espresso_ext.encoders.loading import load_encoder, load_fastest, mean_cosine
 from espresso_ext.encoders.runner import encode_all
 from espresso_ext.encoders.wav2vec2 import Wav2Vec2
 
@@ -74,8 +73,8 @@ def test_an_utterance_does_not_depend_on_its_neighbours(tiny_encoder, precision)
 
 def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatch):
     def chosen(bf16_rate, least_cosine):
-        monkeypatch.setattr(back_ends, "matrix_rate", lambda ops: bf16_rate if ops.precision == "bf16" else 1)
-        monkeypatch.setattr(choice, "MIN_COSINE", least_cosine)
+        monkeypatch.setattr(backends, "matrix_rate", lambda ops: bf16_rate if ops.precision == "bf16" else 1)
+        monkeypatch.setattr("espresso_ext.encoders.loading.MIN_COSINE", least_cosine)
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 
     assert [chosen(2, 0.999), chosen(0.1, 0.999), chosen(2, 0.9999999)] == ["bf16", "fp32", "fp32"]

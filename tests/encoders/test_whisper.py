@@ -6,7 +6,7 @@ import transformers
 from support import noise, relative_error
 
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.choice import load_encoder, mean_cosine
+from espresso_ext.encoders.loading import load_encoder, mean_cosine
 from espresso_ext.encoders.runner import encode_long
 
 CPU = torch.device("cpu")

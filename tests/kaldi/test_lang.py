@@ -1,8 +1,8 @@
 import pytest
 from support import shell
 
-from espresso_ext.jobs import Jobs
 from espresso_ext.kaldi.lang import prepare_lang
+from espresso_ext.runtime.jobs import Jobs
 
 
 @pytest.fixture(scope="module")

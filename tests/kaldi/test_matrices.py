@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import shell
 
-from espresso_ext.errors import EspressoError
 from espresso_ext.kaldi.matrices import write_matrices
+from espresso_ext.runtime.errors import EspressoError
 
 MATRICES = [("é-語", np.array([[1.5, -2], [3, 4]], np.float32)), ("z", np.ones((1, 2), np.float32))]
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import CENTRES, blobs, make_store, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
-from espresso_ext.files import digest_files
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.sampling import sample_frames
+from espresso_ext.runtime.files import digest_files
 
 
 @given(st.integers(0, 50), st.integers(1, 40), st.sampled_from([0.01, 1, 100]))

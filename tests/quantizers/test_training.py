@@ -12,7 +12,7 @@ from espresso_ext.quantizers import base, quantizer_class, repcodec_training
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
 from espresso_ext.quantizers.repcodec import RepCodec
-from espresso_ext.quantizers.settings import Settings
+from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import measure
 
 STEP = "steps/train_quantizer.py"
@@ -27,7 +27,7 @@ def speech(count, seed):
 
 def train(folder, kind, scale=1, **options):
     store = make_store(folder / "feats", {f"u{i}": scale * speech(200 + 90 * i, i + 1) for i in range(10)})
-    settings = Settings(kind, **{"num_codebooks": 2, "codebook_size": 16} | options)
+    settings = QuantizerSettings(kind, **{"num_codebooks": 2, "codebook_size": 16} | options)
     return quantizer_class(kind).train(store, settings, "cpu", folder)[0]
 
 
@@ -84,7 +84,7 @@ def test_repcodec_beats_kmeans_and_its_windows_have_no_seams(tmp_path, monkeypat
 
 def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkeypatch):
     store = make_store(tmp_path / "feats", {f"u{i}": speech(7000, i) for i in range(3)})
-    settings = Settings("repcodec", 2, 16, max_memory=1, steps=20, width=16)
+    settings = QuantizerSettings("repcodec", 2, 16, max_memory=1, steps=20, width=16)
     expected = RepCodec.train(store, settings, "cpu", tmp_path)[0].arrays
 
     def interrupt(file, shares):
@@ -102,7 +102,7 @@ def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkey
 def test_a_dead_code_is_revived(tmp_path):
     store = make_store(tmp_path / "feats", {"a": speech(2000, 1)})
     trainer = repcodec_training.Trainer(
-        store, Settings("repcodec", 1, 8, steps=1, width=8), torch.device("cpu"), tmp_path
+        store, QuantizerSettings("repcodec", 1, 8, steps=1, width=8), torch.device("cpu"), tmp_path
     )
     trainer.run()
     trainer.tensors["codebooks"][0, 3], latents = 1e3, torch.randn(500, 8, generator=torch.Generator().manual_seed(0))

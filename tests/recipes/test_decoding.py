@@ -15,7 +15,7 @@ from espresso_ext import open_store
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.chain import Numerators
-from espresso_ext.report.wer import Errors
+from espresso_ext.scoring.wer import Errors
 
 TRANSCRIBE = "steps/transcribe.py"
 

@@ -15,7 +15,7 @@ import pytest
 from support import RECIPE, attempt, command, refusal, run
 
 from espresso_ext import open_store
-from espresso_ext.files import checksum
+from espresso_ext.runtime.files import checksum
 
 KILLS = int(os.environ.get("ESPRESSO_KILLS", 5))
 FOLDERS = {3: "feats", 4: "*/quantizer", 5: "*/tokens", 6: "*/tdnn-*", 7: "*/tdnn-*/decode"}

@@ -14,8 +14,8 @@ from support import PRETRAINED, refusal, run, short_prompts
 
 from espresso_ext import GigaSpeechDataModule, open_store
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.corpora.gigaspeech import scored_words
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.gigaspeech import scored_words
 from espresso_ext.data.tables import read_table
 
 LIBRI, GIGA = "egs/librispeech/run.sh", "egs/gigaspeech/run.sh"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from support import RECIPE, refusal, run
 
-from espresso_ext.report.sweep import most_promising
+from espresso_ext.recipe.sweep import most_promising
 from espresso_ext.report.systems import choose
-from espresso_ext.report.wer import Errors
+from espresso_ext.scoring.wer import Errors
 
 HOSTILE = "<script>alert(1)</script>$\\frac$"
 

@@ -4,7 +4,7 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.download import download_tar, fetch_once
+from espresso_ext.data.corpora.download import download_tar, fetch_once
 
 
 def main() -> None:

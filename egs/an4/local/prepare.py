@@ -10,9 +10,9 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import Utterance, write_data_dir
-from espresso_ext.data.lexicon import read_lexicon, write_lexicon
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import read_lines
+from espresso_ext.lm.lexicon import read_lexicon, write_lexicon
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import read_lines
 
 
 def read_part(corpus: Path, part: str) -> list[Utterance]:

@@ -10,8 +10,8 @@ import subprocess
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.download import download_tar, fetch_once
-from espresso_ext.errors import warn
+from espresso_ext.data.corpora.download import download_tar, fetch_once
+from espresso_ext.runtime.errors import warn
 
 PACKAGES = ["asterisk-core-sounds-en", "asterisk-core-sounds-en-wav"]
 URL = "https://downloads.asterisk.org/pub/telephony/sounds/releases/asterisk-core-sounds-en-wav-1.6.1.tar.gz"

@@ -10,10 +10,10 @@ import zlib
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.data.corpora.english import split_sentences
 from espresso_ext.data.datadir import Utterance, write_data_dir
-from espresso_ext.data.english import split_sentences
-from espresso_ext.errors import EspressoError, some, warn
-from espresso_ext.files import read_lines, write_lines
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import read_lines, write_lines
 
 SPEAKER = "allison"
 SETS = ["dev"] * 3 + ["test"] * 3 + ["train"] * 14

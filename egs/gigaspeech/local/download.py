@@ -6,8 +6,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.corpora import lhotse_at_work
-from espresso_ext.data.gigaspeech import SUBSETS
-from espresso_ext.errors import EspressoError
+from espresso_ext.data.corpora.gigaspeech import SUBSETS
+from espresso_ext.runtime.errors import EspressoError
 
 TERMS = """GigaSpeech is for non-commercial research and education only, and its publishers do not own the audio.
 Apply with the form at https://github.com/SpeechColab/GigaSpeech, and they send a password, on those terms.

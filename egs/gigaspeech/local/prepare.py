@@ -13,11 +13,11 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.corpora import make_manifests, read_part
+from espresso_ext.data.corpora.gigaspeech import SUBSETS, training_text
 from espresso_ext.data.datadir import Utterance, write_data_dir
-from espresso_ext.data.gigaspeech import SUBSETS, training_text
-from espresso_ext.errors import EspressoError, some, warn
-from espresso_ext.files import write_lines
-from espresso_ext.output import Result
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.output import Result
 
 LM_SENTENCES = 1_000_000
 """About 1,000 hours' worth. train_lm.py counts in memory."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.corpora import lhotse_at_work
-from espresso_ext.data.download import download_file
-from espresso_ext.data.librispeech import SUBSETS, parts_of
+from espresso_ext.data.corpora.download import download_file
+from espresso_ext.data.corpora.librispeech import SUBSETS, parts_of
 
 
 def main() -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.corpora import make_manifests, read_part
+from espresso_ext.data.corpora.librispeech import SUBSETS, parts_of
 from espresso_ext.data.datadir import same_utterances, write_data_dir
-from espresso_ext.data.librispeech import SUBSETS, parts_of
 from espresso_ext.data.tables import read_table
-from espresso_ext.errors import EspressoError
-from espresso_ext.output import Result
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.output import Result
 
 
 def check_part(folder: Path) -> list[Path]:

@@ -4,8 +4,8 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.lexicon import read_lexicon, unstressed, write_lexicon
-from espresso_ext.errors import EspressoError
+from espresso_ext.lm.lexicon import read_lexicon, unstressed, write_lexicon
+from espresso_ext.runtime.errors import EspressoError
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from espresso_ext.acoustic.networks.base import Ends, Network
 from espresso_ext.acoustic.networks.lstm import Lstm
 from espresso_ext.acoustic.networks.tdnn import Tdnn
 from espresso_ext.acoustic.networks.transformer import Transformer
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 NETWORKS: tuple[type[Network], ...] = (Tdnn, Lstm, Transformer)
 

@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.errors import EspressoError
-from espresso_ext.expressions import parse_expression
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.expressions import parse_expression
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
 """From each utterance's inputs to its logits. Calls may come from several threads at once."""

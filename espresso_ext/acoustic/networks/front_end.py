@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from espresso_ext.acoustic.networks.base import Config, option, real_frames
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from espresso_ext.acoustic.networks.base import Compiled, Config, Ends, Network, dropout, option, real_frames
 from espresso_ext.compute.torch_ops import Layer, TorchOps
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 _MAX_TABLE = 1 << 24
 """Values. This bounds the memory of the first layer's table, for tokens."""

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from espresso_ext.acoustic.networks.base import Ends, Network, dropout, option, real_frames
 from espresso_ext.acoustic.networks.front_end import FrontEnd, FrontEndConfig
-from espresso_ext.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError
 
 _ACTIVATIONS = {"relu": functional.relu, "gelu": functional.gelu, "tanh": torch.tanh, "swish": functional.silu}
 

@@ -8,8 +8,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from espresso_ext.errors import warn
-from espresso_ext.files import digest, digest_files, replacing
+from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.files import digest, digest_files, replacing
 
 SOURCES = Path(__file__).parent
 _NEEDS = {"fp32": {"__AVX2__", "__FMA__"}, "bf16": {"__AVX512BF16__", "__AVX512BW__"}, "int8": {"__AVX2__", "__FMA__"}}

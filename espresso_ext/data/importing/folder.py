@@ -7,8 +7,8 @@ from pathlib import Path
 
 from espresso_ext.data.audio import SUFFIXES, Audio
 from espresso_ext.data.importing.entries import Entry, Reading, set_named
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import read_lines
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import read_lines
 
 _TRANSCRIPTS = (".txt", ".lab")
 

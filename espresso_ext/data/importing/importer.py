@@ -14,11 +14,11 @@ from espresso_ext.data.importing.entries import Entry, Reading, set_named
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.text import normalize
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import digest, is_unprintable, write_lines
-from espresso_ext.jobs import Jobs
-from espresso_ext.output import Output, Result
-from espresso_ext.sharding import split
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, is_unprintable, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.sharding import split
 
 MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000
 """Aligning an utterance takes time in the product of the two."""
@@ -26,7 +26,7 @@ _SHOWN = 200
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     normalize: bool | None
     """With None, all but a speech toolkit's transcripts are."""
     no_text: bool
@@ -42,7 +42,7 @@ class Heard:
     samples: int
 
 
-def import_data(source: Path, reading: Reading, options: Options, out_dir: Path, jobs: Jobs) -> Result:
+def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
     if not (entries := list(read_source(source, reading))):
         raise EspressoError(
             " ".join([f"{source} has no recordings.", *reading.warnings]),
@@ -95,7 +95,7 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda letter: ascii(letter[0])[1:-1], text)
 
 
-def _check_entries(entries: list[Entry], options: Options, has_text: bool) -> None:
+def _check_entries(entries: list[Entry], options: ImportOptions, has_text: bool) -> None:
     """Settle each one's text and speaker, and find the faults that need no audio."""
     seen: dict[tuple, Entry] = {}
     for entry in entries:

@@ -9,8 +9,8 @@ from espresso_ext.data.audio import SUFFIXES, Audio
 from espresso_ext.data.importing import table, toolkits
 from espresso_ext.data.importing.entries import Entry, Reading, set_named
 from espresso_ext.data.importing.folder import read_folder
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import read_lines
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import read_lines
 
 _LISTS = (".csv", ".tsv", ".jsonl", ".json", ".jsonl.gz", ".json.gz")
 _BINARY = (".xls", ".xlsx", ".ods", ".parquet", ".arrow", ".zip", ".tar", ".tgz", ".tar.gz")

@@ -14,8 +14,8 @@ from typing import Any
 
 from espresso_ext.data.audio import SUFFIXES, Audio
 from espresso_ext.data.importing.entries import Entry, Reading, set_named
-from espresso_ext.errors import EspressoError, some
-from espresso_ext.files import raw_lines, read_json, read_lines
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import raw_lines, read_json, read_lines
 
 COLUMNS = {
     "audio": "audio_filepath audio_path audio_file wav_filename wav_path file_name file_path path audio wav file",

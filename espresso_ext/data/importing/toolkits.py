@@ -11,10 +11,10 @@ from espresso_ext.data.datadir import parse_segment
 from espresso_ext.data.importing.entries import Entry, Reading
 from espresso_ext.data.importing.folder import speakers_of
 from espresso_ext.data.importing.table import json_rows
-from espresso_ext.data.parts import read_tables
+from espresso_ext.data.tools.parts import read_tables
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.errors import EspressoError
-from espresso_ext.files import raw_lines
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import raw_lines
 
 LHOTSE_KINDS = ("cuts", "supervisions", "recordings")
 

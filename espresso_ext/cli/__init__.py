@@ -1,0 +1,19 @@
+"""The `espresso-ext` command, and what the scripts in steps/ and utils/ share."""
+
+from espresso_ext.cli.parser import Parser, fill, model_files
+from espresso_ext.runtime.script import run
+from espresso_ext.runtime.values import above_zero, boolean, from_zero, natural, one_of, positive, share
+
+__all__ = [
+    "Parser",
+    "above_zero",
+    "boolean",
+    "fill",
+    "from_zero",
+    "model_files",
+    "natural",
+    "one_of",
+    "positive",
+    "run",
+    "share",
+]

@@ -1,0 +1,1 @@
+"""Tools that make data dirs from other data dirs, repair them, and export them."""

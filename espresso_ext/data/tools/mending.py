@@ -1,0 +1,62 @@
+"""Making a data dir's tables agree, in place."""
+
+import shutil
+from itertools import count
+from pathlib import Path
+
+from espresso_ext.data.datadir import BY_UTTERANCE, TABLES, Tables, write_tables
+from espresso_ext.data.tools.parts import keep
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import read_lines, write_lines
+
+
+def fix_data_dir(folder: Path) -> str:
+    """Keep the utterances that have audio, and any speaker and text. The old files go to a new folder of .backup."""
+    if not (folder / "wav.scp").exists():
+        raise EspressoError(f"{folder} has no wav.scp.", "Give a Kaldi data dir, or make one with import_data.py.")
+    tables = {name: _first_lines(folder / name) for name in TABLES if (folder / name).exists()}
+    listing = "segments" if "segments" in tables else "wav.scp"
+    everyone = sorted({key for name in (listing, "text", "utt2spk") for key in tables.get(name, ())})
+    reasons = {key: f"is not in {name}" for key in everyone if (name := _lacking(tables, key))}
+    if not (kept := [key for key in everyone if key not in reasons]):
+        found = some(f"{key} {reason}" for key, reason in reasons.items()) or "it has none"
+        raise EspressoError(f"no utterance of {folder} would be left: {found}.", "Give all its tables the same ids.")
+
+    backup = next(path for number in count(1) if not (path := folder / f".backup/{number}").exists())
+    write_lines(backup / "left_out.txt", (f"{key} {reason}" for key, reason in reasons.items()))
+    for name in [*tables, "spk2utt"]:
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, backup / name)
+    tables = keep(tables, kept)
+    for name in BY_UTTERANCE:
+        if name in tables and name != "utt2split" and len(tables[name]) < len(kept):
+            warn(f"removed {folder / name}, which lacks some utterances. No step needs it.")
+            (folder / name).unlink()
+            del tables[name]
+    write_tables(folder, tables)
+    if reasons:
+        warn(f"left out {len(reasons)}: {some(f'{key} {reason}' for key, reason in reasons.items())}.")
+    return (
+        f"kept {len(kept)} of {len(everyone)} utterances; the old tables are in {backup}. "
+        "No audio was opened: import_data.py --skip-bad leaves out bad recordings."
+    )
+
+
+def _lacking(tables: Tables, key: str) -> str | None:
+    for name in ("segments", "utt2spk", "text"):
+        if name in tables and key not in tables[name]:
+            return name
+    recording = tables["segments"][key].split()[0] if "segments" in tables else key
+    return None if recording in tables["wav.scp"] else "wav.scp"
+
+
+def _first_lines(file: Path) -> dict[str, str]:
+    """Only a transcript may be empty."""
+    table, differing = dict[str, str](), []
+    for _, line in read_lines(file):
+        key, value = [*line.split(maxsplit=1), ""][:2]
+        if (value or file.name == "text") and table.setdefault(key, value) != value:
+            differing.append(key)
+    if differing:
+        warn(f"{file} has differing lines for {some(differing)}. Keeping the first of each.")
+    return table

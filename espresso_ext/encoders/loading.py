@@ -1,0 +1,43 @@
+"""Loading an encoder, and choosing its precision by measuring on this machine."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+import numpy as np
+import torch
+
+from espresso_ext.compute.backends import bf16_is_faster, fastest_ops
+from espresso_ext.encoders.base import EncoderModel
+from espresso_ext.encoders.checkpoint import KINDS, Checkpoint
+
+MIN_COSINE = 0.999
+_ENOUGH_FRAMES = 250
+
+
+def load_encoder(checkpoint: Checkpoint, layer: int, precision: str, device: torch.device) -> EncoderModel:
+    module, name = KINDS[checkpoint.config["model_type"]].split(":")
+    return getattr(import_module(f"{__package__}.{module}"), name)(checkpoint, layer, fastest_ops(precision, device))
+
+
+def load_fastest(
+    checkpoint: Checkpoint, layer: int, device: torch.device, sample: Iterable[np.ndarray]
+) -> EncoderModel:
+    """bf16 if it is faster here and its features of `sample` stay close to fp32's, and otherwise fp32."""
+    exact = load_encoder(checkpoint, layer, "fp32", device)
+    if not bf16_is_faster(device):
+        return exact
+    rounded = load_encoder(checkpoint, layer, "bf16", device)
+    frames, distance = 0, 0.0
+    for wave in sample:
+        [expected], [found] = exact([wave]), rounded([wave])
+        if len(found):
+            frames, distance = frames + len(found), distance + len(found) * (1 - mean_cosine(expected, found))
+        # A few frames can be far off, so only a clear pass ends the trial early.
+        if frames >= _ENOUGH_FRAMES and distance < frames * (1 - MIN_COSINE) / 2:
+            break
+    return rounded if distance < frames * (1 - MIN_COSINE) else exact
+
+
+def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
+    """The mean over frames."""
+    return float(torch.cosine_similarity(torch.from_numpy(a), torch.from_numpy(b)).mean())

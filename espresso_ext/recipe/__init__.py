@@ -1,0 +1,1 @@
+"""What the recipes share: their options, folder names, model sizes, and the sweep."""

@@ -1,0 +1,182 @@
+"""A sweep: measure every setting, train the most promising, and choose on dev. Each is a run of the recipe itself."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from espresso_ext.report.page import write_report
+from espresso_ext.report.systems import System, choose
+from espresso_ext.runtime import launcher
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.files import read_json
+from espresso_ext.runtime.jobs import failure
+from espresso_ext.scoring.measure import NAMES, read_measures
+
+_FEWEST_TO_CORRELATE = 5
+_PREDICTORS = ("probe_cross_entropy", "probe_error", "pnmi", "phone_purity", "reconstruction_error", "bit_rate")
+
+
+@dataclass(frozen=True)
+class Setting:
+    measures: Path
+    scores: Path
+    command: str
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        return read_measures(self.measures)
+
+    @property
+    def name(self) -> str:
+        layer = self.measures.parent.parent.name.rpartition("-layer")[2].partition("-")[0]
+        return f"layer{layer}-" * layer.isdecimal() + self.measures.parent.name
+
+    @property
+    def promise(self) -> float:
+        """Lower is better. Without alignments, only the reconstruction can tell."""
+        return self.figures.get("probe_cross_entropy", self.figures.get("reconstruction_error", math.inf))
+
+
+def sweep(
+    settings: list[Setting],
+    continuous: dict[int, str],
+    finalists: int,
+    max_bit_rate: float | None,
+    nj: int,
+    work_dir: Path,
+    out_dir: Path,
+) -> None:
+    """`continuous` has each layer's command without a quantizer."""
+    out_dir.mkdir(parents=True, exist_ok=True)
+    with FileLock(out_dir / ".lock"):
+        print(f"Measuring {len(settings)} settings. Their logs are in {out_dir / 'log'}.", flush=True)
+        measuring = {
+            f"measure.{each.name}": f"{each.command} --stage 4 --stop-stage 5 --measure-only" for each in settings
+        }
+        _run(measuring, nj, out_dir)
+        ranked = sorted(settings, key=lambda each: each.promise)
+        allowed = [each for each in ranked if round(each.figures["bit_rate"]) <= (max_bit_rate or math.inf)]
+        if not allowed:
+            lowest = min(each.figures["bit_rate"] for each in ranked)
+            raise EspressoError(
+                f"no setting is within {max_bit_rate} bit/s: the lowest has {lowest:.0f}.",
+                "Raise --max-bit-rate, or add a smaller --codebook-size.",
+            )
+        systems: dict[Setting, System] = {}
+        if chosen := most_promising(allowed, finalists):
+            training = {f"train.{each.name}": f"{each.command} --stage 5" for each in chosen}
+            baseline = continuous.get(allowed[0].figures["spec"]["layer"]) or next(iter(continuous.values()))
+            training["train.continuous"] = f"{baseline} --stage 3"
+            print(
+                f"Training and decoding {', '.join(each.name for each in chosen)}, and continuous features.", flush=True
+            )
+            _run({name: f"{command} --report false" for name, command in training.items()}, nj, out_dir)
+            systems = {each: System(each.scores) for each in chosen}
+        verdict, best = _verdict(allowed, systems, max_bit_rate)
+        outcome: dict[str, Any] = {"max_bit_rate": max_bit_rate, "verdict": verdict, "command": best.command}
+        outcome |= {"correlations": correlations(systems)}
+        page = write_report(work_dir, systems.get(best), [each.measures for each in ranked], outcome, out_dir)
+    print(
+        _table(ranked, systems, read_json(page.with_suffix(".json"))["systems"] if systems else []),
+        f"The report is {page}.",
+        verdict,
+        best.command,
+        sep="\n",
+    )
+
+
+def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
+    """Several at once, each with its share of the jobs. These only wait: their steps send the work through $cmd."""
+    at_once = min(nj, len(commands))
+    jobs = [(out_dir / f"log/{name}.log", f"{command} --nj {nj // at_once}") for name, command in commands.items()]
+    for log, _ in jobs:
+        log.unlink(missing_ok=True)
+    try:
+        launcher.launch(launcher.Request(jobs, {"--max-jobs-run": str(at_once)}))
+    except EspressoError as error:
+        raise failure([log for log, _ in jobs], str(error)) from None
+    said = (line for log, _ in jobs for line in launcher.tail(log, 1000) if line.startswith("warning: "))
+    if warnings := list(said):
+        warn(f"the logs have {len(warnings)} warnings. The first: {warnings[0].removeprefix('warning: ')}")
+
+
+def most_promising(ranked: Sequence[Setting], count: int) -> list[Setting]:
+    """The best of each of the three best layers, then those that no cheaper one beats, then the rest.
+
+    The probe is surer within a layer than across them: a high layer knows of words, which helps the WER and not it.
+    """
+    layers: dict[int, Setting] = {}
+    for each in ranked:
+        layers.setdefault(each.figures["spec"]["layer"], each)
+    lowest, front = math.inf, []
+    for each in ranked:
+        if each.figures["bit_rate"] < lowest:
+            lowest = each.figures["bit_rate"]
+            front.append(each)
+    return list(dict.fromkeys([*list(layers.values())[:3], *front, *ranked]))[:count]
+
+
+def _verdict(allowed: list[Setting], systems: dict[Setting, System], max_bit_rate: float | None) -> tuple[str, Setting]:
+    within = f" within {max_bit_rate} bit/s" if max_bit_rate else ""
+    if not systems:
+        measure = "probe_cross_entropy" if "probe_cross_entropy" in allowed[0].figures else "reconstruction_error"
+        caution = " It compares the quantizers of a layer, and says nothing of which layer is best." * (
+            measure == "reconstruction_error"
+        )
+        return (
+            f"No model was trained. By the {NAMES[measure]}, the best{within} is {allowed[0].name}.{caution}",
+            allowed[0],
+        )
+    winner, tied = choose(list(systems.values()))
+    [best] = (each for each, system in systems.items() if system is winner)
+    if len(tied) == 1:
+        return f"The best on dev{within} is {best.name}.", best
+    names = ", ".join(each.name for each, system in systems.items() if system in tied)
+    return (
+        f"The dev WERs of {names} are within noise of each other. "
+        f"By dev cross-entropy, the best{within} is {best.name}.",
+        best,
+    )
+
+
+def correlations(systems: dict[Setting, System]) -> dict[str, dict[str, float]]:
+    """Spearman's, of each cheap measure with the dev WER and the dev loss of the settings that were trained."""
+    from scipy.stats import spearmanr
+
+    outcomes = {"dev_wer": [each.result["dev"]["wer"] for each in systems.values()]}
+    outcomes["dev_loss"] = [each.dev_loss for each in systems.values()]
+    measures = {name: [each.figures.get(name) for each in systems] for name in _PREDICTORS}
+    return {
+        name: {
+            outcome: float(spearmanr(values, found)[0]) for outcome, found in outcomes.items() if len(set(found)) > 1
+        }
+        for name, values in measures.items()
+        if len(values) >= _FEWEST_TO_CORRELATE and None not in values and len(set(values)) > 1
+    }
+
+
+def _table(ranked: list[Setting], systems: dict[Setting, System], scored: list[dict[str, Any]]) -> str:
+    """`scored` has the report's rows, of which the best baselines come last."""
+
+    def cell(value: float | None, width: int, digits: int) -> str:
+        return "-".rjust(width) if value is None else f"{value:{width}.{digits}f}"
+
+    rows: list[tuple[list[Any], str]] = []
+    for each in ranked:
+        cheap = [each.figures.get(name) for name in ("bit_rate", "reconstruction_error", "pnmi", "probe_cross_entropy")]
+        system = systems.get(each)
+        found = [system.dev_loss, *(system.result[name]["wer"] for name in ("dev", "test"))] if system else [None] * 3
+        rows.append(([*cheap, *found], each.name))
+    for kind in ("continuous", "gmm"):
+        for row in [row for row in scored if row["kind"] == kind][:1]:
+            name = f"layer{row['layer']}-{kind}" if row["layer"] else row["name"]
+            rows.append(([*[None] * 4, row["dev_loss"], row["dev"]["wer"], row["test"]["wer"]], name))
+    lines = (
+        "  ".join([*map(cell, values, (5, 5, 5, 8, 6, 7, 8), (0, 3, 3, 3, 3, 2, 2)), name]) for values, name in rows
+    )
+    return "\n".join(["bit/s  error   PNMI  probe CE  dev CE  dev WER  test WER  setting", *lines])

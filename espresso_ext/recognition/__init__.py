@@ -1,0 +1,1 @@
+"""Audio to words, with a trained experiment."""

@@ -1,0 +1,1 @@
+"""What every step stands on: output folders, jobs, launchers, files and errors."""

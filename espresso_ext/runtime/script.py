@@ -1,0 +1,41 @@
+"""Running a script, so that it ends with a message and an exit status instead of a traceback."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+from espresso_ext.runtime.errors import EspressoError, say
+
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(main: Callable[[], object]) -> None:
+    """Run a script's main function, turning what the user can mend into a message and an exit status."""
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
+    try:
+        main()
+    except (EspressoError, OSError) as error:
+        report(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        say("error", "interrupted. Run the same command again to resume.")
+        sys.exit(130)
+
+
+def _interrupt(*_: object) -> None:
+    """Once only: Ctrl-C reaches a process from the terminal and again from its parent, and must let it clean up."""
+    for number in _STOPS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def report(error: BaseException) -> bool:
+    """Say what went wrong, if the user can mend it."""
+    if isinstance(error, EspressoError):
+        say("error", error)
+    elif isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        say("error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space.")
+    return isinstance(error, EspressoError | OSError)

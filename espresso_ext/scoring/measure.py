@@ -1,0 +1,252 @@
+"""Measuring a store of tokens, ours or anyone's, against whatever else is known of its utterances."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import kaldialign
+import numpy as np
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.kaldi.phones import Phones
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.quantizers.settings import MAX_CODEBOOK_SIZE
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import check_version, digest, read_json, write_json
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result, finished
+from espresso_ext.scoring import information
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.spec import MAX_DRIFT
+
+VERSION = 1
+_FRAMES, _PROBED_FRAMES, _RECONSTRUCTED_FRAMES = 2_000_000, 200_000, 20_000
+_SPEAKERS, _NOISY_SECONDS = 100, 30
+NAMES = {
+    "bit_rate": "bit/s, nominal",
+    "entropy_bit_rate": "bit/s, by entropy",
+    "deduplicated_bit_rate": "bit/s, without repeats",
+    "deduplicated_tokens_per_second": "tokens/s, without repeats",
+    "codebook_use": "codebook use",
+    "perplexity": "perplexity",
+    "reconstruction_error": "reconstruction error",
+    "phone_purity": "phone purity",
+    "cluster_purity": "cluster purity",
+    "pnmi": "PNMI",
+    "probe_cross_entropy": "phone probe's CE",
+    "probe_error": "phone probe's error",
+    "speaker_nmi": "speaker NMI",
+    "speaker_accuracy": "speaker accuracy",
+    "speaker_chance": "speaker accuracy by chance",
+    "noise_agreement": "unchanged by noise",
+    "noise_edit_distance": "edit distance under noise",
+}
+
+Codes = dict[str, np.ndarray]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Subject:
+    tokens: Store
+    codebook_size: int | None
+    frame_shift: float | None
+    snr: float
+    phones: Phones | None
+    data: DataDir | None
+    quantizer: SavedQuantizer | None
+    features: Store | None
+    noisy: Store | None
+
+
+def measure_tokens(subject: Subject, out_dir: Path, device: str, jobs: Jobs) -> Result:
+    tokens, quantizer, data = subject.tokens, subject.quantizer, subject.data
+    if quantizer and tokens.spec.codes not in (None, quantizer.codes):
+        raise EspressoError(f"{quantizer.path} did not make {tokens.path}.", "Give the quantizer of these tokens.")
+    if subject.features is not None:
+        if not quantizer:
+            raise EspressoError("the reconstruction error needs a quantizer.", "Give --quantizer, or drop --features.")
+        quantizer.tokens_of(subject.features.spec, subject.features.path)
+
+    stores = {"tokens": tokens, "phones": subject.phones, "features": subject.features, "noisy": subject.noisy}
+    inputs = {name: each.id for name, each in stores.items() if each is not None}
+    inputs |= {"quantizer": quantizer.codes.id} if quantizer else {}
+    inputs |= {"speakers": digest(_speakers(data))} if data else {}
+    settings = {name: getattr(subject, name) for name in ("codebook_size", "frame_shift", "snr")}
+    out = Output(out_dir, "measure_tokens", settings, inputs)
+    return out.make(lambda out: jobs.call(out, _measure, [(subject, device, out.work)])[0])
+
+
+def read_measures(folder: Path) -> dict[str, Any]:
+    stored = read_json(finished(folder, "measures.json", "the measures", 8))
+    check_version(folder / "measures.json", stored, VERSION)
+    return stored
+
+
+def _measure(subject: Subject, device: str, folder: Path) -> Result:
+    tokens, spec, warnings = subject.tokens, subject.tokens.spec, []
+    lengths = {key: frames for key, frames in tokens.lengths().items() if frames}
+    if not lengths:
+        raise EspressoError(f"{tokens.path} has no frames.", "Give tokens of longer audio.")
+    order = random.Random(0).sample(list(lengths), len(lengths))
+    codes = {key: _read(tokens, key) for key in _up_to(order, [lengths[key] for key in order], _FRAMES)}
+    known, largest = subject.quantizer.codes if subject.quantizer else spec.codes, max(map(np.max, codes.values()))
+    size = subject.codebook_size or (known.codebook_size if known else int(largest) + 1)
+    if not largest < size <= MAX_CODEBOOK_SIZE:
+        raise EspressoError(
+            f"{tokens.path} holds the code {largest}.", f"Give a --codebook-size above that, up to {MAX_CODEBOOK_SIZE}."
+        )
+    shift = subject.frame_shift or spec.frame_shift
+    if not (known or subject.codebook_size):
+        warnings.append(f"taking {size} codes and {shift} s a frame. If not, give --codebook-size and --frame-shift.")
+
+    figures: dict[str, Any] = information.rates(list(codes.values()), size, shift)
+    counts = {"codes": information.code_counts(np.concatenate(list(codes.values())), size)}
+    speakers = _speakers(subject.data)
+    speakers = (
+        {key: speakers[name] for key, name in _matched(codes, speakers, subject.data).items()} if speakers else {}
+    )
+    if subject.features is not None and subject.quantizer:
+        figures["reconstruction_error"] = _reconstruction_error(codes, subject.features, subject.quantizer, device)
+    if subject.phones:
+        by_phone, counts["phones"] = _against_phones(codes, subject.phones, speakers, size, shift, tokens.path)
+        figures |= by_phone
+    figures |= _against_speakers(codes, speakers, size)
+    try:
+        figures |= _stability(list(_noisy_pairs(codes, subject, device)))
+    except EspressoError as error:
+        if subject.noisy is not None:
+            raise
+        warnings.append(f"no measure of stability under noise: {str(error).splitlines()[0]}")
+
+    facts = {"version": VERSION, "spec": spec.to_dict(), "num_codebooks": tokens.width, "codebook_size": size}
+    facts |= {"utterances": len(codes), "frames": sum(map(len, codes.values())), "snr": subject.snr}
+    write_json(folder / "measures.json", facts | {"phones": subject.phones and subject.phones.names} | figures)
+    np.savez_compressed(folder / "counts.npz", **counts)  # type: ignore[arg-type]
+    rows = (
+        f"  {label:<27} {figures[name]:.{1 if figures[name] >= 10 else 3}f}"
+        for name, label in NAMES.items()
+        if name in figures
+    )
+    return {"summary": "\n".join([f"{len(codes)} of {len(tokens)} utterances", *rows]), "warnings": warnings}
+
+
+def _read(tokens: Store, utterance: str) -> np.ndarray:
+    """Kaldi's matrices hold tokens as floats."""
+    values = tokens.read(utterance)
+    if not ((values >= 0) & (values < MAX_CODEBOOK_SIZE) & (values == values.round())).all():
+        raise EspressoError(f"{tokens.path}, utterance {utterance}: these are no tokens.", "Give stage 5's output.")
+    return values.astype(np.int32)
+
+
+def _up_to(items: list[Item], sizes: list[int], total: float) -> list[Item]:
+    """The first of them that reach `total`."""
+    return [item for item, before in zip(items, accumulate(sizes, initial=0), strict=False) if before < total]
+
+
+def _speakers(data: DataDir | None) -> dict[str, str]:
+    return data.speakers() if data and (data.path / "utt2spk").exists() else {}
+
+
+def _matched(codes: Codes, others: Any, holder: Any) -> dict[str, str]:
+    """The name in `others` of each utterance that it has. fairseq's and RepCodec's tokens are named by their files."""
+    names = {key: key if key in others else PurePosixPath(key).stem for key in codes}
+    if not (found := {key: name for key, name in names.items() if name in others}):
+        raise EspressoError(
+            f"{holder.path} has none of the tokens' utterances, such as {some(codes, 2)}. It has {some(others, 2)}.",
+            "Give those of the same set, with the same ids.",
+        )
+    return found
+
+
+def _reconstruction_error(codes: Codes, features: Store, saved: SavedQuantizer, device: str) -> float:
+    from espresso_ext.quantizers.train import relative_error
+
+    quantizer, names = saved.load(device), _matched(codes, features.lengths(), features)
+    keys = _up_to(list(names), [len(codes[key]) for key in names], _RECONSTRUCTED_FRAMES)
+    pairs = ((features.read(names[key], 0, _RECONSTRUCTED_FRAMES * quantizer.stride), codes[key]) for key in keys)
+    return relative_error((frames, quantizer.decode(each[:_RECONSTRUCTED_FRAMES])) for frames, each in pairs)
+
+
+def _against_phones(
+    codes: Codes, phones: Phones, speakers: dict[str, str], size: int, shift: float, path: Path
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The figures, and the first codebook's counts with each phone."""
+    from espresso_ext.scoring.probe import probe
+
+    ratio, labelled = shift / phones.frame_shift, {}
+    for key, name in _matched(codes, {key: 0 for key, frames in phones.lengths.items() if frames}, phones).items():
+        if abs(phones.lengths[name] - len(codes[key]) * ratio) > MAX_DRIFT * max(ratio, 2):
+            raise EspressoError(
+                f"utterance {key} lasts {len(codes[key]) * shift:.2f} s in {path}, but "
+                f"{phones.lengths[name] * phones.frame_shift:.2f} s in {phones.path}.",
+                "Give tokens of the same audio, with their repeats, and their --frame-shift.",
+            )
+        labelled[key] = (
+            codes[key],
+            phones[name].take((np.arange(len(codes[key])) * ratio + 1e-6).astype(int), mode="clip"),
+        )
+    every, labels = map(np.concatenate, zip(*labelled.values(), strict=True))
+    joints = (information.joint_counts(labels, column, len(phones.names), size) for column in every.T)
+    first = next(joints)
+    by_codebook = [information.phone_measures(first), *map(information.phone_measures, joints)]
+    figures: dict[str, Any] = by_codebook[0] | {"by_codebook": by_codebook}
+
+    keys = _up_to(list(labelled), [len(each) for each, _ in labelled.values()], _PROBED_FRAMES)
+    owners = speakers if len({speakers.get(key) for key in keys}) >= 5 else {}
+    held = set(sorted({owners.get(key, key) for key in keys})[::5])
+    sides = [[labelled[key] for key in keys if (owners.get(key, key) in held) == side] for side in (False, True)]
+    return figures | (probe(sides[0], sides[1], size, len(phones.names)) if all(sides) else {}), first
+
+
+def _against_speakers(codes: Codes, speakers: dict[str, str], size: int) -> dict[str, float]:
+    groups: dict[str, list[np.ndarray]] = {}
+    for key, speaker in speakers.items():
+        groups.setdefault(speaker, []).append(codes[key])
+    if len(heard := [each for each in groups.values() if len(each) > 1][:_SPEAKERS]) < 2:
+        return {}
+    joint = np.stack([np.bincount(np.concatenate(each)[:, 0], minlength=size) for each in heard])
+    accuracy, chance = information.speaker_accuracy(heard, size)
+    return {"speaker_nmi": information.label_information(joint), "speaker_accuracy": accuracy, "speaker_chance": chance}
+
+
+def _noisy_pairs(codes: Codes, subject: Subject, device: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Utterances' codes, without noise and with it."""
+    if (noisy := subject.noisy) is not None:
+        for key, name in _matched(codes, noisy.lengths(), noisy).items():
+            if (found := _read(noisy, name)).shape != codes[key].shape:
+                raise EspressoError(
+                    f"utterance {key} has the shape {codes[key].shape}, but {found.shape} in {noisy.path}.",
+                    "Give tokens of the same audio with noise added.",
+                )
+            yield codes[key], found
+    elif (data := subject.data) and (quantizer := subject.quantizer) and not quantizer.features.is_foreign:
+        from espresso_ext.tokenizers.tokenizer import Tokenizer
+
+        tokenizer, generator = Tokenizer.load(quantizer.path, device), np.random.default_rng(0)
+        names, rate = _matched(codes, data.audio, data), 16000
+        keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
+        for key in keys:
+            audio, clean = data.audio[names[key]], codes[key]
+            if (
+                len(clean) * tokenizer.frame_shift > _NOISY_SECONDS
+            ):  # Its start alone has less context, and other codes.
+                audio = replace(audio, end=audio.start + _NOISY_SECONDS)
+            wave = audio.read(rate)
+            clean = clean if audio is data.audio[names[key]] else tokenizer(wave, rate)
+            noise = generator.standard_normal(len(wave), np.float32) * wave.std() * 10 ** (-subject.snr / 20)
+            found = tokenizer(wave + noise, rate)
+            yield clean[: len(found)], found[: len(clean)]
+
+
+def _stability(pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, float]:
+    """The edit distance is of the first codebook without its repeats."""
+    if not pairs:
+        return {}
+    units = [[information.without_repeats(each[:, :1])[:, 0].tolist() for each in pair] for pair in pairs]
+    edits = sum(kaldialign.edit_distance(clean, noisy)["total"] for clean, noisy in units)
+    agreement = np.concatenate([clean == noisy for clean, noisy in pairs]).mean()
+    return {"noise_agreement": float(agreement), "noise_edit_distance": edits / sum(len(clean) for clean, _ in units)}

@@ -1,0 +1,1 @@
+"""Features, tokens and alignments on disk, in our layout and in those of other tools."""

@@ -1,0 +1,63 @@
+"""The interface of every store: a mapping from utterance id to a [frames, width] array."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.spec import FrameSpec
+
+_PIECE_FRAMES = 1 << 14
+
+
+class Store(Mapping[str, np.ndarray]):
+    """An utterance too short for a frame has no rows."""
+
+    path: Path
+    id: str
+    dtype: np.dtype
+    width: int
+    source: dict
+    """What the frames are: their `spec` and `precision`, or an alignment's tree."""
+
+    @property
+    def spec(self) -> FrameSpec:
+        if "spec" not in self.source:
+            raise EspressoError(f"{self.path} holds no features or tokens.", "Give the output of stage 3 or 5.")
+        return FrameSpec.from_dict(self.source["spec"])
+
+    @abstractmethod
+    def lengths(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """A copy of the rows. A pass over a large store by this way leaves none of it in memory."""
+
+    def read_checked(self, utterance: str, start: int, stop: int) -> np.ndarray:
+        rows = self.read(utterance, start, stop)
+        if not np.isfinite(rows).all():
+            raise EspressoError(
+                f"{self.path}, utterance {utterance}: the features hold NaN or infinity.",
+                "Check its audio, and dump the features again.",
+            )
+        return rows
+
+    def pieces(self, utterance: str) -> Iterator[np.ndarray]:
+        """All the rows, checked, a bounded number at a time. There is at least one piece."""
+        for start in count(0, _PIECE_FRAMES):
+            piece = self.read_checked(utterance, start, start + _PIECE_FRAMES)
+            yield piece
+            if len(piece) < _PIECE_FRAMES:
+                return
+
+    def check_values(self) -> None:
+        """Refuse damage or NaNs before any long work."""
+
+
+def read_rows(file: Path, header: int, dtype: np.dtype, width: int, rows: range) -> np.ndarray:
+    """From a file that has `header` bytes and then row after row."""
+    offset = header + rows.start * width * dtype.itemsize
+    return np.fromfile(file, dtype, len(rows) * width, offset=offset).reshape(len(rows), width)

@@ -1,0 +1,58 @@
+"""Filling a store from parallel jobs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain, islice
+
+import numpy as np
+
+from espresso_ext.runtime.errors import some
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.stores.arrays import StoreWriter
+
+Producer = Callable[[list[str]], Iterator[np.ndarray | Iterable[np.ndarray]]]
+"""Yields the array of each utterance that it is given, in order, whole or in pieces. It must pickle."""
+
+
+def fill_shards(
+    stores: Sequence[tuple[Output, StoreWriter]], shards: list[list[str]], produce: Producer, jobs: Jobs
+) -> None:
+    """Write each shard that an earlier run has not. With several stores, each takes its columns of the arrays."""
+    outputs, writers = zip(*stores, strict=True)
+    for out, writer in stores:
+        writer.resume(out)
+    missing = [(number, shard) for number, shard in enumerate(shards) if not _written(writers, number)]
+    count = min(jobs.nj, len(missing))
+    jobs.call(
+        outputs[0],
+        _write_shards,
+        [(writers, missing[job::count], produce) for job in range(count)],
+        progress=lambda: sum(map(writers[0].has, range(len(shards)))) / len(shards),
+    )
+
+
+def _written(writers: Sequence[StoreWriter], shard: int) -> bool:
+    return all(writer.has(shard) for writer in writers)
+
+
+def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[str]]], produce: Producer) -> None:
+    shards = [(number, shard) for number, shard in shards if not _written(writers, number)]  # A queue may retry a job.
+    arrays = produce(list(chain.from_iterable(shard for _, shard in shards)))
+    for number, shard in shards:
+        with ExitStack() as files:
+            adders = [files.enter_context(writer.open(number)) for writer in writers]
+            for utterance, pieces in zip(shard, islice(arrays, len(shard)), strict=True):
+                for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
+                    for add, columns in zip(adders, np.hsplit(piece, len(adders)), strict=True):
+                        add(utterance, columns)
+
+
+def describe(lengths: Mapping[str, int], detail: str) -> Result:
+    """A store's summary, with the utterances that have no frames."""
+    empty = [utterance for utterance, frames in lengths.items() if frames == 0]
+    return {
+        "summary": f"{len(lengths)} utterances, {sum(lengths.values())} frames, {detail}",
+        "too_short": empty,
+        "warnings": [f"{len(empty)} too short for one frame, and kept with none: {some(empty)}."] if empty else [],
+    }

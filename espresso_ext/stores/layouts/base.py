@@ -1,0 +1,58 @@
+"""What the stores in other tools' layouts share."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, is_unprintable
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.spec import FrameSpec
+
+
+class ForeignStore(Store):
+    """Nothing in these files says which encoder made them. They are known by their sizes and modification times."""
+
+    def __init__(
+        self,
+        path: Path,
+        shapes: Iterable[tuple[str, int, int]],
+        dtype: np.dtype,
+        files: Iterable[Path],
+        frame_shift: float | None = None,
+    ) -> None:
+        """`shapes` has each utterance's id, frames and width."""
+        self.path, self.dtype, self._lengths = path, dtype, dict[str, int]()
+        widths: dict[int, str] = {}
+        for utterance, frames, width in shapes:
+            if utterance in self._lengths or is_unprintable(utterance):
+                raise EspressoError(f"{path}: the name {utterance!r} is there twice, or unprintable.", "Change it.")
+            self._lengths[utterance] = frames
+            if frames:
+                widths.setdefault(width, utterance)
+        if len(widths) != 1:
+            found = some(f"{width} (utterance {utterance})" for width, utterance in widths.items())
+            problem = f"{path} mixes the dimensions {found}." if widths else f"{path} has no frames."
+            raise EspressoError(problem, "Dump the features again, all in one way.")
+        [self.width] = widths
+        self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
+        statuses = (file.stat() for file in sorted(set(files)) if file.exists())
+        self.id = digest([list(self._lengths.items()), [(each.st_size, each.st_mtime_ns) for each in statuses]])
+
+    def lengths(self) -> dict[str, int]:
+        return dict(self._lengths)
+
+    def check_values(self) -> None:
+        for utterance in self:
+            for _ in self.pieces(utterance):
+                pass
+
+    def __getitem__(self, utterance: str) -> np.ndarray:
+        return self.read(utterance)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lengths)
+
+    def __len__(self) -> int:
+        return len(self._lengths)

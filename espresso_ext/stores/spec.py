@@ -1,0 +1,95 @@
+"""What a frame is. This travels with every store, quantizer and model, so that a mismatch is refused."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from espresso_ext.runtime.errors import EspressoError, warn
+
+NO_TARGET = -100
+"""Stands for a frame's label where it has none. torch's losses skip it."""
+MAX_DRIFT = 2
+"""Frames by which two front ends may differ in length, as they round the last one differently."""
+_WINDOW_SECONDS = 0.025
+
+
+def lasts_as_long(frames: int, frame_shift: float, seconds: float) -> bool:
+    """Whether that many frames can be those of that much audio."""
+    return (
+        -MAX_DRIFT * frame_shift - _WINDOW_SECONDS <= frames * frame_shift - seconds <= MAX_DRIFT * frame_shift + 1e-6
+    )
+
+
+@dataclass(frozen=True)
+class CodeSpec:
+    """The quantizer that made a store's tokens."""
+
+    type: str
+    num_codebooks: int
+    codebook_size: int
+    id: str
+
+
+@dataclass(frozen=True)
+class FrameSpec:
+    """Two specs are equal when their frames can stand in for each other: the weights count, not their name."""
+
+    encoder: str = field(compare=False)
+    weights: str
+    layer: int
+    dim: int
+    frame_shift: float
+    codes: CodeSpec | None = None
+    narrow_rate: int | None = field(default=None, compare=False)
+    """The sample rate of audio that left fbank's top bins empty. A model of such frames fails on wider audio."""
+
+    @classmethod
+    def foreign(cls, dim: int, frame_shift: float | None = None) -> "FrameSpec":
+        """For another tool's file, which names no encoder. All the usual encoders give a frame every 20 ms."""
+        return cls("", "", 0, dim, frame_shift or 0.02)
+
+    @property
+    def is_foreign(self) -> bool:
+        return not self.weights
+
+    def __str__(self) -> str:
+        source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})" if self.layer else self.encoder
+        source = source or "an unnamed encoder's frames"
+        if codes := self.codes:
+            return f"tokens of {codes.type} {codes.num_codebooks}x{codes.codebook_size} ({codes.id[:8]}) on {source}"
+        return source
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value or name != "narrow_rate"}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "FrameSpec":
+        return replace(cls(**stored), codes=stored["codes"] and CodeSpec(**stored["codes"]))
+
+    def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
+        """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""
+        foreign = self.is_foreign or found.is_foreign
+        if found.is_foreign and self.codes and found.dim == self.codes.num_codebooks:
+            raise EspressoError(
+                f"{subject} {self}, but {holder} does not name its quantizer.", "Give stage 5's own store of tokens."
+            )
+        if foreign and found.dim != self.dim:
+            raise EspressoError(
+                f"{subject} {self} of dimension {self.dim}, but {holder} holds {found} of dimension {found.dim}.",
+                "Give frames of the same encoder and layer, or train on these frames.",
+            )
+        if foreign and not self.codes and not found.codes:
+            warn(f"{subject} {self}, and {holder} holds {found}. Only their dimension could be compared.")
+        if found == self and found.narrow_rate != self.narrow_rate:
+            rates = [f"{each.narrow_rate} Hz" if each.narrow_rate else "wide-band" for each in (self, found)]
+            warn(f"{subject} fbank of {rates[0]} audio, but {holder} is of {rates[1]} audio. Resample it to match.")
+        if found == self or (foreign and found.codes == self.codes):
+            return
+        if found.weights != self.weights and not foreign:
+            remedy = f"Use --encoder {self.encoder} --layer {self.layer}"
+        elif found.layer != self.layer and not foreign:
+            remedy = f"Use --layer {self.layer}"
+        elif self.codes and found.codes:
+            remedy = "Tokenize every set with the same quantizer"
+        else:
+            remedy = "Give tokens in place of features" if self.codes else "Give features in place of tokens"
+        raise EspressoError(f"{subject} {self}, but {holder} holds {found}.", f"{remedy}, or train on these frames.")

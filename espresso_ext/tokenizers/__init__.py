@@ -1,0 +1,1 @@
+"""Audio to codes: an encoder and a quantizer, run together."""

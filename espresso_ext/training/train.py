@@ -1,0 +1,100 @@
+"""Stage 6: have fairseq's own trainer fit the network, then export it."""
+
+import os
+import re
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.cut_inputs import CutInputs
+from espresso_ext.acoustic.history import keep_log, read_epochs, read_log
+from espresso_ext.acoustic.settings import TrainingSettings
+from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
+from espresso_ext.quantizers.sampling import sample_frames
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest_files, write_json
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+
+_CMVN_FRAMES = 50_000
+
+
+def switch_to_fairseq() -> None:
+    """If this Python lacks fairseq, run the script again with the one that was set up for it."""
+    python = os.environ.pop("ESPRESSO_FAIRSEQ_PYTHON", "")
+    if find_spec("fairseq") is None and os.access(python, os.X_OK):
+        os.execv(python, [python, *sys.argv])
+
+
+def train_am(
+    train: Supervised,
+    valid: Supervised,
+    quantizer: Path | None,
+    noise: Path | None,
+    out_dir: Path,
+    settings: TrainingSettings,
+    device: str,
+    jobs: Jobs,
+) -> Result:
+    train.check_same_kind(valid)
+    check_augmentation(train, Chunking.of(vars(settings)), bool(noise))
+    if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
+        raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
+    splits, targets = {"train": train, "valid": valid}, "numerators" if settings.is_chain else "alignments"
+
+    def build(out: Output) -> Result:
+        if find_spec("fairseq") is None:
+            raise EspressoError(
+                f"this step needs fairseq, which {sys.executable} lacks.",
+                "Source path.sh, or run `espresso-ext setup`. `espresso-ext doctor` says what is missing.",
+            )
+        stores = {
+            name: {"inputs": str(each.inputs.path.absolute()), targets: str(each.targets_path.absolute())}
+            for name, each in splits.items()
+        }
+        extras = {"teacher": None if train.teacher is None else train.teacher.path, "noise": noise}
+        stores["train"] |= {name: str(path.absolute()) for name, path in extras.items() if path}
+        write_json(out.work / "stores.json", stores | ({"quantizer": str(quantizer.absolute())} if quantizer else {}))
+        if settings.cmvn:
+            frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
+            np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
+        keep_log(out.log)
+        (out.work / ".rendezvous").unlink(missing_ok=True)
+        nodes, call = (
+            settings.num_nodes,
+            (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device),
+        )
+        together = jobs if nodes == 1 else replace(jobs, cmd=f"{jobs.cmd} --max-jobs-run {nodes}")
+        calls = [(*call, node) for node in range(nodes)]
+        result = together.call(out, _fit, calls, progress=lambda: len(read_epochs(out.log)) / settings.epochs)[0]
+        target = "a graph" if settings.is_chain else "an alignment"
+        warnings = [
+            f"{len(each.left_out)} in {name} lack frames or {target}: {some(each.left_out)}."
+            for name, each in splits.items()
+            if each.left_out
+        ]
+        if isinstance(train.inputs, CutInputs) and train.inputs.has_codes and train.teacher is None:
+            warnings.append(f"the inputs are the features of {train.inputs.path}, not its codebook_indexes.")
+        if unfit := sorted(set(re.findall(rf"{NO_PATH} (\S+)", read_log(out.log)))):
+            warnings.append(
+                f"{len(unfit)} in train or valid have no path that fits, and were left out of the loss: {some(unfit)}."
+            )
+        return result | {"warnings": warnings}
+
+    inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
+    inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
+    inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
+    inputs |= {"noise": digest_files(noise)} if noise else {}
+    return Output(out_dir, "train_am", settings.shaping() | ({"tied": True} if quantizer else {}), inputs).make(build)
+
+
+def _fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
+    """Only the job loads fairseq."""
+    from espresso_ext.tasks.trainer import fit
+
+    return fit(folder, inputs, targets, settings, device, node)
