@@ -9,14 +9,27 @@ from typing import Any
 
 from espresso_ext.legacy import MovedModules
 
-__all__ = ["DataModule", "EspressoError", "GigaSpeechDataModule", "Tokenizer", "load_quantizer", "open_store"]
+__all__ = [
+    "DataModule",
+    "Encoder",
+    "EspressoError",
+    "GigaSpeechDataModule",
+    "Recognizer",
+    "Tokenizer",
+    "fit_quantizer",
+    "load_quantizer",
+    "open_store",
+]
 __version__ = "0.1.0"
 
 _MODULES = {
     "DataModule": "loading.module",
+    "Encoder": "encoders.encoder",
     "EspressoError": "runtime.errors",
     "GigaSpeechDataModule": "loading.gigaspeech",
+    "Recognizer": "recognition.recognizer",
     "Tokenizer": "tokenizers.tokenizer",
+    "fit_quantizer": "quantizers.fitting",
     "load_quantizer": "quantizers",
     "open_store": "stores.opening",
 }

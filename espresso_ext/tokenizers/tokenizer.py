@@ -60,7 +60,7 @@ class Tokenizer:
         from espresso_ext.encoders.runner import encode_long
 
         if isinstance(audio, str | os.PathLike):
-            return next(self._encode([Audio.of_file(Path(audio).stem, Path(audio))]))
+            return next(self.encode_audio([Audio.of_file(Path(audio).stem, Path(audio))]))
         samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
         target = self._source.checkpoint.sample_rate
         through = self._source.narrow_rate or target
@@ -68,7 +68,7 @@ class Tokenizer:
         wave = wave if through == target else soxr.resample(wave, through, target)
         return self._codes(next(encode_long(self._encoder, [[wave]], self._source.whole_seconds)))
 
-    def _encode(self, audio: list[Audio]) -> Iterator[np.ndarray]:
+    def encode_audio(self, audio: list[Audio]) -> Iterator[np.ndarray]:
         return map(self._codes, self._source.features(self._encoder, audio))
 
     def _codes(self, features: Iterable[np.ndarray]) -> np.ndarray:
@@ -142,4 +142,4 @@ def tokenize_audio(
 def _produce(
     quantizer: SavedQuantizer, source: FeatureSource, spec: FrameSpec, audio: Mapping[str, Audio], utterances: list[str]
 ) -> Iterator[np.ndarray]:
-    return Tokenizer(quantizer, source, spec)._encode([audio[key] for key in utterances])
+    return Tokenizer(quantizer, source, spec).encode_audio([audio[key] for key in utterances])
