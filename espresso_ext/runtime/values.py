@@ -1,55 +1,103 @@
-"""Parsers for the values of command-line options."""
+"""Parsers for the values of command-line options. This module imports only the standard library."""
 
 import argparse
+import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
+
+INT32_MAX = 2**31 - 1
+"""The largest whole number that Kaldi's options take."""
+_INT64_MAX = 2**63 - 1
+
+Normalization = bool | str
+"""Whether text is normalised. The code of a language means that it is, with that language's lower case."""
+DOTLESS_I_LANGUAGES = ("tr", "az")
+
+
+def _refusal(expected: str, text: str) -> argparse.ArgumentTypeError:
+    return argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+
+
+def whole_number(low: int, high: int) -> Callable[[str], int]:
+    """A parser of the whole numbers from `low` to `high`, both included."""
+
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[-+]?\d{1,30}", text) or not low <= int(text) <= high:
+            raise _refusal(f"a whole number from {low:,} to {high:,}", text)
+        return int(text)
+
+    return parse
 
 
 def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
-    return int(text)
-
-
-def above_zero(text: str) -> float:
-    if not float(text) > 0:
-        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
-    return float(text)
-
-
-def from_zero(text: str) -> float:
-    return 0.0 if float(text) == 0 else above_zero(text)
-
-
-def share(text: str) -> float:
-    if not 0 <= float(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to below 1, not {text!r}")
-    return float(text)
+    if not text.isdecimal() or not text.strip("0"):
+        raise _refusal("a whole number above 0", text)
+    return whole_number(1, _INT64_MAX)(text)
 
 
 def natural(text: str) -> int:
-    return 0 if text == "0" else positive(text)
+    if not text.isdecimal():
+        raise _refusal("a whole number from 0 up", text)
+    return whole_number(0, _INT64_MAX)(text)
+
+
+def _checked_float(text: str, expected: str, is_allowed: Callable[[float], bool]) -> float:
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)) and is_allowed(value):
+            return value
+    raise _refusal(expected, text)
+
+
+def finite(text: str) -> float:
+    return _checked_float(text, "a finite number", lambda _: True)
+
+
+def number(low: float, high: float) -> Callable[[str], float]:
+    """A parser of the numbers from `low` to `high`, both included."""
+    return lambda text: _checked_float(text, f"a number from {low:g} to {high:g}", lambda value: low <= value <= high)
+
+
+def above_zero(text: str) -> float:
+    return _checked_float(text, "a finite number above 0", lambda value: value > 0)
+
+
+def from_zero(text: str) -> float:
+    return abs(_checked_float(text, "a finite number from 0 up", lambda value: value >= 0))
+
+
+def share(text: str) -> float:
+    return _checked_float(text, "a number from 0 to below 1", lambda value: 0 <= value < 1)
 
 
 def boolean(text: str) -> bool:
     if text.lower() not in ("true", "false", "1", "0"):
-        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+        raise _refusal("true or false", text)
     return text.lower() in ("true", "1")
 
 
+def normalization(text: str) -> Normalization:
+    """The value of --normalize."""
+    if text.lower() in DOTLESS_I_LANGUAGES:
+        return text.lower()
+    with suppress(argparse.ArgumentTypeError):
+        return boolean(text)
+    raise _refusal("true, false, or tr or az for the lower case of Turkish and Azerbaijani", text)
+
+
 def one_of(*names: str) -> Callable[[str], str]:
-    """In any letter case."""
+    """A parser that takes one of these names, in any letter case."""
 
     def parse(text: str) -> str:
         for name in names:
             if name.lower() == text.lower():
                 return name
-        raise argparse.ArgumentTypeError(f"expected one of {', '.join(names)}, not {text!r}")
+        raise _refusal(f"one of {', '.join(names)}", text)
 
     return parse
 
 
 def device_name(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
-        raise argparse.ArgumentTypeError(f"expected auto, cpu, cuda or cuda:N, not {text!r}")
+        raise _refusal("auto, cpu, cuda or cuda:N", text)
     return text
