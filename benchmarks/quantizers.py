@@ -27,7 +27,8 @@ from espresso_ext.quantizers.export import export_multi_quantization
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
 from espresso_ext.quantizers.repcodec import RepCodec
-from espresso_ext.quantizers.repcodec_network import Conv, Shape, forward
+from espresso_ext.quantizers.repcodec_network import forward
+from espresso_ext.quantizers.repcodec_shape import Conv, Shape
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.launcher import available_cores

@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+from espresso_ext.compute.gpus import check_device
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.launcher import SLOT
 
@@ -13,21 +15,38 @@ Batch = TypeVar("Batch", bound=Sequence)
 Answer = TypeVar("Answer")
 
 
-def choose_device(name: str) -> torch.device:
-    """Unless one is named, the jobs that run at once take the visible GPUs in turn."""
-    device, count = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name), 0
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+def choose_device(name: str | torch.device) -> torch.device:
+    """The device for auto, cpu, cuda or cuda:N. Without an N, parallel jobs take the visible GPUs in turn."""
+    if name == "auto":
+        check_device("auto")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise EspressoError(f"{name!r} is not a device.", "Give auto, cpu, cuda or cuda:N.") from None
+    if device.type != "cuda":
+        return device
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        check_device(str(device))  # This raises the more exact error if it can tell the cause.
         raise EspressoError(
             f"--device is {name}, but torch {torch.__version__} sees {count} GPUs.",
-            "Use --device cpu, or a Python with a CUDA build of torch (local/site.example.sh).",
+            "Give --device cpu, or run `espresso-ext doctor` to see what is missing.",
         )
-    return torch.device("cuda", int(os.environ.get(SLOT, 0)) % count) if count and device.index is None else device
+    return torch.device("cuda", int(os.environ.get(SLOT, 0)) % count) if device.index is None else device
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The array as a tensor on `device`. The copy to a GPU does not wait for the work that is queued there."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class Shrinking:
     """Runs a function on a batch, in parts if the whole does not fit in the GPU's memory.
 
-    `size` is the memory that a batch takes, in any unit. Once one has failed, none as large is tried again.
+    `size` gives the memory that a batch takes, in any unit. After a batch has failed, batches of about that size are
+    split without being tried.
     """
 
     def __init__(self, size: Callable[[Sequence], int]) -> None:
@@ -38,7 +57,7 @@ class Shrinking:
             try:
                 return [function(batch)]
             except torch.OutOfMemoryError:
-                pass  # Until this block ends, the error holds the memory of the try.
+                pass  # The exception keeps the failed attempt's tensors alive until this block ends.
             torch.cuda.empty_cache()
             if len(batch) < 2:
                 raise EspressoError(
@@ -46,7 +65,7 @@ class Shrinking:
                     "Run fewer jobs on it (--nj), cut long recordings, or give --device cpu.",
                 )
             if self.too_large == float("inf"):
-                warn("the GPU ran out of memory, so going on with smaller batches.")
+                warn("the GPU ran out of memory, so the work continues in smaller batches.")
             self.too_large = 0.8 * self.size(batch)
         half = len(batch) // 2
         return self(function, batch[:half]) + self(function, batch[half:])  # type: ignore[arg-type]

@@ -1,25 +1,11 @@
-"""Frames to codes. A new kind of quantizer is one module, an entry in `KINDS`, and its default sizes."""
+"""Quantizers turn frames into codes. `kinds.py` lists them."""
 
 import os
-from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from espresso_ext.quantizers.base import Quantizer
-from espresso_ext.runtime.errors import EspressoError
-
-KINDS = {
-    "kmeans": "espresso_ext.quantizers.kmeans:KMeans",
-    "mvq": "espresso_ext.quantizers.mvq:Mvq",
-    "repcodec": "espresso_ext.quantizers.repcodec:RepCodec",
-}
-"""Named, not imported, because they load torch."""
-
-
-def quantizer_class(kind: str) -> type[Quantizer]:
-    if kind not in KINDS:
-        raise EspressoError(f"this release has no {kind} quantizer.", f"It has: {', '.join(KINDS)}.")
-    module, name = KINDS[kind].split(":")
-    return getattr(import_module(module), name)
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
 
 def load_quantizer(
@@ -28,11 +14,11 @@ def load_quantizer(
     *,
     beam: int | None = None,
     config: str | os.PathLike[str] | None = None,
-) -> Quantizer:
-    """Load the folder that steps/train_quantizer.py wrote, or a file of HuBERT, wav2vec-U, icefall or RepCodec.
+) -> "Quantizer":
+    """Load one of our quantizer folders, or a file of HuBERT, wav2vec-U, faiss, icefall or RepCodec.
 
     `device` is auto, cpu, cuda or cuda:N. A larger `beam` makes MVQ's search slower and better.
-    `config` is a RepCodec checkpoint's YAML, if that does not lie beside it.
+    `config` is the YAML of a RepCodec checkpoint. It is needed only if it does not lie beside the checkpoint.
     """
     from espresso_ext.quantizers.saved import SavedQuantizer
 

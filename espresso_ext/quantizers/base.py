@@ -1,89 +1,171 @@
-"""What every quantizer does."""
+"""The interface of every quantizer."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from espresso_ext.compute.backends import plain_ops
+from espresso_ext.compute.device import choose_device
+from espresso_ext.compute.threads import parallel_map
 from espresso_ext.compute.windows import Window, cut
+from espresso_ext.quantizers.saved import save_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.spec import FrameSpec
 
-_WINDOW_CODES = 512
+Count = TypeVar("Count", int, np.ndarray)
+
+_CPU_WINDOW_ROWS, _GPU_WINDOW_ROWS = 512, 32_768
+"""A long utterance is encoded in windows of this many rows of codes."""
 
 
 class Quantizer(ABC):
-    """`arrays` are all that is stored of one. Calls may come from several threads at once."""
+    """Turns [T, D] frames into [T, C] codes, and codes back into frames. Several threads may use one at once.
+
+    A subclass sets `kind`, and implements `train` and `_encode`. All of its state is in `arrays`, which is what
+    gets saved and pickled. One of them is `codebooks`, of shape [C, K, D].
+    """
 
     kind: ClassVar[str]
-    dim: int
-    num_codebooks: int
-    codebook_size: int
+    """Its name in `KINDS`."""
     stride = 1
-    """Frames for each row of codes."""
+    """The number of frames for each row of codes."""
     context = 0
-    """The rows on each side whose frames bear on a row."""
+    """The number of rows on each side whose frames affect a row's codes."""
     beam = 8
-    """The paths that a search keeps, in a quantizer that searches."""
+    """The number of paths that the search keeps, in a quantizer that searches."""
 
-    @abstractmethod
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
-        from espresso_ext.compute.backends import plain_ops
-        from espresso_ext.compute.device import choose_device
-
         self.arrays, self.device = arrays, choose_device(device)
+        self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
         self._ops = plain_ops(self.device)
+        self._features: FrameSpec | None = None
+        self.precision: str | None = None
+        """The precision of the encoder that made the training features, if it is known."""
 
     @classmethod
     @abstractmethod
     def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
-        """A quantizer, and the number of frames that it saw. `scratch` outlasts an interrupted run."""
+        """Return a trained quantizer and the number of frames that it saw.
 
-    def encode(self, frames: np.ndarray) -> np.ndarray:
-        """[T, D] frames to [T, C] codes."""
+        Hidden files in the folder `scratch` survive an interrupted run, and are removed after a finished one.
+        """
+
+    @property
+    def features(self) -> FrameSpec:
+        """The features that it was trained on. Without a record of them, they are taken to be 20 ms apart."""
+        return self._features or FrameSpec.foreign(self.dim)
+
+    @features.setter
+    def features(self, spec: FrameSpec) -> None:
+        self._features = spec
+
+    @property
+    def frame_shift(self) -> float:
+        """The seconds from one row of codes to the next."""
+        return self.features.frame_shift * self.stride
+
+    def num_rows(self, frames: Count) -> Count:
+        """The number of rows of codes for an utterance of this many frames."""
+        return frames
+
+    def encode(self, frames: np.ndarray | Tensor) -> np.ndarray:
+        """The [T, C] codes of one utterance's [T, D] frames."""
         return np.concatenate(list(self.encode_pieces([frames])))
 
-    def encode_pieces(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """The codes of one utterance whose frames come a piece at a time, in bounded memory."""
-        from espresso_ext.compute.threads import parallel_map
-
-        size = _WINDOW_CODES * (64 if self.device.type == "cuda" else 1) + 16 * self.context
-        windows = cut(map(self._checked, pieces), self.stride, size, self.context)
+    def encode_pieces(self, pieces: Iterable[np.ndarray | Tensor]) -> Iterator[np.ndarray]:
+        """The codes of one utterance whose frames come a piece at a time. The memory used is bounded."""
+        size = (_CPU_WINDOW_ROWS if self.device.type == "cpu" else _GPU_WINDOW_ROWS) + 16 * self.context
+        windows = cut(map(self._as_frames, pieces), self.stride, size, self.context)
         return parallel_map(self._encode_window, windows, self.device)
 
-    def _encode_window(self, window: Window) -> np.ndarray:
-        frames = np.require(window.values, np.float32, ["C", "W"])  # torch shares only what it could write to.
-        if not np.isfinite(frames).all():
-            raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
-        return self._encode(frames)[window.keep] if len(frames) else np.empty((0, self.num_codebooks), np.int64)
+    def encode_packed(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        """The codes of a batch: [N, D] frames of utterances laid end to end, with each utterance's number of frames.
 
-    def decode(self, codes: np.ndarray) -> np.ndarray:
-        """[T, C] codes to [T, D] frames."""
-        codes = np.asarray(codes)
-        shaped = codes.ndim == 2 and codes.shape[1] == self.num_codebooks and codes.dtype.kind in "iu"
-        if not shaped or ((codes < 0) | (codes >= self.codebook_size)).any():
+        Returns int64 codes on the quantizer's device, `num_rows(length)` rows for each utterance in turn. They do not
+        depend on the other utterances. The call never waits for a GPU, and so it does not look for NaN in the frames.
+        """
+        if frames.ndim != 2 or frames.shape != (sum(lengths), self.dim) or min(lengths, default=0) < 0:
+            raise EspressoError(
+                f"the frames have the shape {tuple(frames.shape)}, and their lengths add up to {sum(lengths)}.",
+                f"Give [N, {self.dim}] frames, and lengths that add up to N.",
+            )
+        if len(frames) == 0:
+            return torch.empty(0, self.num_codebooks, dtype=torch.int64, device=self.device)
+        # A caller's autocast would round the distances, and change the codes.
+        with torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False):
+            return self._encode(frames.detach().to(self.device, torch.float32), lengths)
+
+    def decode(self, codes: np.ndarray | Tensor) -> np.ndarray:
+        """The [T, D] frames that [T, C] codes stand for."""
+        codes = as_array(codes)
+        has_shape = codes.ndim == 2 and codes.shape[1] == self.num_codebooks and codes.dtype.kind in "iu"
+        if not has_shape or ((codes < 0) | (codes >= self.codebook_size)).any():
             raise EspressoError(
                 f"these {codes.dtype} codes of shape {codes.shape} are not this quantizer's.",
                 f"It takes [T, {self.num_codebooks}] integers from 0 to {self.codebook_size - 1}.",
             )
         return self._decode(codes.astype(np.int64)) if len(codes) else np.empty((0, self.dim), np.float32)
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `load_quantizer`, `Tokenizer.load` and the steps can open."""
+        save_quantizer(self, Path(folder))
+
+    def __repr__(self) -> str:
+        sizes = f"num_codebooks={self.num_codebooks}, codebook_size={self.codebook_size}, dim={self.dim}"
+        return f"{type(self).__name__}({sizes}, frame_shift={self.frame_shift:g}, device='{self.device}')"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The kernels' packed weights cannot be pickled, so they are built again from the arrays."""
+        state = {"_features": self._features, "precision": self.precision, "beam": self.beam}
+        return type(self), (self.arrays, str(self.device)), state
+
     @abstractmethod
-    def _encode(self, frames: np.ndarray) -> np.ndarray: ...
+    def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        """`encode_packed` for at least one float32 frame on `self.device`. It must leave the frames unchanged.
+
+        A quantizer that treats each frame alone ignores `lengths`.
+        """
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
-        """The sum of the codes' vectors."""
+        """By default, a frame is the sum of its codes' vectors."""
         first, *rest = zip(self.arrays["codebooks"], codes.T, strict=True)
         return sum((codebook[picks] for codebook, picks in rest), first[0][first[1]])
 
-    def _checked(self, frames: np.ndarray) -> np.ndarray:
-        frames = np.asarray(frames)
+    def _tensor(self, name: str) -> Tensor:
+        """A copy of one of `arrays` on the device."""
+        return torch.tensor(self.arrays[name], device=self.device)
+
+    def _encode_window(self, window: Window) -> np.ndarray:
+        frames = np.require(window.values, np.float32, ["C", "W"])  # torch warns about read-only arrays.
+        if not np.isfinite(frames).all():
+            raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
+        return self.encode_packed(torch.from_numpy(frames), [len(frames)]).cpu().numpy()[window.keep]
+
+    def _as_frames(self, values: np.ndarray | Tensor) -> np.ndarray:
+        frames = as_array(values)
         if frames.ndim != 2 or frames.shape[1] != self.dim or frames.dtype.kind not in "fiu":
             raise EspressoError(
                 f"the frames are {frames.dtype} of shape {frames.shape}.",
                 f"This quantizer takes [T, {self.dim}] numbers.",
             )
         return frames
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A numpy array of nested lists, of an array, or of a tensor on any device, which may need grad."""
+    if isinstance(values, Tensor):
+        return (values.float() if values.is_floating_point() else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError):
+        raise EspressoError(
+            f"this {type(values).__name__} does not form one array.", "Give each utterance as one [T, D] array."
+        ) from None

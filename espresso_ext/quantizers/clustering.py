@@ -1,4 +1,4 @@
-"""What the quantizers' training shares: nearest centroids, principal axes and k-means."""
+"""The parts of training that the quantizers share: nearest centroids, principal axes and k-means."""
 
 import math
 from collections.abc import Callable
@@ -7,28 +7,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.compute.threads import map_rows
+from espresso_ext.compute.device import to_device
 from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.quantizers.ops import argmin, count_codes, map_rows
 
-_AXES_FRAMES = 12_288
+_PCA_FRAMES = 12_288
 _SEEDING_FRAMES_PER_CENTROID = 16
-_SCHEDULE = {64: 3, 128: 11, 256: 6}
-"""Lloyd's iterations on so many principal axes. They are cheap, and end lower than a start in all dimensions."""
+_ITERATIONS_BY_AXES = {64: 3, 128: 11, 256: 6}
+"""Lloyd's algorithm starts on a few principal axes. That is cheap, and ends lower than a start in all dimensions."""
 _FULL_ITERATIONS = 4
 
 
 def nearest(centroids: Tensor, ops: TorchOps) -> Callable[[Tensor], Tensor]:
-    """A function from [T, D] frames to the numbers of their nearest centroids."""
+    """A function from [T, D] frames to the indices of their nearest centroids."""
     # Distances lose digits far from the origin, so they are taken from the centroids' mean.
     # |x|^2 is the same for every centroid, so it cannot change the nearest one.
     mean = centroids.double().mean(0)
     centred = (centroids - mean).float()
     scores = ops.linear(-2 * centred, (centred * (centred + 2 * mean)).sum(1).float())
-    return lambda x: map_rows(lambda block: ops.argmin(scores(block)), x, width=len(centroids))
+    return lambda x: map_rows(lambda block: argmin(scores(block), ops), x, width=len(centroids))
 
 
 def standardize(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Bring `x` to zero mean and one variance for all its values, in place. Returns the old mean and deviation."""
+    """Centre `x` and scale it to a mean square of 1, in place. Returns the [D] mean and the scalar scale."""
     mean = x.mean(0)
     x -= mean
     scale = (torch.linalg.vector_norm(x, dim=1).double().square().mean() / x.shape[1]).sqrt().float().clamp_min(1e-30)
@@ -36,73 +37,76 @@ def standardize(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean, scale
 
 
-def product(x: Tensor, weight: Tensor, ops: TorchOps) -> Tensor:
-    """x W', on the back end."""
+def project(x: Tensor, weight: Tensor, ops: TorchOps) -> Tensor:
+    """The matrix product `x @ weight.T`, computed by the back end."""
     layer, y = ops.linear(weight, weight.new_zeros(len(weight))), x.new_empty(len(x), len(weight))
     map_rows(lambda block, out: out.copy_(layer(block))[:0], x, y, width=len(weight))
     return y
 
 
 def covariance(x: Tensor, ops: TorchOps) -> Tensor:
-    """Of frames with about zero mean."""
-    blocks = (block.T.contiguous() for block in x.split(4096))
-    return sum((product(block, block, ops) for block in blocks), x.new_zeros(())) / len(x)
+    """The covariance matrix of frames whose mean is about zero."""
+    blocks = (block.T.contiguous() for block in _blocks(x))
+    return sum((project(block, block, ops) for block in blocks), x.new_zeros(())) / len(x)
 
 
 def principal_axes(x: Tensor, ops: TorchOps) -> Tensor:
-    """[D, D], a row for each axis, from that of the most variance down. The first frames decide."""
-    return torch.linalg.eigh(covariance(x[:_AXES_FRAMES], ops)).eigenvectors.T.flip(0)
+    """The [D, D] principal axes as rows, in order of falling variance. They are estimated from the first frames."""
+    return torch.linalg.eigh(covariance(x[:_PCA_FRAMES], ops)).eigenvectors.T.flip(0)
 
 
 def sums_by_code(x: Tensor, codes: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The sum and the number of each code's frames."""
-    counts = torch.bincount(codes, minlength=size)
-    # Summing bags of sorted frames is repeatable on CUDA too, unlike index_add.
+    counts = count_codes(codes, size)
+    # Summing the sorted frames gives the same result on every run on a GPU too, which index_add does not.
     order, starts = codes.argsort(stable=True), counts.cumsum(0) - counts
     return torch.nn.functional.embedding_bag(order, x, starts, mode="sum"), counts
 
 
 def kmeans(x: Tensor, size: int, random: np.random.Generator, ops: TorchOps) -> tuple[Tensor, Tensor]:
-    """Centroids for standardized frames in random order, and each frame's code."""
-    rounds = {min(axes, x.shape[1]): count for axes, count in _SCHEDULE.items()}
-    turned = product(x, principal_axes(x, ops)[: max(rounds)], ops)
+    """Cluster standardized frames that are in random order. Returns the centroids and each frame's code."""
+    schedule = {min(axes, x.shape[1]): iterations for axes, iterations in _ITERATIONS_BY_AXES.items()}
+    rotated = project(x, principal_axes(x, ops)[: max(schedule)], ops)
     codes = None
-    for axes, count in rounds.items():
-        part = turned[:, :axes].contiguous()
+    for axes, iterations in schedule.items():
+        part = rotated[:, :axes].contiguous()
         if codes is None:
-            codes = nearest(_seed(part[: _SEEDING_FRAMES_PER_CENTROID * size], size, random), ops)(part)
-        codes = _lloyd(part, codes, size, count, ops)
+            codes = nearest(_first_centroids(part[: _SEEDING_FRAMES_PER_CENTROID * size], size, random), ops)(part)
+        codes = _lloyd(part, codes, size, iterations, ops)
     assert codes is not None
-    del turned, part
+    del rotated, part
     codes = _lloyd(x, codes, size, _FULL_ITERATIONS, ops)
     return _centroids(x, codes, size), codes
 
 
 def residual_kmeans(x: Tensor, books: int, size: int, random: np.random.Generator, ops: TorchOps) -> Tensor:
-    """[C, K, D] codebooks, each for what those before it leave. `x` ends as what all of them leave."""
+    """[C, K, D] codebooks, each fitted to the residual of those before it. `x` becomes the last residual."""
     codebooks = []
     for _ in range(books):
         centroids, codes = kmeans(x, size, random, ops)
         codebooks.append(centroids)
-        for block, picks in zip(x.split(4096), codes.split(4096), strict=True):
+        for block, picks in zip(_blocks(x), _blocks(codes), strict=True):
             block -= centroids[picks]
     return torch.stack(codebooks)
 
 
-def _seed(x: Tensor, count: int, random: np.random.Generator) -> Tensor:
-    """Greedy k-means++: draw a few frames in proportion to their error so far, and keep the one that removes most."""
+def _blocks(x: Tensor) -> tuple[Tensor, ...]:
+    """Runs of rows that are small enough to copy."""
+    return x.split(4096 if x.device.type == "cpu" else 65_536)
+
+
+def _first_centroids(x: Tensor, size: int, random: np.random.Generator) -> Tensor:
+    """Greedy k-means++: draw a few frames in proportion to their error so far, and keep the one that lowers it most."""
     norms = x.square().sum(1)
     error = (x - x[0]).square().sum(1)
-    chosen = [0]
-    for _ in range(count - 1):
-        shares = error.double().cumsum(0)
-        draws = torch.from_numpy(random.random(2 + int(math.log(count)))).to(x.device) * shares[-1]
-        candidates = torch.searchsorted(shares, draws).clamp_max(len(x) - 1)
+    chosen = torch.zeros(size, dtype=torch.int64, device=x.device)
+    for number, draws in enumerate(to_device(random.random((size - 1, 2 + int(math.log(size)))), x.device), 1):
+        cumulative = error.double().cumsum(0)
+        candidates = torch.searchsorted(cumulative, draws * cumulative[-1]).clamp_max(len(x) - 1)
         distances = torch.addmm(norms[candidates, None] + norms, x[candidates], x.T, alpha=-2).clamp_min(0)
-        after = torch.minimum(distances, error)
-        best = int(after.sum(1).argmin())
-        error = after[best]
-        chosen.append(int(candidates[best]))
+        errors = torch.minimum(distances, error)
+        best = errors.sum(1).argmin(0, keepdim=True)  # An index with no axes would be read on the host.
+        error, chosen[number : number + 1] = errors[best][0], candidates[best]
     return x[chosen]
 
 
@@ -113,10 +117,10 @@ def _lloyd(x: Tensor, codes: Tensor, size: int, iterations: int, ops: TorchOps) 
 
 
 def _centroids(x: Tensor, codes: Tensor, size: int) -> Tensor:
-    """Each code's mean. Codes with no frames move to the frames that are served worst."""
+    """The mean of each code's frames. Codes with no frames move to the frames with the largest error."""
     sums, counts = sums_by_code(x, codes, size)
     centroids, empty = sums / counts.clamp_min(1)[:, None], counts == 0
-    if empty.any():
+    if empty.any():  # This waits for a GPU, but only once in a pass over all the frames.
         errors = map_rows(lambda block, picks: (block - centroids[picks]).square().sum(1), x, codes, width=x.shape[1])
         centroids[empty] = x[errors.topk(int(empty.sum())).indices]
     return centroids

@@ -1,15 +1,18 @@
 """Writing our quantizers as other tools' files."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, replacing
 
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
-def export_hubert(quantizer: Quantizer, file: Path) -> Path:
+
+def export_hubert(quantizer: "Quantizer", file: Path) -> Path:
     """A fitted MiniBatchKMeans, as fairseq's dump_km_label.py loads it."""
     import joblib
     from sklearn.cluster import MiniBatchKMeans
@@ -22,7 +25,7 @@ def export_hubert(quantizer: Quantizer, file: Path) -> Path:
     return file
 
 
-def export_wav2vec_u(quantizer: Quantizer, folder: Path) -> Path:
+def export_wav2vec_u(quantizer: "Quantizer", folder: Path) -> Path:
     """wav2vec-U reads its settings from the name of the centroids' folder, so that is made unless it is given."""
     centroids = _centroids(quantizer, "wav2vec-u")
     name = f"CLUS{len(centroids)}"
@@ -32,7 +35,7 @@ def export_wav2vec_u(quantizer: Quantizer, folder: Path) -> Path:
     return file
 
 
-def export_multi_quantization(quantizer: Quantizer, file: Path) -> Path:
+def export_multi_quantization(quantizer: "Quantizer", file: Path) -> Path:
     """The state dict of multi_quantization's `Quantizer(dim, codebook_size, num_codebooks)`."""
     import torch
 
@@ -50,11 +53,11 @@ def export_multi_quantization(quantizer: Quantizer, file: Path) -> Path:
     return file
 
 
-def icefall_id(quantizer: Quantizer) -> str:
+def icefall_id(quantizer: "Quantizer") -> str:
     return digest(quantizer.arrays["guess_bias"].tolist())[:8]
 
 
-def _centroids(quantizer: Quantizer, target: str) -> np.ndarray:
+def _centroids(quantizer: "Quantizer", target: str) -> np.ndarray:
     arrays = quantizer.arrays
     changes_frames = "pca_A" in arrays or arrays.get("norm") or arrays.get("spherical")
     if quantizer.kind != "kmeans" or quantizer.num_codebooks != 1 or changes_frames:

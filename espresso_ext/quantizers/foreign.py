@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOKS
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq
 from espresso_ext.quantizers.repcodec import RepCodec
 from espresso_ext.quantizers.repcodec_config import PUBLISHED, read_config
-from espresso_ext.quantizers.repcodec_network import Shape
-from espresso_ext.quantizers.settings import MAX_CODEBOOKS, MAX_MVQ_CODES
+from espresso_ext.quantizers.repcodec_shape import Shape
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.pickles import load_sklearn, load_torch
 from espresso_ext.stores.layouts.npy import load_npy
@@ -70,7 +70,11 @@ def _mvq(path: Path, stored: dict[str, Any], device: str) -> IcefallMvq:
     )
     shapes = [tuple(stored[key].shape) if key in stored else None for key in ("to_logits.weight", "to_logits.bias")]
     books, size, dim = stored["centers"].shape if stored["centers"].ndim == 3 else (0, 0, 0)
-    if shapes != [(books * size, dim), (books * size,)] or books > MAX_CODEBOOKS or books * size > MAX_MVQ_CODES:
+    if (
+        shapes != [(books * size, dim), (books * size,)]
+        or books > MAX_CODEBOOKS
+        or books * size > KINDS["mvq"].max_codes
+    ):
         raise EspressoError(
             f"{path} has centers of shape {tuple(stored['centers'].shape)} and to_logits of {shapes[0]}.",
             f"Give the state dict of a multi_quantization Quantizer of up to {MAX_CODEBOOKS} bytes a frame.",

@@ -1,15 +1,18 @@
 """k-means: one codebook, or several as residual or product quantization."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from espresso_ext.compute.backends import rough_ops
 from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.clustering import nearest, residual_kmeans, standardize
+from espresso_ext.quantizers.ops import argmin, map_rows
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
@@ -19,13 +22,15 @@ _FRAMES_PER_CODE = 1000
 
 
 class KMeans(Quantizer):
-    """Each codebook takes what those before it leave. A product quantizer's are zero outside their own columns."""
+    """Each codebook quantizes the residual of those before it.
+
+    A product quantizer is the special case in which each codebook is zero outside its own columns.
+    """
 
     kind = "kmeans"
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)
-        self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
         self._stages = []
         for codebook in arrays["codebooks"]:
             used = np.flatnonzero(codebook.any(0))
@@ -38,11 +43,12 @@ class KMeans(Quantizer):
         books, size = settings.num_codebooks, settings.codebook_size
         count = min(settings.frames_in_memory(features.width), _FRAMES_PER_CODE * size)
         frames = sample_frames(features, count, settings.seed)
-        return cls.fit(frames, books, size, settings.seed, device, settings.layout == "product"), len(frames)
+        product = settings.options.get("layout") == "product"
+        return cls.fit(frames, books, size, settings.seed, device, product), len(frames)
 
     @classmethod
     def fit(cls, frames: np.ndarray, books: int, size: int, seed: int, device: str, product: bool = False) -> "KMeans":
-        """Train on [N, D] frames in random order, which are overwritten."""
+        """Train on [N, D] float32 frames that are in random order. The array may be overwritten."""
         ops, random = rough_ops(choose_device(device)), np.random.default_rng(seed)
         x = torch.from_numpy(frames).to(ops.device)
 
@@ -59,33 +65,39 @@ class KMeans(Quantizer):
             codebooks = fit_part(x, books)
         return cls({"codebooks": codebooks.cpu().numpy()}, device)
 
-    def _encode(self, frames: np.ndarray) -> np.ndarray:
-        x, codes = torch.from_numpy(frames).to(self.device, copy=self.num_codebooks > 1), []
+    def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        residual, codes = frames.clone() if self.num_codebooks > 1 else frames, []
         for columns, centroids, find in self._stages:
-            codes.append(find(x[:, columns]))
+            codes.append(find(residual[:, columns]))
             if len(codes) < self.num_codebooks:
-                x[:, columns] -= centroids[codes[-1]]
-        return torch.stack(codes, 1).cpu().numpy()
+                residual[:, columns] -= centroids[codes[-1]]
+        return torch.stack(codes, 1)
 
 
 class Wav2VecU(KMeans):
-    """wav2vec-U's centroids, which may come after a PCA (`pca_A`, `pca_b`), a scaling to unit length, or both."""
+    """wav2vec-U's centroids. The frames may first go through a PCA (`pca_A`, `pca_b`) and be scaled to unit length."""
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)
-        self.dim = len(arrays["pca_A"]) if "pca_A" in arrays else self.dim
+        if "pca_A" in arrays:
+            self.dim = len(arrays["pca_A"])
+            self._pca = self._ops.linear(self._tensor("pca_A").T, self._tensor("pca_b"))
+        if arrays["spherical"]:  # The code is then the centroid with the largest dot product.
+            centroids = self._tensor("codebooks")[0]
+            self._scores = self._ops.linear(-centroids, centroids.new_zeros(len(centroids)))
 
-    def _encode(self, frames: np.ndarray) -> np.ndarray:
+    def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         if "pca_A" in self.arrays:
-            frames = frames @ self.arrays["pca_A"] + self.arrays["pca_b"]
+            frames = self._pca(frames)
         if self.arrays["norm"]:
-            frames = frames / np.maximum(np.linalg.norm(frames, axis=1, keepdims=True), 1e-12)
+            frames = functional.normalize(frames, dim=1)
         if self.arrays["spherical"]:
-            return (frames @ self.arrays["codebooks"][0].T).argmax(1)[:, None]
-        return super()._encode(frames)
+            codes = map_rows(lambda block: argmin(self._scores(block), self._ops), frames, width=self.codebook_size)
+            return codes[:, None]
+        return super()._encode(frames, lengths)
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
-        """A frame's length is lost if it was scaled."""
+        """Undoes the PCA. A scaling to unit length cannot be undone."""
         frames = super()._decode(codes)
         if "pca_A" in self.arrays:
             return (frames - self.arrays["pca_b"]) @ np.linalg.pinv(self.arrays["pca_A"])

@@ -1,6 +1,7 @@
 """RepCodec: a convolutional encoder, residual codebooks, and a decoder that reads each code among its neighbours."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,31 +11,33 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute.device import choose_device
-from espresso_ext.compute.torch_ops import Layer
-from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.quantizers.base import Count, Quantizer
 from espresso_ext.quantizers.kmeans import KMeans
-from espresso_ext.quantizers.repcodec_network import Conv, Layers, Shape, forward, torch_conv
+from espresso_ext.quantizers.repcodec_network import forward, forward_packed, torch_conv
+from espresso_ext.quantizers.repcodec_shape import Conv, Shape
 from espresso_ext.quantizers.repcodec_training import Trainer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
 
 
 class RepCodec(Quantizer):
-    """The network sees (frames - `mean`) / `scale`. Each utterance goes through alone, so no padding can reach it."""
+    """The network's input is (frames - `mean`) / `scale`. The array `shape` holds its `Shape` as JSON."""
 
     kind = "repcodec"
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)
         self.shape = shape = Shape(**json.loads(arrays["shape"].tobytes()))
-        self.dim, self.num_codebooks, self.codebook_size = shape.input_channels, shape.codebook_num, shape.codebook_size
-        self._encoder, self.stride = shape.encoder(), shape.stride
-        self.context = sum(conv.kernel * conv.dilation for layer in self._encoder for conv in layer)
-        self._codebooks = KMeans({"codebooks": arrays["codebooks"]}, device)
-        self._layers: dict[Conv, Layer] = {}
+        self.dim, self.stride, self._encoder = shape.input_channels, shape.stride, shape.encoder()
+        self._encoder_convs = [conv for layer in self._encoder for conv in layer]
+        self.context = sum(conv.kernel * conv.dilation for conv in self._encoder_convs)
+        self._mean, self._scale = self._tensor("mean"), self._tensor("scale")
+        self._codebooks = KMeans({"codebooks": arrays["codebooks"]}, str(self.device))
+        self._layers: dict[Conv, Callable[[Tensor], Tensor]] = {}
 
     @classmethod
     def of(cls, shape: Shape, tensors: dict[str, Tensor], device: str) -> "RepCodec":
+        """A quantizer with these weights, `codebooks`, `mean` and `scale`."""
         arrays = {name: tensor.detach().float().cpu().contiguous().numpy() for name, tensor in tensors.items()}
         return cls(arrays | {"shape": np.frombuffer(json.dumps(asdict(shape)).encode(), np.uint8)}, device)
 
@@ -43,18 +46,25 @@ class RepCodec(Quantizer):
         trainer = Trainer(features, settings, choose_device(device), scratch)
         return cls.of(trainer.shape, trainer.run(), device), trainer.frames_seen
 
-    def latents(self, frames: np.ndarray) -> np.ndarray:
-        return self._run(self._encoder, (frames - self.arrays["mean"]) / self.arrays["scale"])
+    def num_rows(self, frames: Count) -> Count:
+        for conv in self._encoder_convs:
+            frames = conv.output_length(frames)
+        return frames * (frames > 0)
 
-    def _encode(self, frames: np.ndarray) -> np.ndarray:
-        return self._codebooks.encode(self.latents(frames))
+    def latents(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        """The encoder's output for packed utterances, before it is quantized."""
+        x = (frames - self._mean) / self._scale
+        if len(lengths) == 1:
+            return forward(self._encoder, self._apply, x)
+        return forward_packed(self._encoder, self._apply, x, lengths)
+
+    def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        latents = self.latents(frames, lengths)
+        return self._codebooks.encode_packed(latents, [len(latents)])
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
-        return self._run(self.shape.decoder(), super()._decode(codes)) * self.arrays["scale"] + self.arrays["mean"]
-
-    def _run(self, layers: Layers, frames: np.ndarray) -> np.ndarray:
-        x = torch.from_numpy(frames).to(self.device)
-        return forward(layers, self._apply, x).to("cpu", copy=True).numpy()
+        latents = torch.from_numpy(super()._decode(codes)).to(self.device)
+        return (forward(self.shape.decoder(), self._apply, latents) * self._scale + self._mean).cpu().numpy()
 
     def _apply(self, conv: Conv, x: Tensor) -> Tensor:
         if conv.transposed:
@@ -63,9 +73,10 @@ class RepCodec(Quantizer):
             weight, *bias = self._weights(conv).values()
             bias = bias or [weight.new_zeros(conv.outputs)]
             self._layers[conv] = self._ops.conv(weight, bias[0], conv.stride, False, conv.dilation)
-        x = functional.pad(x, (0, 0, conv.padding, conv.padding))
-        return self._layers[conv](x) if len(x) > (conv.kernel - 1) * conv.dilation else x.new_empty(0, conv.outputs)
+        if conv.output_length(len(x)) < 1:
+            return x.new_empty(0, conv.outputs)
+        return self._layers[conv](functional.pad(x, (0, 0, conv.padding, conv.padding)))
 
     def _weights(self, conv: Conv) -> dict[str, Tensor]:
         names = (f"{conv.name}.{part}" for part in ("weight", "bias"))
-        return {name: torch.tensor(self.arrays[name], device=self.device) for name in names if name in self.arrays}
+        return {name: self._tensor(name) for name in names if name in self.arrays}

@@ -1,127 +1,62 @@
-"""The order of RepCodec's layers (Huang, Meng and Ko, 2024), for training and for tokenizing alike.
+"""Running RepCodec's layers, in training and in tokenizing. Frames are [..., T, channels]."""
 
-Weights have the names that RepCodec's checkpoints give them. Frames are [..., T, channels].
-"""
+from collections.abc import Callable, Sequence
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
-
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
+from espresso_ext.compute.device import to_device
+from espresso_ext.quantizers.repcodec_shape import Conv, Layers
 
-class Conv(NamedTuple):
-    name: str
-    inputs: int
-    outputs: int
-    kernel: int
-    stride: int = 1
-    dilation: int = 1
-    bias: bool = False
-
-    @property
-    def transposed(self) -> bool:
-        return self.name.endswith("deconv")
-
-    @property
-    def padding(self) -> int:
-        return (self.stride + 1) // 2 if self.transposed else (self.kernel - 1) // 2 * self.dilation
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return (self.inputs, self.outputs, self.kernel) if self.transposed else (self.outputs, self.inputs, self.kernel)
+Apply = Callable[[Conv, Tensor], Tensor]
+"""Computes one convolution, with zero padding."""
 
 
-Layers = list[list[Conv]]
-"""Each entry is one convolution, or the two of a residual unit."""
-
-
-@dataclass(frozen=True)
-class Shape:
-    """RepCodec's `model_params`, with its defaults."""
-
-    input_channels: int = 768
-    output_channels: int = 768
-    encode_channels: int = 768
-    decode_channels: int = 768
-    code_dim: int = 768
-    codebook_num: int = 1
-    codebook_size: int = 1024
-    bias: bool = True
-    enc_ratios: Sequence[float] = (1, 1)
-    dec_ratios: Sequence[float] = (1, 1)
-    enc_strides: Sequence[int] = (1, 1)
-    dec_strides: Sequence[int] = (1, 1)
-    enc_block_dilations: Sequence[int] = (1, 1)
-    dec_block_dilations: Sequence[int] = (1, 1)
-    enc_kernel_size: int = 3
-    dec_kernel_size: int = 3
-    enc_block_kernel_size: int = 3
-    dec_block_kernel_size: int = 3
-
-    def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            kinds = (int, float) if "ratios" in each.name else (int,)
-            values = value if each.name.endswith(("ratios", "strides", "dilations")) else [value]
-            numbers = isinstance(values, list | tuple) and all(type(v) in kinds and v > 0 for v in values)
-            if not (isinstance(value, bool) if each.name == "bias" else numbers):
-                raise ValueError(f"{each.name} cannot be {value!r}")
-        if (len(self.enc_ratios), len(self.dec_ratios)) != (len(self.enc_strides), len(self.dec_strides)):
-            raise ValueError("there must be as many ratios as strides")
-
-    @classmethod
-    def of_width(cls, dim: int, width: int, **rest: Any) -> "Shape":
-        return cls(dim, dim, width, width, width, **rest)
-
-    @property
-    def stride(self) -> int:
-        return math.prod(self.enc_strides)
-
-    def encoder(self) -> Layers:
-        width = self.encode_channels
-        layers = [[Conv("encoder.conv.conv", self.input_channels, width, self.enc_kernel_size)]]
-        for i, (ratio, stride) in enumerate(zip(self.enc_ratios, self.enc_strides, strict=True)):
-            block, after = f"encoder.conv_blocks.{i}", int(self.encode_channels * ratio)
-            layers += _units(block, width, self.enc_block_kernel_size, self.enc_block_dilations)
-            layers.append([Conv(f"{block}.conv.conv", width, after, max(3, 2 * stride), stride, bias=self.bias)])
-            width = after
-        return [*layers, [Conv("projector.project.conv", width, self.code_dim, 3)]]
-
-    def decoder(self) -> Layers:
-        widths = [int(self.decode_channels * ratio) for ratio in [*self.dec_ratios, 1]]
-        layers = [[Conv("decoder.conv1.conv", self.code_dim, widths[0], self.dec_kernel_size)]]
-        for i, stride in enumerate(self.dec_strides):
-            block, kind = f"decoder.conv_blocks.{i}", "conv" if stride == 1 else "deconv"
-            layers.append(
-                [Conv(f"{block}.conv.{kind}", widths[i], widths[i + 1], max(3, 2 * stride), stride, 1, self.bias)]
-            )
-            layers += _units(block, widths[i + 1], self.dec_block_kernel_size, self.dec_block_dilations)
-        return [*layers, [Conv("decoder.conv2.conv", widths[-1], self.output_channels, self.dec_kernel_size)]]
-
-    def weights(self) -> dict[str, tuple[int, ...]]:
-        """The name and shape of each weight of the convolutions."""
-        convs = [conv for layer in self.encoder() + self.decoder() for conv in layer]
-        biases = {f"{conv.name}.bias": (conv.outputs,) for conv in convs if conv.bias}
-        return {**{f"{conv.name}.weight": conv.shape for conv in convs}, **biases}
-
-
-def _units(block: str, width: int, kernel: int, dilations: Sequence[int]) -> Iterator[list[Conv]]:
-    for j, dilation in enumerate(dilations):
-        unit = f"{block}.res_units.{j}"
-        yield [Conv(f"{unit}.conv1.conv", width, width, kernel, 1, dilation), Conv(f"{unit}.conv2", width, width, 1)]
-
-
-def forward(layers: Layers, apply: Callable[[Conv, Tensor], Tensor], x: Tensor) -> Tensor:
+def forward(layers: Layers, apply: Apply, x: Tensor) -> Tensor:
     for first, *second in layers:
         x = x + apply(second[0], functional.elu(apply(first, functional.elu(x)))) if second else apply(first, x)
     return x
 
 
+def forward_packed(layers: Layers, apply: Apply, x: Tensor, lengths: Sequence[int]) -> Tensor:
+    """`forward` of the encoder, for [N, channels] utterances that lie end to end.
+
+    The utterances are moved apart, and the gaps between them are set to zero again after every convolution. Each
+    utterance therefore sees the same zero padding as it would alone.
+    """
+    stride, gap, output_lengths = 1, 0, np.asarray(lengths)
+    for conv in (conv for layer in layers for conv in layer):
+        gap = max(gap, conv.padding * stride)
+        stride, output_lengths = stride * conv.stride, conv.output_length(output_lengths)
+    # Every utterance starts on an even row in every layer, because the processor's kernels compute rows in pairs.
+    unit = 2 * stride
+    slots = unit * (-(np.asarray(lengths) // -unit) - gap // -unit)
+    starts = slots.cumsum() - slots
+    # For each row: its position in its utterance's slot, and the length of that utterance.
+    position, length = to_device(
+        np.stack([np.arange(slots.sum()) - starts.repeat(slots), np.repeat(lengths, slots)]), x.device
+    )
+
+    def apply_and_clear_gaps(conv: Conv, x: Tensor) -> Tensor:
+        nonlocal position, length
+        y = apply(conv, x)
+        position, length = position[:: conv.stride] // conv.stride, conv.output_length(length[:: conv.stride])
+        return y.masked_fill_((position >= length)[: len(y), None], 0)
+
+    spaced = x.new_zeros(len(position), x.shape[1]).index_copy_(0, _rows(starts, np.asarray(lengths), x.device), x)
+    y = forward(layers, apply_and_clear_gaps, spaced)
+    return y[_rows(starts // stride, output_lengths.clip(0), x.device)]
+
+
+def _rows(starts: np.ndarray, lengths: np.ndarray, device: torch.device) -> Tensor:
+    """The indices of the runs of rows with these starts and lengths, one run after another."""
+    return to_device(np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths), device)
+
+
 def torch_conv(weights: dict[str, Tensor], conv: Conv, x: Tensor) -> Tensor:
-    """Of [B, T, channels]. As an image one row high with its channels last, this needs no transposing."""
+    """Convolve [B, T, channels] frames. They are treated as a channels-last image of height 1, which avoids a copy."""
     image, weight = x[:, None].permute(0, 3, 1, 2), weights[f"{conv.name}.weight"][:, :, None]
     common = weight, weights.get(f"{conv.name}.bias"), (1, conv.stride), (0, conv.padding)
     if conv.transposed:

@@ -1,40 +1,67 @@
-"""A quantizer on disk, ours or another tool's. Ours is described without loading torch."""
+"""A quantizer on disk, in our format or another tool's. One of ours can be described without loading torch."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.numpy
 import xxhash
 
-from espresso_ext.quantizers import quantizer_class
-from espresso_ext.quantizers.base import Quantizer
-from espresso_ext.quantizers.settings import MAX_BEAM
+from espresso_ext.quantizers.kinds import KINDS, MAX_BEAM, check_number, find_kind
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import check_version, digest_files, read_json, write_json
-from espresso_ext.runtime.output import RECORD, finished
-from espresso_ext.stores.base import Store
+from espresso_ext.runtime.files import check_version, digest, digest_files, read_json, write_json
+from espresso_ext.runtime.output import RECORD, Output, Result, finished
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
+
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
 VERSION = 2
 """Version 1 has k-means with one codebook, and no `stride` or `precision`."""
 
 
-def save_quantizer(quantizer: Quantizer, folder: Path, features: Store) -> None:
+def write_quantizer(quantizer: "Quantizer", folder: Path) -> None:
+    """Write the quantizer's two files into a step's work folder."""
     file = folder / "quantizer.safetensors"
     file.write_bytes(safetensors.numpy.save(quantizer.arrays))
-    header = _describe(quantizer, features.spec, digest_files(file)) | {"precision": features.source.get("precision")}
-    write_json(folder / "quantizer.json", header)
+    write_json(folder / "quantizer.json", _describe(quantizer, digest_files(file)) | {"precision": quantizer.precision})
 
 
-def _describe(quantizer: Quantizer, features: FrameSpec, identity: str) -> dict[str, Any]:
+def save_quantizer(quantizer: "Quantizer", folder: Path) -> None:
+    """Write a finished quantizer folder. It may replace one that this function wrote, but nothing else."""
+    if type(quantizer) is not find_kind(quantizer.kind).load_class():
+        raise EspressoError(
+            f"this {type(quantizer).__name__} encodes in another tool's way, which our format cannot hold.",
+            "Keep the file that it was loaded from: everything that takes our folders takes that file too.",
+        )
+
+    def build(out: Output) -> Result:
+        write_quantizer(quantizer, out.work)
+        return {"summary": f"{quantizer.kind} {quantizer.num_codebooks}x{quantizer.codebook_size}"}
+
+    identity = digest([_describe(quantizer, _digest_arrays(quantizer)), quantizer.precision])
+    Output(folder, "save_quantizer", {}, {"quantizer": identity}).make(build)
+
+
+def _describe(quantizer: "Quantizer", identity: str) -> dict[str, Any]:
+    """The contents of quantizer.json."""
     codes = CodeSpec(quantizer.kind, quantizer.num_codebooks, quantizer.codebook_size, identity)
-    return {"version": VERSION, "tokens": replace(features, codes=codes).to_dict(), "stride": quantizer.stride}
+    tokens = replace(quantizer.features, codes=codes)
+    return {"version": VERSION, "tokens": tokens.to_dict(), "stride": quantizer.stride}
+
+
+def _digest_arrays(quantizer: "Quantizer") -> str:
+    state = xxhash.xxh3_64()
+    for _, array in sorted(quantizer.arrays.items()):
+        state.update(array.tobytes())
+    return state.hexdigest()
 
 
 @dataclass(frozen=True)
 class SavedQuantizer:
+    """The path of a quantizer, and the options with which to load it. Steps send this to their jobs."""
+
     path: Path
     beam: int | None = None
     config: Path | None = None
@@ -45,22 +72,22 @@ class SavedQuantizer:
 
     @property
     def features(self) -> FrameSpec:
-        """What it was trained on."""
+        """The features that it was trained on."""
         return FrameSpec.from_dict(self._header["tokens"] | {"codes": None})
 
     @property
     def precision(self) -> str:
-        """That of the features that it was trained on."""
+        """The precision of the encoder that made its training features."""
         return self._header.get("precision") or "fp32"
 
     def tokens_of(self, features: FrameSpec, holder: object) -> FrameSpec:
-        """The spec of these features' tokens. Features that it was not trained on are refused."""
+        """The spec of the tokens of `features`, which `holder` holds. Refuses features that it was not trained on."""
         self._check_beam(self.codes.type)
         self.features.check(features, f"{self.path} was trained on", holder)
         known = features if self.features.is_foreign else self.features
         return replace(known, codes=self.codes, frame_shift=known.frame_shift * self._header.get("stride", 1))
 
-    def load(self, device: str) -> Quantizer:
+    def load(self, device: str) -> "Quantizer":
         if self._is_foreign:
             from espresso_ext.quantizers.foreign import load_foreign
 
@@ -69,7 +96,8 @@ class SavedQuantizer:
             codes, file = self.codes, self.path / "quantizer.safetensors"
             if digest_files(file) != codes.id:
                 raise EspressoError(f"{file} is damaged.", "Restore it, or delete its folder and run stage 4 again.")
-            quantizer = quantizer_class(codes.type)(safetensors.numpy.load_file(file), device)
+            quantizer = find_kind(codes.type).load_class()(safetensors.numpy.load_file(file), device)
+            quantizer.features, quantizer.precision = self.features, self._header.get("precision")
         self._check_beam(quantizer.kind)
         quantizer.beam = self.beam or quantizer.beam
         return quantizer
@@ -83,16 +111,18 @@ class SavedQuantizer:
     @cached_property
     def _header(self) -> dict[str, Any]:
         if self._is_foreign:
-            quantizer, state = self.load("cpu"), xxhash.xxh3_64()
-            for _, array in sorted(quantizer.arrays.items()):
-                state.update(array.tobytes())
-            return _describe(quantizer, FrameSpec.foreign(quantizer.dim), state.hexdigest())
+            quantizer = self.load("cpu")
+            return _describe(quantizer, _digest_arrays(quantizer))
         header = read_json(finished(self.path, "quantizer.json", "the quantizer", 4))
         check_version(self.path / "quantizer.json", header, VERSION)
         return header
 
     def _check_beam(self, kind: str) -> None:
-        if self.beam is not None and kind != "mvq":
-            raise EspressoError(f"{self.path} is a {kind} quantizer, which has no beam.", "Give a beam only to mvq.")
-        if self.beam is not None and self.beam not in range(1, MAX_BEAM + 1):
-            raise EspressoError(f"a beam of {self.beam} is out of range.", f"Give one from 1 to {MAX_BEAM}.")
+        if self.beam is None:
+            return
+        if not find_kind(kind).has_beam:
+            searching = " or ".join(name for name, entry in KINDS.items() if entry.has_beam)
+            raise EspressoError(
+                f"{self.path} is a {kind} quantizer, which has no beam.", f"Give a beam only to {searching}."
+            )
+        check_number("beam", self.beam, 1, MAX_BEAM)

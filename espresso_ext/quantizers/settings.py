@@ -1,55 +1,55 @@
-"""What shapes a trained quantizer."""
+"""The settings of a quantizer's training."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE as MAX_CODEBOOK_SIZE
+from espresso_ext.quantizers.kinds import check_number, check_option, check_sizes, find_kind
 from espresso_ext.runtime.errors import EspressoError
 
-LAYOUTS = ("residual", "product")
-MAX_CODEBOOKS, MAX_CODEBOOK_SIZE = 32, 1 << 16
-MAX_MVQ_CODES = 8192
-"""In all the codebooks together. The search keeps a score for every pair of them."""
-MAX_BEAM = 256
-DEFAULT_SIZES = {"kmeans": (1, 500), "mvq": (4, 256), "repcodec": (1, 1024)}
-_OWNERS = {"layout": "kmeans", "steps": "repcodec", "width": "repcodec", "config": "repcodec"}
+_MAX_SEED = (1 << 64) - 1
+_MAX_MEGABYTES = 1 << 24
 
 
 @dataclass(frozen=True)
 class QuantizerSettings:
     type: str
     num_codebooks: int = 0
+    """0 stands for the kind's default until `completed` is called."""
     codebook_size: int = 0
     seed: int = 0
     max_memory: int = 1024
     """Megabytes for the sample of frames."""
-    layout: str | None = None
-    steps: int | None = None
-    width: int | None = None
-    config: Path | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the kind's own options that the user gave."""
 
     def completed(self, dim: int) -> "QuantizerSettings":
-        """With the type's own sizes where none are given, and checked."""
-        for name, owner in _OWNERS.items():
-            if getattr(self, name) and self.type != owner:
-                raise EspressoError(f"--{name} is not an option of {self.type}.", f"Drop it, or give --type {owner}.")
-        books, size = DEFAULT_SIZES[self.type]
-        if self.config:
-            from espresso_ext.quantizers.repcodec_config import read_config
-
-            shape = read_config(self.config, dim)[0]
-            books, size = shape.codebook_num, shape.codebook_size
-        books, size = self.num_codebooks or books, self.codebook_size or size
-        if size > MAX_CODEBOOK_SIZE:
-            raise EspressoError(f"--codebook-size {size} is past the limit.", f"Give at most {MAX_CODEBOOK_SIZE}.")
-        most = min(MAX_CODEBOOKS, dim) if self.layout == "product" else MAX_CODEBOOKS
-        if books > most:
-            raise EspressoError(f"--num-codebooks {books} is past the limit.", f"Give at most {most}.")
-        if self.type == "mvq" and books * size > MAX_MVQ_CODES:
+        """The checked settings for frames of this dimension, with the default sizes filled in."""
+        kind = find_kind(self.type)
+        given = {name: value for name, value in self.options.items() if value is not None}
+        options = {name: check_option(self.type, name, value) for name, value in given.items()}
+        books, size = (kind.sizes_from_options and kind.sizes_from_options(options, dim)) or (0, 0)
+        books, size = check_sizes(self.type, self.num_codebooks or books, self.codebook_size or size)
+        if options.get("layout") == "product" and books > dim:
             raise EspressoError(
-                f"{books} codebooks of {size} are past mvq's limit of {MAX_MVQ_CODES} codes in all.",
-                "Lower --codebook-size or --num-codebooks, or give --type kmeans.",
+                f"{books} product codebooks cannot share frames of dimension {dim}.",
+                f"Give at most {dim} for --num-codebooks.",
             )
-        return replace(self, num_codebooks=books, codebook_size=size)
+        seed = check_number("seed", self.seed, 0, _MAX_SEED)
+        max_memory = check_number("max_memory", self.max_memory, 1, _MAX_MEGABYTES)
+        return QuantizerSettings(self.type, books, size, seed, max_memory, options)
+
+    def files(self) -> dict[str, Path]:
+        """The options that name files."""
+        return {name: value for name, value in self.options.items() if isinstance(value, Path)}
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as step.json holds them. Files are recorded by their contents instead, as inputs."""
+        flat = vars(self) | dict(self.options)
+        return {name: value for name, value in flat.items() if name not in ("options", *self.files())}
 
     def frames_in_memory(self, dim: int) -> int:
+        """The number of float32 frames that fit in `max_memory`."""
         return (self.max_memory << 20) // (4 * dim)

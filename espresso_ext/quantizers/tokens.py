@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
@@ -15,6 +15,9 @@ from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.filling import Producer, describe, fill_shards
 from espresso_ext.stores.spec import FrameSpec
+
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
 
 def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:
@@ -41,7 +44,7 @@ def fill_tokens(out: Output, spec: FrameSpec, seconds: Mapping[str, float], prod
     return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{bit_rate:.0f} bit/s")
 
 
-def encode_store(quantizer: Quantizer, features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:
+def encode_store(quantizer: "Quantizer", features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:
     """Each utterance's codes, in order, on all the cores."""
     from espresso_ext.compute.threads import parallel_map
 

@@ -1,21 +1,24 @@
 """Stage 4: fit a quantizer to a feature store, and measure it."""
 
+import logging
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from espresso_ext.quantizers import quantizer_class
-from espresso_ext.quantizers.base import Quantizer
+from espresso_ext.quantizers.kinds import KINDS
 from espresso_ext.quantizers.sampling import sample_runs
-from espresso_ext.quantizers.saved import save_quantizer
+from espresso_ext.quantizers.saved import write_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.base import Store
+
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
 _MEASURED_FRAMES = 50_000
 
@@ -27,48 +30,59 @@ def train_quantizer(
     if valid is not None:
         features.spec.check(valid.spec, f"{features.path} holds", valid.path)
         inputs["valid"] = valid.id
-    if settings.config:
-        inputs["config"] = digest_files(settings.config)
+    inputs |= {name: digest_files(file) for name, file in settings.files().items()}
     check_enough(features, settings)
 
     def build(out: Output) -> Result:
-        progress = out.work / ".progress"
-        call = (features, valid, settings, device, out.work)
-        done = (
-            (lambda: float(progress.read_text()) if progress.exists() else 0) if settings.type == "repcodec" else None
-        )
-        return jobs.call(out, _train, [call], done)[0]
+        file = out.work / ".progress"
 
-    shaping = {name: value for name, value in asdict(settings).items() if value is not None and name != "config"}
-    return Output(out_dir, "train_quantizer", shaping, inputs).make(build)
+        def progress() -> float:
+            return float(file.read_text()) if file.exists() else 0
+
+        call = (features, valid, settings, device, out.work)
+        return jobs.call(out, _train, [call], progress if KINDS[settings.type].reports_progress else None)[0]
+
+    return Output(out_dir, "train_quantizer", settings.recorded(), inputs).make(build)
 
 
 def check_enough(features: Store, settings: QuantizerSettings) -> None:
+    """Refuse settings under which a codebook would have more codes than there are frames to train on."""
     size, available = settings.codebook_size, sum(features.lengths().values())
     if available < size:
         raise EspressoError(
             f"{features.path} has {available} frames, too few for {size} codes.", "Lower --codebook-size, or add audio."
         )
     if (allowed := settings.frames_in_memory(features.width)) < size:
-        raise EspressoError(f"{settings.max_memory} MB hold {allowed} frames, for {size} codes.", "Raise --max-memory.")
+        raise EspressoError(
+            f"{settings.max_memory} MB hold only {allowed} frames, too few for {size} codes.", "Raise --max-memory."
+        )
 
 
 def _train(features: Store, valid: Store | None, settings: QuantizerSettings, device: str, folder: Path) -> Result:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")  # This is a job, so the lines go to its log.
     quantizer, result = fit_and_measure(features, valid, settings, device, folder)
-    save_quantizer(quantizer, folder, features)
+    write_quantizer(quantizer, folder)
     return result
+
+
+def fit(features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
+    """A quantizer that knows which features it was trained on, and the number of frames that it saw."""
+    quantizer, frames = KINDS[settings.type].load_class().train(features, settings, device, scratch)
+    quantizer.features, quantizer.precision = features.spec, features.source.get("precision")
+    return quantizer, frames
 
 
 def fit_and_measure(
     features: Store, valid: Store | None, settings: QuantizerSettings, device: str, scratch: Path
-) -> tuple[Quantizer, Result]:
+) -> tuple["Quantizer", Result]:
+    """Train a quantizer, and measure it on `valid`, or on the training frames if there is none."""
     features.check_values()
     held_out = valid is not None and any(valid.lengths().values())
     measured = valid if valid is not None and held_out else features
     count = min(_MEASURED_FRAMES, settings.frames_in_memory(features.width))
     for _ in sample_runs(measured, count, settings.seed):
-        pass  # A NaN there must not wait for the end of the training.
-    quantizer, used = quantizer_class(settings.type).train(features, settings, device, scratch)
+        pass  # Reading checks the frames, so a NaN among them is reported before the training and not after it.
+    quantizer, used = fit(features, settings, device, scratch)
     error, use = measure(quantizer, sample_runs(measured, count, settings.seed))
     summary = (
         f"{settings.type} {settings.num_codebooks}x{settings.codebook_size} from {used} frames; "
@@ -77,23 +91,23 @@ def fit_and_measure(
     return quantizer, {"summary": summary, "error": error, "codebook_use": use, "held_out": held_out, "frames": used}
 
 
-def measure(quantizer: Quantizer, utterances: Iterable[np.ndarray]) -> tuple[float, float]:
-    """The relative error, and the share of the codes that occur."""
+def measure(quantizer: "Quantizer", utterances: Iterable[np.ndarray]) -> tuple[float, float]:
+    """The relative reconstruction error on these utterances, and the share of the codes that they use."""
     seen = np.zeros((quantizer.num_codebooks, quantizer.codebook_size), bool)
 
-    def rebuilt(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def with_reconstruction(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = quantizer.encode(frames)
         seen[np.arange(quantizer.num_codebooks), codes] = True
         return frames, quantizer.decode(codes)
 
-    return relative_error(map(rebuilt, utterances)), float(seen.mean())
+    return relative_error(map(with_reconstruction, utterances)), float(seen.mean())
 
 
 def relative_error(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
-    """sum |x - x'|^2 / sum |x - mean|^2, of frames x and their reconstructions x'."""
+    """sum |x - y|^2 / sum |x - mean|^2, for pairs of frames x and their reconstructions y."""
     count, error, squares, total = 0, 0.0, 0.0, np.zeros(1)
     for frames, decoded in pairs:
-        frames = frames[: len(decoded)].astype(np.float64)  # A stride leaves the last few without a code.
+        frames = frames[: len(decoded)].astype(np.float64)  # A stride leaves the last frames without a code.
         error += np.square(frames - decoded[: len(frames)]).sum()
         count, squares, total = count + len(frames), squares + np.square(frames).sum(), total + frames.sum(0)
     spread = squares - np.square(total).sum() / max(count, 1)

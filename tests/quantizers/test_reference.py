@@ -10,7 +10,7 @@ import torch
 from support import refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
-from espresso_ext.quantizers.repcodec_network import Shape
+from espresso_ext.quantizers.repcodec_shape import Shape
 
 TOKENIZE = "steps/compat/repcodec_tokenize.py"
 
@@ -41,7 +41,9 @@ def test_repcodec_checkpoints_give_their_latents_codes_and_reconstruction(refere
     folder = reference / "repcodec"
     quantizer, utterances = load_quantizer(folder / f"{name}.pkl"), list(open_store(folder).values())
     np.testing.assert_allclose(
-        quantizer.latents(utterances[0]), np.load(folder / f"{name}_utt00_latent.npy"), atol=1e-4
+        quantizer.latents(torch.tensor(utterances[0]), [len(utterances[0])]),
+        np.load(folder / f"{name}_utt00_latent.npy"),
+        atol=1e-4,
     )
     codes = [quantizer.encode(frames) for frames in utterances]
     np.testing.assert_allclose(quantizer.decode(codes[0]), np.load(folder / f"{name}_utt00_recon.npy"), atol=1e-4)

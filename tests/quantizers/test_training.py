@@ -8,7 +8,8 @@ import torch
 from support import blobs, make_store, refusal, run
 
 from espresso_ext import load_quantizer, open_store
-from espresso_ext.quantizers import base, quantizer_class, repcodec_training
+from espresso_ext.quantizers import base, repcodec_training
+from espresso_ext.quantizers.kinds import KINDS
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
 from espresso_ext.quantizers.repcodec import RepCodec
@@ -25,10 +26,10 @@ def speech(count, seed):
     return (3 + smooth / np.arange(1, 25) @ np.random.default_rng(0).standard_normal((24, 24))).astype(np.float32)
 
 
-def train(folder, kind, scale=1, **options):
+def train(folder, kind, scale=1, num_codebooks=2, **options):
     store = make_store(folder / "feats", {f"u{i}": scale * speech(200 + 90 * i, i + 1) for i in range(10)})
-    settings = QuantizerSettings(kind, **{"num_codebooks": 2, "codebook_size": 16} | options)
-    return quantizer_class(kind).train(store, settings, "cpu", folder)[0]
+    settings = QuantizerSettings(kind, num_codebooks, 16, options=options)
+    return KINDS[kind].load_class().train(store, settings, "cpu", folder)[0]
 
 
 @pytest.mark.parametrize(("kind", "options"), [("kmeans", {}), ("mvq", {}), ("repcodec", {"steps": 40, "width": 24})])
@@ -78,13 +79,13 @@ def test_repcodec_beats_kmeans_and_its_windows_have_no_seams(tmp_path, monkeypat
     error, use = measure(quantizer, [x])
     assert error < 0.9 * measure(train(tmp_path, "kmeans", num_codebooks=1), [x])[0] and use == 1
     whole = quantizer.encode(x)
-    monkeypatch.setattr(base, "_WINDOW_CODES", 50)
+    monkeypatch.setattr(base, "_CPU_WINDOW_ROWS", 50)
     np.testing.assert_array_equal(np.concatenate(list(quantizer.encode_pieces(np.array_split(x, 7)))), whole)
 
 
 def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkeypatch):
     store = make_store(tmp_path / "feats", {f"u{i}": speech(7000, i) for i in range(3)})
-    settings = QuantizerSettings("repcodec", 2, 16, max_memory=1, steps=20, width=16)
+    settings = QuantizerSettings("repcodec", 2, 16, max_memory=1, options={"steps": 20, "width": 16})
     expected = RepCodec.train(store, settings, "cpu", tmp_path)[0].arrays
 
     def interrupt(file, shares):
@@ -102,7 +103,7 @@ def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkey
 def test_a_dead_code_is_revived(tmp_path):
     store = make_store(tmp_path / "feats", {"a": speech(2000, 1)})
     trainer = repcodec_training.Trainer(
-        store, QuantizerSettings("repcodec", 1, 8, steps=1, width=8), torch.device("cpu"), tmp_path
+        store, QuantizerSettings("repcodec", 1, 8, options={"steps": 1, "width": 8}), torch.device("cpu"), tmp_path
     )
     trainer.run()
     trainer.tensors["codebooks"][0, 3], latents = 1e3, torch.randn(500, 8, generator=torch.Generator().manual_seed(0))

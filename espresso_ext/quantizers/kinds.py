@@ -1,0 +1,153 @@
+"""The table of quantizer kinds. A new quantizer is one module and one entry in `KINDS`.
+
+A recipe's dry run imports this module before anything is installed, so it needs only the standard library.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from espresso_ext.runtime.errors import EspressoError
+
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
+
+MAX_CODEBOOKS = 32
+MAX_CODEBOOK_SIZE = 1 << 16
+"""Token stores hold 16-bit codes."""
+MAX_BEAM = 256
+
+
+@dataclass(frozen=True)
+class Option:
+    """A training option of one kind: a flag of steps/train_quantizer.py, and a keyword of `fit_quantizer`."""
+
+    help: str
+    type: Callable[[Any], Any] = str
+    """str, int, float or Path. A file's contents are recorded as an input of the step."""
+    choices: tuple[str, ...] | None = None
+    limits: tuple[float, float] = (1, 1 << 31)
+    """The lowest and the highest value of a number."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    class_path: str
+    """`module:Class`. The class is imported only when it is needed, because it loads torch."""
+    description: str
+    num_codebooks: int
+    """The default number of codes for each frame."""
+    codebook_size: int
+    """The default number of codes in each codebook."""
+    options: Mapping[str, Option] = field(default_factory=dict)
+    max_codes: int = MAX_CODEBOOKS * MAX_CODEBOOK_SIZE
+    """The limit on the codes of all codebooks together."""
+    has_beam: bool = False
+    """Whether encoding is a beam search, whose width the user can set."""
+    reports_progress: bool = False
+    """Whether training writes the finished share, from 0 to 1, to `.progress` in its scratch folder."""
+    sizes_from_options: Callable[[Mapping[str, Any], int], tuple[int, int] | None] | None = None
+    """Given the options and the frames' dimension, returns other default sizes if the options imply them."""
+
+    def load_class(self) -> "type[Quantizer]":
+        module, name = self.class_path.split(":")
+        return getattr(import_module(module), name)
+
+
+def _repcodec_sizes(options: Mapping[str, Any], dim: int) -> tuple[int, int] | None:
+    if "config" not in options:
+        return None
+    from espresso_ext.quantizers.repcodec_config import read_config
+
+    shape, _ = read_config(options["config"], dim)
+    return shape.codebook_num, shape.codebook_size
+
+
+KINDS = {
+    "kmeans": Kind(
+        "espresso_ext.quantizers.kmeans:KMeans",
+        "the nearest centroid; with several codebooks, residual or product quantization",
+        num_codebooks=1,
+        codebook_size=500,
+        options={
+            "layout": Option("how several codebooks share a frame (default: residual)", choices=("residual", "product"))
+        },
+    ),
+    "mvq": Kind(
+        "espresso_ext.quantizers.mvq:Mvq",
+        "icefall's multi-codebook quantizer: the sum of a vector from each codebook",
+        num_codebooks=4,
+        codebook_size=256,
+        max_codes=8192,  # The search stores a score for every pair of codes.
+        has_beam=True,
+    ),
+    "repcodec": Kind(
+        "espresso_ext.quantizers.repcodec:RepCodec",
+        "a convolutional encoder and decoder around residual codebooks",
+        num_codebooks=1,
+        codebook_size=1024,
+        options={
+            "steps": Option("the number of training steps (default: 20 passes over the data)", int, limits=(1, 10**8)),
+            "width": Option("the channels of each layer (default: grows with the data)", int, limits=(1, 8192)),
+            "config": Option("a RepCodec training YAML, which sets the layers and the schedule", Path),
+        },
+        reports_progress=True,
+        sizes_from_options=_repcodec_sizes,
+    ),
+}
+
+
+def find_kind(name: str) -> Kind:
+    if not isinstance(name, str) or name not in KINDS:
+        raise EspressoError(f"this release has no {name} quantizer.", f"Give one of {', '.join(KINDS)}.")
+    return KINDS[name]
+
+
+def flag(name: str) -> str:
+    """A setting's name on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def check_number(name: str, value: Any, lowest: float, highest: float, whole: bool = True) -> Any:
+    """`value` as a plain int or float. It is refused if it is not a number within the limits."""
+    is_number = hasattr(value, "__index__" if whole else "__float__") and not isinstance(value, bool)
+    if not (is_number and lowest <= value <= highest):
+        raise EspressoError(
+            f"{flag(name)} {value!r:.40} is out of range.",
+            f"Give a {'whole ' * whole}number of at least {lowest} and at most {highest}.",
+        )
+    return int(value) if whole else float(value)
+
+
+def check_option(kind: str, name: str, value: Any) -> Any:
+    """`value` in the option's type. It is refused if the kind has no such option or does not take that value."""
+    options = find_kind(kind).options
+    if name not in options:
+        owners = " or ".join(other for other, entry in KINDS.items() if name in entry.options)
+        remedy = f"Drop it, or give --type {owners}." if owners else f"It has: {', '.join(options) or 'none'}."
+        raise EspressoError(f"{flag(name)} is not an option of {kind}.", remedy)
+    option = options[name]
+    if option.choices and value not in option.choices:
+        raise EspressoError(f"{flag(name)} cannot be {value!r:.40}.", f"Give one of {', '.join(option.choices)}.")
+    if option.type in (int, float):
+        return check_number(name, value, *option.limits, whole=option.type is int)
+    return option.type(str(value))
+
+
+def check_sizes(
+    kind: str, num_codebooks: int | None = None, codebook_size: int | None = None, layout: str | None = None
+) -> tuple[int, int]:
+    """The number of codebooks and their size, with the kind's defaults for None or 0. Refuses any past a limit."""
+    entry = find_kind(kind)
+    if layout:
+        check_option(kind, "layout", layout)
+    books = check_number("num_codebooks", num_codebooks or entry.num_codebooks, 1, MAX_CODEBOOKS)
+    size = check_number("codebook_size", codebook_size or entry.codebook_size, 1, MAX_CODEBOOK_SIZE)
+    if books * size > entry.max_codes:
+        raise EspressoError(
+            f"{books} codebooks of {size} are past {kind}'s limit of {entry.max_codes} codes in all.",
+            "Lower --codebook-size or --num-codebooks, or use another kind of quantizer.",
+        )
+    return books, size
