@@ -20,6 +20,7 @@ import torch
 from espresso_ext import cli
 from espresso_ext.acoustic.ensemble import Ensemble, Named
 from espresso_ext.acoustic.model import as_input
+from espresso_ext.acoustic.objectives import Objective
 from espresso_ext.acoustic.posteriors import open_ensemble
 from espresso_ext.compute.backends import has_bf16
 from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
@@ -48,10 +49,14 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def stage_7(graph: Graph, model: Path, inputs: Path, is_chain: bool, dumping: float) -> None:
+def stage_7(graph: Graph, model: Path, inputs: Path, objective: type[Objective], dumping: float) -> None:
     """Each part alone, through files, and then the step itself."""
     latgen = latgen_pipe(
-        DecoderOptions(None, 15, None, 7000).completed(is_chain), is_chain, graph.model, graph.fst, "words"
+        DecoderOptions(objective.acoustic_scale, 15, objective.lattice_beam, 7000),
+        objective.lattice_scale,
+        graph.model,
+        graph.fst,
+        "words",
     )
     dump = f"{sys.executable} {quote(STEPS / 'dump_posteriors.py')} {quote(model)} {quote(inputs)}"
     step = f"{sys.executable} {quote(STEPS / 'decode.py')} --nj {available_cores()} {quote(graph.path)}"
@@ -98,7 +103,7 @@ def main() -> None:
         )
     if args.graph:
         stage_7(
-            Graph(args.graph), args.model[0], args.inputs, ensemble.models[0].is_chain, statistics.median(times[:, 1])
+            Graph(args.graph), args.model[0], args.inputs, ensemble.models[0].objective, statistics.median(times[:, 1])
         )
 
 

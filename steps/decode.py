@@ -4,6 +4,7 @@
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.decode import DecoderOptions, decode, gmm_scorer
 from espresso_ext.kaldi.graph import Graph
@@ -35,7 +36,9 @@ def main() -> None:
         dumper = Path(__file__).with_name("dump_posteriors.py")
         models, how = cli.model_files(args.model), (args.state_prior_file, args.precision, args.device, args.nj)
         scorer = network_scorer(dumper, models, args.inputs, *how)
-    decode(graph, scorer, args.out_dir, cli.fill(DecoderOptions, args), Jobs(args.cmd))
+    objective = stored_objective(scorer.facts, scorer.path)
+    scale, lattice_beam = args.acoustic_scale or objective.acoustic_scale, args.lattice_beam or objective.lattice_beam
+    decode(graph, scorer, args.out_dir, DecoderOptions(scale, args.beam, lattice_beam, args.max_active), Jobs(args.cmd))
 
 
 if __name__ == "__main__":

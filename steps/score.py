@@ -4,6 +4,7 @@
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -31,7 +32,7 @@ def main() -> None:
     args = parser.parse_args()
     dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir, args.rules)
     test = Decoded.open(args.test_data_dir, args.test_decode_dir, args.rules)
-    args.max_lmwt = args.max_lmwt or (20 if dev.lattices.facts["is_chain"] else 12)
+    args.max_lmwt = args.max_lmwt or stored_objective(dev.lattices.facts, args.dev_decode_dir).max_lm_weight
     if args.min_lmwt > args.max_lmwt:
         parser.error("--min-lmwt is above --max-lmwt")
     result = score(

@@ -12,7 +12,7 @@ from espresso_ext.stores.spec import NO_TARGET
 class CodebookLoss(nn.Module):
     """The summed cross-entropy of each codebook's index. The weights have icefall's names and shapes.
 
-    In the joint form, a codebook's prediction also sees the true indexes of those before it.
+    In the joint form, a codebook's prediction also sees the true indexes of the earlier codebooks.
     """
 
     def __init__(self, width: int, num_codebooks: int, codebook_size: int, is_joint: bool, hidden: int = 512) -> None:
@@ -27,7 +27,7 @@ class CodebookLoss(nn.Module):
             nn.init.normal_(self.codebook_embedding.weight, std=hidden**-0.5)
 
     def forward(self, predictor: Tensor, indexes: Tensor) -> Tensor:
-        """Of [..., width] and [..., codebooks]. NO_TARGET costs nothing."""
+        """The loss of [..., width] hidden frames against [..., codebooks] indexes. NO_TARGET is skipped."""
         wanted = (indexes != NO_TARGET).any(-1)
         predictor, indexes, (books, size) = predictor[wanted], indexes[wanted], self.linear2_bias.shape
         logits = functional.linear(predictor, self.linear2b_weight.flatten(0, 1), self.linear2_bias.flatten())
@@ -39,18 +39,18 @@ class CodebookLoss(nn.Module):
         return functional.cross_entropy(logits.view(-1, size).float(), indexes.flatten(), reduction="sum")
 
 
-def rows_for_each(step: float) -> int:
-    """How many of the teacher's frames make the target of a student's frame that is `step` times as long."""
+def teacher_frames_per_target(step: float) -> int:
+    """The number of teacher frames in one target, when a student frame lasts `step` teacher frames."""
     return math.ceil(step - 1e-6)
 
 
 def at_student_rate(codes: Tensor, frames: int, start: float, step: float) -> Tensor:
-    """The teacher's [T, C] codes as [frames, C * rows_for_each(step)].
+    """The teacher's [T, C] codes as [frames, C * teacher_frames_per_target(step)].
 
-    The student's frame t starts at the teacher's start + t * step. A slower student predicts consecutive frames as more
-    codebooks, and a faster one each frame several times.
+    The student's frame t begins at the teacher's frame `start + t * step`. A student with longer frames predicts
+    consecutive teacher frames as extra codebooks. One with shorter frames predicts each teacher frame several times.
     """
     firsts = (start + step * torch.arange(frames, dtype=torch.float64) + 1e-6).floor().long()
-    rows = (firsts[:, None] + torch.arange(rows_for_each(step))).to(codes.device)
+    rows = (firsts[:, None] + torch.arange(teacher_frames_per_target(step))).to(codes.device)
     padded = functional.pad(codes, (0, 0, 0, 1), value=NO_TARGET)
     return padded[torch.where((rows >= 0) & (rows < len(codes)), rows, -1)].flatten(1)

@@ -53,11 +53,11 @@ class Ensemble:
                 f"only {len(priors)} of {some(map(str, files))} have a state prior.", "Join models of one criterion."
             )
         total = np.sum(priors, 0, np.float64)
-        return cls(files, models, not first.is_chain, total / total.sum() if priors else None)
+        return cls(files, models, first.objective.gives_posteriors, total / total.sum() if priors else None)
 
     def check_inputs(self, spec: FrameSpec, holder: object) -> None:
         for file, model in zip(self.files, self.models, strict=True):
-            model.chunking.check(model.network)
+            model.chunking.check_stride(model.network.stride)
             if not (model.spec.is_foreign and model.spec == replace(spec, frame_shift=model.spec.frame_shift)):
                 model.spec.check(spec, f"{file} was trained on", holder)
 
@@ -103,7 +103,7 @@ class Ensemble:
 
 def _outputs(model: AcousticModel) -> str:
     rate = model.network.output_lengths(torch.tensor([1001])).item() / 1001
-    return f"{model.num_pdfs} pdfs at {rate:.4g} rows a frame, by {'LF-MMI' if model.is_chain else 'cross-entropy'}"
+    return f"{model.num_pdfs} pdfs at {rate:.4g} rows a frame, by {model.objective.title}"
 
 
 def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray], device: torch.device) -> list[Tensor]:
@@ -113,7 +113,7 @@ def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray], d
     chunks = [[chunking.chunk(frames, start) for start in range(0, len(frames), width)] for frames in utterances]
     outputs = iter(run([as_input(chunk, model.cmvn).to(device) for chunk in chain.from_iterable(chunks)]))
     counts = model.network.output_lengths(torch.tensor([len(frames) for frames in utterances])).tolist()
-    kept = chunking.kept(model.network)
+    kept = chunking.output_rows(model.network)
     return [torch.cat([next(outputs)[kept] for _ in each])[:count] for each, count in zip(chunks, counts, strict=True)]
 
 

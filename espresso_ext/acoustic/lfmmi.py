@@ -17,7 +17,7 @@ _CPU = torch.device("cpu")
 _MAX_OUTPUT, _FAILED_LOSS, _SETTLING_STEPS = 30, 10, 100
 
 
-def numerator(fst: Fst, num_pdfs: int) -> Hmm:
+def numerator_graph(fst: Fst, num_pdfs: int) -> Hmm:
     """Labels are pdfs plus one."""
     labels = fst.labels
     if len(labels) and not 1 <= labels.min() <= labels.max() <= num_pdfs:
@@ -31,9 +31,9 @@ def numerator(fst: Fst, num_pdfs: int) -> Hmm:
     return Hmm(arcs, weights, start, final, torch.zeros_like(start))
 
 
-def denominator(fst: Fst, num_pdfs: int, leak: float) -> Hmm:
+def denominator_graph(fst: Fst, num_pdfs: int, leak: float) -> Hmm:
     """It may start and end anywhere. It starts, and leaks to, where its first hundred steps spend their time."""
-    hmm = numerator(fst, num_pdfs)
+    hmm = numerator_graph(fst, num_pdfs)
     if not len(hmm.arcs):
         raise EspressoError(f"{fst.name} is empty.", "Give the den.fst that chain-make-den-fst wrote.")
     sources, targets, _ = hmm.arcs.long().T
@@ -47,10 +47,10 @@ def denominator(fst: Fst, num_pdfs: int, leak: float) -> Hmm:
 
 
 @dataclass(frozen=True)
-class Transcript:
+class Numerator:
     """Not a tuple, so that fairseq leaves its tensors on the CPU and in float64."""
 
-    numerator: Hmm
+    graph: Hmm
     alignment: Tensor | None = None
     """[T, 1] pdfs."""
 
@@ -73,7 +73,7 @@ class Losses(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LfMmi:
+class MmiLoss:
     denominator: Hmm
     numerator_weight: float = 0.0
     """Espresso's cross-entropy term: this much more of the numerator."""
@@ -83,7 +83,7 @@ class LfMmi:
     tolerance: int = 2
     """Output frames by which a phone may stray from its alignment, where there is one."""
 
-    def __call__(self, outputs: Tensor, lengths: Tensor, transcripts: list[Transcript]) -> Losses:
+    def __call__(self, outputs: Tensor, lengths: Tensor, transcripts: list[Numerator]) -> Losses:
         """Summed over the real frames of [B, T, pdfs] outputs."""
         outputs, lengths = outputs.float(), lengths.cpu()
         clamped = outputs.clamp(-_MAX_OUTPUT, _MAX_OUTPUT)
@@ -100,7 +100,7 @@ class LfMmi:
             total = total - self.frame_weight * (outputs[good].log_softmax(2) * targets).sum()
         return Losses(total + self.l2 / 2 * outputs[real].square().sum(), mmi, (~good).nonzero()[:, 0].tolist())
 
-    def _sums(self, likelihoods: Tensor, lengths: Tensor, transcripts: list[Transcript]) -> list[tuple[Tensor, Tensor]]:
+    def _sums(self, likelihoods: Tensor, lengths: Tensor, transcripts: list[Numerator]) -> list[tuple[Tensor, Tensor]]:
         """The denominator takes several utterances at once, on their device. The small numerators stay on the CPU."""
         device, on_cpu = likelihoods.device, likelihoods.cpu()
         ops, cpu_ops = plain_ops(device), plain_ops(_CPU)
@@ -108,9 +108,7 @@ class LfMmi:
         tasks = [(ops, shared, *part) for part in zip(likelihoods.split(size), lengths.split(size), strict=True)]
         count = len(tasks)
         for said, own, length in zip(transcripts, on_cpu.split(1), lengths.split(1), strict=True):
-            tasks.append(
-                (cpu_ops, said.numerator, own * said.allowed(own.shape[1], own.shape[2], self.tolerance), length)
-            )
+            tasks.append((cpu_ops, said.graph, own * said.allowed(own.shape[1], own.shape[2], self.tolerance), length))
         found = list(parallel_map(lambda task: task[0].forward_backward(*task[1:]), tasks, _CPU))
         parts = (zip(*each, strict=True) for each in (found[:count], found[count:]))
         return [(torch.cat(totals).to(device), torch.cat(posteriors).to(device)) for totals, posteriors in parts]

@@ -1,4 +1,4 @@
-"""A trained network with all that decoding needs, from `final.pt` or a fairseq checkpoint. fairseq is not needed."""
+"""A trained network with everything that decoding needs. It loads from `final.pt` or a checkpoint, without fairseq."""
 
 import re
 from collections.abc import Mapping
@@ -12,14 +12,14 @@ from torch import Tensor
 
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.networks import Ends, Network, build_network
+from espresso_ext.acoustic.objectives import CrossEntropy, LatticeFreeMmi, Objective, stored_objective
 from espresso_ext.acoustic.statistics import read_cmvn
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, require
 from espresso_ext.runtime.pickles import load_torch, plain
 from espresso_ext.stores.spec import FrameSpec
 
-VERSION = 2
-LF_MMI = "lattice_free_mmi"
+VERSION = 3
 _RENAMES = {r"conv_layers_before\.": "pre_encoder.", r"\blstm\.(\w+)_l(\d+)": r"lstm.\2.\1_l0"}
 _UNUSED = re.compile(r"\.version$|\._float_tensor$")
 
@@ -36,8 +36,7 @@ class AcousticModel:
     spec: FrameSpec
     tree: str | None = None
     """The fingerprint of the tree whose pdfs the outputs are. Espresso's checkpoints have none."""
-    is_chain: bool = False
-    """LF-MMI's outputs are log-likelihoods as they stand."""
+    objective: type[Objective] = CrossEntropy
     chunking: Chunking = field(default_factory=Chunking)
     cmvn: np.ndarray | None = None
 
@@ -47,17 +46,17 @@ class AcousticModel:
 
     @property
     def frame_shift(self) -> float:
-        """Of its outputs."""
+        """Seconds from one row of outputs to the next."""
         return self.spec.frame_shift * self.network.stride / self.network.upsample
 
-    def facts(self) -> dict[str, Any]:
-        """All but the network's weights and settings, and the prior. fairseq's checkpoints hold this too."""
+    def header(self) -> dict[str, Any]:
+        """Everything except the network and the prior. Our fairseq checkpoints store this too."""
         return {
             "version": VERSION,
             "ends": asdict(self.network.ends),
             "spec": self.spec.to_dict(),
             "tree": self.tree,
-            "is_chain": self.is_chain,
+            "objective": self.objective.name,
             "chunking": asdict(self.chunking),
             "cmvn": None if self.cmvn is None else torch.tensor(self.cmvn),
         }
@@ -65,21 +64,24 @@ class AcousticModel:
     def save(self, path: Path) -> None:
         network, prior = self.network, None if self.state_prior is None else torch.tensor(self.state_prior).float()
         stored = {"arch": network.names[0], "config": asdict(network.config), "weights": network.state_dict()}
-        torch.save(self.facts() | stored | {"state_prior": prior}, path)
+        torch.save(self.header() | stored | {"state_prior": prior}, path)
 
 
 def load_model(
     path: Path, inputs: FrameSpec | None = None, overrides: Mapping[str, Any] | None = None, with_cmvn: bool = True
 ) -> AcousticModel:
-    """Espresso's checkpoints do not record their features, so they need `inputs`.
+    """Load a `final.pt`, or a checkpoint of fairseq or Espresso.
 
-    They only name their CMVN file. Without `with_cmvn` it is not read, and the statistics are left empty.
+    Espresso's checkpoints do not describe their features, so they need `inputs`. They also hold only the name of their
+    CMVN file. If `with_cmvn` is false, that file is not read and the statistics are left empty.
     """
     stored = load_torch(require(path, "the acoustic model", 6))
     if "cfg" in stored and "encoder.fc_out.weight" in stored.get("model", ()):
         stored = _from_fairseq(path, stored, inputs, with_cmvn)
     elif "weights" not in stored:
-        raise EspressoError(f"{path} is no acoustic model.", "Give stage 6's final.pt, or a hybrid model's checkpoint.")
+        raise EspressoError(
+            f"{path} is not an acoustic model.", "Give stage 6's final.pt, or a hybrid model's checkpoint."
+        )
     check_version(path, stored, VERSION)
     stored = _from_version_1(stored) if stored["version"] == 1 else stored
     network = build_network(stored["arch"], {**stored["config"], **(overrides or {})}, Ends(**stored["ends"]))
@@ -94,11 +96,11 @@ def load_model(
             f"{path} has {network.ends.num_pdfs} pdfs, but its prior has {len(prior)}.", "Train it with its own prior."
         )
     spec, chunking = FrameSpec.from_dict(stored["spec"]), Chunking(**stored["chunking"])
-    return AcousticModel(network.eval(), prior, spec, stored["tree"], stored["is_chain"], chunking, cmvn)
+    return AcousticModel(network.eval(), prior, spec, stored["tree"], stored_objective(stored, path), chunking, cmvn)
 
 
 def current_names(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """A fairseq model's weights, from any of Espresso's layouts."""
+    """A fairseq model's weights under today's names, whichever of Espresso's layouts they have."""
     for pattern, replacement in _RENAMES.items():
         weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
     return {name: value for name, value in weights.items() if not _UNUSED.search(name)}
@@ -107,21 +109,22 @@ def current_names(weights: Mapping[str, Any]) -> dict[str, Any]:
 def _from_fairseq(path: Path, stored: dict[str, Any], inputs: FrameSpec | None, with_cmvn: bool) -> dict[str, Any]:
     cfg, weights = plain(stored["cfg"] or {"model": stored["args"], "task": stored["args"]}), stored["model"]
     config, task = cfg["model"], cfg["task"]
-    # Older files have no setting for this, and their keys tell.
+    # Older files lack this setting, but the names of their weights show it.
     config.setdefault("encoder_multilayer_rnn_as_single_module", "encoder.lstm.weight_ih_l0" in weights)
-    facts = (stored.get("task_state") or {}).get("espresso_ext")
-    if not facts:
+    header = (stored.get("task_state") or {}).get("espresso_ext")
+    if not header:
         if inputs is None or inputs.codes:
             raise EspressoError(f"{path} was trained on features.", "Give features, as an .scp file or a json.")
         dim = weights.get("encoder.tdnn.0.tdnn.weight", torch.empty(0, inputs.dim)).shape[1]
         stats = task.get("global_cmvn_stats_path")
         cmvn = (read_cmvn(Path(stats), dim) if with_cmvn else np.zeros((2, 0))) if stats else None
-        facts = {
+        criteria = config.get("criterion"), (cfg.get("criterion") or {}).get("_name")
+        header = {
             "version": VERSION,
             "ends": asdict(Ends(dim, len(weights["encoder.fc_out.bias"]), in_channels=task.get("feat_in_channels", 1))),
             "spec": FrameSpec.foreign(dim, inputs.frame_shift).to_dict(),
             "tree": None,
-            "is_chain": LF_MMI in (config.get("criterion"), (cfg.get("criterion") or {}).get("_name")),
+            "objective": (LatticeFreeMmi if LatticeFreeMmi.name in criteria else CrossEntropy).name,
             "chunking": asdict(Chunking.of(task)),
             "cmvn": None if cmvn is None else torch.tensor(cmvn),
         }
@@ -130,7 +133,7 @@ def _from_fairseq(path: Path, stored: dict[str, Any], inputs: FrameSpec | None, 
         name.removeprefix("encoder."): value for name, value in named if re.match(r"encoder\.(?!embedding\.p)", name)
     }
     arch = config.get("arch") or config.get("_name")
-    return facts | {"arch": arch, "config": config, "weights": ours, "state_prior": weights.get("state_prior")}
+    return header | {"arch": arch, "config": config, "weights": ours, "state_prior": weights.get("state_prior")}
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
@@ -142,7 +145,6 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {
         "config": lists | {"embed_dim": shape["input_dim"]},
         "ends": asdict(ends),
-        "is_chain": False,
         "chunking": {},
     }
 

@@ -42,9 +42,9 @@ def differences(trained: AcousticModel, used: AcousticModel, flags: Mapping[str,
             yield f"was trained with --{name.replace('_', '-')} {value}, but the command line has {flags[name]}"
     if (trained.cmvn is None) != (used.cmvn is None):
         yield f"was trained {'without' if trained.cmvn is None else 'with'} --global-cmvn-stats-path, unlike this run"
-    if trained.is_chain == flags["apply_log_softmax"]:
-        criterion = "LF-MMI, which needs no" if trained.is_chain else "cross-entropy, which needs"
-        yield f"was trained by {criterion} --apply-log-softmax"
+    if trained.objective.gives_posteriors != flags["apply_log_softmax"]:
+        needs = "needs" if trained.objective.gives_posteriors else "needs no"
+        yield f"was trained by {trained.objective.title}, which {needs} --apply-log-softmax"
 
 
 def dump_posteriors(
@@ -86,7 +86,16 @@ def network_scorer(
     )
     command = posterior_pipe(dumper, files, frames, options)
     facts: dict[str, Any] = {"models": models, "precision": precision, "inputs": inputs.source}
-    facts |= {"frame_shift": model.frame_shift, "is_chain": model.is_chain}
+    facts |= {"frame_shift": model.frame_shift, "objective": model.objective.name}
     return Scorer(
-        files[0], model.tree, model.num_pdfs, identities, inputs.lengths(), num_jobs, command, facts, prior=prior
+        files[0],
+        model.tree,
+        model.num_pdfs,
+        identities,
+        inputs.lengths(),
+        num_jobs,
+        command,
+        facts,
+        prior=prior,
+        lattice_scale=model.objective.lattice_scale,
     )

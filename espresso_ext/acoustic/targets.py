@@ -1,13 +1,16 @@
-"""Inputs with their targets. This is the one place where the encoder's frame rate meets the alignments'."""
+"""Inputs paired with their targets. This is where the frame rates of the inputs and the alignments are reconciled."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs, has_cut_inputs
 from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
+from espresso_ext.acoustic.objectives.base import Targets
 from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
 from espresso_ext.kaldi.alignments import open_alignments
@@ -30,28 +33,52 @@ def open_inputs(path: Path) -> Store:
     return store
 
 
-class Supervised:
+class Supervised(ABC):
     """The utterances that have both frames and targets."""
 
+    target_name: ClassVar[str]
+    """What one utterance's target is called in messages."""
     inputs: Store
     targets_path: Path
     targets_id: str
     num_pdfs: int
     tree: str | None = None
     ratio = 0
-    """The network's outputs for each input frame, or 0 where its strides decide."""
+    """The number of outputs that the network must give for each input frame. If it is 0, the strides decide."""
     teacher: Store | None = None
     """Codebook indexes of the same utterances, for distillation."""
 
-    def learn_from(self, path: Path) -> None:
+    @classmethod
+    @abstractmethod
+    def open(cls, inputs: Path, targets: Path) -> "Supervised":
+        """Pair a store of inputs with the folder of their targets."""
+
+    @classmethod
+    @abstractmethod
+    def open_json(cls, file: Path, num_pdfs: int) -> "Supervised":
+        """Read one split of Espresso's json data."""
+
+    def check_stride(self, stride: int) -> None:  # noqa: B027
+        """Refuse a network whose subsampling gives its outputs another frame rate than that of the targets."""
+
+    def state_prior(self) -> np.ndarray | None:
+        """The frequency of each pdf, if the targets give it."""
+        return None
+
+    def add_teacher(self, path: Path) -> None:
         teacher = open_any(path, "the teacher's tokens", 5)
         if teacher.dtype.kind == "f" or "spec" not in teacher.source:
             raise EspressoError(f"{path} holds no tokens.", "Give stage 5's output, or cuts with codebook_indexes.")
+        if lacking := [key for key in self.lengths if key not in teacher]:
+            raise EspressoError(
+                f"the teacher, {path}, lacks {some(lacking, 3)} of {self.inputs.path}. It has {some(teacher, 3)}.",
+                "Make both from the same data dir.",
+            )
         rows, shift, own = teacher.lengths(), teacher.spec.frame_shift, self.inputs.spec.frame_shift
         for key, count in self.lengths.items():
-            if abs(rows.get(key, 0) * shift - count * own) > MAX_DRIFT * max(shift, own) + 1e-6 or key not in rows:
+            if abs(rows[key] * shift - count * own) > MAX_DRIFT * max(shift, own) + 1e-6:
                 raise EspressoError(
-                    f"utterance {key} has {count} frames of {own} s in {self.inputs.path}, but {rows.get(key, 'no')} "
+                    f"utterance {key} has {count} frames of {own} s in {self.inputs.path}, but {rows[key]} "
                     f"frames of {shift} s in {path}.",
                     "Make both from the same data dir.",
                 )
@@ -64,7 +91,7 @@ class Supervised:
             raise EspressoError(
                 f"{self.targets_path} ({self.num_pdfs} pdfs) and {other.targets_path} ({other.num_pdfs} pdfs) come "
                 "from different GMMs.",
-                "Make both with one.",
+                "Make both with the same GMM.",
             )
 
     def _keep(self, with_targets: Collection[str]) -> None:
@@ -80,23 +107,35 @@ class Supervised:
 
 
 class LabelledFrames(Supervised):
-    """Inputs with their pdfs. On our stores the network decodes at the alignments' own rate, which is the graph's."""
+    """Inputs with a pdf for each frame. With our alignments, the network's outputs have the alignments' frame rate."""
+
+    target_name = "an alignment"
+
+    @classmethod
+    def open(cls, inputs: Path, targets: Path) -> "LabelledFrames":
+        return cls(open_inputs(inputs), open_alignments(targets))
+
+    @classmethod
+    def open_json(cls, file: Path, num_pdfs: int) -> "LabelledFrames":
+        store = JsonStore(file)
+        return cls(store, store.alignments(), num_pdfs)
 
     def __init__(self, inputs: Store, alignments: Store, num_pdfs: int = 0) -> None:
-        """`num_pdfs` is for alignments that say nothing of their tree, which must have a label for each frame."""
+        """`num_pdfs` is for alignments that do not describe their tree. They must have one label per input frame."""
         self.inputs, self.alignments, source = inputs, alignments, alignments.source
         self.targets_path, self.targets_id = alignments.path, alignments.id
         self.num_pdfs, self.tree = source.get("num_pdfs", num_pdfs), source.get("tree")
         if "frame_shift" in source:
             ratio = inputs.spec.frame_shift / source["frame_shift"]
-            # Another tool's features record no rate, and Kaldi's own have that of the alignments.
+            # Another tool's features do not record their frame rate, so it is inferred from their lengths.
             self.ratio = _count_ratio(inputs, alignments) if inputs.spec.is_foreign else round(ratio)
             if not inputs.spec.is_foreign and abs(ratio - self.ratio) > 1e-6:
                 raise EspressoError(
                     f"the frames of {inputs.path} last {ratio:g} times those of {alignments.path}.",
                     "Use an encoder whose frame shift is a multiple of the alignments'.",
                 )
-        if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):  # Kaldi's leave out what failed.
+        # Our stores list every utterance. Kaldi's alignment dirs omit those that failed, so they may differ.
+        if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):
             same_utterances(inputs, inputs.path, alignments, alignments.path)
         labels, self.per_frame = alignments.lengths(), self.ratio or 1
         self._keep({key for key, count in labels.items() if count})
@@ -115,7 +154,7 @@ class LabelledFrames(Supervised):
                 )
 
     def targets(self, utterance: str) -> np.ndarray:
-        """The pdfs, cut or extended with the last one to `per_frame` for each input frame."""
+        """Exactly `per_frame` pdfs for each input frame. The alignment is cut, or its last pdf is repeated."""
         return self.alignments[utterance][:, 0].take(np.arange(self.lengths[utterance] * self.per_frame), mode="clip")
 
     def state_prior(self) -> np.ndarray:
@@ -126,17 +165,30 @@ class LabelledFrames(Supervised):
 
 
 class GraphedFrames(Supervised):
-    """Inputs with the `file:offset` of their numerator graphs, for LF-MMI."""
+    """Inputs with the `file:offset` of their numerator graphs."""
 
+    target_name = "a graph"
     alignments: Store | None = None
-    """Pdfs at the network's own rate, which the numerators' paths must keep close to."""
+    """Pdfs at the frame rate of the network's outputs. The numerators' paths must stay close to them."""
+
+    @classmethod
+    def open(cls, inputs: Path, targets: Path) -> "GraphedFrames":
+        store, numerators = open_inputs(inputs), Numerators(targets)
+        same_utterances(store, inputs, numerators.utterances, targets)
+        data = cls(store, numerators.places, targets, numerators.num_pdfs)
+        data.tree, data.targets_id, data.alignments = numerators.tree, numerators.id, numerators.alignments
+        return data
+
+    @classmethod
+    def open_json(cls, file: Path, num_pdfs: int) -> "GraphedFrames":
+        store = JsonStore(file)
+        return cls(store, store.places("numerator_fst"), file, num_pdfs)
 
     def __init__(self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int) -> None:
         self.inputs, self.places, self.targets_path, self.num_pdfs = inputs, places, path, num_pdfs
         self._keep(places)
 
-    def check_rate(self, stride: int) -> None:
-        """The alignments must have the rate of a network that subsamples by `stride`."""
+    def check_stride(self, stride: int) -> None:
         for key, labels in (self.alignments.lengths() if self.alignments else {}).items():
             if key in self.lengths and abs(labels - self.lengths[key] / stride) > MAX_DRIFT:
                 raise EspressoError(
@@ -146,23 +198,8 @@ class GraphedFrames(Supervised):
                 )
 
 
-def open_supervised(inputs: Path, targets: Path, chain: bool) -> Supervised:
-    """`targets` are alignments, ours or Kaldi's, or for LF-MMI the output of make_numerators.py."""
-    store = open_inputs(inputs)
-    if not chain:
-        return LabelledFrames(store, open_alignments(targets))
-    numerators = Numerators(targets)
-    same_utterances(store, inputs, numerators.utterances, targets)
-    graphed = GraphedFrames(store, numerators.places, targets, numerators.num_pdfs)
-    graphed.tree, graphed.targets_id, graphed.alignments = numerators.tree, numerators.id, numerators.alignments
-    return graphed
-
-
-def open_espresso_split(file: Path, num_pdfs: int, chain: bool) -> Supervised:
-    store = JsonStore(file)
-    if chain:
-        return GraphedFrames(store, store.places("numerator_fst"), file, num_pdfs)
-    return LabelledFrames(store, store.alignments(), num_pdfs)
+TARGETS: dict[Targets, type[Supervised]] = {"alignments": LabelledFrames, "numerators": GraphedFrames}
+"""The class for each value of `Objective.targets`."""
 
 
 def _count_ratio(inputs: Store, alignments: Store) -> int:
@@ -176,5 +213,6 @@ def check_augmentation(data: Supervised, chunking: Chunking, has_noise: bool) ->
         raise EspressoError(f"noise cannot be mixed into {data.inputs.path}.", "Train on cuts: see utils/make_cuts.py.")
     if isinstance(data.inputs, CutInputs) and (chunking.chunk_width or chunking.label_delay):
         raise EspressoError(
-            "cuts are trained on whole.", "Drop --chunk-width and --label-delay, or store the features."
+            "cuts are always trained on as whole utterances.",
+            "Drop --chunk-width and --label-delay, or store the features.",
         )

@@ -71,7 +71,7 @@ def make_numerators(
     With `alignments`, the folder is also a store of their pdfs in the chain tree, which training keeps close to.
     """
     chain.check_lang(lang)
-    if not chain.is_chain:
+    if not (chain.path / "den.fst").exists():
         raise EspressoError(f"{chain.path} has no den.fst.", "Give the output of make_chain.py, or Kaldi's chain dir.")
     text, aligned = data.text(), open_alignments(alignments) if alignments else None
     if aligned is not None and not (

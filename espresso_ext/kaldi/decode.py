@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +19,13 @@ from espresso_ext.runtime.files import digest_files, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
-_CHAIN_SCALE = 10
-"""As in Kaldi, the acoustic scores in a chain model's lattices are scaled up, so that whole LM weights serve."""
-
 
 @dataclass(frozen=True)
 class DecoderOptions:
-    acoustic_scale: float | None
+    acoustic_scale: float
     beam: float
-    lattice_beam: float | None
+    lattice_beam: float
     max_active: int
-
-    def completed(self, is_chain: bool) -> "DecoderOptions":
-        scale, beam = (1.0, 8.0) if is_chain else (0.25, 6.0)
-        return replace(self, acoustic_scale=self.acoustic_scale or scale, lattice_beam=self.lattice_beam or beam)
 
     def __str__(self) -> str:
         flags = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(self).items())
@@ -52,15 +45,17 @@ class Scorer:
     command: str
     """The pipe, up to the decoding program."""
     facts: dict[str, Any]
-    """What the lattices' later users need: at least `frame_shift` and `is_chain`."""
+    """What later steps need to know about the lattices: their `frame_shift` and, for a network, its `objective`."""
     gmm: Path | None = None
     prior: Path | None = None
+    lattice_scale: float = 1
+    """Multiplies the acoustic scores in the lattices."""
 
 
 def gmm_scorer(gmm: Gmm, mfcc: Mfcc) -> Scorer:
     require_kaldi()
     gmm.check_features(mfcc)
-    identities, facts = {"model": gmm.id, "frames": mfcc.id}, {"frame_shift": FRAME_SHIFT, "is_chain": False}
+    identities, facts = {"model": gmm.id, "frames": mfcc.id}, {"frame_shift": FRAME_SHIFT}
     pdfs = model_info(gmm.model)["pdfs"]
     return Scorer(gmm.path, gmm.tree_id, pdfs, identities, mfcc.lengths, len(mfcc.parts), mfcc.pipe(), facts, gmm.model)
 
@@ -73,11 +68,16 @@ def posterior_pipe(dumper: Path, models: list[Path], frames: Path, options: list
 
 
 def latgen_pipe(
-    search: DecoderOptions, is_chain: bool, model: Path, fst: Path, best: str, program: str = "latgen-faster-mapped"
+    search: DecoderOptions,
+    lattice_scale: float,
+    model: Path,
+    fst: Path,
+    best: str,
+    program: str = "latgen-faster-mapped",
 ) -> str:
     """From scores to lattices. The best word sequences go to the file `best`."""
     pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t:{best}"
-    return pipe + f" | lattice-scale --acoustic-scale={_CHAIN_SCALE} ark:- ark:-" * is_chain
+    return pipe + f" | lattice-scale --acoustic-scale={lattice_scale} ark:- ark:-" * (lattice_scale != 1)
 
 
 def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, jobs: Jobs) -> Result:
@@ -87,8 +87,6 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
             f"({graph.num_pdfs} pdfs).",
             "Make the graph and the targets from the same GMM or chain dir, and train on those targets.",
         )
-    is_chain = scorer.facts["is_chain"]
-    search = search.completed(is_chain)
 
     def build(out: Output) -> Result:
         require_kaldi()
@@ -99,7 +97,7 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
             write_lines(out.work / "num_jobs", [scorer.num_jobs])
         num_jobs = int((out.work / "num_jobs").read_text())
         program = "gmm-latgen-faster" if scorer.gmm else "latgen-faster-mapped"
-        latgen = latgen_pipe(search, is_chain, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
+        latgen = latgen_pipe(search, scorer.lattice_scale, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
         script = f"""NUM_JOBS={num_jobs}
 copy-transition-model {quote(graph.model)} .final.$JOB.mdl
 {scorer.command} | {latgen} |

@@ -28,7 +28,7 @@ class Lattices:
         self.words = {number: word for word, number in read_words(path).items()}
         record = read_record(path)
         self.system = {name: value for name, value in record["inputs"].items() if name in ("model", "graph")}
-        self.facts: dict[str, Any] = record["result"].get("lattices", {"frame_shift": 0.01, "is_chain": False})
+        self.facts: dict[str, Any] = record["result"].get("lattices", {"frame_shift": 0.01})
         self.system |= {"grammar": self.facts["grammar"]} if record["step"] == "rescore" else {}
         archives = (path / f"lat.{job}.gz" for job in range(1, self.num_jobs + 1))
         self.id = digest_files(*archives, path / "words.txt")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.data.tables import read_table
@@ -35,7 +36,7 @@ from espresso_ext.runtime.files import (
 from espresso_ext.runtime.output import Output, Result, finished, read_record
 from espresso_ext.stores.spec import FrameSpec
 
-VERSION = 1
+VERSION = 2
 HEADER = "recognizer.json"
 _FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", *WORD_ALIGNERS)
 
@@ -115,7 +116,15 @@ def transcribe(folder: Path, audio: Mapping[str, Audio], encoder: str | None, de
 def _decode(folder: Path, header: dict[str, Any], matrices: Matrices) -> dict[str, list[Word]]:
     """The words of each matrix that gives a lattice. Kaldi's log shows only if it fails."""
     model, weights = folder / "final.mdl", (header["lm_weight"], header["penalty"])
-    pipe = [latgen_pipe(DecoderOptions(**header["search"]), header["is_chain"], model, folder / "HCLG.fst", "best")]
+    pipe = [
+        latgen_pipe(
+            DecoderOptions(**header["search"]),
+            stored_objective(header, folder).lattice_scale,
+            model,
+            folder / "HCLG.fst",
+            "best",
+        )
+    ]
     pipe += [rescoring_pipe(folder)] * (folder / "G.carpa").exists()
     pipe.append(ctm_pipe(folder, model, *weights, header["frame_shift"]))
     with tempfile.TemporaryDirectory() as name:

@@ -7,7 +7,7 @@ import argparse
 
 import torch
 
-from espresso_ext.tasks import criteria, distillation, hybrid, models, scheduler  # noqa: F401
+from espresso_ext.tasks import criteria, hybrid, models, scheduler  # noqa: F401
 
-# A checkpoint holds the model's settings as one of these, and fairseq could not otherwise resume from it.
+# A checkpoint holds the model's settings as a Namespace. Without this, fairseq could not resume from it.
 torch.serialization.add_safe_globals([argparse.Namespace])

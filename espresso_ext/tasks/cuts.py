@@ -1,4 +1,4 @@
-"""The data module's batches, as the task's."""
+"""Training on lhotse cuts: adapters from the data module's batches to fairseq's."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from espresso_ext.loading.loader import Loader
 from espresso_ext.loading.module import DataModule
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
-from espresso_ext.tasks.datasets import sample_of, transcript
+from espresso_ext.tasks.datasets import NumeratorReader, sample_of
 
 _DEFAULTS: dict[str, Any] = {
     "bucketing_sampler": True,
@@ -25,7 +25,7 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class CutDataset(FairseqDataset):
-    """`options` are the data module's. There is noise only if it is given."""
+    """`options` go to the data module. `noise` holds the cuts to mix in, if any."""
 
     def __init__(
         self,
@@ -39,18 +39,21 @@ class CutDataset(FairseqDataset):
         self.data, self.cuts, self.training, self.cmvn, self.noise = data, data.inputs.cuts, training, cmvn, noise
         fixed = {"on_the_fly_feats": data.inputs.on_the_fly, "return_cuts": True, "enable_musan": False}
         self.options: dict[str, Any] = _DEFAULTS | options | fixed
+        self._numerator = NumeratorReader(data) if isinstance(data, GraphedFrames) else None
         given = DataModule(**self.options).args
-        moves = given.concatenate_cuts or given.context_window > 0 or (given.spec_aug_time_warp_factor or 0) > 0
-        if isinstance(data, GraphedFrames) and moves:
+        changes_timing = (
+            given.concatenate_cuts or given.context_window > 0 or (given.spec_aug_time_warp_factor or 0) > 0
+        )
+        if self._numerator and changes_timing:
             raise EspressoError(
-                "a numerator graph is of one utterance as it stands.", "Do not join, widen or warp cuts."
+                "a numerator graph covers exactly one unchanged utterance.", "Do not join, widen or warp cuts."
             )
 
     def __len__(self) -> int:
         return len(self.data.lengths)
 
     def loader(self, frames: int, **options: Any) -> Loader:
-        """Batches hold up to that many `frames`."""
+        """A loader whose batches hold at most this many frames."""
         options |= {"max_duration": frames * self.data.inputs.spec.frame_shift, "spec_aug_time_warp_factor": 0}
         module = DataModule(**options | self.options)
         cuts = self.cuts.filter(lambda cut: cut.id in self.data.lengths)
@@ -64,24 +67,20 @@ class CutDataset(FairseqDataset):
         return module.train_dataloaders(module.widened(cuts), targets, self.noise)
 
     def sample(self, batch: dict[str, Any]) -> dict[str, Any]:
-        said, lengths = batch["supervisions"], batch["input_lengths"].tolist()
-        rows = dict(zip(said["sequence_idx"].tolist(), said["cut"], strict=True))
+        supervisions, lengths = batch["supervisions"], batch["input_lengths"].tolist()
+        rows = dict(zip(supervisions["sequence_idx"].tolist(), supervisions["cut"], strict=True))
         if len(rows) < len(lengths):
             raise EspressoError(f"{self.data.inputs.path} has cuts with no supervision.", "Give each cut one.")
         utterances = [cut.id for cut in rows.values()]
         inputs = [as_input(x[:count].numpy(), self.cmvn) for x, count in zip(batch["inputs"], lengths, strict=True)]
-        targets = (
-            [transcript(self.data, key) for key in utterances]
-            if isinstance(self.data, GraphedFrames)
-            else batch["alignments"]
-        )
+        targets = list(map(self._numerator, utterances)) if self._numerator else batch["alignments"]
         has_teacher = self.training and self.data.teacher is not None
         teacher = [(codes, 0) for codes in batch["codebook_indexes"]] if has_teacher else [None] * len(inputs)
         return sample_of(list(zip(utterances, inputs, targets, teacher, strict=True)), False)
 
 
 class CutEpochs(EpochBatchIterating):
-    """fairseq's own iterator would hold all of an epoch's cuts. This one counts the batches in a first pass."""
+    """fairseq's own iterator would keep an epoch's cuts in memory. This one counts the batches in a first pass."""
 
     def __init__(self, dataset: CutDataset, loader: Loader, epoch: int) -> None:
         self.dataset, self.loader, self.epoch = dataset, loader, max(epoch, 1)

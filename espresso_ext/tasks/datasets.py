@@ -8,53 +8,73 @@ from fairseq.data import FairseqDataset
 from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.acoustic.chunks import Chunking
-from espresso_ext.acoustic.lfmmi import Transcript, numerator
+from espresso_ext.acoustic.lfmmi import Numerator, numerator_graph
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
 from espresso_ext.kaldi.fst import read_fst
 
 Item = tuple[str, torch.Tensor, Any, tuple[torch.Tensor, int] | None]
-"""An utterance's id, inputs and target, and any teacher's codes with the input frame at which those inputs start."""
+"""An utterance's id, inputs and target. With a teacher, also its codes and the frame at which the inputs begin."""
+
+_MAX_CACHED_ARCS = 5_000_000
+"""About 200 MB of graphs."""
 
 
-def transcript(data: GraphedFrames, utterance: str) -> Transcript:
-    pdfs = data.alignments.get(utterance) if data.alignments else None
-    graph = numerator(read_fst(data.places[utterance]), data.num_pdfs)
-    return Transcript(graph, None if pdfs is None else as_input(pdfs))
+class NumeratorReader:
+    """Parsing a batch's graphs takes as long as a GPU's training step, so the first ones are kept in memory."""
+
+    def __init__(self, data: GraphedFrames) -> None:
+        self._data, self._cache, self._cached_arcs = data, dict[str, Numerator](), 0
+
+    def __call__(self, utterance: str) -> Numerator:
+        if numerator := self._cache.get(utterance):
+            return numerator
+        data = self._data
+        pdfs = data.alignments.get(utterance) if data.alignments else None
+        graph = numerator_graph(read_fst(data.places[utterance]), data.num_pdfs)
+        numerator = Numerator(graph, None if pdfs is None else as_input(pdfs))
+        if self._cached_arcs < _MAX_CACHED_ARCS:
+            self._cache[utterance] = numerator
+            self._cached_arcs += len(graph.arcs)
+        return numerator
 
 
 def sample_of(items: list[Item], is_chunk: bool) -> dict[str, Any]:
+    """A padded batch, in the form that fairseq passes to the criterion."""
     utterances, inputs, targets, teacher = map(list, zip(*items, strict=True))
-    lengths = torch.tensor([len(each) for each in inputs], device=inputs[0].device)
+    lengths = [len(each) for each in inputs]
+    padded = pad_sequence(inputs, batch_first=True)
     return {
         "utterances": utterances,
-        "net_input": {"src_tokens": pad_sequence(inputs, batch_first=True), "src_lengths": lengths},
+        "lengths": lengths,  # fairseq moves tensors to the GPU, and this list stays on the host.
+        "net_input": {"src_tokens": padded, "src_lengths": torch.tensor(lengths, device=padded.device)},
         "target": targets,
         "teacher": teacher,
         "is_chunk": is_chunk,
-        "ntokens": int(lengths.sum()),
+        "ntokens": sum(lengths),
         "nsentences": len(items),
     }
 
 
-def items_of(sample: dict[str, Any]) -> list[Item]:
-    inputs = map(
-        lambda x, count: x[:count], sample["net_input"]["src_tokens"], sample["net_input"]["src_lengths"].tolist()
-    )
-    return list(zip(sample["utterances"], inputs, sample["target"], sample["teacher"], strict=True))
+def rows_of(sample: dict[str, Any], rows: list[int]) -> dict[str, Any]:
+    """A smaller batch, with only these rows."""
+    inputs = [x[:length] for x, length in zip(sample["net_input"]["src_tokens"], sample["lengths"], strict=True)]
+    items = list(zip(sample["utterances"], inputs, sample["target"], sample["teacher"], strict=True))
+    return sample_of([items[row] for row in rows], sample["is_chunk"])
 
 
 class FrameDataset(FairseqDataset):
-    """No utterance is dropped for its length.
+    """No utterance is dropped because of its length.
 
-    With labels, one of over `max_frames` is cut into equal pieces, and one shorter than a chunk repeats its last frame.
-    With graphs, a long one is a batch by itself.
+    With frame labels, an utterance of more than `max_frames` is cut into equal pieces, and one that is shorter than a
+    chunk repeats its last frame. With graphs, a long utterance makes a batch by itself.
     """
 
     def __init__(
         self, data: Supervised, max_frames: int, chunking: Chunking, cmvn: np.ndarray | None = None, seed: int = 0
     ) -> None:
         self.data, self.chunking, self.cmvn, self.seed, self.epoch = data, chunking, cmvn, seed, 1
+        self._numerator = NumeratorReader(data) if isinstance(data, GraphedFrames) else None
         self.pieces: list[tuple[str, int, int]] = []
         for utterance, length in data.lengths.items():
             count = -(-length // max_frames) if isinstance(data, LabelledFrames) and not chunking.chunk_width else 1
@@ -77,8 +97,8 @@ class FrameDataset(FairseqDataset):
             frames = self.chunking.whole(frames)[start:end]
         first = start + self.chunking.label_delay - (self.chunking.chunk_left_context if width else 0)
         teacher = None if data.teacher is None else (as_input(data.teacher.read(utterance)), first)
-        if isinstance(data, GraphedFrames):
-            return utterance, as_input(frames, self.cmvn), transcript(data, utterance), teacher
+        if self._numerator:
+            return utterance, as_input(frames, self.cmvn), self._numerator(utterance), teacher
         assert isinstance(data, LabelledFrames)
         labels = data.targets(utterance).take(np.arange(start * data.per_frame, end * data.per_frame), mode="clip")
         return utterance, as_input(frames, self.cmvn), as_input(labels), teacher
@@ -91,7 +111,7 @@ class FrameDataset(FairseqDataset):
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        """Loader processes that lived on would draw the first epoch's chunks for ever."""
+        """Reused loader processes would draw the first epoch's chunks in every epoch."""
         return not self.chunking.chunk_width
 
     def num_tokens(self, index: int) -> int:
@@ -101,6 +121,6 @@ class FrameDataset(FairseqDataset):
         return int(self.sizes[index])
 
     def ordered_indices(self) -> np.ndarray:
-        """By length, so that batches need little padding, and otherwise at random. fairseq seeds numpy for this."""
+        """Sorted by length, so that batches need little padding. Ties are shuffled; fairseq seeds numpy for this."""
         shuffled = np.random.permutation(len(self))
         return shuffled[np.argsort(self.sizes[shuffled], kind="stable")]

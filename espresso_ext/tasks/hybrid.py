@@ -1,4 +1,4 @@
-"""The task `speech_recognition_hybrid`: frames in, a pdf for each frame out."""
+"""The task `speech_recognition_hybrid`: predicting a pdf for each frame."""
 
 import logging
 import sys
@@ -19,18 +19,11 @@ from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.embedding import tie_to_codebooks
-from espresso_ext.acoustic.model import LF_MMI, AcousticModel
+from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends
-from espresso_ext.acoustic.networks.base import option
+from espresso_ext.acoustic.options import option
 from espresso_ext.acoustic.statistics import read_cmvn, read_prior
-from espresso_ext.acoustic.targets import (
-    GraphedFrames,
-    LabelledFrames,
-    Supervised,
-    check_augmentation,
-    open_espresso_split,
-    open_supervised,
-)
+from espresso_ext.acoustic.targets import TARGETS, Supervised, check_augmentation
 from espresso_ext.compute.backends import has_bf16
 from espresso_ext.compute.device import Shrinking
 from espresso_ext.data.manifests import read_cuts
@@ -39,8 +32,9 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import read_json
 from espresso_ext.stores.arrays import ArrayStore
+from espresso_ext.tasks.criteria import objective_of
 from espresso_ext.tasks.cuts import CutDataset, CutEpochs
-from espresso_ext.tasks.datasets import FrameDataset, Item, items_of, sample_of
+from espresso_ext.tasks.datasets import FrameDataset, rows_of
 from espresso_ext.tasks.names import unless_taken
 
 logger = logging.getLogger(__name__)
@@ -51,19 +45,19 @@ _IGNORED = "accepted for Espresso's command lines, with no effect"
 @dataclass
 class HybridConfig(FairseqDataclass):
     data: str = option(MISSING, "a folder with <split>.json, or with stores.json, which names each split's stores")
-    num_targets: int = option(3000, "the number of pdfs; stores have their own")
-    feat_in_channels: int = option(1, "equal blocks of each frame, for the front end; 0 makes each value one")
+    num_targets: int = option(3000, "the number of pdfs, for json data; stores record their own")
+    feat_in_channels: int = option(1, "the front end's input channels; 0 makes each feature a channel")
     chunk_width: Optional[int] = option(None, "train on one random chunk of each utterance an epoch")
     chunk_left_context: int = option(0, "frames before each chunk")
     chunk_right_context: int = option(0, "frames after each chunk")
-    label_delay: int = option(0, "frame t's label goes with input frame t + delay")
-    initial_state_prior_file: Optional[str] = option(None, "a Kaldi vector; stores count their own if it is not given")
-    state_prior_update_interval: Optional[int] = option(None, "updates between moves of the prior to the posteriors")
-    state_prior_update_smoothing: float = option(0.1, "the size of each move")
+    label_delay: int = option(0, "pair the label of frame t with input frame t + delay")
+    initial_state_prior_file: Optional[str] = option(None, "a Kaldi vector; by default, stores count their pdfs")
+    state_prior_update_interval: Optional[int] = option(None, "update the prior once in this many updates")
+    state_prior_update_smoothing: float = option(0.1, "the weight of the mean posterior in the updated prior")
     global_cmvn_stats_path: Optional[str] = option(None, "an .npz file with the features' mean and std")
     specaugment_config: Optional[str] = option(None, "a dict such as {'time_mask_N': 2, 'time_mask_T': 20}")
     loader_config: str = option("{}", "for lhotse cuts, a dict of the data module's options such as {'gap': 0.5}")
-    autocast: bool = option(False, "train with the products in bf16, where the hardware has it")
+    autocast: bool = option(False, "do training's matrix products in bf16, where the hardware has it")
     criterion_name: Optional[str] = option(None, "accepted for Espresso's command lines; --criterion decides")
     max_source_positions: int = option(1024, _IGNORED)
     max_target_positions: int = option(1024, _IGNORED)
@@ -83,44 +77,38 @@ class HybridTask(FairseqTask):
     def __init__(self, cfg: HybridConfig, **options: Any) -> None:
         super().__init__(cfg, **options)
         sys.excepthook = _without_traceback
-        self._shrinking = Shrinking(lambda items: len(items) * max(len(item[1]) for item in items))
-        self.folder, self.is_chain, self._splits = (
-            Path(cfg.data),
-            cfg.criterion.startswith(LF_MMI),
-            dict[str, Supervised](),
-        )
+        self.folder, self.objective = Path(cfg.data), objective_of(cfg.criterion)
+        self._splits: dict[str, Supervised] = {}
+        self._shrinking = Shrinking(lambda rows: len(rows) * max(length for _, length in rows))
         self.stores = read_json(self.folder / "stores.json") if (self.folder / "stores.json").exists() else None
         self.chunking = Chunking(cfg.chunk_width, cfg.chunk_left_context, cfg.chunk_right_context, cfg.label_delay)
-        self.augment = SpecAugment.parse(cfg.specaugment_config, not self.is_chain) if cfg.specaugment_config else None
-        if self.is_chain and cfg.chunk_width:
-            raise EspressoError(
-                "a numerator graph is of a whole utterance.", "Drop --chunk-width for lattice_free_mmi."
-            )
+        self.augment = SpecAugment.parse(cfg.specaugment_config) if cfg.specaugment_config else None
+        self.objective.check_training(self.chunking, bool(self.augment and self.augment.time_warp_W))
 
     def split(self, name: str) -> Supervised:
         if name not in self._splits:
-            if self.stores is None:
-                data = open_espresso_split(self.folder / f"{name}.json", self.cfg.num_targets, self.is_chain)
-            else:
-                targets = "numerators" if self.is_chain else "alignments"
-                paths = [self.stores.get(name, {}).get(key) for key in ("inputs", targets)]
-                if not all(paths):
-                    raise EspressoError(
-                        f"{self.folder}/stores.json has no inputs and {targets} for {name}.", "Add them."
-                    )
-                data = open_supervised(self.folder / paths[0], self.folder / paths[1], self.is_chain)
-                if name == self.cfg.train_subset and self.stores[name].get("teacher"):
-                    data.learn_from(self.folder / self.stores[name]["teacher"])
-            if isinstance(data.inputs, ArrayStore):  # Once, and not again in each epoch's loader processes.
-                data.inputs.check_values()
+            self._splits[name] = data = self._open_split(name)
             if data.left_out:
                 logger.warning("%d in %s lack frames or a target: %s", len(data.left_out), name, some(data.left_out))
-            self._splits[name] = data
         return self._splits[name]
+
+    def _open_split(self, name: str) -> Supervised:
+        kind = self.objective.targets
+        if self.stores is None:
+            return TARGETS[kind].open_json(self.folder / f"{name}.json", self.cfg.num_targets)
+        paths = self.stores.get(name, {})
+        if not (paths.get("inputs") and paths.get(kind)):
+            raise EspressoError(f"{self.folder}/stores.json has no inputs and {kind} for {name}.", "Add them.")
+        data = TARGETS[kind].open(self.folder / paths["inputs"], self.folder / paths[kind])
+        if name == self.cfg.train_subset and paths.get("teacher"):
+            data.add_teacher(self.folder / paths["teacher"])
+        if isinstance(data.inputs, ArrayStore):
+            data.inputs.check_values()
+        return data
 
     @cached_property
     def train(self) -> Supervised:
-        """fairseq-validate may have only the split that it measures."""
+        """The training set. fairseq-validate may be given only the split that it measures, which then stands in."""
         has_train = self.stores is not None or (self.folder / f"{self.cfg.train_subset}.json").exists()
         return self.split(self.cfg.train_subset if has_train else next(iter(self._splits), "valid"))
 
@@ -139,14 +127,14 @@ class HybridTask(FairseqTask):
     def initial_prior(self) -> torch.Tensor | None:
         if file := self.cfg.initial_state_prior_file:
             return torch.tensor(read_prior(Path(file), self.train.num_pdfs, "the model"))
-        counted = isinstance(self.train, LabelledFrames) and (self.stores or self.cfg.state_prior_update_interval)
-        return torch.tensor(self.train.state_prior()).float() if counted else None  # type: ignore[attr-defined]
+        is_counted = self.objective.gives_posteriors and (self.stores or self.cfg.state_prior_update_interval)
+        prior = self.train.state_prior() if is_counted else None
+        return None if prior is None else torch.tensor(prior).float()
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.model = super().build_model(cfg, from_checkpoint)
-        self.chunking.check(self.model.encoder)
-        if isinstance(self.train, GraphedFrames):
-            self.train.check_rate(self.model.encoder.stride)
+        self.chunking.check_stride(self.model.encoder.stride)
+        self.train.check_stride(self.model.encoder.stride)
         if self.stores and self.stores.get("quantizer"):
             tie_to_codebooks(self.model.encoder.embedding, self.folder / self.stores["quantizer"])
         return self.model
@@ -158,17 +146,13 @@ class HybridTask(FairseqTask):
         noise = training and self.stores and self.stores[split].get("noise")
         check_augmentation(data, self.chunking, bool(noise))
         if isinstance(data.inputs, CutInputs):
-            options, cuts = (
-                parse_dict(self.cfg.loader_config, "--loader-config"),
-                noise and read_cuts(self.folder / noise),
-            )
-            self.datasets[split] = CutDataset(data, options, training, self.cmvn, cuts or None)
+            loader_options = parse_dict(self.cfg.loader_config, "--loader-config")
+            noise_cuts = read_cuts(self.folder / noise) if noise else None
+            self.datasets[split] = CutDataset(data, loader_options, training, self.cmvn, noise_cuts)
         else:
-            chunking, frames = (
-                self.chunking if training else replace(self.chunking, chunk_width=None),
-                self.cfg.max_tokens,
-            )
-            self.datasets[split] = FrameDataset(data, frames or sys.maxsize, chunking, self.cmvn, self.cfg.seed)
+            chunking = self.chunking if training else replace(self.chunking, chunk_width=None)
+            max_frames = self.cfg.max_tokens or sys.maxsize
+            self.datasets[split] = FrameDataset(data, max_frames, chunking, self.cmvn, self.cfg.seed)
 
     def get_batch_iterator(self, dataset: Any, **options: Any) -> Any:
         if not isinstance(dataset, CutDataset):
@@ -190,7 +174,7 @@ class HybridTask(FairseqTask):
         update_num: int,
         ignore_grad: bool = False,
     ) -> Any:
-        """fairseq would skip a batch that runs out of memory. Here its parts' gradients add up."""
+        """fairseq skips a batch that runs out of memory. We compute it in parts and add up their gradients."""
         step, weights = super().train_step, list(optimizer.params)
 
         def attempt(part: dict[str, Any]) -> Any:
@@ -209,10 +193,13 @@ class HybridTask(FairseqTask):
         return self._in_parts(lambda part: step(part, model, criterion), sample)
 
     def _in_parts(self, step: Callable[[dict[str, Any]], Any], sample: dict[str, Any]) -> Any:
-        def run(items: list[Item]) -> Any:
-            return step(sample if len(items) == sample["nsentences"] else sample_of(items, sample["is_chunk"]))
+        """Run `step` on the whole batch or, once the GPU's memory has run out, on parts of it."""
 
-        losses, sizes, logs = zip(*self._shrinking(run, items_of(sample)), strict=True)
+        def run(rows: list[tuple[int, int]]) -> Any:
+            is_whole = len(rows) == sample["nsentences"]
+            return step(sample if is_whole else rows_of(sample, [row for row, _ in rows]))
+
+        losses, sizes, logs = zip(*self._shrinking(run, list(enumerate(sample["lengths"]))), strict=True)
         return sum(losses), sum(sizes), {name: sum(log[name] for log in logs) for name in logs[0]}
 
     def precision(self, model: Any) -> torch.autocast:
@@ -230,12 +217,12 @@ class HybridTask(FairseqTask):
             self.model.update_prior(self.cfg.state_prior_update_smoothing)
 
     def state_dict(self) -> dict[str, Any]:
-        """With this, a checkpoint can be decoded as it stands."""
+        """What a checkpoint needs in order to be decoded without its data folder."""
         data = self.train
         model = AcousticModel(
-            self.model.encoder, None, data.inputs.spec, data.tree, self.is_chain, self.chunking, self.cmvn
+            self.model.encoder, None, data.inputs.spec, data.tree, self.objective, self.chunking, self.cmvn
         )
-        return {"espresso_ext": model.facts()}
+        return {"espresso_ext": model.header()}
 
     @property
     def target_dictionary(self) -> None:
@@ -243,6 +230,6 @@ class HybridTask(FairseqTask):
 
 
 def _without_traceback(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-    """fairseq's commands have no handler of their own for what the user can mend."""
+    """Print our errors as messages. fairseq's commands would print them as tracebacks."""
     if not script.report(error):
         sys.__excepthook__(kind, error, traceback)

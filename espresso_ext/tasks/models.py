@@ -12,6 +12,7 @@ from torch import Tensor, distributed
 from espresso_ext.acoustic.model import current_names
 from espresso_ext.acoustic.networks import NETWORKS, Network, build_network
 from espresso_ext.acoustic.networks.base import Augment
+from espresso_ext.acoustic.options import flag_of
 from espresso_ext.runtime import values
 
 
@@ -32,14 +33,14 @@ class HybridModel(BaseFairseqModel):
             options: dict[str, Any] = (
                 {"type": values.boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
             )
-            parser.add_argument(f"--{each.name.replace('_', '-')}", help=each.metadata["help"], **options)
+            parser.add_argument(flag_of(each.name), help=each.metadata["help"], **options)
 
     @classmethod
     def build_model(cls, args: argparse.Namespace, task: Any) -> "HybridModel":
         return cls(build_network(cls.network_class.names[0], vars(args), task.ends()), task.initial_prior())
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor, augment: Augment | None = None, tap: int = 0) -> Any:
-        """The logits and, with `tap`, that layer's output too."""
+        """The logits. If `tap` names a layer, the result is a pair of the logits and that layer's output."""
         return (
             self.encoder.tapped(src_tokens, src_lengths, augment, tap)
             if tap
@@ -50,7 +51,7 @@ class HybridModel(BaseFairseqModel):
         self.num_updates = num_updates
 
     def update_prior(self, smoothing: float) -> None:
-        """Towards the mean of the posteriors that all the workers have added up since the last time."""
+        """Move the prior towards the mean posterior that all the workers have summed since the last update."""
         total = self.posterior_sum.to(self.encoder.fc_out.bias.device)
         if distributed.is_initialized():
             distributed.all_reduce(total)

@@ -5,5 +5,5 @@ from typing import Any
 
 
 def unless_taken(taken: Container[str], register: Callable[..., Any], name: str, **options: Any) -> Any:
-    """fairseq's decorator for `name`. Where Espresso itself is installed, it has the name already, and keeps it."""
+    """fairseq's decorator that registers `name`. If Espresso itself has registered the name, it does nothing."""
     return (lambda cls: cls) if name in taken else register(name, **options)

@@ -6,7 +6,7 @@ from typing import Any
 from fairseq.optim.lr_scheduler import LR_SCHEDULER_REGISTRY, register_lr_scheduler
 from fairseq.optim.lr_scheduler import reduce_lr_on_plateau as plateau
 
-from espresso_ext.acoustic.networks.base import option
+from espresso_ext.acoustic.options import option
 from espresso_ext.tasks.names import unless_taken
 
 

@@ -1,4 +1,4 @@
-"""Stage 6: have fairseq's own trainer fit the network, then export it."""
+"""Stage 6: check the data, and launch the jobs that train the network with fairseq."""
 
 import os
 import re
@@ -9,10 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
-from espresso_ext.acoustic.history import keep_log, read_epochs, read_log
-from espresso_ext.acoustic.settings import TrainingSettings
 from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -20,6 +17,8 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.training.history import keep_log, read_epochs, read_log
+from espresso_ext.training.settings import TrainingSettings
 
 _CMVN_FRAMES = 50_000
 
@@ -42,10 +41,10 @@ def train_am(
     jobs: Jobs,
 ) -> Result:
     train.check_same_kind(valid)
-    check_augmentation(train, Chunking.of(vars(settings)), bool(noise))
+    check_augmentation(train, settings.chunking, bool(noise))
     if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
-    splits, targets = {"train": train, "valid": valid}, "numerators" if settings.is_chain else "alignments"
+    splits, targets = {"train": train, "valid": valid}, settings.objective.targets
 
     def build(out: Output) -> Result:
         if find_spec("fairseq") is None:
@@ -65,16 +64,13 @@ def train_am(
             np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
         keep_log(out.log)
         (out.work / ".rendezvous").unlink(missing_ok=True)
-        nodes, call = (
-            settings.num_nodes,
-            (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device),
-        )
+        nodes = settings.num_nodes
+        call = (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device)
         together = jobs if nodes == 1 else replace(jobs, cmd=f"{jobs.cmd} --max-jobs-run {nodes}")
         calls = [(*call, node) for node in range(nodes)]
         result = together.call(out, _fit, calls, progress=lambda: len(read_epochs(out.log)) / settings.epochs)[0]
-        target = "a graph" if settings.is_chain else "an alignment"
         warnings = [
-            f"{len(each.left_out)} in {name} lack frames or {target}: {some(each.left_out)}."
+            f"{len(each.left_out)} in {name} lack frames or {each.target_name}: {some(each.left_out)}."
             for name, each in splits.items()
             if each.left_out
         ]
@@ -90,11 +86,11 @@ def train_am(
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
     inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
     inputs |= {"noise": digest_files(noise)} if noise else {}
-    return Output(out_dir, "train_am", settings.shaping() | ({"tied": True} if quantizer else {}), inputs).make(build)
+    return Output(out_dir, "train_am", settings.recorded() | ({"tied": True} if quantizer else {}), inputs).make(build)
 
 
 def _fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
-    """Only the job loads fairseq."""
-    from espresso_ext.tasks.trainer import fit
+    """fairseq is imported here, so that only the job pays for loading it."""
+    from espresso_ext.training.fairseq_job import fit
 
     return fit(folder, inputs, targets, settings, device, node)

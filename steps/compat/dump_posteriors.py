@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.chunks import Chunking, add_chunk_options
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, read_cmvn
 from espresso_ext.runtime.errors import warn
 
@@ -43,7 +43,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--num-targets", type=cli.positive, help="the checkpoint's own number is used")
     parser.add_argument("--feat-in-channels", type=cli.positive, help="the checkpoint's own number is used")
     parser.add_argument("--global-cmvn-stats-path", type=Path, help="an .npz file with the features' mean and std")
-    parser.add_chunks()
+    add_chunk_options(parser)
     for names, action in ((_IGNORED, "store"), (_IGNORED_SWITCHES, "store_true")):
         for name in names.split():
             parser.add_argument(f"--{name}", action=action, help=argparse.SUPPRESS)
@@ -58,7 +58,7 @@ def main() -> None:
     cmvn = read_cmvn(args.global_cmvn_stats_path, inputs.width) if args.global_cmvn_stats_path else None
     models = [replace(model, chunking=Chunking.of(vars(args)), cmvn=cmvn) for model in ensemble.models]
     for file, trained, used in zip(args.path, ensemble.models, models, strict=True):
-        used.chunking.check(used.network)
+        used.chunking.check_stride(used.network.stride)
         for message in differences(trained, used, vars(args)):
             warn(f"{file} {message}.")
     ensemble = replace(ensemble, models=models, log_softmax=args.apply_log_softmax)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import make_store, refusal
 
-from espresso_ext.acoustic.targets import open_supervised
+from espresso_ext.acoustic.targets import LabelledFrames
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.spec import CodeSpec
 
@@ -16,7 +16,7 @@ def labelled(folder, frames, pdfs, quantizer="q"):
     make_store(folder / "inputs", {"u": np.zeros((frames, 1), np.uint8)}, codes=CodeSpec("kmeans", 1, 8, quantizer))
     source = {"tree": "t", "num_pdfs": 999, "frame_shift": 0.01}
     make_store(folder / "ali", {"u": np.array(pdfs, np.int32)[:, None]}, source)
-    return open_supervised(folder / "inputs", folder / "ali", chain=False)
+    return LabelledFrames.open(folder / "inputs", folder / "ali")
 
 
 @given(st.integers(400, 50_000))

@@ -81,7 +81,7 @@ def test_a_model_of_format_1_still_loads(tmp_path):
 
 def test_specaugment_masks_bands_and_spans_within_each_utterance():
     torch.manual_seed(0)
-    augment = SpecAugment.parse("{'F': 5, 'num_freq_masks': 1, 'time_mask_N': 2, 'time_mask_T': 99, 'p': 0.1}", True)
+    augment = SpecAugment.parse("{'F': 5, 'num_freq_masks': 1, 'time_mask_N': 2, 'time_mask_T': 99, 'p': 0.1}")
     batch, bands, spans = torch.rand(2, 100, 20), [], []
     for _ in range(100):
         changed = augment(batch, torch.tensor([100, 50])) != batch
@@ -91,10 +91,8 @@ def test_specaugment_masks_bands_and_spans_within_each_utterance():
     assert set(bands) == set(range(6)) and 8 <= max(spans) <= 10
 
 
-def test_time_warping_keeps_the_length_and_is_refused_with_frame_labels():
+def test_time_warping_keeps_the_length_and_the_order():
     torch.manual_seed(0)
     ramp = torch.arange(60.0)[None, :, None]
-    warped = SpecAugment.parse("{'time_warp_W': 10}", False)(ramp, torch.tensor([60]))
+    warped = SpecAugment.parse("{'time_warp_W': 10}")(ramp, torch.tensor([60]))
     assert 0 < (warped - ramp).abs().max() <= 10 and (np.diff(warped[0, :, 0]) >= 0).all()
-    with pytest.raises(EspressoError, match="time_warp_W to 0"):
-        SpecAugment.parse("{'W': 10}", True)

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 from support import command, labelled_tokens, run, wait_for
 
-from espresso_ext.acoustic.history import read_epochs
+from espresso_ext.training.history import read_epochs
 
 # Dropout and masks are drawn by each process, so only training without them can be compared exactly.
 OPTIONS = [

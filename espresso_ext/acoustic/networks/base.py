@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from espresso_ext.acoustic.options import flag_of, option
 from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.expressions import parse_expression
@@ -21,11 +22,6 @@ Augment = Callable[[Tensor, Tensor], Tensor]
 """Changes a padded batch of frames, given their lengths."""
 
 
-def option(default: Any, meaning: str) -> Any:
-    """A setting that is also a flag of fairseq-train."""
-    return field(default=default, metadata={"help": meaning})
-
-
 @dataclass(frozen=True)
 class Config:
     embed_dim: int = option(128, "the width of a token's embedding")
@@ -33,7 +29,7 @@ class Config:
 
     def each_layer(self, name: str, layers: int | None = None) -> list:
         """A setting that is one value for all the layers, or a list with one for each."""
-        flag = f"--{name.replace('_', '-')}"
+        flag = flag_of(name)
         value = parse_expression(getattr(self, name), flag)
         values = list(value) if isinstance(value, list | tuple) else [] if value is None else [value] * (layers or 1)
         numbers = [number for each in values for number in (each if isinstance(each, list | tuple) else [each])]

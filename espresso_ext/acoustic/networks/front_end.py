@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from espresso_ext.acoustic.networks.base import Config, option, real_frames
+from espresso_ext.acoustic.networks.base import Config, real_frames
+from espresso_ext.acoustic.options import option
 from espresso_ext.runtime.errors import EspressoError
 
 

@@ -1,4 +1,4 @@
-"""Running fairseq's own trainer on our task, and exporting what it made."""
+"""The training job: run fairseq-train on our task, and export its last checkpoint."""
 
 import math
 import os
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import fields
 from pathlib import Path
 
 import torch
@@ -14,9 +15,9 @@ import torch
 import espresso_ext
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
-from espresso_ext.acoustic.model import LF_MMI, load_model
-from espresso_ext.acoustic.settings import TrainingSettings
-from espresso_ext.acoustic.targets import open_supervised
+from espresso_ext.acoustic.model import load_model
+from espresso_ext.acoustic.options import DistillationOptions, flag_of
+from espresso_ext.acoustic.targets import TARGETS
 from espresso_ext.compute.device import choose_device
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import replacing
@@ -24,34 +25,27 @@ from espresso_ext.runtime.launcher import available_cores
 from espresso_ext.runtime.output import Result
 from espresso_ext.runtime.pickles import load_torch
 from espresso_ext.runtime.processes import exit_status
-from espresso_ext.tasks.criteria import CROSS_ENTROPY
+from espresso_ext.tasks.criteria import CRITERION_NAMES, DISTILLED
 from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
-from espresso_ext.tasks.distillation import SUFFIX
+from espresso_ext.training.settings import TrainingSettings
 
-_WAIT = 24 * 3600
-"""Seconds for which a node waits for the queue to start the others."""
+_JOIN_SECONDS = 24 * 3600
+"""How long a node waits for the queue to start the other nodes."""
 
 
 def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
-    """Train on the stores that `folder` names, from any checkpoint there, and on node 0 write `final.pt`."""
-    options = (
-        _common(settings, _count_batches(inputs, targets, settings))
-        | _network(settings)
-        | _criterion(settings, targets)
-    )
-    if settings.distillation_layer:
-        options |= {
-            name: getattr(settings, name) for name in ("distillation_layer", "codebook_loss", "codebook_loss_scale")
-        }
-        options["criterion"] = f"{options['criterion']}{SUFFIX}"
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
-    launcher, placing, variables = _place(settings, device, folder)
-    command = [sys.executable, *launcher, "-m", "fairseq_cli.train", os.fspath(folder), *flags, *placing]
+    """Train on the stores named in `folder`, resuming from any checkpoint there. Node 0 then writes `final.pt`."""
+    batches = _count_batches(inputs, targets, settings)
+    options = _common_flags(settings, batches) | _network_flags(settings) | _criterion_flags(settings)
+    flags = [f"{flag_of(name)}={value}" for name, value in options.items() if value is not None]
+    launcher, device_flags, variables = _device_setup(settings, device)
+    # The job runs in `folder`. Its full path is not passed, since fairseq would split it at any colon.
+    command = [sys.executable, *launcher, "-m", "fairseq_cli.train", ".", *flags, *device_flags]
     command += ["--no-epoch-checkpoints", *["--autocast"] * settings.autocast]
     last = folder / "checkpoints/checkpoint_last.pt"
     if node == 0:
-        _mend_checkpoints(last)
+        _repair_checkpoints(last)
     print(shlex.join(command), flush=True)
     if status := subprocess.run(command, cwd=folder, env=os.environ | variables).returncode:
         raise SystemExit(exit_status(status))
@@ -60,15 +54,13 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
 
     load_model(last).save(folder / "final.pt")
     loss = load_torch(last)["extra_state"]["val_loss"] * math.log(2)
-    name = "LF-MMI loss" if settings.is_chain else "cross-entropy"
-    return {
-        "summary": f"dev {name} {loss:.3f} nats a frame",
-        "dev_lf_mmi" if settings.is_chain else "dev_cross_entropy": loss,
-    }
+    title = settings.objective.title
+    named_key = "dev_" + title.lower().replace("-", "_")  # Such as dev_cross_entropy or dev_lf_mmi.
+    return {"summary": f"dev {title} loss {loss:.3f} nats a frame", "dev_loss": loss, named_key: loss}
 
 
-def _place(settings: TrainingSettings, device: str, folder: Path) -> tuple[list[str], list[str], dict[str, str]]:
-    """Python's options before fairseq's module, fairseq's own, and the environment, that put it on its devices."""
+def _device_setup(settings: TrainingSettings, device: str) -> tuple[list[str], list[str], dict[str, str]]:
+    """What puts fairseq on its devices: Python's arguments before the module, fairseq's flags, and the environment."""
     chosen, count, nodes = choose_device(device), settings.num_processes, settings.num_nodes
     flags, variables = [f"--distributed-world-size={count * nodes}"], {}
     if chosen.type == "cpu":
@@ -90,14 +82,14 @@ def _place(settings: TrainingSettings, device: str, folder: Path) -> tuple[list[
     meeting = [
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=.rendezvous",
-        f"--rdzv-conf=store_type=file,join_timeout={_WAIT}",
+        f"--rdzv-conf=store_type=file,join_timeout={_JOIN_SECONDS}",
     ]
     torchrun = ["-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={count}"]
     return torchrun + (meeting if nodes > 1 else ["--standalone"]), flags, variables
 
 
-def _mend_checkpoints(last: Path) -> None:
-    """fairseq makes its last checkpoint as a plain copy of another, so a kill or a full disk can cut it short."""
+def _repair_checkpoints(last: Path) -> None:
+    """Drop truncated checkpoints. fairseq's last one is a plain copy, which a kill or a full disk can cut short."""
     for file in [*last.parent.glob("*.tmp"), *last.parent.glob("*.pt")]:
         if file.name == "crash.pt" or file.suffix == ".tmp" or not _is_whole(file):
             file.unlink()
@@ -115,14 +107,14 @@ def _is_whole(checkpoint: Path) -> bool:
 
 
 def _count_batches(inputs: Path, targets: Path, settings: TrainingSettings) -> int:
-    data, frames = open_supervised(inputs, targets, settings.is_chain), settings.max_tokens // settings.parts
+    data, frames = TARGETS[settings.objective.targets].open(inputs, targets), settings.max_tokens // settings.parts
     if isinstance(data.inputs, CutInputs):
         return count_batches(CutDataset(data, {}, True).loader(frames, seed=settings.seed, num_workers=0), 1)
-    dataset = FrameDataset(data, frames, Chunking.of(vars(settings)))
+    dataset = FrameDataset(data, frames, settings.chunking)
     return len(dataset.batch_by_size(dataset.ordered_indices(), frames))
 
 
-def _common(settings: TrainingSettings, batches: int) -> dict[str, object]:
+def _common_flags(settings: TrainingSettings, batches: int) -> dict[str, object]:
     """The learning rate rises, then falls to zero as the last epoch ends."""
     updates = settings.epochs * math.ceil(batches / settings.parts)
     same = ("lr", "update_freq", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
@@ -145,7 +137,7 @@ def _common(settings: TrainingSettings, batches: int) -> dict[str, object]:
     }
 
 
-def _network(settings: TrainingSettings) -> dict[str, object]:
+def _network_flags(settings: TrainingSettings) -> dict[str, object]:
     width, layers, stride = settings.hidden_size, settings.num_layers, settings.subsampling
     if settings.am == "tdnn":
         return {
@@ -177,15 +169,10 @@ def _network(settings: TrainingSettings) -> dict[str, object]:
     )
 
 
-def _criterion(settings: TrainingSettings, targets: Path) -> dict[str, object]:
-    if not settings.is_chain:
-        return {"criterion": CROSS_ENTROPY}
-    return {
-        "criterion": LF_MMI,
-        "denominator_fst_path": targets / "den.fst",
-        "leaky_hmm_coefficient": 0.1,
-        "frame_xent_coefficient": settings.xent,
-        "output_l2_regularization_coefficient": settings.l2,
-        "best_checkpoint_metric": "nll_loss",
-        "clip_norm": 5,
-    }
+def _criterion_flags(settings: TrainingSettings) -> dict[str, object]:
+    objective, name = settings.objective, CRITERION_NAMES[settings.criterion]
+    flags = objective.fairseq_flags(objective.Options(**settings.objective_options))
+    if not settings.distillation_layer:
+        return {"criterion": name} | flags
+    distillation = {each.name: getattr(settings, each.name) for each in fields(DistillationOptions)}
+    return {"criterion": name + DISTILLED} | flags | distillation

@@ -1,0 +1,88 @@
+"""The settings of train_am.py. This module imports only the standard library."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from espresso_ext.acoustic.augment import SpecAugment
+from espresso_ext.acoustic.chunks import Chunking
+from espresso_ext.acoustic.objectives import OBJECTIVES, CrossEntropy, Objective
+from espresso_ext.acoustic.options import DistillationOptions
+from espresso_ext.runtime.errors import EspressoError
+
+DEFAULT_SIZES = {"tdnn": (192, 3), "lstm": (128, 2), "transformer": (128, 3)}
+"""Each network's width and number of layers. They suit about an hour of speech."""
+_MIN_FRAMES_IN_PART = 100
+_ATTENTION_HEADS = 4
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    hidden_size: int
+    num_layers: int
+    dropout: float
+    mask_prob: float
+    epochs: int
+    lr: float
+    max_tokens: int
+    seed: int
+    am: str = "tdnn"
+    criterion: str = CrossEntropy.name
+    objective_options: dict[str, Any] = field(default_factory=dict)
+    """The objective's own options that are not at their defaults."""
+    subsampling: int = 1
+    cmvn: bool = False
+    specaugment_config: str | None = None
+    chunk_width: int | None = None
+    chunk_left_context: int = 0
+    chunk_right_context: int = 0
+    label_delay: int = 0
+    distillation_layer: int | None = None
+    """None if there is no teacher."""
+    codebook_loss: str = DistillationOptions.codebook_loss
+    codebook_loss_scale: float = DistillationOptions.codebook_loss_scale
+    autocast: bool = False
+    num_workers: int = 0
+    num_processes: int = 1
+    """The number on each node."""
+    num_nodes: int = 1
+    update_freq: int = 1
+
+    def __post_init__(self) -> None:
+        augment = SpecAugment.parse(self.specaugment_config or "{}")
+        self.objective.check_training(self.chunking, bool(augment.time_warp_W))
+        self.chunking.check_stride(self.subsampling)
+        if self.parts > 1 and self.max_tokens < _MIN_FRAMES_IN_PART * self.parts:
+            raise EspressoError(
+                f"a batch of {self.max_tokens} frames is too small to cut into {self.parts} parts.",
+                f"Give --max-tokens {_MIN_FRAMES_IN_PART * self.parts} or more: it is the sum over all the processes.",
+            )
+        if (self.distillation_layer or 0) > self.num_layers:
+            raise EspressoError(
+                f"the student has no layer {self.distillation_layer}.",
+                f"Give a --distillation-layer from 1 to {self.num_layers}.",
+            )
+        if self.am == "transformer" and self.hidden_size % _ATTENTION_HEADS:
+            raise EspressoError(
+                f"a width of {self.hidden_size} does not divide into {_ATTENTION_HEADS} attention heads.",
+                f"Give a --hidden-size that is a multiple of {_ATTENTION_HEADS}.",
+            )
+
+    @property
+    def objective(self) -> type[Objective]:
+        return OBJECTIVES[self.criterion]
+
+    @property
+    def chunking(self) -> Chunking:
+        return Chunking.of(vars(self))
+
+    @property
+    def parts(self) -> int:
+        """The number of parts in a batch. They give the same update whether they run in parallel or in turn."""
+        return self.num_processes * self.num_nodes * self.update_freq
+
+    def recorded(self) -> dict[str, Any]:
+        """The non-default settings that affect the model. A new setting thus leaves finished models up to date."""
+        omitted = ("num_workers", "num_processes", "num_nodes", "update_freq", "objective_options")
+        changed = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        changed |= {"parts": self.parts} if self.parts > 1 else {}
+        return {name: value for name, value in changed.items() if name not in omitted} | self.objective_options
