@@ -1,28 +1,123 @@
-"""One spelling for transcripts, lexicons and LMs in any language, so that training and scoring agree."""
+"""Text normalisation. Transcripts, lexicons and LMs get the same spelling, so that training and scoring agree."""
 
 import unicodedata
+from collections import Counter
+from functools import cache
 
 import regex
 
-_TAG = regex.compile(r"<[^<>\s]*>|\[[^\[\]\s]*\]")
-_INVISIBLE = regex.compile(r"(?![\u200b-\u200d])\p{Cf}")
-"""Soft hyphens and direction marks. Persian and Indic scripts spell with the joiners."""
+from espresso_ext.runtime.errors import some
+from espresso_ext.runtime.values import DOTLESS_I_LANGUAGES, Normalization
+
+_TAG = regex.compile(r"(\[[^\[\]]*\]|<(?!\s)[^<>]*(?<!\s)>)")
+_SYMBOL = regex.compile(r"[^\p{P}]|[%‰&@#*/§]")  # Unicode calls these punctuation, but they stand for spoken words.
+_WORD_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
+
+_APOSTROPHES = "`\u00b4\u0384\u055a\u05f3\u1fbd\u1fbf\u1fef\u1ffd\u2018\u2019\u201b\u2032\u2035\u275b\u275c\uff07\uff40"
+# Soft hyphens, direction marks and the like, and the Armenian stress and question marks, which stand inside a word.
+_REMOVED = regex.compile(r"(?![\u200b-\u200d])\p{Cf}|[\u055b\u055c\u055e]")
+# The vowel sign AM of Thai and Lao. NFKC would cut it into a mark and a letter.
+_AM = {"\u0e33": "\u0e4d\u0e32", "\u0eb3": "\u0ecd\u0eb2"}
+
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_LETTER = rf"(?:(?!{_UNSPACED})[\p{{L}}\p{{N}}]\p{{M}}*)"
-_WORD = regex.compile(rf"(?=[\p{{L}}\p{{N}}]){_UNSPACED}[\p{{M}}\u30fc]*|{_LETTER}+(?:['\u200c\u200d]{_LETTER}+)*")
+_JOINER = r"[\u200c\u200d]"
+# What may stand between two letters of one word: apostrophes, joiners, Catalan's l·l and the mark of Hebrew acronyms.
+_INSIDE_WORD = rf"(?:'|{_JOINER})+|(?<=l)\u00b7(?=l)|(?<=\p{{Hebrew}})[\"\u05f4](?=\p{{Hebrew}})"
+# U+02BC is a letter in some languages, so it counts as an apostrophe only between two other letters.
+_LETTER_APOSTROPHE = regex.compile(
+    rf"(?<=(?!\u02bc|{_UNSPACED})[\p{{L}}\p{{N}}]\p{{M}}*)\u02bc(?=(?!\u02bc|{_UNSPACED})[\p{{L}}\p{{N}}])"
+)
 
 
-def normalize(text: str) -> list[str]:
-    """Lower-case words in NFKC, with no tags such as [noise], symbols or punctuation, but for apostrophes inside them.
+def _word_pattern(letter: str) -> str:
+    """A joiner after a word's last mark is kept: it makes the final consonants of Malayalam, for one."""
+    return rf"{letter}(?:{letter}|\p{{M}}|(?:{_INSIDE_WORD})(?:{letter}|\p{{M}}))*(?:(?<=\p{{M}})\u200d)?"
 
-    In a script that is written without spaces, each character is a word.
+
+_CHARACTER = rf"(?=[\p{{L}}\p{{N}}]){_UNSPACED}(?:{_JOINER}*[\p{{M}}\u30fc{''.join(_AM)}])*"
+_WORD = regex.compile("(" + _word_pattern(r"[\p{L}\p{N}]") + ")")
+_WORD_OR_CHARACTER = regex.compile(f"({_CHARACTER}|" + _word_pattern(rf"(?:(?!{_UNSPACED})[\p{{L}}\p{{N}}])") + ")")
+
+
+class Normalizer:
+    """Cuts text into normalised words, and counts what it drops. docs/language-models.md states the rules.
+
+    `mode` is the value of --normalize: with False, text is only split at white space. With `by_character`, each
+    character is a word in the scripts that are written without spaces, such as Chinese.
     """
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("\u0130", "i").lower()
-    return _WORD.findall(_TAG.sub(" ", unicodedata.normalize("NFC", text)).replace("\u2019", "'"))
+
+    def __init__(self, mode: Normalization = True, by_character: bool = True) -> None:
+        self.mode = mode
+        self.dropped: Counter[str] = Counter()
+        """How often each tag, symbol and punctuation mark has been dropped."""
+        self._word = _WORD_OR_CHARACTER if by_character else _WORD
+        self._has_capital_i = self._has_turkish_i = False
+
+    def __call__(self, text: str) -> list[str]:
+        if not self.mode:
+            return text.split()
+        if "`" in text or not text.isascii():
+            text = unicodedata.normalize("NFC", "".join(map(_plain_form, text)))
+            for sign, decomposed in _AM.items():
+                text = text.replace(decomposed, sign)
+            text = _LETTER_APOSTROPHE.sub("'", text)
+        pieces = _TAG.split(self._lower(text))
+        self.dropped.update(pieces[1::2])
+        pieces = self._word.split(" ".join(pieces[::2]))
+        self.dropped.update("".join("".join(pieces[::2]).split()))
+        return pieces[1::2]
+
+    def _lower(self, text: str) -> str:
+        if self.mode in DOTLESS_I_LANGUAGES:
+            text = text.replace("I", "\u0131")
+        else:
+            self._has_capital_i |= "I" in text
+            self._has_turkish_i |= "\u0131" in text or "\u0130" in text
+        return unicodedata.normalize("NFC", text.replace("\u0130", "i").lower())
+
+    def summary(self) -> str:
+        """A sentence on what has been dropped so far. It is empty if nothing has."""
+        kinds: dict[str, list[str]] = {"tags": [], "symbols": [], "punctuation marks": []}
+        for item, _ in self.dropped.most_common():
+            kinds["tags" if len(item) > 1 else "symbols" if _SYMBOL.match(item) else "punctuation marks"].append(item)
+        parts = [
+            f"{sum(self.dropped[item] for item in items)} {kind} ({some(repr(item[:40]) for item in items)})"
+            for kind, items in kinds.items()
+            if items
+        ]
+        return f"normalising dropped {', '.join(parts)}." if parts else ""
+
+    def warnings(self) -> list[str]:
+        if self._has_capital_i and self._has_turkish_i:
+            return ["the text looks Turkish, but I was lower-cased to i. Give --normalize tr to make it \u0131."]
+        return []
+
+
+def normalize(text: str, mode: Normalization = True) -> list[str]:
+    """The normalised words of one text."""
+    return Normalizer(mode)(text)
+
+
+@cache
+def _plain_form(character: str) -> str:
+    """The character in NFKC, unless that would split its word, as for ½, or add letters to a word, as for ™."""
+    if character in _APOSTROPHES:
+        return "'"
+    if _REMOVED.match(character):
+        return ""
+    if character == "\u200b":  # The zero-width space.
+        return " "
+    plain = unicodedata.normalize("NFKC", character).lstrip(" ") or " "
+    letters = _WORD_CHARACTER.findall(plain)
+    if _WORD_CHARACTER.match(character) or regex.match(r"\p{Han}", character):  # Han radicals count as symbols.
+        return plain if len(letters) == len(plain) else character
+    return character if letters else plain
 
 
 def graphemes(word: str) -> tuple[str, ...]:
-    """The word's letters, as a pronunciation. A Hangul syllable has two or three."""
-    word = regex.sub(r"\p{Hangul}+", lambda found: unicodedata.normalize("NFD", found[0]), word.lower())
-    said = regex.findall(r"[\p{L}\p{M}\p{N}]", word) or list(word)
-    return tuple(letter if letter.isalnum() else f"U+{ord(letter):04X}" for letter in said)
+    """The word's letters, to serve as its pronunciation. A Hangul syllable has two or three."""
+    word = word.lower()
+    if not word.isascii():
+        word = regex.sub(r"\p{Hangul}+", lambda found: unicodedata.normalize("NFD", found[0]), word)
+    letters = _WORD_CHARACTER.findall(word) or list(word)
+    return tuple(letter if letter.isalnum() else f"U+{ord(letter):04X}" for letter in letters)

@@ -1,79 +1,89 @@
+import sys
+import unicodedata
+
 import pytest
-from hypothesis import given
+import regex
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from espresso_ext.data.corpora.english import split_sentences
-from espresso_ext.lm.lexicon import can_be_said, english_lexicon, read_lexicon
-from espresso_ext.lm.ngram import arpa, train_lm
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.data.text import Normalizer, graphemes, normalize
 
 
-def test_text_is_written_as_it_is_spoken():
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("“It’s well-known,” she said [noise]…", "it's well known she said"),
+        ("[background noise] yes <door slams> [ cough ] no", "yes no"),
+        ("if a < b and c > d", "if a b and c d"),
+        ("ПРИВЕТ, Мир! İyi STRAẞE", "привет мир iyi straße"),
+        ("ＡＢ ﬁn co\u00adop", "ab fin coop"),
+        ("Acme™ 3½", "acme 3½"),
+        ("नमस्ते दुनिया।", "नमस्ते दुनिया"),
+        ("র\u200d্যাব അവന്\u200d", "র\u200d্যাব അവന്\u200d"),
+        ("\u200fمی\u200cروم؟", "می\u200cروم"),
+        ("Ինչո՞ւ", "ինչու"),
+        ("Col·legi צה״ל", "col·legi צה״ל"),
+        ("今日はOKです。", "今 日 は ok で す"),
+        ("น้ำทำ", "น้ำ ทำ"),
+    ],
+)
+def test_text_is_normalised(text, words):
+    assert normalize(text) == normalize(unicodedata.normalize("NFD", text)) == words.split()
+
+
+@pytest.mark.parametrize("apostrophe", "'’‘‛`´′ʼ＇՚᾽׳")
+def test_every_apostrophe_is_the_same_inside_a_word(apostrophe):
+    assert normalize(f"Don{apostrophe}t") == ["don't"]
+
+
+def test_turkish_has_its_own_lower_case():
+    assert normalize("[background noise] Işık ışık İZMİR", "tr") == ["ışık", "ışık", "izmir"]
+    for mode, warnings in (("tr", 0), (True, 1)):
+        spell = Normalizer(mode)
+        spell("Işık")
+        assert len(spell.warnings()) == warnings
+
+
+def test_what_is_dropped_is_counted():
+    spell = Normalizer()
+    assert spell.summary() == "" and spell("[Noise] 5% of €3, [noise] or 9%.") == ["5", "of", "3", "or", "9"]
+    assert spell.summary() == (
+        "normalising dropped 2 tags ('[noise]'), 3 symbols ('%', '€'), 2 punctuation marks (',', '.')."
+    )
+
+
+def test_no_letter_mark_or_digit_of_unicode_splits_a_word():
+    characters = regex.findall(r"[\p{L}\p{M}\p{N}]", "".join(map(chr, range(sys.maxunicode + 1))))
+    spell = Normalizer(by_character=False)
+    assert len(spell(" ".join(f"a{each}b" for each in characters))) == len(characters) and not spell.dropped
+
+
+LETTER = st.characters(categories=["Lu", "Ll", "Lo"], max_codepoint=0xDFF)
+INNER = st.one_of(LETTER, st.characters(categories=["M"]), st.sampled_from("'’`ʼ\u200c\u200d\u00ad"))
+WORD = st.tuples(LETTER, st.text(INNER, max_size=6), LETTER).map("".join)
+
+
+@settings(derandomize=True)
+@given(st.lists(WORD), st.sampled_from([" ", "\u00a0", ", ", "—", "™", " [a tag] "]), st.sampled_from([True, "tr"]))
+def test_words_are_neither_split_nor_merged(words, gap, mode):
+    alone = [normalize(word, mode) for word in words]
+    assert all(len(each) == 1 for each in alone) and normalize(gap.join(words), mode) == [each[0] for each in alone]
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.text(st.one_of(st.characters(), INNER)), st.sampled_from([True, "tr"]))
+def test_normalised_text_stays_as_it_is_and_can_be_spelt(text, mode):
+    words = normalize(text, mode)
+    assert normalize(" ".join(words), mode) == words == " ".join(words).split() and all(map(graphemes, words))
+
+
+def test_graphemes_are_letters_marks_and_jamo():
+    assert graphemes("it's") == ("i", "t", "s") and len(graphemes("한")) == 3 and graphemes("कि") == ("क", "U+093F")
+
+
+def test_english_is_written_as_it_is_spoken():
     assert split_sentences("Dial 500, or 28.8... It's re-entered!") == [
         ["DIAL", "FIVE", "HUNDRED", "OR", "TWENTY", "EIGHT", "POINT", "EIGHT"],
         ["IT'S", "RE", "ENTERED"],
     ]
-
-
-def test_missing_words_are_pieced_together_or_spelt():
-    lexicon, guessed = english_lexicon(["CAT", "BACKTICK", "MGCP"])
-    assert guessed == ["BACKTICK", "MGCP"]
-    spoken = {word: " ".join(variants[0]) for word, variants in lexicon.items()}
-    assert spoken == {"CAT": "K AE T", "BACKTICK": "B AE K T IH K", "MGCP": "EH M JH IY S IY P IY"}
-
-
-def test_a_hyphen_joins_words_and_other_signs_cannot_be_said():
-    assert english_lexicon(["CAT-DOG"])[0] == {"CAT-DOG": [("K", "AE", "T", "D", "AO", "G")]}
-    assert [word for word in ["'EM", "B2", "A--B", "-", "CAFÉ", "X-RAY'S"] if can_be_said(word)] == ["'EM", "X-RAY'S"]
-
-
-def test_numbered_variants_belong_to_their_word(tmp_path):
-    (tmp_path / "dic").write_bytes(b"\xef\xbb\xbf;;; note\r\nA   AH\r\n\r\nA(2)\tEY\r\nA AH\r\n")
-    assert read_lexicon(tmp_path / "dic") == {"A": [("AH",), ("EY",)]}
-
-
-@pytest.mark.parametrize("line", ["B", "B,B IY", "B;B IY", "B 0.5 B IY", "<s> SIL", "B B_B", "B #1"])
-def test_a_bad_lexicon_line_is_named(tmp_path, line):
-    (tmp_path / "dic").write_text(f"A AH\n{line}\n")
-    with pytest.raises(EspressoError, match="line 2"):
-        read_lexicon(tmp_path / "dic")
-
-
-def read_arpa(lines):
-    rows = [line.split("\t") for line in lines if "\t" in line]
-    grams = {tuple(row[1].split()): (10 ** float(row[0]), 10 ** float([*row, 0][2])) for row in rows}
-
-    def probability(gram):
-        return grams[gram][0] if gram in grams else grams.get(gram[:-1], (0, 1))[1] * probability(gram[1:])
-
-    return grams, probability
-
-
-SENTENCES = st.lists(st.lists(st.sampled_from("abcd"), max_size=6), min_size=1, max_size=12)
-
-
-@given(SENTENCES, st.integers(1, 4), st.integers(1, 3))
-def test_the_lm_sums_to_one_after_every_history_and_knows_unseen_words(sentences, order, min_count):
-    grams, probability = read_arpa(arpa(sentences, "abcde", order, min_count))
-    for history in [(), *grams]:
-        assert sum(probability((*history, word)) for word in [*"abcde", "</s>"]) == pytest.approx(1, abs=1e-4)
-        assert probability((*history, "e")) > 1e-9
-
-
-def test_rare_grams_of_the_top_order_are_left_out():
-    grams, _ = read_arpa(arpa([["a", "b"], ["a"]], "ab", 2, min_count=2))
-    assert [gram for gram in grams if len(gram) == 2] == [("<s>", "a")]
-
-
-def test_kneser_ney_on_a_worked_example():
-    _, probability = read_arpa(arpa([["a", "b"], ["a"]], "ab", 2))
-    # Bigram counts 2, 1, 1, 1 give the discount 3/5. Predecessors a: 1, b: 1, </s>: 2 give the discount 1/2.
-    unigram = (1 - 0.5) / 4 + (3 * 0.5 / 4) / 3
-    assert probability(("a", "b")) == pytest.approx((1 - 0.6) / 2 + 0.6 * unigram, abs=1e-5)
-
-
-def test_text_in_another_letter_case_is_refused(tmp_path):
-    (tmp_path / "dic").write_text("A AH\n")
-    (tmp_path / "text").write_text("a a\n")
-    with pytest.raises(EspressoError, match="letter case"):
-        train_lm(tmp_path / "text", tmp_path / "dic", tmp_path / "lm", 2)
