@@ -1,27 +1,28 @@
 #!/usr/bin/env python3
 """Split a data dir into <out_dir>/{train,dev,test}, or with --parts into <out_dir>/{1,2...}.
 
-The sets in its utt2split are kept. Any that it lacks are held out by speaker where there are four or more, or else by
-recording, or else by utterance.
+If the data dir has an utt2split, the sets that it names are kept. A missing dev or test set is held out from train: by
+speaker if there are four or more, or else by recording, or else by utterance.
 """
 
-import shutil
 from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tools.parts import write_parts
-from espresso_ext.data.tools.splits import SETS, choose_sets, job_parts
-from espresso_ext.runtime.output import is_step
+from espresso_ext.data.tools.splits import choose_sets, job_parts
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
-        "--held-out", type=cli.share, default=0.1, help="the share for dev, and for test, up to 5 hours"
+        "--held-out",
+        type=cli.share,
+        default=0.1,
+        help="the share for dev, and again for test; each gets at most 5 hours",
     )
-    parser.add_argument("--parts", type=cli.positive, help="this many parts of about equal duration, by speaker")
-    parser.add_argument("--per-utt", action="store_true", help="with --parts, a speaker may be in several")
+    parser.add_argument("--parts", type=cli.positive, help="split into this many parts of about equal duration")
+    parser.add_argument("--per-utt", action="store_true", help="with --parts, let a speaker be in several parts")
     parser.add_seed()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
@@ -36,9 +37,6 @@ def main() -> None:
         sets, how = choose_sets(data, args.held_out, args.seed)
         print(f"{args.data_dir}: {how}")
         write_parts(data, sets, args.out_dir)
-        for folder in (args.out_dir / name for name in SETS if name not in sets):
-            if is_step(folder):  # From another corpus.
-                shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,28 @@
 """Kaldi's data dir: reading, checking and writing one."""
 
 import math
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from espresso_ext.data.audio import Audio, durations
+from espresso_ext.data.audio import Audio, audio_ids, durations
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, is_unprintable, require
+from espresso_ext.runtime.ownership import publishing, read_ledger, set_aside
+from espresso_ext.runtime.reads import untraced
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
-BY_UTTERANCE = (
-    *("segments", "text", "utt2spk", "utt2dur", "utt2source", "utt2split"),
-    *("utt2lang", "utt2uniq", "utt2num_frames", "feats.scp", "vad.scp"),
+_KNOWN_TABLES = (
+    *("segments", "text", "utt2spk", "utt2dur", "utt2source", "utt2split", "utt2lang", "utt2uniq", "utt2num_frames"),
+    *("feats.scp", "vad.scp", "wav.scp", "reco2dur", "reco2file_and_channel", "spk2gender", "cmvn.scp"),
 )
-BY_RECORDING = ("wav.scp", "reco2dur", "reco2file_and_channel")
-TABLES = (*BY_UTTERANCE, *BY_RECORDING, "spk2gender", "cmvn.scp")
-"""The last two are by speaker. `spk2utt` is made from `utt2spk`."""
+_OTHER_TABLES = re.compile(r"(?!spk2utt$)(utt|spk|reco)2[\w-]+(\.scp|\.txt)?")
+"""Any other utt2*, spk2* or reco2* file, but not a copy such as utt2spk.bak. spk2utt is made from utt2spk."""
 
 Tables = dict[str, dict[str, str]]
 
@@ -55,6 +58,10 @@ class DataDir:
     def speakers(self) -> dict[str, str]:
         return self._by_utterance("utt2spk", "utterance speaker")
 
+    def speakers_if_any(self) -> dict[str, str]:
+        """Each utterance's speaker, or {} if the data dir has no utt2spk."""
+        return self.speakers() if (self.path / "utt2spk").exists() else {}
+
     def text(self) -> dict[str, list[str]]:
         text = {key: value.split() for key, value in self._by_utterance("text", "utterance [words...]").items()}
         for utterance, words in text.items():
@@ -66,28 +73,33 @@ class DataDir:
         return text
 
     def audio_id(self) -> str:
-        return digest([audio.identity() for audio in self.audio.values()])
+        """A fingerprint of the recordings' paths, sizes and times."""
+        return audio_ids(self.audio.values())[1]
 
     def id(self) -> str:
-        """Of the audio, the speakers and the transcripts."""
+        """A fingerprint of the audio, the speakers and the transcripts."""
         tables = (self.path / name for name in ("segments", "text", "utt2spk"))
         return digest([self.audio_id(), digest_files(*filter(Path.exists, tables))])
 
     def durations(self) -> dict[str, float]:
-        """Seconds, from the audio itself, so that a missing or truncated file is found before any long work."""
+        """Each utterance's seconds, read from the audio, so that a bad file is found before any long work."""
         return durations(self.audio)
 
     def stated_durations(self) -> dict[str, float]:
-        """Those of `utt2dur`, if it is there and can be read. They may be rounded."""
+        """The rounded seconds in `utt2dur`, or the audio's own if that file is missing or cannot be read."""
+        return self._stated_durations
+
+    @cached_property
+    def _stated_durations(self) -> dict[str, float]:
         with suppress(EspressoError, ValueError):
             return {key: float(value) for key, value in self._by_utterance("utt2dur", "utterance seconds").items()}
         return self.durations()
 
     def validate(self, needs_text: bool = True) -> str:
         """Check every table and each recording's header, and return a summary."""
-        speakers = self.speakers() if needs_text or (self.path / "utt2spk").exists() else {}
-        if needs_text or (self.path / "text").exists():
-            self.text()
+        speakers = self.speakers() if needs_text else self.speakers_if_any()
+        if (needs_text or (self.path / "text").exists()) and not any(self.text().values()):
+            warn(f"every transcript in {self.path / 'text'} is empty.")
         if (self.path / "spk2utt").exists():
             listed = read_table(self.path / "spk2utt", "speaker utterances...")
             listed = {speaker: " ".join(sorted(value.split())) for speaker, value in listed.items()}
@@ -104,6 +116,8 @@ class DataDir:
 
     def _by_utterance(self, name: str, layout: str) -> dict[str, str]:
         table = read_table(require(self.path / name, "the data dirs", 1), layout)
+        if not table:
+            raise EspressoError(f"{self.path / name} is empty.", f"Write a line of `{layout}` for each utterance.")
         same_utterances(table, self.path / name, self.audio, f"the audio of {self.path}")
         return table
 
@@ -138,9 +152,12 @@ def find_audio(paths: list[Path]) -> dict[str, Audio]:
 
 
 def same_utterances(these: Collection[str], name: object, those: Collection[str], other: object) -> None:
+    """Refuse two sets of ids that differ. `name` and `other` say in the message what holds them."""
     extra, lacking = sorted(set(these) - set(those)), sorted(set(those) - set(these))
     if extra or lacking:
         faults = [f"{verb} {some(keys, 3)}" for verb, keys in (("lacks", lacking), ("also has", extra)) if keys]
+        if not (extra and lacking):
+            faults.append(f"shares {some(sorted(set(these) & set(those)), 3) or 'no ids'} with it")
         raise EspressoError(
             f"{name} does not match {other}: it {'; it '.join(faults)}.",
             "Give both the same utterances, as fix_data_dir.py does for a data dir. Then run the later stages again.",
@@ -148,30 +165,58 @@ def same_utterances(these: Collection[str], name: object, those: Collection[str]
 
 
 def speaker_table(speakers: dict[str, str]) -> dict[str, str]:
-    """`spk2utt`, from `utt2spk`."""
+    """The `spk2utt` table for an `utt2spk` table."""
     groups: dict[str, list[str]] = {}
     for utterance in sorted(speakers):
         groups.setdefault(speakers[utterance], []).append(utterance)
     return {speaker: " ".join(utterances) for speaker, utterances in groups.items()}
 
 
+def table_names(folder: Path) -> list[str]:
+    """The tables that a data dir has, except spk2utt."""
+    others = sorted(file.name for file in folder.iterdir() if _OTHER_TABLES.fullmatch(file.name))
+    return [name for name in dict.fromkeys([*_KNOWN_TABLES, *others]) if (folder / name).is_file()]
+
+
+def keyed_by(table: str) -> str:
+    """What a table's keys are: "utterance", "recording" or "speaker"."""
+    if table == "wav.scp" or table.startswith("reco2"):
+        return "recording"
+    return "speaker" if table == "cmvn.scp" or table.startswith("spk2") else "utterance"
+
+
 def write_tables(folder: Path, tables: Tables) -> None:
-    for name, table in (
-        tables | ({"spk2utt": speaker_table(tables["utt2spk"])} if "utt2spk" in tables else {})
-    ).items():
+    """Write each table, and spk2utt if there is an utt2spk."""
+    inverse = {"spk2utt": speaker_table(tables["utt2spk"])} if "utt2spk" in tables else {}
+    for name, table in (tables | inverse).items():
         write_table(folder / name, table)
 
 
 def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
+    """Write a corpus's data dir. A table that the user has edited since the last call is kept."""
     by_id: dict[str, Utterance] = {}
     for each in utterances:
         if by_id.setdefault(each.id, each) is not each:
             raise EspressoError(f"{each.audio} and {by_id[each.id].audio} share the id {each.id}.", "Keep only one.")
-    write_tables(path, {"utt2spk": {key: each.speaker for key, each in by_id.items()}})
-    write_table(path / "text", {key: " ".join(each.words) for key, each in by_id.items()})
-    files = {each.segment[0] if each.segment else key: each.audio for key, each in by_id.items()}
-    write_table(path / "wav.scp", {key: file.resolve() for key, file in files.items()})
+    files = {each.segment[0] if each.segment else key: str(each.audio.resolve()) for key, each in by_id.items()}
+    tables = {
+        "wav.scp": files,
+        "utt2spk": {key: each.speaker for key, each in by_id.items()},
+        "text": {key: " ".join(each.words) for key, each in by_id.items()},
+    }
     if segments := {key: "{} {:.3f} {:.3f}".format(*each.segment) for key, each in by_id.items() if each.segment}:
-        write_table(path / "segments", segments)
-    else:
-        (path / "segments").unlink(missing_ok=True)
+        tables["segments"] = segments
+    if _lists_moved_corpus(path, files):
+        set_aside(path, ["wav.scp"])
+    with publishing(path, outdated=["segments"]) as staged:
+        write_tables(staged, tables)
+
+
+def _lists_moved_corpus(folder: Path, files: dict[str, str]) -> bool:
+    """Whether the folder's wav.scp is from a release that kept no ledger, and has these files in other folders."""
+    if not (folder / "wav.scp").is_file() or read_ledger(folder):
+        return False
+    with untraced():
+        listed = read_table(folder / "wav.scp", "recording file...")
+    names = [{key: Path(file).name for key, file in table.items()} for table in (listed, files)]
+    return listed != files and names[0] == names[1]

@@ -79,7 +79,8 @@ def link_or_copy(file: Path, copy: Path) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])
+    # A path that is not UTF-8 holds surrogates, which are written as JSON escapes.
+    write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()])
 
 
 def read_json(path: Path, **options: Any) -> Any:
@@ -120,7 +121,7 @@ def digest_files(*paths: Path, end: bytes = b"\0") -> str:
 
 def require(path: Path, what: str, stage: int | str) -> Path:
     if path.parent.is_file():
-        raise EspressoError(f"{path.parent} is a file.", f"Give the folder that holds {path.name}.")
+        raise EspressoError(f"{path.parent} is a file.", f"Give the folder of {what}, and check the arguments' order.")
     if not path.exists():
         raise EspressoError(f"{path} is missing.", f"Stage {stage} makes {what}: run it first, or correct the path.")
     return path

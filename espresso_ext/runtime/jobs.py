@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.runtime import home, lease
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime import home, lease, reads
+from espresso_ext.runtime.errors import EspressoError, in_script
 from espresso_ext.runtime.launcher import exit_code, exports, tail
 from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.processes import descendants, stop
@@ -60,7 +60,10 @@ class Jobs:
             file.write_bytes(pickle.dumps((function, arguments)))
         command = shlex.join([sys.executable, "-m", __name__, str(out.work / ".call.")]) + '"$JOB"'
         self._launch(out, out.step, f"cd {shlex.quote(str(Path.cwd()))}\n{command}", len(calls), progress)
-        return [pickle.loads(_answer(file).read_bytes()) for file in files]
+        answers = [pickle.loads(_answer(file).read_bytes()) for file in files]
+        for _, read in answers:
+            (reads.current() or reads.Reads()).update(read)
+        return [result for result, _ in answers]
 
     def _launcher(self) -> list[str]:
         name, *options = shlex.split(self.cmd) or [""]
@@ -113,7 +116,7 @@ def _protect(argument: str) -> str:
 
 def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> None:
     """Wait, with a bar on a terminal and a line every half minute elsewhere."""
-    if progress is None:
+    if progress is None or not in_script():
         process.wait()
         return
     from tqdm import tqdm
@@ -164,7 +167,7 @@ def _cause(logs: list[Path], launcher_said: str) -> EspressoError:
 def _serve(file: Path) -> None:
     """The job's side of `Jobs.call`."""
     function, arguments = pickle.loads(file.read_bytes())
-    _answer(file).write_bytes(pickle.dumps(function(*arguments)))
+    _answer(file).write_bytes(pickle.dumps((function(*arguments), reads.current())))
 
 
 def _answer(call: Path) -> Path:

@@ -1,45 +1,62 @@
-"""One step, one folder, one `step.json`: what lets a step be skipped, resumed or redone."""
+"""One step, one folder, one `step.json`: what lets a step be skipped, resumed or redone. See docs/outputs.md."""
 
+import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 import espresso_ext
-from espresso_ext.runtime import lease
-from espresso_ext.runtime.errors import EspressoError, warn
-from espresso_ext.runtime.files import check_version, checksum, digest, read_json, write_json
-from espresso_ext.runtime.launcher import available_cores
+from espresso_ext.runtime import lease, ownership, reads
+from espresso_ext.runtime.errors import EspressoError, inform, some, warn
+from espresso_ext.runtime.files import digest, read_json, write_json
+from espresso_ext.runtime.provenance import OVERFLOW, Inputs
+from espresso_ext.runtime.reads import Reads
+from espresso_ext.runtime.records import (
+    RECORD,
+    VERSION,
+    Record,
+    describe_files,
+    find_record,
+    finished,
+    has_damaged_record,
+    is_step,
+    read_record,
+    written_files,
+)
+from espresso_ext.runtime.stamps import Stamp, take_stamps
 
-VERSION = 1
-RECORD = "step.json"
+__all__ = ["RECORD", "Output", "Result", "discard", "finished", "is_step", "make_together", "read_record"]
 
 Result = dict[str, Any]
-"""What a step found. `summary` is printed, and so is each of `warnings`, on every run."""
+"""What a step found. A script prints its `summary` and each of its `warnings` on every run."""
+
+_KEY, _NEW_RECORD, _OLD_RECORD = ".key", ".record", ".old-record"
+"""Files in the work folder: the key of the run, and the two records while the files are being swapped."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """A step's folder. `settings` and the fingerprints in `inputs` are all that its contents depend on."""
+    """A step's folder. Its contents depend only on `settings` and on the fingerprints in `inputs`."""
 
     path: Path
     step: str
     settings: dict[str, Any]
     inputs: dict[str, str]
     formerly: dict[str, str] = field(default_factory=dict)
-    """Those of `inputs` that earlier releases took in another way. What they made is up to date too."""
+    """Fingerprints in `inputs` as an earlier release computed them. What it made with them is up to date too."""
+    editable: bool = False
+    """Whether users edit the files by hand, as in a data dir, a lexicon or an LM. Their edits are then kept."""
 
     @property
     def work(self) -> Path:
-        """Where the step writes. The files move up into `path` once all of them are whole."""
+        """Where the step writes. The files move up into `path` once all of them are complete."""
         return self.path.absolute() / "partial"
 
     @property
@@ -51,24 +68,43 @@ class Output:
         return self.path.absolute() / ".lease"
 
     def make(self, build: Callable[["Output"], Result]) -> Result:
-        """Call `build` to fill `work`, unless the folder is up to date. It finds what an interrupted call left."""
+        """Call `build` to fill `work`, unless the folder is up to date. An interrupted call's files are still there."""
         return make_together([self], lambda _: [build(self)])[0]
 
-    def earlier(self) -> dict[str, Any]:
-        """The record of a finished run with these settings and inputs, if any. Its files may be damaged."""
-        record = self._read_record()
-        return record if record.get("key") in (self._key(), self._key(self.formerly)) else {}
+    def earlier(self) -> Record:
+        """The record of a finished run with these settings and inputs, or {}. Its files may be damaged."""
+        record = find_record(self.path)
+        return record if record.get("key") in self._keys() else {}
 
-    def is_intact(self, record: dict[str, Any], name: str) -> bool:
-        file, expected = self.path / name, record.get("checksums", {}).get(name)
-        is_there = file.is_file() and file.stat().st_size == record["files"].get(name)
-        return is_there and (not expected or checksum(file) == expected)
+    def is_intact(self, record: Record, name: str) -> bool:
+        written = written_files(record).get(name)
+        return written is not None and written.same_content(take_stamps(self.path, {name: written}).get(name))
 
-    def _key(self, changes: dict[str, str] | None = None) -> str:
-        return digest([self.step, self.settings, self.inputs | (changes or {})])
+    def _keys(self) -> list[str]:
+        """The key of this run, and then the key that an earlier release gave it."""
+        return [digest([self.step, self.settings, self.inputs | changes]) for changes in ({}, self.formerly)]
+
+    def _check_folder(self, read: Reads | None) -> None:
+        """Refuse a folder that is not this step's, or whose files the step reads."""
+        if self.path.is_file():
+            raise EspressoError(f"the output, {self.path}, is a file.", "End the command with a folder to write.")
+        record = find_record(self.path)
+        if record and record["step"] != self.step:
+            raise EspressoError(f"{self.path} holds the output of {record['step']}.", "Give another folder.")
+        is_ours = record or has_damaged_record(self.path) or self.lease.exists() or (self.work / _KEY).exists()
+        if not is_ours and any(not file.is_dir() for file in self.path.rglob("[!.]*")):
+            raise EspressoError(f"{self.path} holds files that {self.step} did not write.", "Give a new folder.")
+        if read:
+            names = written_files(record) if record else [file.name for file in self.path.glob("*")]
+            ownership.refuse_inputs(self.path, names, read.files | read.recordings)
+
+    def _check_no_circle(self, read: Reads) -> None:
+        """Refuse to replace the files from which the step's inputs were made."""
+        if names := written_files(find_record(self.path)):
+            for folder in map(Path, {file.rpartition("/")[0] for file in read.files} - {reads.absolute(self.path)}):
+                ownership.refuse_inputs(self.path, names, Inputs(folder, find_record(folder)).files)
 
     def _lock(self) -> Any:
-        self._read_record()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
@@ -77,127 +113,186 @@ class Output:
             warn(f"waiting for another run that is writing {self.path}.")
             return lock.acquire()
 
-    def _read_record(self) -> dict[str, Any]:
-        """The last finished run's record, if any. A folder that holds something else is refused."""
-        if (self.path / RECORD).exists():
-            record = read_record(self.path)
-            if record["step"] != self.step:
-                raise EspressoError(f"{self.path} holds the output of {record['step']}.", "Give another folder.")
-            return record
-        if self.path.is_file():
-            raise EspressoError(f"the output, {self.path}, is a file.", "End the command with a folder to write.")
-        is_ours = self.lease.exists() or (self.work / ".key").exists()
-        if not is_ours and any(file.is_file() for file in self.path.rglob("[!.]*")):
-            raise EspressoError(f"{self.path} holds files that {self.step} did not write.", "Give a new folder.")
-        return {}
-
-    def _is_fresh(self) -> bool:
-        if (self.work / ".record").exists():
+    def _is_fresh(self, read: Reads | None) -> bool:
+        if (self.work / _NEW_RECORD).exists():
             self._move_up()
-        elif self.work.exists() and not (self.work / ".key").exists() and self.lease.exists():
-            shutil.rmtree(self.work)
         if not (record := self.earlier()):
             return False
-        with ThreadPoolExecutor(available_cores()) as pool:
-            intact = list(pool.map(lambda name: self.is_intact(record, name), record["files"]))
-        for name in [name for name, whole in zip(record["files"], intact, strict=True) if not whole][:5]:
+        inputs = Inputs(self.path, record)
+        if read and (changed := inputs.overlooked(read)):
+            warn(f"{some(changed)} changed since {self.path} was made; making it again.")
+            write_json(self.path / RECORD, record | {"key": ""})  # So that no earlier result is reused.
+            self._remove_work()
+            return False
+        written = written_files(record)
+        now = take_stamps(self.path, written)
+        differing = [name for name, stamp in written.items() if not stamp.same_content(now.get(name))]
+        if edited := [name for name in differing if name in now and self._is_editable(name)]:
+            differing = [name for name in differing if not self._is_editable(name)]  # A deleted table is an edit too.
+        for name in differing[:5]:
             warn(f"{self.path / name} is missing, damaged or changed; making it again.")
-        return all(intact)
+        if not differing:
+            ownership.announce_edits(self.path, edited)
+            unchanged = {name: stamp for name, stamp in now.items() if name not in edited}
+            self._update_record(record, written | unchanged, inputs, read)
+        return not differing
 
-    def _open_work(self) -> None:
+    def _is_editable(self, name: str) -> bool:
+        """Subfolders hold what nobody edits, such as a data dir's audio."""
+        return self.editable and "/" not in name
+
+    def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs, read: Reads | None) -> None:
+        """Remember new stamps, so that the next check need not hash those files again."""
+        updated = record | describe_files(written) | {"inputs": self.inputs, "key": self._keys()[0]}
+        before = (inputs.files | inputs.recordings, record.get("folder"))
+        with suppress(OSError):  # On a full disk, the output is still up to date.
+            if read:
+                inputs.refresh(read)
+                if (inputs.files | inputs.recordings, reads.absolute(self.path)) != before:
+                    updated |= inputs.store(self.path, self.path)
+            if updated != record:
+                write_json(self.path / RECORD, updated)
+
+    @contextmanager
+    def _working(self, audio: str) -> Iterator[None]:
+        """Prepare `work` and `log`. What an interrupted run with the same key and audio left there is kept."""
         lease.take(self.lease)
-        mark = self.work / ".key"
-        if mark.exists() and mark.read_text() in (self._key(), self._key(self.formerly)):
-            return
-        mark.unlink(missing_ok=True)
-        for stale in (self.log, self.work):
-            if stale.exists():
-                shutil.rmtree(stale)
-        self.work.mkdir()
-        mark.write_text(self._key())
+        key = self.work / _KEY
+        resumes = key.exists() and key.read_text() in [each + audio for each in self._keys()] + self._keys()
+        self._clear_log(keep_ours=resumes)
+        if not resumes:
+            self._remove_work()
+            ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
+            self.work.mkdir()
+            key.write_text(self._keys()[0] + audio)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                ownership.add_to_ledger(self.log, take_stamps(self.log, dict.fromkeys(_files_in(self.log))))
 
-    def _commit(self, result: Result, seconds: float) -> None:
-        """Names that start with a dot are scratch, and go."""
-        found = sorted(file.relative_to(self.work) for file in self.work.rglob("*") if file.is_file())
-        names = [str(name) for name in found if not any(part.startswith(".") for part in name.parts)]
-        with ThreadPoolExecutor(available_cores()) as pool:
-            checksums = dict(zip(names, pool.map(lambda name: checksum(self.work / name), names), strict=True))
+    def _clear_log(self, keep_ours: bool) -> None:
+        """A run that was killed has not listed its logs, so these are told by their suffixes."""
+        if self.log.is_file():
+            ownership.set_aside(self.path, [self.log.name])
+        names = _files_in(self.log)
+        if (self.log / ownership.LEDGER).exists():
+            theirs = ownership.users_files(self.log, ownership.read_ledger(self.log), dict.fromkeys(names), False)
+        else:
+            was_killed = (self.work / _KEY).exists()
+            theirs = [] if was_killed and keep_ours else [name for name in names if not name.endswith((".log", ".sh"))]
+        ownership.set_aside(self.path, [f"{self.log.name}/{name}" for name in theirs])
+        for name in [ownership.LEDGER, *([] if keep_ours else names)]:
+            (self.log / name).unlink(missing_ok=True)
+
+    def _remove_work(self) -> None:
+        """The key goes last, since it marks the folder as ours."""
+        if (self.work / _KEY).exists():
+            for entry in [each for each in self.work.iterdir() if each.name != _KEY]:
+                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+            (self.work / _KEY).unlink()
+        with suppress(OSError):
+            self.work.rmdir()
+
+    def _commit(self, result: Result, seconds: float, inputs: Inputs | None) -> None:
+        from importlib import metadata
+
+        known = ownership.read_ledger(self.work)
+        stamps = take_stamps(self.work, {name: known.get(name) for name in _files_in(self.work)})
+        old = find_record(self.path)
         record = {
             "version": VERSION,
             "step": self.step,
             "settings": self.settings,
             "inputs": self.inputs,
-            "key": self._key(),
+            "key": self._keys()[0],
             "result": result,
             "seconds": round(seconds, 1),
             "versions": {"espresso-ext": espresso_ext.__version__, "python": sys.version.split()[0]}
             | {library: metadata.version(library) for library in ("numpy", "torch")},
-            "files": {name: (self.work / name).stat().st_size for name in names},
-            "checksums": checksums,
-        }
-        write_json(
-            self.work / ".outdated", [name for name in self._read_record().get("files", []) if name not in checksums]
-        )
-        write_json(self.work / ".record", record)
+        } | describe_files(stamps)
+        if inputs:
+            record |= inputs.store(self.path, self.work)
+        if not old and (self.path / RECORD).exists():  # It is damaged, so it cannot tell which files are ours.
+            ownership.set_aside(self.path, [RECORD, *ownership.users_files(self.path, {}, stamps, editable=False)])
+        for editable, files in self._changes(old, record):  # Any refusal comes while the old output is complete.
+            ownership.users_files(self.path, written_files(old), files, editable)
+        write_json(self.work / _OLD_RECORD, old)
+        write_json(self.work / _NEW_RECORD, record)
         self._move_up()
+
+    def _changes(self, old: Record, new: Record) -> list[tuple[bool, dict[str, Stamp | None]]]:
+        """The files to replace or remove: those that are editable, and those that are not."""
+        files = dict.fromkeys(written_files(old)) | written_files(new)
+        return [
+            (editable, {name: stamp for name, stamp in files.items() if self._is_editable(name) == editable})
+            for editable in (True, False)
+        ]
 
     def _move_up(self) -> None:
         """Swap the old files for the new. If this is cut short, the next run finishes it."""
-        (self.work / ".key").unlink(missing_ok=True)
-        for name in [RECORD, *read_json(self.work / ".outdated")]:
-            (self.path / name).unlink(missing_ok=True)
-        for name in read_json(self.work / ".record")["files"]:
-            if (self.work / name).exists():
-                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.work / name).replace(self.path / name)
-        (self.work / ".record").replace(self.path / RECORD)
-        shutil.rmtree(self.work)
+        old = read_json(self.work / _OLD_RECORD) if (self.work / _OLD_RECORD).exists() else {}
+        (self.path / RECORD).unlink(missing_ok=True)
+        for editable, files in self._changes(old, read_json(self.work / _NEW_RECORD)):
+            ownership.install(self.work, self.path, written_files(old), files, editable)
+        if (self.work / OVERFLOW).exists():
+            (self.work / OVERFLOW).replace(self.path / OVERFLOW)
+        (self.work / _KEY).write_text("")  # No run may resume from what is left.
+        (self.work / _NEW_RECORD).replace(self.path / RECORD)
+        self._remove_work()
 
 
 def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], list[Result]]) -> list[Result]:
-    """As `Output.make`, for folders that one pass fills. `build` gets those that are not up to date."""
-    with ExitStack() as locks:
+    """As `Output.make`, for several folders that one pass fills. `build` gets those that are not up to date."""
+    read = reads.current()
+    with reads.untraced(), ExitStack() as stack:
+        for out in outputs:
+            out._check_folder(read)
         for out in sorted(outputs, key=lambda out: out.path):
-            locks.enter_context(out._lock())
-        if stale := [out for out in outputs if not out._is_fresh()]:
+            stack.enter_context(out._lock())
+        if stale := [out for out in outputs if not out._is_fresh(read)]:
             started = time.monotonic()
+            inputs = Inputs(stale[0].path, find_record(stale[0].path))
+            if read:
+                for out in stale:
+                    out._check_no_circle(read)
+                inputs.restart(read)
             for out in stale:
-                out._open_work()
-            results = build(stale)
+                stack.enter_context(out._working(inputs.audio_id()))
+            with reads.tracing() if read else nullcontext(Reads()) as read_by_build:
+                results = build(stale)
             seconds = (time.monotonic() - started) / len(stale)
+            inputs.add_new(read_by_build, [out.path for out in outputs])
             for out, result in zip(stale, results, strict=True):
-                out._commit(result, seconds)
+                out._commit(result, seconds, inputs if read else None)
         records = [read_record(out.path) for out in outputs]
     for out, record in zip(outputs, records, strict=True):
         for message in record["result"].get("warnings", []):
             warn(f"{out.path}: {message}")
         summary, newline, details = record["result"]["summary"].partition("\n")
         state = f"{record['seconds']} s" if out in stale else "up to date"
-        print(f"{out.path}: {summary} ({state}){newline}{details}", flush=True)
+        inform(f"{out.path}: {summary} ({state}){newline}{details}")
     return [record["result"] for record in records]
 
 
-def read_record(folder: Path) -> dict[str, Any]:
-    record = read_json(folder / RECORD)
-    check_version(folder / RECORD, record, VERSION)
-    return record
+def discard(folder: Path, step: str) -> None:
+    """Remove what an earlier run of `step` wrote to a folder. It stays if it was edited, or is being read."""
+    record, read = find_record(folder), reads.current() or Reads()
+    if record.get("step") != step:
+        return
+    written = written_files(record)
+    edited = ownership.users_files(folder, written, dict.fromkeys(written), editable=False)
+    if edited or any(Path(file).resolve().parent == folder.resolve() for file in read.files):
+        reason = "you have edited it" if edited else "it is the input"
+        warn(f"{folder} is left from an earlier run. It is kept, since {reason}.")
+        return
+    for name in [*written, RECORD, OVERFLOW, ".lease", ".lock"]:
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):  # The user's other files stay.
+        folder.rmdir()
 
 
-def is_step(folder: Path) -> bool:
-    """Whether one of our steps has written there, or has begun to."""
-    return (folder / RECORD).exists() or (folder / "partial").exists()
-
-
-def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
-    """The file `name` of a step that has run to its end."""
-    if (folder / RECORD).exists() and (folder / name).exists():
-        return folder / name
-    if (folder / RECORD).exists():
-        problem = f"{folder} has no {name}: it holds the output of {read_record(folder)['step']}."
-        raise EspressoError(problem, f"Check the order of the arguments. Stage {stage} makes {what}.")
-    if folder.is_file():
-        raise EspressoError(f"{folder} is a file.", f"Give the folder of {what}, and check the arguments' order.")
-    if not is_step(folder) and (inner := sorted(file.parent for file in folder.glob(f"*/{name}"))):
-        raise EspressoError(f"{folder} is one level too high.", f"Give a folder in it, such as {inner[0]}.")
-    problem = f"{folder} is {'unfinished' if (folder / 'partial').exists() else 'missing or not a step folder'}."
-    raise EspressoError(problem, f"Stage {stage} makes {what}: run it first, and let it finish.")
+def _files_in(folder: Path) -> list[str]:
+    """The relative paths of the files in a folder. Names that start with a dot are scratch, and are left out."""
+    found = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return [str(name) for name in found if not any(part.startswith(".") for part in name.parts)]

@@ -4,18 +4,20 @@ import signal
 import sys
 from collections.abc import Callable
 
-from espresso_ext.runtime.errors import EspressoError, say
+from espresso_ext.runtime import reads
+from espresso_ext.runtime.errors import EspressoError, as_script, say
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(main: Callable[[], object]) -> None:
-    """Run a script's main function, turning what the user can mend into a message and an exit status."""
+    """Run a script's main function, tracing what it reads. A failure that the user can fix ends in a message."""
     for number in _STOPS:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        main()
+        with as_script(), reads.tracing():
+            main()
     except (EspressoError, OSError) as error:
         report(error)
         sys.exit(1)
@@ -25,14 +27,14 @@ def run(main: Callable[[], object]) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """Once only: Ctrl-C reaches a process from the terminal and again from its parent, and must let it clean up."""
+    """Raise only once. Ctrl-C comes from the terminal and again from the parent, and clean-up must not be cut."""
     for number in _STOPS:
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
 
 
 def report(error: BaseException) -> bool:
-    """Say what went wrong, if the user can mend it."""
+    """Print the error if the user can fix it, and return whether it was printed."""
     if isinstance(error, EspressoError):
         say("error", error)
     elif isinstance(error, OSError):

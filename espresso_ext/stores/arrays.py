@@ -21,6 +21,8 @@ from espresso_ext.runtime.files import (
     write_lines,
 )
 from espresso_ext.runtime.output import Output, finished
+from espresso_ext.runtime.ownership import add_to_ledger
+from espresso_ext.runtime.stamps import Stamp
 from espresso_ext.stores.base import Store, read_rows
 
 VERSION = 1
@@ -28,6 +30,8 @@ VERSION = 1
 
 class ArrayStore(Store):
     """Arrays are read-only views of the files. A shard's checksum is checked when it is first read."""
+
+    checks_on_read = True
 
     def __init__(self, path: Path, what: str = "a store", stage: int | str = "3 or 5") -> None:
         header = read_json(finished(path, "store.json", what, stage))
@@ -169,6 +173,10 @@ class StoreWriter:
         header = {"version": VERSION, "id": digest([notes, source]), "dtype": self.dtype.str, "width": self.width}
         shards = [{"utterances": len(note["lengths"]), "xxh3": note["xxh3"]} for note in notes]
         write_json(self.folder / "store.json", header | {"source": source, "shards": shards})
+        # The step's record takes these checksums, so the shards are not read again.
+        files = {_shard_file(self.folder, shard): note["xxh3"] for shard, note in enumerate(notes)}
+        stamps = {file.name: Stamp(file.stat().st_size, file.stat().st_mtime_ns, xxh3) for file, xxh3 in files.items()}
+        add_to_ledger(self.folder, stamps)
         return lengths
 
     def _note(self, shard: int) -> Path:

@@ -22,6 +22,8 @@ class Store(Mapping[str, np.ndarray]):
     width: int
     source: dict
     """What the frames are: their `spec` and `precision`, or an alignment's tree."""
+    checks_on_read = False
+    """Whether reading finds all that `check_values` finds, and remembers what it has checked."""
 
     @property
     def spec(self) -> FrameSpec:

@@ -1,5 +1,6 @@
 """What a frame is. This travels with every store, quantizer and model, so that a mismatch is refused."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -50,6 +51,12 @@ class FrameSpec:
     @property
     def is_foreign(self) -> bool:
         return not self.weights
+
+    @property
+    def bit_rate(self) -> float | None:
+        """The tokens' nominal bits per second. None for features."""
+        codes = self.codes
+        return codes.num_codebooks * math.log2(codes.codebook_size) / self.frame_shift if codes else None
 
     def __str__(self) -> str:
         source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})" if self.layer else self.encoder

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, EspressoWarning
 from espresso_ext.runtime.output import Output, finished
+
+pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
 
 
 def make(path, name="a", setting=1, source="x", fail=False):
@@ -26,8 +28,9 @@ def make(path, name="a", setting=1, source="x", fail=False):
 
 def test_a_finished_step_is_skipped_but_repeats_its_warnings(tmp_path, capsys):
     assert make(tmp_path) == []
-    assert make(tmp_path) is None
-    assert capsys.readouterr().err.count("mind this") == 2
+    with pytest.warns(EspressoWarning, match="mind this"):
+        assert make(tmp_path) is None
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("change", [{"setting": 2}, {"source": "y"}])

@@ -1,36 +1,39 @@
 """Making a data dir's tables agree, in place."""
 
 import shutil
-from itertools import count
 from pathlib import Path
 
-from espresso_ext.data.datadir import BY_UTTERANCE, TABLES, Tables, write_tables
+from espresso_ext.data.datadir import Tables, table_names, write_tables
 from espresso_ext.data.tools.parts import keep
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import read_lines, write_lines
+from espresso_ext.runtime.ownership import new_backup
+
+_COMPLETE_OR_ABSENT = ("utt2dur", "utt2source", "utt2lang", "utt2uniq", "utt2num_frames", "feats.scp", "vad.scp")
+"""Tools expect a line for every utterance in these tables."""
 
 
 def fix_data_dir(folder: Path) -> str:
-    """Keep the utterances that have audio, and any speaker and text. The old files go to a new folder of .backup."""
+    """Keep the utterances that wav.scp, segments, utt2spk and text all list. The old files are copied to .backup."""
     if not (folder / "wav.scp").exists():
         raise EspressoError(f"{folder} has no wav.scp.", "Give a Kaldi data dir, or make one with import_data.py.")
-    tables = {name: _first_lines(folder / name) for name in TABLES if (folder / name).exists()}
-    listing = "segments" if "segments" in tables else "wav.scp"
-    everyone = sorted({key for name in (listing, "text", "utt2spk") for key in tables.get(name, ())})
+    tables = {name: _first_lines(folder / name) for name in table_names(folder)}
+    listings = ("segments" if "segments" in tables else "wav.scp", "text", "utt2spk")
+    everyone = sorted({key for name in listings for key in tables.get(name, ())})
     reasons = {key: f"is not in {name}" for key in everyone if (name := _lacking(tables, key))}
     if not (kept := [key for key in everyone if key not in reasons]):
         found = some(f"{key} {reason}" for key, reason in reasons.items()) or "it has none"
         raise EspressoError(f"no utterance of {folder} would be left: {found}.", "Give all its tables the same ids.")
 
-    backup = next(path for number in count(1) if not (path := folder / f".backup/{number}").exists())
+    backup = new_backup(folder)
     write_lines(backup / "left_out.txt", (f"{key} {reason}" for key, reason in reasons.items()))
     for name in [*tables, "spk2utt"]:
         if (folder / name).exists():
             shutil.copyfile(folder / name, backup / name)
     tables = keep(tables, kept)
-    for name in BY_UTTERANCE:
-        if name in tables and name != "utt2split" and len(tables[name]) < len(kept):
-            warn(f"removed {folder / name}, which lacks some utterances. No step needs it.")
+    for name in _COMPLETE_OR_ABSENT:
+        if name in tables and len(tables[name]) < len(kept):
+            warn(f"removed {folder / name}, which lacks some utterances. No step needs it, and {backup} has a copy.")
             (folder / name).unlink()
             del tables[name]
     write_tables(folder, tables)
@@ -43,6 +46,7 @@ def fix_data_dir(folder: Path) -> str:
 
 
 def _lacking(tables: Tables, key: str) -> str | None:
+    """The name of a table that lacks the utterance, if any does."""
     for name in ("segments", "utt2spk", "text"):
         if name in tables and key not in tables[name]:
             return name
@@ -51,7 +55,7 @@ def _lacking(tables: Tables, key: str) -> str | None:
 
 
 def _first_lines(file: Path) -> dict[str, str]:
-    """Only a transcript may be empty."""
+    """The first value of each key. A key without a value is skipped, unless it has an empty transcript."""
     table, differing = dict[str, str](), []
     for _, line in read_lines(file):
         key, value = [*line.split(maxsplit=1), ""][:2]

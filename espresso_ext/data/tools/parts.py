@@ -1,38 +1,37 @@
-"""Data dirs made of other data dirs: a subset, a union, a split, and a mended one."""
+"""Data dirs made of other data dirs: a subset, a union, and the parts of a split."""
 
 import random
 from collections.abc import Collection
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
-from espresso_ext.data.datadir import BY_RECORDING, BY_UTTERANCE, TABLES, DataDir, Tables, write_tables
+from espresso_ext.data.datadir import DataDir, Tables, keyed_by, table_names, write_tables
 from espresso_ext.data.tables import read_table
+from espresso_ext.data.tools.splits import SETS
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, digest_files, read_lines
-from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.output import Output, Result, discard, make_together
 
 
 def read_tables(folder: Path) -> Tables:
-    return {name: read_table(folder / name, "key [value...]") for name in TABLES if (folder / name).exists()}
+    """Every table of a data dir, except spk2utt."""
+    return {name: read_table(folder / name, "key [value...]") for name in table_names(folder)}
 
 
 def keep(tables: Tables, utterances: Collection[str]) -> Tables:
     """The lines of these utterances, and of their recordings and speakers."""
     utterances = set(utterances)
     recordings = {tables["segments"][key].split()[0] for key in utterances} if "segments" in tables else utterances
-    speakers = {speaker for key, speaker in tables.get("utt2spk", {}).items() if key in utterances}
-    wanted = dict.fromkeys(BY_UTTERANCE, utterances) | dict.fromkeys(BY_RECORDING, recordings)
-    return {
-        name: {key: table[key] for key in wanted.get(name, speakers) if key in table} for name, table in tables.items()
-    }
+    speakers = {tables.get("utt2spk", {}).get(key, key) for key in utterances}
+    wanted = {"utterance": utterances, "recording": recordings, "speaker": speakers}
+    return {name: {key: table[key] for key in wanted[keyed_by(name)] if key in table} for name, table in tables.items()}
 
 
-def write_part(
-    tables: Tables, seconds: dict[str, float], utterances: Collection[str], note: str, out: Output
-) -> Result:
-    write_tables(out.work, keep(tables, utterances))
+def _write_part(tables: Tables, seconds: dict[str, float], utterances: Collection[str], out: Output) -> Result:
+    write_tables(out.work, part := keep(tables, utterances))
     hours = sum(seconds[key] for key in utterances) / 3600
+    speakers = set(part.get("utt2spk", {}).values())
+    note = f", speakers: {len(speakers)}" if speakers and speakers != set(utterances) else ""
     return {"summary": f"{len(utterances)} of {len(seconds)} utterances, {hours:.2f} hours{note}"}
 
 
@@ -45,7 +44,8 @@ def subset_data_dir(
     seed: int,
     out_dir: Path,
 ) -> Result:
-    """Of those `listed`, random utterances or the shortest, up to `hours` and that many, and at least one."""
+    """Keep random utterances, or the shortest, from those `listed`: at most `hours` and `utterances`, at least one."""
+    tables = read_tables(data.path)
 
     def build(out: Output) -> Result:
         seconds = data.durations()
@@ -53,15 +53,17 @@ def subset_data_dir(
         order = sorted(keys, key=seconds.__getitem__) if shortest else random.Random(seed).sample(keys, len(keys))
         totals = accumulate(seconds[key] for key in order)
         kept = [key for key, total in zip(order, totals, strict=True) if hours is None or total <= 3600 * hours]
-        return write_part(read_tables(data.path), seconds, kept[:utterances] or order[:1], "", out)
+        return _write_part(tables, seconds, kept[:utterances] or order[:1], out)
 
     settings = {"hours": hours, "shortest": shortest, "seed": seed} | ({"count": utterances} if utterances else {})
     inputs = {"data": data.id()} | ({} if listed is None else {"listed": digest(sorted(listed))})
-    return Output(out_dir, "subset_data_dir", settings, inputs).make(build)
+    if others := {name: tables[name] for name in tables.keys() - {"wav.scp", "segments", "text", "utt2spk"}}:
+        inputs["other tables"] = digest(others)
+    return Output(out_dir, "subset_data_dir", settings, inputs, editable=True).make(build)
 
 
 def listed_utterances(data: DataDir, file: Path, by_speaker: bool) -> set[str]:
-    """Those that the first fields of the file's lines name, or whose speakers they name."""
+    """The utterances that a list names, or those of the speakers that it names. Only a line's first field counts."""
     names = {line.split()[0] for _, line in read_lines(file)}
     owners = data.speakers() if by_speaker else {key: key for key in data.audio}
     if (unknown := names - set(owners.values())) or not names:
@@ -73,29 +75,34 @@ def listed_utterances(data: DataDir, file: Path, by_speaker: bool) -> set[str]:
 
 
 def write_parts(data: DataDir, parts: dict[str, list[str]], out_dir: Path) -> None:
-    """A data dir in `out_dir` for each of `parts`."""
-    tables = read_tables(data.path)
-    seconds, identity = data.stated_durations(), digest(tables)
-    for name, keys in parts.items():
-        speakers = {tables["utt2spk"][key] for key in keys} if "utt2spk" in tables else ()
-        build = partial(
-            write_part,
-            tables,
-            seconds,
-            keys,
-            f", speakers: {len(speakers)}" * (set(speakers) != set(keys) and bool(speakers)),
-        )
-        Output(out_dir / name, "split_data_dir", {}, {"data": identity, "utterances": digest(keys)}).make(build)
+    """Write a data dir in `out_dir` for each of `parts`, and remove those that only an earlier split had."""
+    tables, step = read_tables(data.path), "split_data_dir"
+    inputs = {"data": digest(tables)}
+    outputs = [
+        Output(out_dir / name, step, {}, inputs | {"utterances": digest(keys)}, editable=True)
+        for name, keys in parts.items()
+    ]
+
+    def build(stale: list[Output]) -> list[Result]:
+        return [_write_part(tables, data.stated_durations(), parts[out.path.name], out) for out in stale]
+
+    make_together(outputs, build)
+    is_numbered = next(iter(parts)).isdecimal()
+    for folder in sorted(out_dir.iterdir()):
+        if folder.name not in parts and (folder.name.isdecimal() if is_numbered else folder.name in SETS):
+            discard(folder, step)
 
 
 def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
+    """Join data dirs. An utterance that several of them have is kept once, if they agree on it."""
+
     def build(out: Output) -> Result:
         every = [read_tables(data.path) for data in sources]
         for data, tables in zip(sources, every, strict=True):
             data.validate(needs_text=False)
             if "segments" not in tables and any("segments" in each for each in every):
                 tables["segments"] = {key: f"{key} 0 {seconds:.6f}" for key, seconds in data.durations().items()}
-        shared = [name for name in TABLES if all(name in tables for tables in every)]
+        shared = [name for name in every[0] if all(name in tables for tables in every)]
         joined: Tables = {name: {} for name in shared}
         for data, tables in zip(sources, every, strict=True):
             for name in shared:
@@ -112,5 +119,5 @@ def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
         warnings += [f"{given - total} utterances are in more than one data dir, and are kept once."] * (given > total)
         return {"summary": f"{total} utterances from {len(sources)} data dirs", "warnings": warnings}
 
-    files = [data.path / name for data in sources for name in TABLES if (data.path / name).exists()]
-    return Output(out_dir, "combine_data_dirs", {}, {"data": digest_files(*files)}).make(build)
+    files = [data.path / name for data in sources for name in table_names(data.path)]
+    return Output(out_dir, "combine_data_dirs", {}, {"data": digest_files(*files)}, editable=True).make(build)

@@ -14,28 +14,29 @@ _FEWEST_GROUPS, _LEAST_FOR_TRAIN = 4, 0.4
 
 
 def choose_sets(data: DataDir, share: float, seed: int) -> tuple[dict[str, list[str]], str]:
-    """Each set's utterances, and how they were chosen. Those that `utt2split` puts in dev or test stay there."""
+    """Each set's utterances, and how they were chosen. `utt2split` fixes those of dev and test."""
     given = read_table(data.path / "utt2split", "utterance set") if (data.path / "utt2split").exists() else {}
     if strange := sorted(set(given.values()) - set(SETS)):
         raise EspressoError(f"{data.path / 'utt2split'} names the set {strange[0]}.", "Write train, dev or test.")
     sets = {name: [key for key in data.audio if given.get(key, "train") == name] for name in SETS}
-    if not sets["train"]:  # A corpus that is all a test set, such as a folder named so.
+    if not sets["train"]:  # The whole corpus is marked as dev or test, for example by its folder's name.
         sets = {"train": list(data.audio), "dev": [], "test": []}
+    speakers = data.speakers_if_any()
     lacking = [name for name in SETS if not sets[name]]
     how = [f"{' and '.join(kept)} as given"] if (kept := [name for name in SETS[1:] if sets[name]]) else []
     if not lacking:
-        _warn_of_shared_speakers(data, sets)
+        _warn_of_shared_speakers(data, speakers, sets)
         return sets, how[0]
 
     seconds = data.stated_durations()
-    for unit, owners in _groupings(data):
+    for unit, owners in _groupings(data, speakers):
         groups: dict[Hashable, list[str]] = {}
         for key in sets["train"]:
             groups.setdefault(owners[key], []).append(key)
         if held_out := _hold_out(list(groups.values()), seconds, lacking, share, seed, unit == "utterance"):
             taken = {key for keys in held_out.values() for key in keys}
             sets |= held_out | {"train": [key for key in sets["train"] if key not in taken]}
-            _warn_of_shared_speakers(data, sets)
+            _warn_of_shared_speakers(data, speakers, sets)
             return sets, ", ".join([*how, f"{' and '.join(lacking)} chosen by {unit}"])
     if not (data.path / "text").exists():
         return {"train": list(data.audio)}, "too few to hold any out"
@@ -46,7 +47,7 @@ def choose_sets(data: DataDir, share: float, seed: int) -> tuple[dict[str, list[
 
 
 def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str]]:
-    """Parts 1 to `count`, of about equal duration."""
+    """The utterances of parts "1" to `count`, which are of about equal duration."""
     owners = data.speakers() if by_speaker else {key: key for key in data.audio}
     sizes: dict[str, float] = {}
     for key, seconds in data.stated_durations().items():
@@ -57,7 +58,7 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
             "Give fewer parts" + ", or --per-utt" * by_speaker + ".",
         )
     runs = split(sizes, count)
-    while len(runs) < count:  # One long speaker can take the place of several.
+    while len(runs) < count:  # A speaker with much audio leaves some parts empty, so halve the largest.
         at = max(range(len(runs)), key=lambda run: (len(runs[run]) > 1, sum(sizes[name] for name in runs[run])))
         runs[at : at + 1] = runs[at][: len(runs[at]) // 2], runs[at][len(runs[at]) // 2 :]
     part_of = {name: str(number) for number, run in enumerate(runs, 1) for name in run}
@@ -67,9 +68,8 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
     return parts
 
 
-def _groupings(data: DataDir) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
-    """What is best kept in one set, from the strictest."""
-    speakers = data.speakers() if (data.path / "utt2spk").exists() else {}
+def _groupings(data: DataDir, speakers: dict[str, str]) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
+    """The ways to group utterances that should stay in one set, the strictest first: a name, and each one's group."""
     for unit, owners in (("speaker", speakers), ("recording", data.recording_of)):
         if 0 < len(set(owners.values())) < len(data.audio):
             yield unit, owners
@@ -79,7 +79,7 @@ def _groupings(data: DataDir) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
 def _hold_out(
     groups: list[list[str]], seconds: dict[str, float], names: list[str], share: float, seed: int, is_last: bool
 ) -> dict[str, list[str]] | None:
-    """Random groups for each of `names`, up to its share. None if train would be left with too little."""
+    """Choose random groups for each set in `names`, up to its share. None if train would be left with too little."""
     if len(groups) < (len(names) + 1 if is_last else _FEWEST_GROUPS):
         return None
     random.Random(seed).shuffle(groups)
@@ -88,7 +88,7 @@ def _hold_out(
     for name in names:
         room, picks = min(share * total, _MAX_HELD_OUT_SECONDS), []
         for number, size in list(free.items())[:-2]:
-            if size <= 2 * room:  # Taking it comes nearer to the share than leaving it.
+            if size <= 2 * room:  # Taking the group comes nearer to the share than leaving it.
                 room -= size
                 picks.append(number)
         picks = picks or [min(free, key=free.__getitem__)]
@@ -98,8 +98,7 @@ def _hold_out(
     return chosen if is_last or sum(free.values()) >= _LEAST_FOR_TRAIN * total else None
 
 
-def _warn_of_shared_speakers(data: DataDir, sets: dict[str, list[str]]) -> None:
-    speakers = data.speakers() if (data.path / "utt2spk").exists() else {}
+def _warn_of_shared_speakers(data: DataDir, speakers: dict[str, str], sets: dict[str, list[str]]) -> None:
     train, test = ({speakers.get(key, key) for key in sets[name]} for name in ("train", "test"))
     if (data.path / "text").exists() and (shared := sorted(train & test)):
         warn(f"train and test share speakers, so the WER will be lower than on new voices: {some(shared)}.")

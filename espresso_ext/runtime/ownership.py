@@ -1,0 +1,167 @@
+"""The rule for every writer: remove or replace only what we wrote and is unchanged since. See docs/outputs.md."""
+
+import gzip
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from espresso_ext.runtime import reads
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.stamps import Stamp, take_stamps
+
+VERSION = 1
+LEDGER = ".written.jsonl"
+"""Lists what we wrote to a folder that has no step.json."""
+BACKUP = ".backup"
+
+
+def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp | None], editable: bool) -> list[str]:
+    """The user's files among those that a writer is about to replace, or to remove (None in `new`).
+
+    `old` is what we wrote there last. An `editable` file stays in place, so it is refused if our version has changed.
+    """
+    now = take_stamps(folder, {name: old.get(name) for name in new})
+    theirs = [
+        name
+        for name, stamp in new.items()
+        if os.path.lexists(folder / name)
+        and not (name in now and (now[name].same_content(old.get(name)) or now[name].same_content(stamp)))
+    ]
+    if editable and (unknown := [str(folder / name) for name in theirs if name not in old and new[name]]):
+        raise EspressoError(
+            f"this would overwrite {some(unknown)}, which espresso-ext has no record of writing.",
+            "Write to another place. If it is an old output that you do not need, delete it and run again.",
+        )
+    if editable and (both := [name for name in theirs if name in old and not old[name].same_content(new[name])]):
+        raise EspressoError(
+            f"you have edited {some(str(folder / name) for name in both)}, and what it was made from has changed too.",
+            "Move your version away and run again. Then repeat your edit in the new version.",
+        )
+    return theirs
+
+
+def install(
+    staged: Path, folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp | None], editable: bool
+) -> None:
+    """Move the `new` files from `staged` into `folder`. A call that was cut short can be repeated."""
+    pending = {name: stamp for name, stamp in new.items() if stamp is None or (staged / name).exists()}
+    theirs = users_files(folder, old, pending, editable)
+    if editable:
+        announce_edits(folder, theirs)
+    else:
+        set_aside(folder, theirs)
+    for name, stamp in pending.items():
+        if editable and name in theirs:
+            continue
+        if stamp is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).replace(folder / name)
+
+
+def announce_edits(folder: Path, names: list[str]) -> None:
+    if names:
+        warn(f"keeping your edits to {some(str(folder / name) for name in names)}. Later steps use your version.")
+
+
+def new_backup(folder: Path) -> Path:
+    """A new, empty folder in `folder`/.backup."""
+    backup = next(path for number in count(1) if not (path := folder / BACKUP / str(number)).exists())
+    backup.mkdir(parents=True)
+    return backup
+
+
+def set_aside(folder: Path, names: list[str]) -> None:
+    """Move files that are not as we wrote them out of the way, and say where they are."""
+    if not names:
+        return
+    backup = new_backup(folder)
+    for name in names:
+        (backup / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(folder / name, backup / name)
+    warn(f"moved {some(str(folder / name) for name in names)} to {backup}, so that nothing of yours is lost.")
+
+
+def refuse_inputs(folder: Path, names: Iterable[str], read: Iterable[str]) -> None:
+    """Refuse to replace the named files of `folder` if any of them is among the paths in `read`."""
+    outputs = {os.path.realpath(folder / name) for name in names}
+    basenames = {Path(file).name for file in outputs}
+    for file in sorted(read):
+        if file.rpartition("/")[2] in basenames and os.path.realpath(file) in outputs:
+            raise EspressoError(
+                f"the output in {folder} would replace {file}, from which it is made.",
+                "Give an output that is apart from the inputs.",
+            )
+
+
+@contextmanager
+def publishing(folder: Path, editable: bool = True, outdated: Iterable[str] = ()) -> Iterator[Path]:
+    """An empty folder to write in. If the block succeeds, its files go to `folder`: all of them, or none.
+
+    Files named in `outdated` are removed if they were not written again. With `editable`, a user's file in the way is
+    kept or refused. Without, it is moved to a backup.
+    """
+    if folder.is_file():
+        raise EspressoError(f"the output, {folder}, is a file.", "Give a folder to write in.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
+        yield (staged := Path(temporary))
+        new = take_stamps(staged, dict.fromkeys(str(file.relative_to(staged)) for file in sorted(staged.rglob("*"))))
+        old = read_ledger(folder)
+        if read := reads.current():
+            refuse_inputs(folder, new, read.files | read.recordings)
+        # gzip stores the time, so an earlier release's copy of the same content has other bytes.
+        copies = [name for name in new if name not in old and _same_gzip(staged / name, folder / name)]
+        old |= take_stamps(folder, dict.fromkeys(copies))
+        install(staged, folder, old, dict.fromkeys(old.keys() & set(outdated)) | new, editable)
+        add_to_ledger(folder, new)
+
+
+@contextmanager
+def publishing_file(file: Path, editable: bool = True) -> Iterator[Path]:
+    """As `publishing`, for one file. The temporary path has the same name."""
+    with publishing(file.parent, editable) as staged:
+        yield staged / file.name
+
+
+def publish_lines(file: Path, lines: Iterable[object], editable: bool = True) -> None:
+    """As `write_lines`, for a file that is not in a step's work folder."""
+    with publishing_file(file, editable) as temporary:
+        write_lines(temporary, lines)
+
+
+def read_ledger(folder: Path) -> dict[str, Stamp]:
+    """What we wrote to the folder last. A damaged line is skipped, so its file counts as the user's."""
+    stamps = {}
+    with reads.untraced(), suppress(FileNotFoundError):
+        for line in (folder / LEDGER).read_bytes().splitlines():
+            with suppress(ValueError, LookupError, TypeError):
+                entry = json.loads(line)
+                if entry["version"] == VERSION:
+                    stamps[entry["name"]] = Stamp.parse(entry["stamp"])
+    return stamps
+
+
+def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp]) -> None:
+    """One append needs no lock, so parallel jobs can write to the same folder."""
+    entries = [{"version": VERSION, "name": name, "stamp": str(stamp)} for name, stamp in stamps.items()]
+    with (folder / LEDGER).open("ab") as file:
+        file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
+
+
+def _same_gzip(first: Path, second: Path) -> bool:
+    with reads.untraced(), suppress(OSError, EOFError, zlib.error):
+        if first.suffix == ".gz":
+            with gzip.open(first) as one, gzip.open(second) as other:
+                while (block := one.read(1 << 20)) == other.read(1 << 20):
+                    if not block:
+                        return True
+    return False

@@ -1,0 +1,142 @@
+"""The files that a step has read: storing them with its record, and finding those that have changed since."""
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from espresso_ext.runtime import reads
+from espresso_ext.runtime.files import digest, replacing
+from espresso_ext.runtime.reads import Reads, absolute
+from espresso_ext.runtime.records import RECORD, Record, find_record, written_files
+from espresso_ext.runtime.stamps import Stamp, take_stamps
+
+OVERFLOW = ".read.json.gz"
+"""Holds the inputs after the first `_MAX_LISTED`, so that step.json stays small."""
+_MAX_LISTED = 200
+_MAX_HASHED_BYTES = 4 << 30
+"""Inputs beyond this many bytes are known by size and time alone, so that a large corpus is not read twice."""
+
+
+class Inputs:
+    """The files that a step has read, by absolute path, with their stamps at that time."""
+
+    def __init__(self, folder: Path, record: Record) -> None:
+        self.files: dict[str, Stamp] = {}
+        self.recordings: dict[str, Stamp] = {}
+        if "read" not in record:
+            return
+        stored = record["read"]
+        if len(stored) == _MAX_LISTED:
+            with reads.untraced(), suppress(OSError, EOFError, ValueError, zlib.error):
+                stored = stored | json.loads(gzip.decompress((folder / OVERFLOW).read_bytes()))
+        for name, stamp in stored.items():
+            if name.startswith("/"):
+                self.recordings[name] = Stamp.parse(stamp)
+            else:  # A file has moved with the step's folder, or has stayed where it was.
+                moved = absolute(folder / name)
+                file = moved if Path(moved).exists() else absolute(f"{record['folder']}/{name}")
+                self.files[file] = Stamp.parse(stamp)
+
+    def restart(self, found: Reads) -> None:
+        """Hold only the files in `found`, as they are now. The earlier stamps spare hashing those that are the same."""
+        files = _with_steps_files(found.files) - found.recordings
+        self.files = _stamps_now({file: self.files.get(file) for file in files}, _MAX_HASHED_BYTES)
+        known = {file: self.recordings.get(file) for file in found.recordings}
+        self.recordings = take_stamps(Path(), known, _MAX_HASHED_BYTES)
+
+    def add_new(self, found: Reads, outputs: list[Path]) -> None:
+        """Add what the step has read while it worked, except in its own output folders."""
+        own = tuple(f"{absolute(folder)}/" for folder in outputs)
+        files = {file for file in found.files if not file.startswith(own)}
+        recordings = {file for file in found.recordings if not file.startswith(own)} - self.recordings.keys()
+        self.recordings |= take_stamps(Path(), dict.fromkeys(recordings), _MAX_HASHED_BYTES)
+        files = _with_steps_files(files) - self.files.keys() - self.recordings.keys()
+        self.files |= _stamps_now(dict.fromkeys(files), _MAX_HASHED_BYTES)
+
+    def refresh(self, found: Reads) -> None:
+        """Update the files that an up-to-date run has read, and keep those that only the full run reads."""
+        files, recordings = self.files, self.recordings
+        self.restart(found)
+        self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
+        self.recordings = self.recordings or recordings
+
+    def overlooked(self, found: Reads) -> list[str]:
+        """The changed files that the fingerprints of a run cannot show, because it has read only `found` so far.
+
+        The id in a step's record does stand for that step's files, unless they were changed by hand.
+        """
+        others = {file: stamp for file, stamp in self.files.items() if file not in found.files}
+        vouched = _steps_files(found.files)
+        changed = [file for file, now in _changed(others).items() if not now.same_content(vouched.get(file))]
+        return sorted(changed + self._new_recordings(found))
+
+    def _new_recordings(self, found: Reads) -> list[str]:
+        """The recordings whose content the step has not read, under this path or under an earlier one."""
+        if not self.recordings:
+            return []
+        now = take_stamps(Path(), {file: self.recordings.get(file) for file in found.recordings}, _MAX_HASHED_BYTES)
+        by_checksum = {stamp.checksum: stamp for stamp in self.recordings.values()}
+        by_time = {stamp[:2]: stamp for stamp in self.recordings.values()}
+        return [
+            file
+            for file, stamp in now.items()
+            if not any(map(stamp.same_content, (by_checksum.get(stamp.checksum), by_time.get(stamp[:2]))))
+        ]
+
+    def audio_id(self) -> str:
+        """A fingerprint of the recordings' contents, or "" if there are none."""
+        contents = sorted((stamp.size, stamp.checksum) for stamp in self.recordings.values())
+        return digest(contents) if contents else ""
+
+    def store(self, folder: Path, overflow_dir: Path) -> Record:
+        """The fields for the record of the step in `folder`. What does not fit there is written to `overflow_dir`."""
+        named = [(os.path.relpath(file, folder), stamp) for file, stamp in self.files.items()]
+        listed = [(name, str(stamp)) for name, stamp in [*sorted(named), *sorted(self.recordings.items())]]
+        if len(listed) >= _MAX_LISTED:
+            with replacing(overflow_dir / OVERFLOW) as temporary:
+                temporary.write_bytes(gzip.compress(json.dumps(dict(listed[_MAX_LISTED:])).encode(), 3))
+        return {"folder": absolute(folder), "read": dict(listed[:_MAX_LISTED])}
+
+
+def changed_inputs(folder: Path) -> list[Path]:
+    """The files that the finished step in `folder` has read, and whose content is different now.
+
+    A file that was only touched, or is gone, has not changed. A record that lists no inputs gives [].
+    """
+    inputs = Inputs(folder, find_record(folder))
+    return [Path(file) for file in _changed(inputs.files | inputs.recordings)]
+
+
+def _changed(before: dict[str, Stamp]) -> dict[str, Stamp]:
+    """The present stamps of the files that have changed."""
+    now = {file: found for file in before if (found := Stamp.of(Path(file)))}
+    now |= _stamps_now({file: before[file] for file in now if before[file].checksum})
+    return {file: stamp for file, stamp in now.items() if not stamp.same_content(before[file])}
+
+
+def _stamps_now(known: dict[str, Stamp | None], max_bytes: float = float("inf")) -> dict[str, Stamp]:
+    """As `take_stamps`, but a step's file is not hashed if that step's record has its present stamp."""
+    written = cache(lambda folder: written_files(find_record(Path(folder))))
+    for file in known:
+        folder, _, name = file.rpartition("/")
+        if (stamp := written(folder).get(name)) and stamp[:2] == (Stamp.of(Path(file)) or Stamp(-1))[:2]:
+            known[file] = stamp
+    return take_stamps(Path(), known, max_bytes)
+
+
+def _steps_files(files: Iterable[str]) -> dict[str, Stamp]:
+    """All the files of the steps whose records are among `files`."""
+    folders = [Path(file).parent for file in files if file.endswith(f"/{RECORD}")]
+    return {
+        f"{folder}/{name}": stamp for folder in folders for name, stamp in written_files(find_record(folder)).items()
+    }
+
+
+def _with_steps_files(files: set[str]) -> set[str]:
+    """A record changes on every run, so it stands for its step's files. Kaldi's programs read those unseen."""
+    return {file for file in files | _steps_files(files).keys() if not file.endswith(f"/{RECORD}")}
