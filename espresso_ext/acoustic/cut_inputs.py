@@ -1,4 +1,4 @@
-"""A manifest of lhotse's cuts as an acoustic model's inputs. Training takes them through the data module."""
+"""A manifest of lhotse's cuts as an acoustic model's inputs. Training reads them through the data module."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from espresso_ext.stores.layouts.cuts import MEMORY
 
 
 def has_cut_inputs(path: Path) -> bool:
-    """Cuts that carry an encoder's frames are read like any other store of them."""
+    """Whether this is a manifest of cuts with features or audio. Cuts with an encoder's frames are ordinary stores."""
     if not (path.is_file() and ".jsonl" in path.suffixes):
         return False
     first = next(iter(read_cuts(path, lazy=True)), None)
@@ -23,7 +23,7 @@ def has_cut_inputs(path: Path) -> bool:
 
 
 class CutInputs(ForeignStore):
-    """Their stored features or, if they have none, fbank of their audio. Only their lengths need be in memory."""
+    """The cuts' stored features or, if they have none, fbank of their audio. A lazy manifest stays on disk."""
 
     def __init__(self, path: Path) -> None:
         from espresso_ext.loading.features import count_frames
@@ -48,7 +48,7 @@ class CutInputs(ForeignStore):
         self._last: tuple[str, np.ndarray] = "", np.empty(0)
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """This is quick only in the manifest's order."""
+        """This is fast only if utterances are read in the manifest's order."""
         from espresso_ext.loading.features import load_features
 
         frames = self._lengths[utterance]

@@ -1,6 +1,6 @@
 """Token embeddings that are a learnt projection of the quantizer's own vectors.
 
-With several codebooks, most codes are rare and mean little alone. Free embeddings then learn the training set by heart.
+With several codebooks, most codes are rare and mean little alone. Unconstrained embeddings then overfit.
 """
 
 from pathlib import Path
@@ -23,7 +23,7 @@ class _Projected(nn.Module):
         return self.vectors @ projection
 
     def right_inverse(self, table: Tensor) -> Tensor:
-        """The start: the vectors' principal axes."""
+        """The initial projection, which keeps the vectors' principal axes."""
         return torch.eye(self.vectors.shape[1], table.shape[1])
 
 

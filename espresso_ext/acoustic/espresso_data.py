@@ -18,7 +18,7 @@ _FRAME_SHIFT, _FRAME_LENGTH, _CEPSTRA = 0.01, 0.025, 40
 
 
 class JsonStore(ForeignStore):
-    """Each entry's `feat`, else the MFCCs of its `wave` or `command`."""
+    """Each entry's `feat` matrix or, if it has none, the MFCCs of its `wave` or `command`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.entries = path, _read_entries(path)
@@ -68,7 +68,7 @@ class JsonStore(ForeignStore):
 
 
 def is_espresso_json(path: Path) -> bool:
-    """lhotse's manifests are lists, and our own files have other names."""
+    """It is a JSON object. lhotse's manifests are lists, and our own JSON files are known by their names."""
     if path.suffix != ".json" or not path.is_file() or path.name in ("step.json", "store.json"):
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -1,4 +1,4 @@
-"""The statistics that go with a model: the state prior, and the features' global mean and deviation."""
+"""The statistics that go with a model: the state prior, and the features' global mean and standard deviation."""
 
 import zipfile
 from pathlib import Path
@@ -18,7 +18,7 @@ def prior_of_counts(counts: np.ndarray) -> np.ndarray:
 
 
 def read_prior(file: Path, num_pdfs: int, model: object) -> np.ndarray:
-    """A Kaldi vector, in binary or text."""
+    """Read a prior from a Kaldi vector, in binary or text form."""
     with file.open("rb"), kaldi_reader(file) as kaldi:
         prior = kaldi.DoubleVector.read(str(file.absolute())).numpy().copy()
     if len(prior) != num_pdfs:
@@ -27,7 +27,7 @@ def read_prior(file: Path, num_pdfs: int, model: object) -> np.ndarray:
             "Give the prior of the model's own alignments.",
         )
     if not (np.isfinite(prior).all() and prior.min() >= 0 and prior.any()):
-        raise EspressoError(f"{file} holds no probabilities.", "Give each pdf's frequency, not its logarithm.")
+        raise EspressoError(f"{file} does not hold probabilities.", "Give each pdf's frequency, not its logarithm.")
     return prior
 
 
@@ -39,15 +39,17 @@ def floored(prior: np.ndarray, floor: float) -> np.ndarray:
 
 
 def read_cmvn(file: Path, dim: int) -> np.ndarray:
-    """[2, dim], from an .npz file's `mean` and `std`."""
+    """The `mean` and `std` of an .npz file, as a [2, dim] array."""
     try:
         with np.load(file) as stored:
             cmvn = np.array([stored["mean"], stored["std"]], np.float32)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-        raise EspressoError(f"{file} is no .npz file with `mean` and `std`.", "Write it with numpy.savez.") from None
+        raise EspressoError(
+            f"{file} is not an .npz file with `mean` and `std`.", "Write it with numpy.savez."
+        ) from None
     if cmvn.shape != (2, dim) or not np.isfinite(cmvn).all() or cmvn[1].min() <= 0:
         raise EspressoError(
-            f"{file} has statistics of shape {cmvn.shape[1:]}, down to a deviation of {cmvn[1].min():g}.",
-            f"Give {dim} finite means, and as many deviations above 0.",
+            f"{file} has statistics of shape {cmvn.shape[1:]}, and its smallest `std` is {cmvn[1].min():g}.",
+            f"Give {dim} finite means, and {dim} standard deviations above 0.",
         )
     return cmvn

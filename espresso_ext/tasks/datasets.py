@@ -8,7 +8,8 @@ from fairseq.data import FairseqDataset
 from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.acoustic.chunks import Chunking
-from espresso_ext.acoustic.lfmmi import Numerator, numerator_graph
+from espresso_ext.acoustic.hmm.graphs import numerator_graph
+from espresso_ext.acoustic.lfmmi import Numerator
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
 from espresso_ext.kaldi.fst import read_fst
@@ -32,7 +33,7 @@ class NumeratorReader:
         data = self._data
         pdfs = data.alignments.get(utterance) if data.alignments else None
         graph = numerator_graph(read_fst(data.places[utterance]), data.num_pdfs)
-        numerator = Numerator(graph, None if pdfs is None else as_input(pdfs))
+        numerator = Numerator(graph, None if pdfs is None else pdfs[:, 0].copy())
         if self._cached_arcs < _MAX_CACHED_ARCS:
             self._cache[utterance] = numerator
             self._cached_arcs += len(graph.arcs)

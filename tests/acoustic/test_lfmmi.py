@@ -11,7 +11,8 @@ from support import shell
 
 from espresso_ext import EspressoError
 from espresso_ext.acoustic import lfmmi
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.acoustic.hmm.graphs import denominator_graph, numerator_graph
+from espresso_ext.compute import kernels
 from espresso_ext.kaldi.fst import Fst, read_fst
 
 PDFS = 3
@@ -67,12 +68,12 @@ def test_the_loss_and_its_gradient_are_those_of_brute_force(back_end, seed, leng
         wanted = wanted + log_sum(den, y, start, np.ones(3), leak * start) - 1.2 * said
         wanted = wanted - 0.3 * (posteriors * raw[:length].log_softmax(1)).sum() + 0.005 * raw[:length].square().sum()
 
-    objective = lfmmi.MmiLoss(lfmmi.denominator_graph(den, PDFS, leak), numerator_weight=0.2, frame_weight=0.3, l2=0.01)
+    objective = lfmmi.MmiLoss(denominator_graph(den, PDFS, leak), numerator_weight=0.2, frame_weight=0.3, l2=0.01)
     with pytest.MonkeyPatch.context() as patch:
         if back_end == "torch":
-            patch.setattr(lfmmi, "plain_ops", lambda device: TorchOps("fp32", device))
+            patch.setattr(kernels, "load", lambda *_: None)
         found = objective(
-            outputs, torch.tensor(lengths), [lfmmi.Numerator(lfmmi.numerator_graph(num, PDFS)) for num in nums]
+            outputs, torch.tensor(lengths), [lfmmi.Numerator(numerator_graph(num, PDFS)) for num in nums]
         ).total
     assert found.item() == pytest.approx(wanted.item(), abs=1e-3)
     torch.testing.assert_close(*(torch.autograd.grad(each, outputs)[0] for each in (found, wanted)), atol=1e-5, rtol=0)
@@ -91,8 +92,8 @@ def test_an_utterance_too_short_for_its_graph_teaches_nothing_and_spares_the_res
         [np.inf, np.inf, 1.5],
     )
     outputs = torch.zeros(2, 2000, PDFS, requires_grad=True)
-    objective = lfmmi.MmiLoss(lfmmi.denominator_graph(random_fst(np.random.default_rng(0)), PDFS, 0.1))
-    losses = objective(outputs - 25, torch.tensor([1, 2000]), [lfmmi.Numerator(lfmmi.numerator_graph(fst, PDFS))] * 2)
+    objective = lfmmi.MmiLoss(denominator_graph(random_fst(np.random.default_rng(0)), PDFS, 0.1))
+    losses = objective(outputs - 25, torch.tensor([1, 2000]), [lfmmi.Numerator(numerator_graph(fst, PDFS))] * 2)
     losses.total.backward()
     assert losses.failed == [0] and losses.total.isfinite() and not outputs.grad[0].any() and outputs.grad[1].any()
 
@@ -101,17 +102,16 @@ def test_an_utterance_too_short_for_its_graph_teaches_nothing_and_spares_the_res
 def test_an_alignment_leaves_a_boundary_only_its_tolerance(tmp_path, tolerance, places):
     """Two phones in 10 frames, against a denominator with one path."""
     graph, den = (
-        lfmmi.numerator_graph(compiled(tmp_path, text), PDFS)
-        for text in ("0 1 1\n1 1 1\n1 2 2\n2 2 2\n2\n", "0 0 1\n0\n")
+        numerator_graph(compiled(tmp_path, text), PDFS) for text in ("0 1 1\n1 1 1\n1 2 2\n2 2 2\n2\n", "0 0 1\n0\n")
     )
-    said = lfmmi.Numerator(graph, torch.tensor([[0]] * 5 + [[1]] * 5))
+    said = lfmmi.Numerator(graph, np.array([0] * 5 + [1] * 5))
     losses = lfmmi.MmiLoss(den, tolerance=tolerance)(torch.zeros(1, 10, PDFS), torch.tensor([10]), [said])
     assert losses.mmi == pytest.approx(-np.log(places))
 
 
 def test_graphs_that_do_not_fit_are_refused(tmp_path):
     with pytest.raises(EspressoError, match="labels from 4 to 4, but the model has 3 pdfs"):
-        lfmmi.numerator_graph(compiled(tmp_path, "0 1 4\n1\n"), PDFS)
+        numerator_graph(compiled(tmp_path, "0 1 4\n1\n"), PDFS)
     whole = (tmp_path / "a.fst").read_bytes()
     for size in range(len(whole)):
         (tmp_path / "a.fst").write_bytes(whole[:size])

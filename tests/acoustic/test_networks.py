@@ -3,12 +3,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from espresso_ext import EspressoError
 from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.model import load_model
 from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.compute.backends import plain_ops
+from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.stores.spec import FrameSpec
 
 FRONT_END = {"encoder_conv_channels": "[3, 4]", "encoder_conv_kernel_sizes": "3", "encoder_conv_strides": "[2, (1, 2)]"}
@@ -51,7 +53,7 @@ def test_an_utterance_gives_the_same_output_alone_padded_and_compiled(arch, sett
         ("speech_tdnn", {"kernel_sizes": "[3, 3]"}, "each of 5 layers"),
         ("speech_tdnn", {"strides": "0"}, "above 0"),
         ("speech_transformer_encoder_model", {"encoder_learned_pos": True}, "must be False"),
-        ("transformer", {}, "no hybrid model"),
+        ("transformer", {}, "not a hybrid model"),
     ],
 )
 def test_impossible_settings_are_refused(arch, settings, message):
@@ -96,3 +98,27 @@ def test_time_warping_keeps_the_length_and_the_order():
     ramp = torch.arange(60.0)[None, :, None]
     warped = SpecAugment.parse("{'time_warp_W': 10}")(ramp, torch.tensor([60]))
     assert 0 < (warped - ramp).abs().max() <= 10 and (np.diff(warped[0, :, 0]) >= 0).all()
+
+
+class CountedOperations(TorchDispatchMode):
+    """Counts the operations on the device that compute something, as opposed to those that make a view."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        self.count += getattr(result, "is_meta", False) and not operation.is_view
+        return result
+
+
+@pytest.mark.parametrize("ends", [Ends(6, 4), Ends(3, 4, 9, ratio=2)])
+@pytest.mark.parametrize(("arch", "settings"), [SETTINGS[1], SETTINGS[4]])
+def test_a_batch_never_waits_for_the_device_and_its_size_adds_no_operations(arch, settings, ends):
+    """Tensors on the meta device have no values, so any step that reads one back fails."""
+    run, counts = build_network(arch, settings, ends).compiled(TorchOps("fp32", torch.device("meta"))), []
+    for size in (4, 64):
+        shapes = [(20 + i % 4, ends.input_dim) for i in range(size)]
+        with torch.no_grad(), CountedOperations() as operations:
+            run([torch.zeros(shape, dtype=torch.long if ends.codebook_size else torch.float) for shape in shapes])
+        counts.append(operations.count)
+    assert 0 < counts[1] == counts[0]

@@ -14,10 +14,10 @@ NETWORKS: tuple[type[Network], ...] = (Tdnn, Lstm, Transformer)
 
 
 def build_network(arch: str, settings: Mapping[str, Any], ends: Ends) -> Network:
-    """A setting that is absent or None takes its default, and those of other parts of fairseq are passed over."""
+    """A setting that is absent or None takes its default. Settings of other parts of fairseq are ignored."""
     for network in NETWORKS:
         if arch in network.names:
             given = {each.name: settings.get(each.name) for each in fields(network.Config)}
             return network(network.Config(**{name: value for name, value in given.items() if value is not None}), ends)
     known = ", ".join(network.names[0] for network in NETWORKS)
-    raise EspressoError(f"{arch} is no hybrid model.", f"Give one of {known}.")
+    raise EspressoError(f"{arch} is not a hybrid model.", f"Give one of {known}.")

@@ -17,7 +17,7 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.expressions import parse_expression
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
-"""From each utterance's inputs to its logits. Calls may come from several threads at once."""
+"""Maps utterances' inputs, on the host, to their logits on the device. Several threads may call it at once."""
 Augment = Callable[[Tensor, Tensor], Tensor]
 """Changes a padded batch of frames, given their lengths."""
 
@@ -25,10 +25,10 @@ Augment = Callable[[Tensor, Tensor], Tensor]
 @dataclass(frozen=True)
 class Config:
     embed_dim: int = option(128, "the width of a token's embedding")
-    mask_prob: float = option(0.0, "the share of input frames hidden in training")
+    mask_prob: float = option(0.0, "the share of input frames that are masked in training")
 
     def each_layer(self, name: str, layers: int | None = None) -> list:
-        """A setting that is one value for all the layers, or a list with one for each."""
+        """A setting's value for each layer. It may be given as a list, or as one value for all the layers."""
         flag = flag_of(name)
         value = parse_expression(getattr(self, name), flag)
         values = list(value) if isinstance(value, list | tuple) else [] if value is None else [value] * (layers or 1)
@@ -42,25 +42,25 @@ class Config:
 
 @dataclass(frozen=True)
 class Ends:
-    """What the data decides."""
+    """The sizes of a network's inputs and outputs. The data decides them."""
 
     input_dim: int
-    """Features' dimension, or tokens' number of codebooks."""
+    """The dimension of features, or the number of codebooks of tokens."""
     num_pdfs: int
     codebook_size: int = 0
-    """0 for features."""
+    """It is 0 if the inputs are features."""
     ratio: int = 0
-    """Outputs for each input frame, whatever the strides, so that they fit a 10 ms graph. With 0, they decide."""
+    """The number of outputs for each input frame, chosen to fit a 10 ms graph. If it is 0, the strides decide."""
     in_channels: int = 1
-    """The blocks of a frame, for the front end. With 0, each value is a channel."""
+    """The number of channels that the front end cuts a frame into. If it is 0, each feature is a channel."""
 
 
 class Network(nn.Module, ABC):
     names: ClassVar[tuple[str, ...]]
-    """Its model's name in fairseq, then its other architectures'."""
+    """Its model's name in fairseq, followed by the names of its other architectures."""
     Config: ClassVar[type]
-    BATCHES = 8
-    """How many of the back end's batches to hand `compiled` at once, so that it finds utterances of like length."""
+    SORTED_BATCHES = 8
+    """How many of the back end's batches `compiled` should get at once, so that it can sort them by length."""
 
     def __init__(self, config: Any, ends: Ends) -> None:
         super().__init__()
@@ -71,18 +71,18 @@ class Network(nn.Module, ABC):
             nn.init.normal_(self.embedding.weight, std=0.1)
 
     def _add_output(self, shapes: list[tuple[int, int]]) -> None:
-        """`shapes` has each layer's width, and the input frames from one of its outputs to the next."""
+        """Add the output layer. `shapes` has each hidden layer's width and its total stride over the input frames."""
         self.shapes, (width, stride) = shapes, shapes[-1]
         self.stride, self.upsample = stride, stride * self.ends.ratio or 1
         self.fc_out = nn.Linear(width, self.upsample * self.ends.num_pdfs)
 
     @abstractmethod
     def hidden_lengths(self, lengths: Tensor) -> Tensor:
-        """The frames that are left after the strides."""
+        """The number of frames that the last hidden layer gives for inputs of these lengths."""
 
     @abstractmethod
     def _hidden(self, x: Tensor, lengths: Tensor) -> Iterator[Tensor]:
-        """[B, T, width] frames, zero past their lengths, to each layer's output."""
+        """Each layer's output in turn, for [B, T, width] frames whose padding is zero."""
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         outputs = self.hidden_lengths(lengths).clamp_min(0) * self.upsample
@@ -102,7 +102,7 @@ class Network(nn.Module, ABC):
         return self.fc_out(hidden).view(len(x), -1, self.ends.num_pdfs), tap
 
     def compiled(self, ops: TorchOps) -> Compiled:
-        """For dumping: the linear layers run on the back end, in batches of like lengths."""
+        """A fast copy for inference. It batches utterances of similar lengths, and runs its linear layers on `ops`."""
         network = copy.deepcopy(self).eval().to(ops.device)
         for module in list(network.modules()):
             for name, child in module.named_children():
@@ -111,9 +111,10 @@ class Network(nn.Module, ABC):
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
             outputs = {}
-            for batch in _like_lengths([len(each) for each in inputs], 2 * ops.batch_frames):
-                lengths = torch.tensor([len(inputs[i]) for i in batch], device=ops.device)
-                logits = network(pad_sequence([inputs[i] for i in batch], batch_first=True), lengths)
+            for batch in _sorted_batches([len(each) for each in inputs], 2 * ops.batch_frames):
+                lengths = torch.tensor([len(inputs[i]) for i in batch])
+                padded = pad_sequence([inputs[i] for i in batch], batch_first=True)
+                logits = network(*(each.to(ops.device, non_blocking=True) for each in (padded, lengths)))
                 for i, rows, count in zip(batch, logits, network.output_lengths(lengths).tolist(), strict=True):
                     outputs[i] = rows[:count]
             return [outputs[i] for i in range(len(inputs))]
@@ -124,7 +125,7 @@ class Network(nn.Module, ABC):
         return self.embedding(self._rows(inputs)).sum(-2) if self.ends.codebook_size else inputs
 
     def _rows(self, codes: Tensor) -> Tensor:
-        """Of the embedding, where each codebook follows the last."""
+        """Each code's row in the embedding table, where the codebooks lie one after another."""
         return codes + self.ends.codebook_size * torch.arange(self.ends.input_dim, device=codes.device)
 
 
@@ -134,7 +135,7 @@ def real_frames(lengths: Tensor, x: Tensor) -> Tensor:
 
 
 def dropout(x: Tensor, share: float, training: bool) -> Tensor:
-    """torch's own draws its mask several times more slowly on a processor."""
+    """On a processor, torch's own dropout draws its mask several times more slowly than this."""
     return x * (torch.rand_like(x) >= share) / (1 - share) if training and share else x
 
 
@@ -147,8 +148,8 @@ class _BackEndLinear(nn.Module):
         return self.product(x.flatten(0, -2).contiguous()).view(*x.shape[:-1], -1)
 
 
-def _like_lengths(lengths: list[int], frames: int) -> Iterator[list[int]]:
-    """Batches of up to `frames` frames, in which none is padded by more than a quarter."""
+def _sorted_batches(lengths: list[int], frames: int) -> Iterator[list[int]]:
+    """Indices in batches of at most `frames` padded frames. No row of a batch is more than a quarter padding."""
     batch: list[int] = []
     for i in sorted(range(len(lengths)), key=lengths.__getitem__):
         if batch and (lengths[i] * (len(batch) + 1) > frames or 3 * lengths[i] > 4 * lengths[batch[0]]):

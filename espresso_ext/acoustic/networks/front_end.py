@@ -14,12 +14,14 @@ from espresso_ext.runtime.errors import EspressoError
 @dataclass(frozen=True)
 class FrontEndConfig(Config):
     encoder_conv_channels: str = option("[64, 64, 128, 128]", "each convolution's channels, or None for no front end")
-    encoder_conv_kernel_sizes: str = option("[(3, 3)] * 4", "their (time, frequency) sizes")
-    encoder_conv_strides: str = option("[(1, 1), (2, 2), (1, 1), (2, 2)]", "their (time, frequency) strides")
+    encoder_conv_kernel_sizes: str = option("[(3, 3)] * 4", "each convolution's size in (time, frequency)")
+    encoder_conv_strides: str = option(
+        "[(1, 1), (2, 2), (1, 1), (2, 2)]", "each convolution's (time, frequency) stride"
+    )
 
 
 class FrontEnd(nn.Module):
-    """With no layers, it passes the frames on."""
+    """If it has no layers, it returns the frames unchanged."""
 
     def __init__(self, config: FrontEndConfig, width: int, channels: int) -> None:
         super().__init__()

@@ -16,14 +16,14 @@ from espresso_ext.acoustic.options import option
 class LstmConfig(FrontEndConfig):
     encoder_rnn_hidden_size: int = option(320, "the width of each direction")
     encoder_rnn_layers: int = option(3, "the number of layers")
-    encoder_rnn_bidirectional: bool = option(True, "read backwards too")
+    encoder_rnn_bidirectional: bool = option(True, "make the layers bidirectional")
     encoder_rnn_residual: bool = option(
-        False, "add its input to each layer after the first; needs the next to be False"
+        False, "add residual connections; needs --encoder-multilayer-rnn-as-single-module False"
     )
     encoder_multilayer_rnn_as_single_module: bool = option(True, "as in Espresso, this rules out residual layers")
-    dropout: float = option(0.4, "the default of the next two")
-    encoder_rnn_dropout_in: float | None = option(None, "before the first layer")
-    encoder_rnn_dropout_out: float | None = option(None, "after each layer")
+    dropout: float = option(0.4, "the default of --encoder-rnn-dropout-in and --encoder-rnn-dropout-out")
+    encoder_rnn_dropout_in: float | None = option(None, "the dropout before the first layer")
+    encoder_rnn_dropout_out: float | None = option(None, "the dropout after each layer")
 
 
 class Lstm(Network):
@@ -56,20 +56,18 @@ class Lstm(Network):
 
 
 def _run(layer: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
-    """Of [T, B, width], with no padding read before any real frame."""
+    """Run one layer on [T, B, width], in such a way that padding never affects a real frame."""
     if not layer.bidirectional:
         return layer(x)[0]
     if x.is_cuda:
         packed = pack_padded_sequence(x, lengths.cpu(), enforce_sorted=False)
         return pad_packed_sequence(layer(packed)[0], total_length=len(x))[0]
-    # oneDNN's fast LSTM takes no packed sequences, so the backward direction reads each utterance turned round.
+    # oneDNN's fast LSTM takes no packed sequences, so the backward direction reads each utterance reversed.
     steps, columns = torch.arange(len(x))[:, None], torch.arange(x.shape[1])
-    turned, zeros = (
-        torch.where(steps < lengths, lengths - 1 - steps, steps),
-        x.new_zeros(1, x.shape[1], layer.hidden_size),
-    )
+    reverse = torch.where(steps < lengths, lengths - 1 - steps, steps)
+    zeros = x.new_zeros(1, x.shape[1], layer.hidden_size)
     forward, backward = (
         torch.lstm(inputs, (zeros, zeros), tuple(weights), True, 1, 0.0, layer.training, False, False)[0]
-        for inputs, weights in zip((x, x[turned, columns]), layer.all_weights, strict=True)
+        for inputs, weights in zip((x, x[reverse, columns]), layer.all_weights, strict=True)
     )
-    return torch.cat([forward, backward[turned, columns]], 2)
+    return torch.cat([forward, backward[reverse, columns]], 2)

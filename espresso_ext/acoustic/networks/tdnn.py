@@ -17,20 +17,20 @@ from espresso_ext.compute.torch_ops import Layer, TorchOps
 from espresso_ext.runtime.errors import EspressoError
 
 _MAX_TABLE = 1 << 24
-"""Values. This bounds the memory of the first layer's table, for tokens."""
+"""The most values in the look-up table that replaces the first layer when the inputs are tokens."""
 
 
 @dataclass(frozen=True)
 class TdnnConfig(Config):
-    num_layers: int | None = option(None, "as many as the lists below are long, unless it is given")
+    num_layers: int | None = option(None, "the number of layers; by default, the length of the lists below")
     hidden_sizes: str = option("640", "a width for all layers, or a list of them")
     kernel_sizes: str = option("[5, 3, 3, 3, 3]", "a size for all layers, or a list")
     strides: str = option("1", "a stride for all layers, or a list")
     dilations: str = option("[1, 1, 1, 3, 3]", "a dilation for all layers, or a list")
-    residual: bool = option(False, "add its input to each layer after the first that keeps the number of frames")
-    dropout: float = option(0.0, "the default of the next two")
-    dropout_in: float | None = option(None, "on the features")
-    dropout_out: float | None = option(None, "after each layer")
+    residual: bool = option(False, "add residual connections to the layers after the first that do not subsample")
+    dropout: float = option(0.0, "the default of --dropout-in and --dropout-out")
+    dropout_in: float | None = option(None, "the dropout on the features")
+    dropout_out: float | None = option(None, "the dropout after each layer")
 
 
 class _Layer(nn.Module):
@@ -47,7 +47,7 @@ class _Layer(nn.Module):
         return (lengths - self.reach % 2 + self.stride - 1) // self.stride
 
     def forward(self, x: Tensor) -> Tensor:
-        """Of [B, T, channels]. As an image one row high with its channels last, this needs no transposing."""
+        """Takes [B, T, channels]. Treating it as a channels-last image of height 1 avoids a transposed copy."""
         conv, image = self.tdnn, x[:, None].permute(0, 3, 1, 2)
         y = functional.conv2d(
             image, conv.weight[:, :, None], conv.bias, (1, self.stride), (0, self.padding), (1, self.dilation)
@@ -59,7 +59,7 @@ class _Layer(nn.Module):
 class Tdnn(Network):
     names = ("speech_tdnn", "speech_tdnn_wsj")
     Config = TdnnConfig
-    BATCHES = 1
+    SORTED_BATCHES = 1
 
     def __init__(self, config: TdnnConfig, ends: Ends) -> None:
         super().__init__(config, ends)
@@ -86,7 +86,10 @@ class Tdnn(Network):
             yield x
 
     def compiled(self, ops: TorchOps) -> Compiled:
-        """Nothing is padded: utterances lie end to end, a few rows of zeros apart. The norms are folded away."""
+        """Utterances lie end to end, separated by a few rows of zeros. Batch norms are folded into the convolutions.
+
+        The layout is worked out on the host, so nothing waits for a GPU.
+        """
         network = copy.deepcopy(self).eval().requires_grad_(False).to(ops.device)
         convs, stride, gap, first = list[Layer](), 1, 0, network.layers[0].tdnn
         rows = self.ends.codebook_size * self.ends.input_dim
@@ -95,30 +98,32 @@ class Tdnn(Network):
             fused = fuse_conv_bn_eval(layer.tdnn, layer.bn)
             assert fused.bias is not None
             if looks_up and not convs:
-                convs.append(_of_tokens(fused, network.embedding.weight))
+                convs.append(_token_convolution(fused, network.embedding.weight))
             else:
                 convs.append(ops.conv(fused.weight, fused.bias, layer.stride, False, layer.dilation))
             stride, gap = stride * layer.stride, max(gap, stride * (layer.reach - layer.padding))
         output = ops.linear(network.fc_out.weight, network.fc_out.bias)
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
-            lengths = torch.tensor([len(each) for each in inputs], device=ops.device)
+            lengths = torch.tensor([len(each) for each in inputs])
             counts, slots = self.output_lengths(lengths).tolist(), (lengths + gap + stride - 1) // stride * stride
-            frames = self._rows(torch.cat(inputs)) + 1 if looks_up else network._embed(torch.cat(inputs))
+            joined = torch.cat(inputs).to(ops.device, non_blocking=True)
+            frames = self._rows(joined) + 1 if looks_up else network._embed(joined)
             x = frames.new_zeros(int(slots.sum()), frames.shape[1])
-            x[_within(slots, lengths)] = frames
+            x.index_copy_(0, _row_numbers(_within(slots, lengths), ops.device), frames)
             for layer, conv in zip(self.layers, convs, strict=True):
                 y = conv(functional.pad(x, (0, 0, layer.padding, layer.reach - layer.padding))).relu_()
                 slots, lengths = slots // layer.stride, layer.lengths(lengths)
-                x = (y.add_(x) if layer.residual else y).index_fill_(0, (~_within(slots, lengths)).nonzero()[:, 0], 0)
+                gaps = _row_numbers(~_within(slots, lengths), ops.device)
+                x = (y.add_(x) if layer.residual else y).index_fill_(0, gaps, 0)
             parts = output(x).view(-1, self.ends.num_pdfs).split((slots * self.upsample).tolist())
             return [part[:count] for part, count in zip(parts, counts, strict=True)]
 
         return run
 
 
-def _of_tokens(conv: nn.Conv1d, embedding: Tensor) -> Layer:
-    """The convolution of embeddings, as sums from a table. It takes their rows counted from 1, and 0 for padding."""
+def _token_convolution(conv: nn.Conv1d, embedding: Tensor) -> Layer:
+    """The embedding and the first convolution as one table look-up. It takes embedding rows plus 1, and 0 for gaps."""
     (kernel,), (stride,), (dilation,) = conv.kernel_size, conv.stride, conv.dilation
     table = torch.einsum("re,oek->rko", functional.pad(embedding, (0, 0, 1, 0)), conv.weight).flatten(0, 1).contiguous()
     taps, bias = torch.arange(kernel, device=table.device), conv.bias
@@ -131,7 +136,11 @@ def _of_tokens(conv: nn.Conv1d, embedding: Tensor) -> Layer:
     return apply
 
 
+def _row_numbers(mask: Tensor, device: torch.device) -> Tensor:
+    return mask.nonzero()[:, 0].to(device, non_blocking=True)
+
+
 def _within(slots: Tensor, lengths: Tensor) -> Tensor:
-    """For each row of the slots, laid end to end, whether it is among the first `lengths` of its slot."""
+    """Which rows are real frames, when each utterance has `slots` rows and fills the first `lengths` of them."""
     ends = (slots.cumsum(0) - slots + lengths).repeat_interleave(slots)
-    return torch.arange(len(ends), device=ends.device) < ends
+    return torch.arange(len(ends)) < ends

@@ -18,7 +18,7 @@ _ACTIVATIONS = {"relu": functional.relu, "gelu": functional.gelu, "tanh": torch.
 
 @dataclass(frozen=True)
 class TransformerConfig(FrontEndConfig):
-    encoder_embed_dim: int = option(256, "the width")
+    encoder_embed_dim: int = option(256, "the width of the layers")
     encoder_ffn_embed_dim: int = option(1024, "the width inside each feed-forward layer")
     encoder_layers: int = option(12, "the number of layers")
     encoder_attention_heads: int = option(4, "the number of heads")
@@ -26,9 +26,9 @@ class TransformerConfig(FrontEndConfig):
     activation_fn: str = option("relu", ", ".join(_ACTIVATIONS))
     no_token_positional_embeddings: bool = option(False, "add no sinusoidal positions")
     layernorm_embedding: bool = option(False, "add a norm before the first layer")
-    dropout: float = option(0.2, "on the input and on each layer's output")
-    attention_dropout: float = option(0.2, "on the attention's weights")
-    activation_dropout: float = option(0.2, "inside each feed-forward layer")
+    dropout: float = option(0.2, "the dropout on the input and on each layer's output")
+    attention_dropout: float = option(0.2, "the dropout on the attention weights")
+    activation_dropout: float = option(0.2, "the dropout inside each feed-forward layer")
     encoder_learned_pos: bool = option(False, "must be False")
     encoder_relative_positional_embeddings: bool = option(False, "must be False")
     encoder_transformer_context: str = option("None", "must be None")
@@ -37,13 +37,15 @@ class TransformerConfig(FrontEndConfig):
     def __post_init__(self) -> None:
         for name, each in self.__dataclass_fields__.items():
             if each.metadata["help"].startswith("must be") and getattr(self, name) != each.default:
-                raise EspressoError(f"{name} is {getattr(self, name)}.", f"Here it {each.metadata['help']}.")
+                raise EspressoError(
+                    f"{name} is {getattr(self, name)}.", f"In this implementation it {each.metadata['help']}."
+                )
         if self.activation_fn not in _ACTIVATIONS:
             raise EspressoError(f"activation_fn is {self.activation_fn}.", f"Give one of {', '.join(_ACTIVATIONS)}.")
         if self.encoder_embed_dim % math.lcm(2, self.encoder_attention_heads):
             raise EspressoError(
-                f"a width of {self.encoder_embed_dim} does not suit {self.encoder_attention_heads} heads.",
-                "Give an even multiple of them.",
+                f"a width of {self.encoder_embed_dim} does not divide into {self.encoder_attention_heads} heads.",
+                "Give an even width that is a multiple of the number of heads.",
             )
 
 

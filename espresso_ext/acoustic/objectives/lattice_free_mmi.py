@@ -49,7 +49,8 @@ class LatticeFreeMmi(Objective):
     FairseqOptions = FairseqMmiOptions
 
     def __init__(self, options: Any, num_pdfs: int, targets_path: Path) -> None:
-        from espresso_ext.acoustic.lfmmi import MmiLoss, denominator_graph
+        from espresso_ext.acoustic.hmm.graphs import denominator_graph
+        from espresso_ext.acoustic.lfmmi import MmiLoss
         from espresso_ext.kaldi.fst import read_fst
 
         super().__init__(options, num_pdfs, targets_path)

@@ -1,4 +1,4 @@
-// The forward-backward algorithm. TorchOps.forward_backward says what it does, and has the same steps.
+// The forward-backward algorithm. acoustic/hmm/host.py calls it, and has the same steps in torch.
 // Values are probabilities, rescaled at each frame. Every array's last index is the utterance.
 #include "simd.h"
 
@@ -46,7 +46,7 @@ INLINE void run(int width, const Hmm *h, long frames, long pdfs, const long *len
     double last[WIDE], leaked[WIDE] = {0}, inverse[WIDE];
     EACH last[u] = t == lengths[u] ? 1 / ends[u] : 0, inverse[u] = 1 / scales[t * width + u];
     for (long s = 0; s < h->states; s++) EACH {
-      // The beta of a state that nothing reaches has no bound.
+      // The beta of an unreachable state could overflow, so it is dropped.
       beta[s * width + u] = alphas[t * size + s * width + u] > 1e-300 ? beta[s * width + u] + h->final[s] * last[u] : 0;
       leaked[u] += h->leak[s] * beta[s * width + u];
     }
