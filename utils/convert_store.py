@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write features or tokens in another tool's layout. NAME is the store's own name.
 
-ark       NAME.ark and NAME.scp: Kaldi's float matrices
+ark       NAME.ark and NAME.scp: Kaldi's float matrices. For tokens, NAME.ark.json names their quantizer
 npy       NAME.npy, NAME.lengths and NAME.tsv, as wav2vec-U has them
 text      NAME.txt: `utterance frame...`, with commas between a frame's values
 km        NAME.km, NAME.tsv and dict.km.txt: HuBERT's labels
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.runtime.values import whole_number
 from espresso_ext.stores.convert import LAYOUTS, convert_store
 from espresso_ext.stores.opening import open_store
 
@@ -21,12 +22,16 @@ from espresso_ext.stores.opening import open_store
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--to", choices=LAYOUTS, required=True, help="the layout")
-    parser.add_argument("--data-dir", type=Path, help="gives a tsv its paths, and cuts their audio and transcripts")
+    parser.add_argument(
+        "--data-dir", type=Path, help="the source of the audio paths in a tsv, and of the audio and text in cuts"
+    )
     parser.add_argument("--dedup", action="store_true", help="remove repeats, and write NAME.durations")
     bpe = parser.add_mutually_exclusive_group()
-    bpe.add_argument("--bpe-size", type=cli.positive, help="train bpe.model with this many pieces, and apply it")
+    bpe.add_argument(
+        "--bpe-size", type=whole_number(3, 1_000_000), help="train bpe.model with this many pieces, and apply it"
+    )
     bpe.add_argument("--bpe-model", type=Path, help="apply a bpe.model that --bpe-size wrote for another set")
-    parser.add_argument("store", type=Path, help="features or tokens, ours or another tool's")
+    parser.add_argument("store", help="features or tokens: our store, another tool's file, or a Kaldi rspecifier")
     parser.add_argument("out", type=Path, help="a folder, or the main file with its usual suffix")
     args = parser.parse_args()
     store, data = open_store(args.store), DataDir(args.data_dir) if args.data_dir else None

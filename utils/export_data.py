@@ -5,7 +5,8 @@ fairseq  NAME.tsv, NAME.wrd and NAME.ltr
 lhotse   recordings_NAME.jsonl.gz, supervisions_NAME.jsonl.gz and cuts_NAME.jsonl.gz
 csv      NAME.csv, with the columns id, path, speaker and text
 
-Segments, channels and commands, and for fairseq other rates than 16 kHz, are copied to NAME_audio/ where need be.
+fairseq and csv can only name whole files. Segments, single channels, commands and compressed audio are therefore
+copied to NAME_audio/ as FLAC. For fairseq, so is audio that is not at 16 kHz.
 """
 
 from pathlib import Path

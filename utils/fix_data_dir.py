@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Sort a data dir's tables in place, and keep the utterances that all of them have. The old ones go to .backup/.
+"""Sort a data dir's tables in place, and keep the utterances that all of them have.
 
-It opens no audio. To leave out bad recordings too, run import_data.py --skip-bad on the data dir.
+The old tables are copied to .backup/. No audio is opened: to leave out bad recordings too, run
+import_data.py --skip-bad on the data dir.
 """
 
 from pathlib import Path

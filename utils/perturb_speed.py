@@ -1,25 +1,23 @@
 #!/usr/bin/env python3
 """Make a data dir with slower and faster copies of each utterance, to train on."""
 
-import argparse
 from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tools.speed import perturb_speed
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import number
 
 
 def speeds(text: str) -> list[float]:
-    values = sorted({float(each) for each in text.split(",")})
-    if not all(0.5 <= value <= 2 for value in values):
-        raise argparse.ArgumentTypeError(f"expected speeds from 0.5 to 2, not {text!r}")
-    return values
+    """Speeds are rounded as they are in the ids, so that no two copies share one."""
+    return sorted({float(f"{number(0.5, 2)(each):g}") for each in text.split(",")})
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--speeds", type=speeds, default="0.9,1,1.1", help="with commas between them")
+    parser.add_argument("--speeds", type=speeds, default="0.9,1,1.1", help="speeds from 0.5 to 2, separated by commas")
     parser.add_jobs()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)

@@ -15,7 +15,7 @@ def main() -> None:
     lists = parser.add_mutually_exclusive_group()
     lists.add_argument("--utt-list", type=Path, help="a file with an utterance on each line")
     lists.add_argument("--spk-list", type=Path, help="a file with a speaker on each line")
-    parser.add_argument("--shortest", action="store_true", help="which are the easiest to align from a flat start")
+    parser.add_argument("--shortest", action="store_true", help="keep the shortest utterances, not random ones")
     parser.add_seed()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)

@@ -10,7 +10,9 @@ from espresso_ext.data.datadir import DataDir
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--no-text", action="store_true", help="accept a data dir without text or utt2spk")
-    parser.add_argument("--no-feats", action="store_true", help="as for Kaldi's script; feats.scp is never needed")
+    parser.add_argument(
+        "--no-feats", action="store_true", help="has no effect; it is accepted because Kaldi's script has it"
+    )
     parser.add_argument("data_dirs", type=Path, nargs="+")
     args = parser.parse_args()
     for path in args.data_dirs:

@@ -11,7 +11,7 @@ from espresso_ext.runtime.files import is_unprintable
 
 
 def safe_ids(names: Iterable[str]) -> list[str]:
-    """Each name with `_` for its spaces and unprintable characters, and `-2`, `-3`... where that makes it a repeat."""
+    """Unique ids. Spaces, slashes and unprintable characters become `_`, and a repeat gets `-2`, `-3` and so on."""
     plain = [re.sub(r"[\s/]", "_", unicodedata.normalize("NFC", name)) for name in names]
     plain = ["".join("_" if is_unprintable(letter) else letter for letter in name) or "_" for name in plain]
     taken, seen, ids = set(plain), Counter[str](), []

@@ -8,7 +8,7 @@ from espresso_ext.runtime.files import is_unprintable, read_lines, write_lines
 
 
 def read_table(path: Path, layout: str) -> dict[str, str]:
-    """Each key's value, in byte order of the keys. `layout` names the fields.
+    """Read a table as a dict, sorted as Kaldi sorts. `layout` names the fields, for checks and messages.
 
     A last field like `words...` takes the rest of the line, and `[words...]` may be empty too.
     """

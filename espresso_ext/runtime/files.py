@@ -16,7 +16,7 @@ import xxhash
 from espresso_ext.runtime.errors import EspressoError
 
 MAX_LINE = 50_000_000
-"""Characters. The spk2utt line of a speaker with a million utterances has about half as many."""
+"""The limit on a line's characters. The spk2utt line of a speaker with a million utterances is half as long."""
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -25,12 +25,15 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def raw_lines(path: Path) -> Iterator[str]:
-    """Every line, plain or from .gz. A BOM and CRLF make no difference."""
+    """Every line of a UTF-8 file, which may be gzipped. A BOM is dropped, and CRLF is read as LF."""
     try:
         with open_text(path, errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if not line.isascii() and re.search("[\udc80-\udcff]", line):
                     raise EspressoError(f"{path}, line {number}: not UTF-8 text.", "Save the file as UTF-8.")
+                if "\0" in line:
+                    problem = f"{path}, line {number}: not UTF-8 text: it holds NUL, as UTF-16 does."
+                    raise EspressoError(problem, "Save the file as UTF-8.")
                 if len(line) > MAX_LINE:
                     raise EspressoError(
                         f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters.",
@@ -42,21 +45,24 @@ def raw_lines(path: Path) -> Iterator[str]:
 
 
 def open_text(path: Path, errors: str = "strict") -> TextIO:
-    """To read, through gzip if its name ends in .gz."""
+    """Open a UTF-8 file for reading, through gzip if its name ends in .gz."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     return opener(path, "rt", encoding="utf-8-sig", errors=errors)
 
 
 def is_unprintable(text: str) -> bool:
-    """Control characters and stray BOMs count. The joiners that Persian and Indic scripts need do not."""
+    """Whether the text has a control character or a stray BOM. The joiners of Persian and Indic scripts are fine."""
     return re.search(r"[\x00-\x1f\x7f-\x9f\ufeff]", text) is not None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` only if the block succeeds."""
+    """A temporary name that becomes `path` only if the block succeeds.
+
+    It replaces whatever is there, so it is for work folders and caches. Elsewhere, use `ownership.publishing`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.getpid()}.{path.name}")  # Some writers go by the suffix.
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")  # Some writers choose the format by the suffix.
     try:
         yield temporary
         temporary.replace(path)
@@ -70,7 +76,7 @@ def write_lines(path: Path, lines: Iterable[object]) -> None:
 
 
 def link_or_copy(file: Path, copy: Path) -> None:
-    """A hard link takes no space. Steps replace their files and never write into them, so it stays as it is."""
+    """Make a hard link, or a copy if the disk allows none. Steps never write into a file, so the link stays valid."""
     with replacing(copy) as temporary:
         try:
             os.link(file.resolve(), temporary)
@@ -91,6 +97,7 @@ def read_json(path: Path, **options: Any) -> Any:
 
 
 def check_version(path: object, stored: dict[str, Any], newest: int) -> None:
+    """Refuse a file that a later release has written."""
     if stored.get("version") not in range(1, newest + 1):
         raise EspressoError(
             f"{path} has format version {stored.get('version')}, and this release reads up to {newest}.",
@@ -120,6 +127,7 @@ def digest_files(*paths: Path, end: bytes = b"\0") -> str:
 
 
 def require(path: Path, what: str, stage: int | str) -> Path:
+    """`path`, if it exists. Otherwise the error says that `stage` makes `what`."""
     if path.parent.is_file():
         raise EspressoError(f"{path.parent} is a file.", f"Give the folder of {what}, and check the arguments' order.")
     if not path.exists():

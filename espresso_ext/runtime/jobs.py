@@ -22,7 +22,7 @@ from espresso_ext.runtime.processes import descendants, stop
 from espresso_ext.runtime.script import run
 
 Progress = Callable[[], float]
-"""The share of the work that is done."""
+"""Returns the share of the work that is done."""
 
 _PREAMBLE = """set -euo pipefail
 JOB=$1
@@ -37,6 +37,8 @@ _LITTLE_SPACE = 100_000_000
 
 @dataclass(frozen=True)
 class Jobs:
+    """A launcher with its options, as Kaldi's $cmd, and the number of parallel jobs."""
+
     cmd: str = "run.py"
     nj: int = 1
 
@@ -87,19 +89,23 @@ class Jobs:
         log = out.log.absolute() / f"{name}.{index}.log"
         job = ["bash", _protect(str(file.absolute())), index, out.lease.read_text()]
         command = [*launcher, f"{index}=1:{count}", str(log), *job]
-        with tempfile.TemporaryFile("w+") as said, subprocess.Popen(command, stdout=said, stderr=said) as process:
+        with (
+            tempfile.TemporaryFile("w+") as printed,
+            subprocess.Popen(command, stdout=printed, stderr=printed) as process,
+        ):
             try:
                 _watch(process, str(out.path), progress)
             except BaseException:
                 _cancel(process)
                 raise
             if process.returncode:
-                said.seek(0)
-                raise failure(logs, said.read())
+                printed.seek(0)
+                raise failure(logs, printed.read())
+        list(out.work.iterdir())  # This makes an NFS client drop its cached view, which lacks the jobs' files.
 
 
 def _cancel(launcher: subprocess.Popen) -> None:
-    """Our launchers end their jobs. Kaldi's leave them running."""
+    """Stop the launcher and then its jobs, since Kaldi's launchers leave theirs running."""
     started = descendants()
     launcher.terminate()
     with suppress(subprocess.TimeoutExpired):
@@ -108,14 +114,14 @@ def _cancel(launcher: subprocess.Popen) -> None:
 
 
 def _protect(argument: str) -> str:
-    """Spell an argument so that it reaches the job as it is, after the launcher's own quoting."""
+    """Escape an argument so that it reaches the job unchanged, after the launcher's own quoting."""
     if not re.search(r"\s", argument):
         return shlex.quote(argument)
     return argument.replace("'", "'\\''") if '"' in argument else re.sub(r"([$`\\])", r"\\\1", argument)
 
 
 def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> None:
-    """Wait, with a bar on a terminal and a line every half minute elsewhere."""
+    """Wait for the process. A script shows a progress bar on a terminal, and elsewhere a line every 30 s."""
     if progress is None or not in_script():
         process.wait()
         return
@@ -136,9 +142,9 @@ def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> 
                     print(f"{label}: {progress():.0%} done", file=sys.stderr, flush=True)
 
 
-def failure(logs: list[Path], launcher_said: str) -> EspressoError:
-    """What the user is to read of jobs that did not all succeed."""
-    error, folder = _cause(logs, launcher_said), logs[0].parent
+def failure(logs: list[Path], launcher_printed: str) -> EspressoError:
+    """The error to show when some jobs have failed."""
+    error, folder = _cause(logs, launcher_printed), logs[0].parent
     if (free := shutil.disk_usage(folder).free) < _LITTLE_SPACE:
         remedy = "Make room, and run the same command again to resume."
         return EspressoError(
@@ -147,10 +153,10 @@ def failure(logs: list[Path], launcher_said: str) -> EspressoError:
     return error
 
 
-def _cause(logs: list[Path], launcher_said: str) -> EspressoError:
+def _cause(logs: list[Path], launcher_printed: str) -> EspressoError:
     failed = [log for log in logs if log.exists() and exit_code(log) != 0]
     if not failed:
-        return EspressoError("the job launcher failed:", launcher_said.strip().removeprefix("error: "))
+        return EspressoError("the job launcher failed:", launcher_printed.strip().removeprefix("error: "))
     text = "\n".join(tail(failed[0], 200))
     # Our own message says it best, unless it only reports that the next program in the pipe went away.
     text = re.sub(r"error: broken pipe.*(\n {7}.*)*", "", text)

@@ -1,4 +1,4 @@
-"""Keeping the jobs of a run that was killed away from the run that follows it, whatever launched them.
+"""Stopping the jobs that a killed run left behind before the next run starts, whichever launcher ran them.
 
 A run writes a token of its own to a file. Each job holds a shared lock on that file, and ends if the token changes.
 """
@@ -16,14 +16,14 @@ _POLL_SECONDS = 0.3
 
 
 def take(file: Path) -> None:
-    """Return once no job of an earlier run is left."""
+    """Write a new token, and wait until the jobs of earlier runs have ended."""
     with file.open("w") as opened:
         print(os.urandom(8).hex(), end="", file=opened, flush=True)
         fcntl.flock(opened, fcntl.LOCK_EX)
 
 
 def guard(file: Path, token: str, command: list[str]) -> int:
-    """Run a job for as long as `token` is the file's."""
+    """Run a job and return its status. Stop it if the file no longer holds `token`."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with file.open("rb") as opened:
         fcntl.flock(opened, fcntl.LOCK_SH)

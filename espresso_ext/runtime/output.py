@@ -53,6 +53,7 @@ class Output:
     """Fingerprints in `inputs` as an earlier release computed them. What it made with them is up to date too."""
     editable: bool = False
     """Whether users edit the files by hand, as in a data dir, a lexicon or an LM. Their edits are then kept."""
+    _changed_inputs: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @property
     def work(self) -> Path:
@@ -74,7 +75,7 @@ class Output:
     def earlier(self) -> Record:
         """The record of a finished run with these settings and inputs, or {}. Its files may be damaged."""
         record = find_record(self.path)
-        return record if record.get("key") in self._keys() else {}
+        return record if record.get("key") in self._keys() and not self._changed_inputs else {}
 
     def is_intact(self, record: Record, name: str) -> bool:
         written = written_files(record).get(name)
@@ -114,15 +115,15 @@ class Output:
             return lock.acquire()
 
     def _is_fresh(self, read: Reads | None) -> bool:
+        self._changed_inputs.clear()
         if (self.work / _NEW_RECORD).exists():
             self._move_up()
         if not (record := self.earlier()):
             return False
         inputs = Inputs(self.path, record)
-        if read and (changed := inputs.overlooked(read)):
+        if read and (changed := inputs.outdating(read)):
+            self._changed_inputs.extend(changed)
             warn(f"{some(changed)} changed since {self.path} was made; making it again.")
-            write_json(self.path / RECORD, record | {"key": ""})  # So that no earlier result is reused.
-            self._remove_work()
             return False
         written = written_files(record)
         now = take_stamps(self.path, written)
@@ -154,17 +155,17 @@ class Output:
                 write_json(self.path / RECORD, updated)
 
     @contextmanager
-    def _working(self, audio: str) -> Iterator[None]:
-        """Prepare `work` and `log`. What an interrupted run with the same key and audio left there is kept."""
+    def _working(self, contents: str) -> Iterator[None]:
+        """Prepare `work` and `log`. What an interrupted run with the same key and inputs left there is kept."""
         lease.take(self.lease)
         key = self.work / _KEY
-        resumes = key.exists() and key.read_text() in [each + audio for each in self._keys()] + self._keys()
+        resumes = key.exists() and key.read_text() in [each + contents for each in self._keys()] + self._keys()
         self._clear_log(keep_ours=resumes)
         if not resumes:
             self._remove_work()
             ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
             self.work.mkdir()
-            key.write_text(self._keys()[0] + audio)
+            key.write_text(self._keys()[0] + contents)
         try:
             yield
         finally:
@@ -258,7 +259,7 @@ def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], lis
                     out._check_no_circle(read)
                 inputs.restart(read)
             for out in stale:
-                stack.enter_context(out._working(inputs.audio_id()))
+                stack.enter_context(out._working(inputs.fingerprint()))
             with reads.tracing() if read else nullcontext(Reads()) as read_by_build:
                 results = build(stale)
             seconds = (time.monotonic() - started) / len(stale)

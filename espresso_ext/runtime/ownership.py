@@ -34,7 +34,7 @@ def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp 
         if os.path.lexists(folder / name)
         and not (name in now and (now[name].same_content(old.get(name)) or now[name].same_content(stamp)))
     ]
-    if editable and (unknown := [str(folder / name) for name in theirs if name not in old and new[name]]):
+    if editable and (unknown := [str(folder / name) for name in theirs if name not in old]):
         raise EspressoError(
             f"this would overwrite {some(unknown)}, which espresso-ext has no record of writing.",
             "Write to another place. If it is an old output that you do not need, delete it and run again.",
@@ -121,8 +121,9 @@ def publishing(folder: Path, editable: bool = True, outdated: Iterable[str] = ()
         # gzip stores the time, so an earlier release's copy of the same content has other bytes.
         copies = [name for name in new if name not in old and _same_gzip(staged / name, folder / name)]
         old |= take_stamps(folder, dict.fromkeys(copies))
-        install(staged, folder, old, dict.fromkeys(old.keys() & set(outdated)) | new, editable)
-        add_to_ledger(folder, new)
+        changes = dict.fromkeys(old.keys() & set(outdated)) | new
+        install(staged, folder, old, changes, editable)
+        add_to_ledger(folder, changes)
 
 
 @contextmanager
@@ -146,13 +147,13 @@ def read_ledger(folder: Path) -> dict[str, Stamp]:
             with suppress(ValueError, LookupError, TypeError):
                 entry = json.loads(line)
                 if entry["version"] == VERSION:
-                    stamps[entry["name"]] = Stamp.parse(entry["stamp"])
-    return stamps
+                    stamps[entry["name"]] = entry["stamp"] and Stamp.parse(entry["stamp"])
+    return {name: stamp for name, stamp in stamps.items() if stamp}
 
 
-def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp]) -> None:
-    """One append needs no lock, so parallel jobs can write to the same folder."""
-    entries = [{"version": VERSION, "name": name, "stamp": str(stamp)} for name, stamp in stamps.items()]
+def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None]) -> None:
+    """None marks a file that we have removed. An append needs no lock, so parallel jobs can share a folder."""
+    entries = [{"version": VERSION, "name": name, "stamp": stamp and str(stamp)} for name, stamp in stamps.items()]
     with (folder / LEDGER).open("ab") as file:
         file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
 

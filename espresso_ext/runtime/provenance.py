@@ -65,15 +65,18 @@ class Inputs:
         self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
         self.recordings = self.recordings or recordings
 
-    def overlooked(self, found: Reads) -> list[str]:
-        """The changed files that the fingerprints of a run cannot show, because it has read only `found` so far.
+    def outdating(self, found: Reads) -> list[str]:
+        """The changed inputs that call for a new run, although its fingerprints are the same. It has read `found`.
 
-        The id in a step's record does stand for that step's files, unless they were changed by hand.
+        Another step's files are left to the fingerprints, unless they were changed by hand.
         """
-        others = {file: stamp for file, stamp in self.files.items() if file not in found.files}
-        vouched = _steps_files(found.files)
-        changed = [file for file, now in _changed(others).items() if not now.same_content(vouched.get(file))]
+        written = _steps_files(found.files)
+        changed = [file for file, now in _changed(self._contents()).items() if not now.same_content(written.get(file))]
         return sorted(changed + self._new_recordings(found))
+
+    def _contents(self) -> dict[str, Stamp]:
+        """The files other than wav.scp. That one changes when the corpus moves, so its recordings stand for it."""
+        return {file: stamp for file, stamp in self.files.items() if not file.endswith("/wav.scp")}
 
     def _new_recordings(self, found: Reads) -> list[str]:
         """The recordings whose content the step has not read, under this path or under an earlier one."""
@@ -88,9 +91,9 @@ class Inputs:
             if not any(map(stamp.same_content, (by_checksum.get(stamp.checksum), by_time.get(stamp[:2]))))
         ]
 
-    def audio_id(self) -> str:
-        """A fingerprint of the recordings' contents, or "" if there are none."""
-        contents = sorted((stamp.size, stamp.checksum) for stamp in self.recordings.values())
+    def fingerprint(self) -> str:
+        """A fingerprint of the inputs' contents, wherever they lie. It is "" if there are none."""
+        contents = sorted((stamp.size, stamp.checksum) for stamp in (self._contents() | self.recordings).values())
         return digest(contents) if contents else ""
 
     def store(self, folder: Path, overflow_dir: Path) -> Record:

@@ -20,8 +20,9 @@ from espresso_ext.runtime.files import (
     write_json,
     write_lines,
 )
-from espresso_ext.runtime.output import Output, finished
+from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.ownership import add_to_ledger
+from espresso_ext.runtime.records import finished
 from espresso_ext.runtime.stamps import Stamp
 from espresso_ext.stores.base import Store, read_rows
 
@@ -69,7 +70,7 @@ class ArrayStore(Store):
         return read_rows(file, 0, self.dtype, self.width, rows[start:stop])
 
     def check_values(self) -> None:
-        """Our own steps refuse to write NaNs."""
+        """Verify the shards' checksums. There are no NaNs to look for, since our steps refuse to write them."""
         for shard in list(self._unchecked):
             self._checked(shard)
 
@@ -98,7 +99,7 @@ class ArrayStore(Store):
     def _damaged(self, file: Path) -> EspressoError:
         return EspressoError(
             f"{file} is missing or damaged.",
-            f"Run the step that made {self.path} again; if that says up to date, delete this file first.",
+            f"Run the step that made {self.path} again. If it says up to date, delete this file first.",
         )
 
 
@@ -113,7 +114,7 @@ def _shard_file(folder: Path, shard: int) -> Path:
 
 @lru_cache(maxsize=128)  # Each map holds a file descriptor.
 def _map(file: Path, store_id: str) -> np.ndarray:
-    """The store's id is part of the key, so that a store that was made again is mapped again."""
+    """Memory-map a shard. The store's id is in the cache's key, so a store that was remade is mapped afresh."""
     return np.asarray(np.memmap(file, np.uint8, mode="r"))
 
 
@@ -124,6 +125,7 @@ class StoreWriter:
         self.folder, self.dtype, self.width = folder, np.dtype(dtype), width
 
     def has(self, shard: int) -> bool:
+        """Whether the shard has been written to its end."""
         return self._note(shard).exists()
 
     def write(self, shard: int, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -133,7 +135,7 @@ class StoreWriter:
 
     @contextmanager
     def open(self, shard: int) -> Iterator[Callable[[str, np.ndarray], None]]:
-        """A function that takes each utterance's rows, whole or piece after piece."""
+        """Open a shard, and give a function that adds an utterance's rows, all at once or in consecutive pieces."""
         lengths, state = dict[str, int](), xxhash.xxh3_64()
         with replacing(_shard_file(self.folder, shard)) as temporary, temporary.open("wb") as file:
 
@@ -147,7 +149,7 @@ class StoreWriter:
         write_json(self._note(shard), {"lengths": lengths, "xxh3": state.hexdigest()})
 
     def resume(self, out: Output) -> None:
-        """Keep the whole shards of an interrupted run, or of a finished one that has been damaged since."""
+        """Keep the intact shards of an interrupted run, or of a finished one that has been damaged since."""
         record = out.earlier()
         if record and out.is_intact(record, "store.json") and out.is_intact(record, "index.tsv"):
             (utterances, frames), first = _read_index(out.path), 0

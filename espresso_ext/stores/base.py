@@ -1,4 +1,4 @@
-"""The interface of every store: a mapping from utterance id to a [frames, width] array."""
+"""The interface of every store of features, tokens or alignments."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _PIECE_FRAMES = 1 << 14
 
 
 class Store(Mapping[str, np.ndarray]):
-    """An utterance too short for a frame has no rows."""
+    """A mapping from utterance id to a [frames, width] array. An utterance too short for a frame has no rows."""
 
     path: Path
     id: str
@@ -32,11 +32,12 @@ class Store(Mapping[str, np.ndarray]):
         return FrameSpec.from_dict(self.source["spec"])
 
     @abstractmethod
-    def lengths(self) -> dict[str, int]: ...
+    def lengths(self) -> dict[str, int]:
+        """Each utterance's number of frames."""
 
     @abstractmethod
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """A copy of the rows. A pass over a large store by this way leaves none of it in memory."""
+        """A copy of the rows. Unlike indexing, this keeps nothing mapped, so it suits a pass over a large store."""
 
     def read_checked(self, utterance: str, start: int, stop: int) -> np.ndarray:
         rows = self.read(utterance, start, stop)
@@ -48,7 +49,7 @@ class Store(Mapping[str, np.ndarray]):
         return rows
 
     def pieces(self, utterance: str) -> Iterator[np.ndarray]:
-        """All the rows, checked, a bounded number at a time. There is at least one piece."""
+        """All the rows, checked for NaNs, in pieces of bounded size. There is at least one piece."""
         for start in count(0, _PIECE_FRAMES):
             piece = self.read_checked(utterance, start, start + _PIECE_FRAMES)
             yield piece
@@ -60,6 +61,6 @@ class Store(Mapping[str, np.ndarray]):
 
 
 def read_rows(file: Path, header: int, dtype: np.dtype, width: int, rows: range) -> np.ndarray:
-    """From a file that has `header` bytes and then row after row."""
+    """Read rows from a file that has a header of `header` bytes, followed by the rows."""
     offset = header + rows.start * width * dtype.itemsize
     return np.fromfile(file, dtype, len(rows) * width, offset=offset).reshape(len(rows), width)

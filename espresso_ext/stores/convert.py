@@ -1,6 +1,6 @@
 """Writing a store in another tool's layout. See docs/tokens.md."""
 
-import os
+import filecmp
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,25 +9,31 @@ import numpy as np
 
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.tables import write_table
+from espresso_ext.data.tools.export import tsv_of_files
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import replacing, write_lines
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.ownership import publishing
+from espresso_ext.runtime.reads import untraced
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.layouts.ark import write_header
+from espresso_ext.stores.layouts.ark import write_header, write_token_note
 from espresso_ext.stores.layouts.cuts import write_cuts
 from espresso_ext.stores.layouts.npy import NpyStore, write_npy
 from espresso_ext.stores.shorten import Shortened, codebook_size, write_bpe
 
 
 @dataclass(frozen=True)
-class Source:
+class Conversion:
+    """What a layout's writer needs. It writes to a temporary folder, whose files then move to `folder`."""
+
     store: Store
+    folder: Path
     data: DataDir | None = None
     listed: Tsv | None = None
     """The tsv that came with the store."""
 
     def tsv(self, path: Path) -> Tsv:
-        """With a data dir, the recordings and their samples, as fairseq lists them. Without, the utterances' ids."""
+        """A tsv of the data dir's recordings and their samples. Without a data dir, it lists the utterances' ids."""
         if self.data is None:
             unnamed = Tsv(path, ".", list(self.store), [None] * len(self.store))
             return replace(self.listed, path=path) if self.listed else unnamed
@@ -35,58 +41,59 @@ class Source:
         if parts := [each.utterance for each in audio if not each.is_whole_file]:
             raise EspressoError(f"a tsv cannot hold the segments or commands of {some(parts)}.", "Drop --data-dir.")
         files = [Path(each.source).absolute() for each in audio]
-        root = os.path.commonpath([file.parent for file in files])
-        return Tsv(path, root, [str(file.relative_to(root)) for file in files], [each.header()[0] for each in audio])
+        return tsv_of_files(path, files, [each.header()[0] for each in audio])
 
 
-def spell(codes: np.ndarray) -> str:
-    """Spaces between the frames, and commas between a frame's codes."""
+def _as_text(codes: np.ndarray) -> str:
+    """The rows as one line, with spaces between the frames and commas between a frame's codes."""
     return " ".join(",".join(map(str, row)) for row in codes.tolist())
 
 
 def write_repcodec_tokens(file: Path, tsv: Tsv, codes: Iterable[np.ndarray]) -> None:
-    rows = (f"{name}\t{spell(each)}" for name, each in zip(tsv.names, codes, strict=True))
+    rows = (f"{name}\t{_as_text(each)}" for name, each in zip(tsv.names, codes, strict=True))
     write_lines(file, (line for part in ([tsv.root], rows) for line in part))
 
 
-def _ark(source: Source, file: Path) -> None:
-    store, offsets = source.store, {}
+def _ark(conversion: Conversion, file: Path) -> None:
+    store, offsets = conversion.store, {}
     _check_kaldi_ids(store)
-    with replacing(file) as temporary, temporary.open("wb") as opened:
+    with file.open("wb") as opened:
         for key, frames in sorted(store.lengths().items()):
-            offsets[key] = f"{file.absolute()}:{opened.tell() + len(key.encode()) + 1}"
+            offsets[key] = f"{conversion.folder / file.name}:{opened.tell() + len(key.encode()) + 1}"
             write_header(opened, key, frames, store.width)
             opened.writelines(piece.astype("<f4").tobytes() for piece in store.pieces(key))
     write_table(file.with_suffix(".scp"), offsets)
+    if store.source.get("spec", {}).get("codes"):
+        write_token_note(file, store)
 
 
-def _npy(source: Source, file: Path) -> None:
-    store, tsv = source.store, source.tsv(file.with_suffix(".tsv"))
+def _npy(conversion: Conversion, file: Path) -> None:
+    store, tsv = conversion.store, conversion.tsv(file.with_suffix(".tsv"))
     write_npy(file, map(store.pieces, store), store.dtype, store.width)
     tsv.write()
 
 
-def _text(source: Source, file: Path) -> None:
-    store = source.store
+def _text(conversion: Conversion, file: Path) -> None:
+    store = conversion.store
     _check_kaldi_ids(store)
-    write_lines(file, (f"{key} {spell(store.read(key))}".rstrip() for key in store))
+    write_lines(file, (f"{key} {_as_text(store.read(key))}".rstrip() for key in store))
 
 
-def _km(source: Source, file: Path) -> None:
-    store, tsv = source.store, source.tsv(file.with_suffix(".tsv"))
+def _km(conversion: Conversion, file: Path) -> None:
+    store, tsv = conversion.store, conversion.tsv(file.with_suffix(".tsv"))
     if store.width != 1:
         raise EspressoError(f"{store.path} has {store.width} codebooks, and .km holds one.", "Give --to text or npy.")
-    write_lines(file, (spell(store.read(key)) for key in store))
+    write_lines(file, (_as_text(store.read(key)) for key in store))
     write_lines(file.with_name("dict.km.txt"), (f"{code} 1" for code in range(codebook_size(store))))
     tsv.write()
 
 
-def _repcodec(source: Source, file: Path) -> None:
-    write_repcodec_tokens(file, source.tsv(file), map(source.store.read, source.store))
+def _repcodec(conversion: Conversion, file: Path) -> None:
+    write_repcodec_tokens(file, conversion.tsv(file), map(conversion.store.read, conversion.store))
 
 
-def _cuts(source: Source, file: Path) -> None:
-    write_cuts(file, source.store, source.data)
+def _cuts(conversion: Conversion, file: Path) -> None:
+    write_cuts(file, conversion.store, conversion.data, conversion.folder)
 
 
 def _check_kaldi_ids(store: Store) -> None:
@@ -96,9 +103,9 @@ def _check_kaldi_ids(store: Store) -> None:
 
 @dataclass(frozen=True)
 class Layout:
-    write: Callable[[Source, Path], None]
+    write: Callable[[Conversion, Path], None]
     file: str
-    """The main file's name in a folder. A path that ends as this does is taken for that file itself."""
+    """The main file's name in a folder. An output path with the same suffix is taken as the main file."""
     takes: tuple[str, ...] = ("features", "tokens", "shortened tokens")
 
 
@@ -116,6 +123,7 @@ LAYOUTS = {
 def convert_store(
     store: Store, to: str, out: Path, data: DataDir | None, dedup: bool, bpe_size: int | None, bpe_model: Path | None
 ) -> str:
+    """Write the store in the layout `to`, and return a summary. `out` is a folder, or the main file."""
     layout, shortens = LAYOUTS[to], bool(dedup or bpe_size or bpe_model)
     kind = "features" if store.dtype.kind == "f" else "shortened tokens" if shortens else "tokens"
     if kind == "features" and shortens:
@@ -131,19 +139,29 @@ def convert_store(
         raise EspressoError(f"{file} would be written into {store.path} itself.", "Give another folder.")
     store.check_values()
     listed = store.tsv if isinstance(store, NpyStore) else None
-    if bpe_size:
-        bpe_model = file.with_name("bpe.model")
-        write_bpe(bpe_model, store, dedup, bpe_size)
-    short = Shortened(store, dedup, bpe_model) if shortens else None
-    has_one_name, durations = "{name}" not in layout.file and file != out, file.with_suffix(".durations")
-    if file.exists() and has_one_name:
-        raise EspressoError(f"{file} is there already.", "Every set gets that name: give a new folder, or delete it.")
-    if file.exists():
-        warn(f"replacing {file}.")
-    layout.write(Source(short or store, data, listed), file)
-    if short:
-        write_lines(durations, (" ".join(map(str, [key, *short.durations(key)])) for key in short))
-    elif durations.exists():
+    durations = file.with_suffix(".durations")
+    with publishing(file.parent, outdated=[durations.name, f"{file.name}.json"]) as staged:
+        if bpe_size:
+            write_bpe(bpe_model := staged / "bpe.model", store, dedup, bpe_size)
+            if _differs(bpe_model, earlier := file.with_name(bpe_model.name)):
+                raise EspressoError(f"{earlier} is there already.", "Give it as --bpe-model, or delete it first.")
+        short = Shortened(store, dedup, bpe_model) if shortens else None
+        layout.write(Conversion(short or store, file.parent.absolute(), data, listed), staged / file.name)
+        if short:
+            write_lines(staged / durations.name, (" ".join(map(str, [key, *short.durations(key)])) for key in short))
+        if _differs(staged / file.name, file) and "{name}" not in layout.file and file != out:
+            raise EspressoError(
+                f"{file} is there already.", "Every set gets that name: give a new folder, or delete it."
+            )
+        earlier_file = file.stat().st_ino if file.exists() else None
+    if earlier_file not in (None, file.stat().st_ino):
+        warn(f"replaced {file}, from an earlier conversion.")
+    if durations.exists() and not short:
         warn(f"{durations} is from an earlier conversion, and does not describe {file.name}.")
     rows = f"{sum(store.lengths().values())} frames" + (f" as {sum(short.lengths().values())} tokens" if short else "")
     return f"{file}: {len(store)} utterances, {rows}"
+
+
+def _differs(new: Path, old: Path) -> bool:
+    with untraced():
+        return old.is_file() and not filecmp.cmp(new, old, shallow=False)

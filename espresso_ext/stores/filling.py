@@ -18,7 +18,7 @@ Producer = Callable[[list[str]], Iterator[np.ndarray | Iterable[np.ndarray]]]
 def fill_shards(
     stores: Sequence[tuple[Output, StoreWriter]], shards: list[list[str]], produce: Producer, jobs: Jobs
 ) -> None:
-    """Write each shard that an earlier run has not. With several stores, each takes its columns of the arrays."""
+    """Write the shards that are missing. Several stores divide the arrays' columns equally, in their order."""
     outputs, writers = zip(*stores, strict=True)
     for out, writer in stores:
         writer.resume(out)
@@ -49,7 +49,7 @@ def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[s
 
 
 def describe(lengths: Mapping[str, int], detail: str) -> Result:
-    """A store's summary, with the utterances that have no frames."""
+    """The result of a step that made a store: its summary, and a warning about utterances with no frames."""
     empty = [utterance for utterance, frames in lengths.items() if frames == 0]
     return {
         "summary": f"{len(lengths)} utterances, {sum(lengths.values())} frames, {detail}",

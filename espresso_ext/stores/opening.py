@@ -7,15 +7,16 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts import open_foreign
+from espresso_ext.stores.layouts.ark import open_rspecifier
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:
     """Open features, tokens or alignments as a mapping from utterance id to array.
 
     `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark, lhotse cuts, or tokens
-    as text.
+    as text. It may also be a Kaldi rspecifier, such as `scp:feats.scp`.
     """
-    return open_any(Path(path), "a store", "3 or 5")
+    return open_any(os.fspath(path), "a store", "3 or 5")
 
 
 def open_features(path: Path) -> Store:
@@ -25,7 +26,10 @@ def open_features(path: Path) -> Store:
     return store
 
 
-def open_any(path: Path, what: str, stage: int | str) -> Store:
-    """`what` and `stage` are for the message if there is nothing there."""
+def open_any(name: str | Path, what: str, stage: int | str) -> Store:
+    """Open a path or an rspecifier. If nothing is there, the error says that `stage` makes `what`."""
+    path = Path(name)
+    if not os.path.lexists(name) and (table := open_rspecifier(str(name))) is not None:
+        return table
     foreign = None if (path / "store.json").exists() else open_foreign(path)
     return ArrayStore(path, what, stage) if foreign is None else foreign

@@ -9,7 +9,7 @@ import numpy as np
 import sentencepiece
 
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import check_version, read_json, replacing, write_json
+from espresso_ext.runtime.files import check_version, read_json, write_json
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import ForeignStore
 
@@ -20,7 +20,7 @@ _SENTENCE_CODES, _MAX_SENTENCES = 1000, 20_000
 
 
 class Shortened(ForeignStore):
-    """A view of a token store. `durations` says how many of its frames each row stands for."""
+    """A token store without repeats, with BPE, or both. `durations` gives the frames that each row stands for."""
 
     def __init__(self, tokens: Store, dedup: bool, bpe_model: Path | None = None) -> None:
         self._tokens, self._dedup = tokens, dedup
@@ -43,14 +43,14 @@ class Shortened(ForeignStore):
             last = np.append((rows[1:] != rows[:-1]).any(1), True)
             rows, ends = rows[last], ends[last]
         if self._bpe and len(rows):
-            pieces = self._bpe.encode(_spell(rows[:, 0]))
+            pieces = self._bpe.encode(_as_letters(rows[:, 0]))
             ends = ends[np.cumsum([len(self._bpe.id_to_piece(piece)) for piece in pieces]) - 1]
             rows = np.array(pieces, np.int32)[:, None]
         return rows, ends
 
 
 def codebook_size(tokens: Store) -> int:
-    """Another tool's tokens do not record it, so there it is the largest code and one."""
+    """The number of codes. Another tool's files do not record it, so for them it is the largest code plus one."""
     if isinstance(tokens, Shortened):
         return tokens.size
     codes = tokens.spec.codes
@@ -58,13 +58,9 @@ def codebook_size(tokens: Store) -> int:
 
 
 def write_bpe(file: Path, tokens: Store, dedup: bool, size: int) -> None:
-    """With a note beside it of what it is for."""
-    model = _train_bpe(Shortened(tokens, dedup), size)
-    if file.exists() and file.read_bytes() != model:
-        raise EspressoError(f"{file} is there already.", "Give it as --bpe-model, or delete it first.")
+    """Train a BPE model and write it, beside a JSON file that says which tokens it is for."""
+    file.write_bytes(_train_bpe(Shortened(tokens, dedup), size))
     write_json(file.with_suffix(".json"), {"version": VERSION} | _purpose(tokens, dedup))
-    with replacing(file) as temporary:
-        temporary.write_bytes(model)
 
 
 def _purpose(tokens: Store, dedup: bool) -> dict[str, object]:
@@ -72,7 +68,7 @@ def _purpose(tokens: Store, dedup: bool) -> dict[str, object]:
 
 
 def _train_bpe(tokens: Store, size: int) -> bytes:
-    """On an even sample of at most 20 million codes. Every code gets a piece, whether it occurs or not."""
+    """Train on an even sample of at most 20 million codes. Every code gets a piece, whether it occurs or not."""
     codes, model = _check_for_bpe(tokens), io.BytesIO()
     if size <= codes + 1:
         raise EspressoError(f"--bpe-size {size} leaves no room to merge {codes} codes.", f"Give more than {codes + 1}.")
@@ -80,11 +76,11 @@ def _train_bpe(tokens: Store, size: int) -> bytes:
 
     def sentences() -> Iterator[str]:
         for utterance in list(tokens)[::every]:
-            text = _spell(tokens.read(utterance)[:, 0])
+            text = _as_letters(tokens.read(utterance)[:, 0])
             yield from (text[start : start + _SENTENCE_CODES] for start in range(0, len(text), _SENTENCE_CODES))
 
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=chain(_spell(np.arange(codes)), sentences()),
+        sentence_iterator=chain(_as_letters(np.arange(codes)), sentences()),
         model_writer=model,
         model_type="bpe",
         vocab_size=size,
@@ -104,7 +100,8 @@ def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentenceP
     try:
         model.load_from_serialized_proto(file.read_bytes())
         known = all(
-            len(pieces) == 1 and pieces != [model.unk_id()] for pieces in model.encode(list(_spell(np.arange(codes))))
+            len(pieces) == 1 and pieces != [model.unk_id()]
+            for pieces in model.encode(list(_as_letters(np.arange(codes))))
         )
     except RuntimeError:
         known = False
@@ -121,6 +118,7 @@ def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentenceP
 
 
 def _check_for_bpe(tokens: Store) -> int:
+    """Refuse tokens that BPE cannot take, and return the number of codes."""
     codes = codebook_size(tokens)
     if tokens.width != 1 or codes > _MAX_CODES:
         raise EspressoError(
@@ -129,5 +127,5 @@ def _check_for_bpe(tokens: Store) -> int:
     return codes
 
 
-def _spell(codes: np.ndarray) -> str:
+def _as_letters(codes: np.ndarray) -> str:
     return (codes.astype("<u4") + _FIRST_LETTER).tobytes().decode("utf-32-le")

@@ -7,14 +7,14 @@ from typing import Any
 from espresso_ext.runtime.errors import EspressoError, warn
 
 NO_TARGET = -100
-"""Stands for a frame's label where it has none. torch's losses skip it."""
+"""The label of a frame that has none. torch's losses skip it."""
 MAX_DRIFT = 2
-"""Frames by which two front ends may differ in length, as they round the last one differently."""
+"""The frames by which two front ends' lengths may differ, since they treat the last frame differently."""
 _WINDOW_SECONDS = 0.025
 
 
 def lasts_as_long(frames: int, frame_shift: float, seconds: float) -> bool:
-    """Whether that many frames can be those of that much audio."""
+    """Whether audio of this many seconds can have this many frames."""
     return (
         -MAX_DRIFT * frame_shift - _WINDOW_SECONDS <= frames * frame_shift - seconds <= MAX_DRIFT * frame_shift + 1e-6
     )
@@ -32,7 +32,7 @@ class CodeSpec:
 
 @dataclass(frozen=True)
 class FrameSpec:
-    """Two specs are equal when their frames can stand in for each other: the weights count, not their name."""
+    """Two specs are equal when their frames are interchangeable. The encoder's weights are compared, not its name."""
 
     encoder: str = field(compare=False)
     weights: str
@@ -41,11 +41,11 @@ class FrameSpec:
     frame_shift: float
     codes: CodeSpec | None = None
     narrow_rate: int | None = field(default=None, compare=False)
-    """The sample rate of audio that left fbank's top bins empty. A model of such frames fails on wider audio."""
+    """The audio's sample rate, if it left fbank's top bins empty. A model of such frames fails on wide-band audio."""
 
     @classmethod
     def foreign(cls, dim: int, frame_shift: float | None = None) -> "FrameSpec":
-        """For another tool's file, which names no encoder. All the usual encoders give a frame every 20 ms."""
+        """The spec of another tool's file, which names no encoder. The usual encoders give a frame every 20 ms."""
         return cls("", "", 0, dim, frame_shift or 0.02)
 
     @property
@@ -73,7 +73,7 @@ class FrameSpec:
         return replace(cls(**stored), codes=stored["codes"] and CodeSpec(**stored["codes"]))
 
     def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
-        """Refuse `found`, which `holder` holds. `subject` reads like "exp/km was trained on"."""
+        """Refuse frames of the spec `found`, from `holder`, unless they fit. `subject` is like "km was trained on"."""
         foreign = self.is_foreign or found.is_foreign
         if found.is_foreign and self.codes and found.dim == self.codes.num_codebooks:
             raise EspressoError(

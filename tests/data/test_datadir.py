@@ -38,6 +38,7 @@ def test_a_table_reads_the_same_however_it_was_saved(table, mark, gap, ending):
         ("text", b"u00 A\nu02 B\n", "lacks u01; it also has u02"),
         ("text", b"u00 A\nu01 <s> B\n", "utterance u01: '<s>'"),
         ("text", b"u00 A\nu01 caf\xe9\n", "line 2: not UTF-8"),
+        ("text", "u00 A\nu01 B\n".encode("utf-16-le"), "line 1: not UTF-8 text: it holds NUL"),
         ("wav.scp", b"\n", "no utterances"),
         ("segments", b"u00 u00 0 0.1\nu01 other 0 0.1\n", "u01: wav.scp has no other"),
         ("segments", b"u00 u00 0 0.1\nu01 u01 0,0 0,1\n", "u01: 0,0 0,1 is not a start"),

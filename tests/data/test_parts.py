@@ -4,10 +4,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_data_dir, refusal, run
+from inprocess import refusal_here, run_here
+from support import make_data_dir, run
 
 from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.tools.splits import choose_sets, job_parts
+
+pytestmark = pytest.mark.filterwarnings("ignore:train and test share speakers")
 
 
 def listed(folder, speakers, splits=None):
@@ -42,17 +45,17 @@ def test_fixing_keeps_what_all_tables_have_and_loses_no_old_line(tmp_path):
     done = run("utils/fix_data_dir.py", data)
     assert DataDir(data).text() == {"u00": ["A"], "u02": ["C"]} and DataDir(data).validate()
     assert all(name in done.stderr for name in ("u00", "u01", "ghost"))
-    run("utils/fix_data_dir.py", data)
+    run_here("utils/fix_data_dir.py", data)
     assert (data / ".backup/1/text").read_text() == old
 
 
 def test_subsets_combine_into_the_whole_but_not_with_clashing_ids(tmp_path):
     data = make_data_dir(tmp_path / "data", [900, 800, 1000])
     (tmp_path / "list").write_text("u02\r\n")
-    run("utils/subset_data_dir.py", "--shortest", "--utterances", 2, data, tmp_path / "a")
-    run("utils/subset_data_dir.py", "--utt-list", tmp_path / "list", data, tmp_path / "b")
+    run_here("utils/subset_data_dir.py", "--shortest", "--utterances", 2, data, tmp_path / "a")
+    run_here("utils/subset_data_dir.py", "--utt-list", tmp_path / "list", data, tmp_path / "b")
     (tmp_path / "b/segments").write_text("u02 u02 0 -1\n")
-    run("utils/combine_data_dirs.py", tmp_path / "a", tmp_path / "b", tmp_path / "both")
+    run_here("utils/combine_data_dirs.py", tmp_path / "a", tmp_path / "b", tmp_path / "both")
     assert DataDir(tmp_path / "both").durations() == pytest.approx(DataDir(data).durations())
     other = make_data_dir(tmp_path / "other", [500])
-    assert "differ on u00" in refusal("utils/combine_data_dirs.py", data, other, tmp_path / "clash")
+    assert "differ on u00" in refusal_here("utils/combine_data_dirs.py", data, other, tmp_path / "clash")

@@ -3,9 +3,13 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support import make_store
 
+from espresso_ext.runtime import stamps
 from espresso_ext.runtime.errors import EspressoError, EspressoWarning
+from espresso_ext.runtime.files import checksum
 from espresso_ext.runtime.output import Output, finished
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
@@ -102,3 +106,100 @@ def test_what_an_earlier_release_made_stays_up_to_date(tmp_path):
     (tmp_path / "step.json").write_text(json.dumps({name: record[name] for name in record if name != "checksums"}))
     out = Output(tmp_path, "step", {"setting": 1}, {"source": "in a new way"}, formerly={"source": "x"})
     assert out.make(lambda out: pytest.fail("made again"))["summary"] == "done"
+
+
+def write(path, editable=False, source="x", **files):
+    """A step that writes `files`, and whether it did."""
+    built = []
+
+    def build(out):
+        built.append(out)
+        for name, text in files.items():
+            (out.work / name).write_text(text)
+        out.log.mkdir(exist_ok=True)
+        (out.log / "it.1.log").write_text(source)
+        return {"summary": "done"}
+
+    Output(path, "step", {}, {"source": source}, editable=editable).make(build)
+    return bool(built)
+
+
+def test_a_changed_file_is_kept_in_a_backup_before_it_is_made_again(tmp_path):
+    write(tmp_path, a="ours")
+    (tmp_path / "a").write_text("mine")
+    with pytest.warns(EspressoWarning, match=r"moved .*/a to .*\.backup/1"):
+        assert write(tmp_path, a="ours")
+    assert (tmp_path / "a").read_text() == "ours" and (tmp_path / ".backup/1/a").read_text() == "mine"
+
+
+def test_an_edit_is_kept_until_our_version_of_that_file_changes_too(tmp_path):
+    write(tmp_path, True, text="ours", other="1", durations="1")
+    (tmp_path / "text").write_text("mine")
+    (tmp_path / "durations").unlink()
+    with pytest.warns(EspressoWarning, match=r"keeping your edits to .*/text"):
+        assert not write(tmp_path, True, text="ours", other="1", durations="1")
+    with pytest.warns(EspressoWarning, match=r"keeping your edits to .*/text"):
+        assert write(tmp_path, True, "y", text="ours", other="2")
+    with pytest.raises(EspressoError, match=r"you have edited .*/text, and what it was made from has changed too"):
+        write(tmp_path, True, "z", text="newer", other="3")
+    assert [(tmp_path / name).read_text() for name in ("text", "other")] == ["mine", "2"]
+    (tmp_path / "text").unlink()
+    write(tmp_path, True, "z", text="newer", other="3")
+    assert [(tmp_path / name).read_text() for name in ("text", "other")] == ["newer", "3"]
+
+
+def test_a_file_put_in_the_folder_of_a_failed_run_is_not_overwritten(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        make(tmp_path, fail=True)
+    (tmp_path / "text").write_text("mine")
+    with pytest.raises(EspressoError, match=r"would overwrite .*/text"):
+        write(tmp_path, True, text="ours")
+    assert (tmp_path / "text").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["partial/notes", "partial/.notes", "log/notes.log", "log/it.1.log", "partial"])
+def test_the_users_files_under_the_names_of_our_scratch_folders_are_kept(tmp_path, name):
+    write(tmp_path, a="ours")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    assert not write(tmp_path, a="ours") and write(tmp_path, source="y", a="ours")
+    assert (tmp_path / ".backup/1" / name).read_text() == "mine"
+
+
+def test_our_own_logs_are_replaced_without_a_backup(tmp_path):
+    write(tmp_path, a="ours")
+    write(tmp_path, source="y", a="newer")
+    assert (tmp_path / "log/it.1.log").read_text() == "y" and not (tmp_path / ".backup").exists()
+
+
+@pytest.mark.parametrize("editable", [False, True])
+@pytest.mark.parametrize("record", ["", "{", "[]", "null", "{}", '{"version": 1}', '{"version": 1, "files": 3}', "\0"])
+def test_a_damaged_record_blocks_no_rerun(tmp_path, record, editable):
+    write(tmp_path, editable, a="ours")
+    (tmp_path / "step.json").write_text(record)
+    assert write(tmp_path, editable, a="newer") and not write(tmp_path, editable, a="newer")
+    assert (tmp_path / "a").read_text() == "newer" and (tmp_path / ".backup/1/a").read_text() == "ours"
+
+
+def test_a_later_releases_record_is_refused(tmp_path):
+    (tmp_path / "step.json").write_text('{"version": 2}')
+    with pytest.raises(EspressoError, match="Upgrade"):
+        make(tmp_path)
+
+
+def test_a_large_file_is_hashed_only_when_its_stamp_is_new(tmp_path, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(stamps, "checksum", lambda file: hashed.append(file.name) or checksum(file))
+
+    def hashes_in_a_run():
+        hashed.clear()
+        make_store(tmp_path, {"u": np.ones((9000, 1), np.float32)})
+        return hashed.count("00000.bin")
+
+    assert [hashes_in_a_run(), hashes_in_a_run()] == [0, 0]
+    os.utime(tmp_path / "00000.bin", (5, 5))
+    assert [hashes_in_a_run(), hashes_in_a_run()] == [1, 0]
+    record = json.loads((tmp_path / "step.json").read_text())
+    del record["modified"]  # As the first release wrote it.
+    (tmp_path / "step.json").write_text(json.dumps(record))
+    assert [hashes_in_a_run(), hashes_in_a_run()] == [1, 0]

@@ -4,10 +4,10 @@ from dataclasses import asdict
 import lhotse
 import numpy as np
 import pytest
-from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
-from support import blobs, make_data_dir, make_store, refusal, run, shell
+from inprocess import contents, refusal_here, run_here
+from support import blobs, make_data_dir, make_store, shell
 
 from espresso_ext import EspressoError, open_store
 from espresso_ext.data.datadir import DataDir
@@ -46,7 +46,7 @@ def test_what_is_written_opens_again(tmp_path, to):
 
 def test_kaldi_reads_our_archive_and_we_read_its_compressed_one(tmp_path):
     make_store(tmp_path / "dev", FEATURES)
-    run(CONVERT, "--to", "ark", tmp_path / "dev", tmp_path / "a.ark")
+    run_here(CONVERT, "--to", "ark", tmp_path / "dev", tmp_path / "a.ark")
     shell("copy-feats --compress scp:a.scp ark,scp:$PWD/b.ark,b.scp; copy-feats scp:b.scp ark,t:c.ark", cwd=tmp_path)
     for key, frames in open_store(tmp_path / "b.scp").items():
         np.testing.assert_allclose(frames, open_store(tmp_path / "c.ark")[key], rtol=1e-5)
@@ -58,6 +58,8 @@ def test_kaldi_reads_our_archive_and_we_read_its_compressed_one(tmp_path):
 
 
 def test_labels_and_cuts_follow_the_data_dir(tmp_path):
+    from fairseq.data import Dictionary
+
     data = DataDir(make_data_dir(tmp_path / "data", [1040, 100, 720]))
     codes = {"u00": [7, 7, 299], "u01": [], "u02": [0, 1]}
     store, out = token_store(tmp_path / "dev", codes), tmp_path / "out"
@@ -87,7 +89,7 @@ def test_repeats_and_bpe_can_be_undone(tmp_path):
         sets.items(), ["--bpe-size=20", f"--bpe-model={tmp_path}/out/bpe.model"], strict=True
     ):
         token_store(tmp_path / name, codes, 10)
-        run(CONVERT, "--to", "text", "--dedup", flag, tmp_path / name, tmp_path / "out")
+        run_here(CONVERT, "--to", "text", "--dedup", flag, tmp_path / name, tmp_path / "out")
         model = sentencepiece.SentencePieceProcessor(str(tmp_path / "out/bpe.model"))
         durations = read_rows(tmp_path / f"out/{name}.durations")
         for key, pieces in read_rows(tmp_path / f"out/{name}.txt").items():
@@ -96,27 +98,62 @@ def test_repeats_and_bpe_can_be_undone(tmp_path):
             assert len(durations[key]) == len(pieces) and sum(durations[key]) == len(codes[key])
     assert len(read_rows(tmp_path / "out/train.txt")["u39"]) < 45
     again = [CONVERT, "--to", "text", f"--bpe-model={tmp_path}/out/bpe.model"]
-    assert "made with --dedup" in refusal(*again, tmp_path / "dev", tmp_path / "again")
+    assert "made with --dedup" in refusal_here(*again, tmp_path / "dev", tmp_path / "again")
     make_store(tmp_path / "other", {"u": np.ones((3, 1), np.uint16)}, codes=CodeSpec("kmeans", 1, 10, "other"))
-    assert "another quantizer" in refusal(*again, "--dedup", tmp_path / "other", tmp_path / "again")
+    assert "another quantizer" in refusal_here(*again, "--dedup", tmp_path / "other", tmp_path / "again")
 
 
-def test_an_earlier_conversion_is_never_lost_in_silence(tmp_path, capsys):
-    dev, test = (token_store(tmp_path / name, {name: [1, 1]}) for name in ("dev", "test"))
-    convert(dev, "repcodec", tmp_path / "out")
-    with pytest.raises(EspressoError, match="tokens is there already"):
-        convert(test, "repcodec", tmp_path / "out")
-    convert(dev, "text", tmp_path / "out", dedup=True)
-    convert(dev, "text", tmp_path / "out")
-    said = capsys.readouterr().err
-    assert "replacing" in said and "does not describe dev.txt" in said
+def test_an_earlier_conversion_is_never_lost_in_silence(tmp_path):
+    dev, test = (token_store(tmp_path / name, {name: [1, 1]}).path for name in ("dev", "test"))
+    for _ in range(2):
+        run_here(CONVERT, "--to", "repcodec", dev, out := tmp_path / "out")
+    assert "tokens is there already" in refusal_here(CONVERT, "--to", "repcodec", test, out)
+    run_here(CONVERT, "--to", "text", "--dedup", dev, out)
+    assert f"replaced {out}/dev.txt" in run_here(CONVERT, "--to", "text", dev, out)
+    assert (out / "dev.txt").read_text() == "dev 1 1\n" and not (out / "dev.durations").exists()
+
+
+@pytest.mark.parametrize(("to", "name"), [("km", "dev.tsv"), ("km", "dict.km.txt"), ("ark", "dev.scp")])
+def test_a_conversion_overwrites_none_of_the_users_files(tmp_path, to, name):
+    (out := tmp_path / "own").mkdir()
+    (out / name).write_text("mine")
+    assert name in refusal_here(CONVERT, "--to", to, token_store(tmp_path / "dev", {"u": [1]}).path, out)
+    assert contents(out) == {name: b"mine"}
+
+
+@pytest.mark.parametrize(
+    "form", ["scp:{}.scp", "scp,p: {}.scp", "ark,s,cs:{}.ark", "b,ark:{}.ark", "ark:copy-feats scp:{}.scp ark,t:- |"]
+)
+def test_an_rspecifier_opens(tmp_path, form):
+    arrays = {"a": np.arange(24.0).reshape(12, 2), "b": np.ones((1, 2))}
+    convert(make_store(tmp_path / "dev", arrays), "ark", tmp_path / "out")
+    assert_same(open_store(form.format(tmp_path / "out/dev")), arrays)
+
+
+@pytest.mark.parametrize(("name", "message"), [("scp:nowhere", "nowhere, which is missing"), ("ark:false |", "failed")])
+def test_a_bad_rspecifier_is_named(name, message):
+    with pytest.raises(EspressoError, match=message):
+        open_store(name)
+
+
+def test_an_archive_of_tokens_names_its_quantizer_until_it_is_changed(tmp_path):
+    tokens = token_store(tmp_path / "dev", {"u": [7, 299], "v": []})
+    out = convert(tokens, "ark", tmp_path / "out")
+    for found in (open_store(f"scp:{out}/dev.scp"), open_store(out / "dev.ark")):
+        assert found.spec == tokens.spec and found["u"].dtype == np.uint16 and found["u"].tolist() == [[7], [299]]
+    (out / "dev.ark").write_text("u [ 0.5 ]\n")
+    assert open_store(out / "dev.ark").spec.is_foreign
+
+
+def test_the_bit_rate_counts_every_codebook(tmp_path):
+    assert token_store(tmp_path / "a", {"u": [[1, 2]]}, 256).spec.bit_rate == 800
 
 
 def test_a_repeat_is_a_whole_row(tmp_path):
     out = convert(token_store(tmp_path / "a", {"u": [[1, 2], [1, 2], [1, 3]]}), "text", tmp_path / "out", dedup=True)
     assert (out / "a.txt").read_text() == "u 1,2 1,3\n" and (out / "a.durations").read_text() == "u 2 1\n"
-    assert "has 2 codebooks" in refusal(CONVERT, "--to", "km", tmp_path / "a", out)
-    assert "not shortened tokens" in refusal(CONVERT, "--to", "lhotse", "--dedup", tmp_path / "a", out)
+    assert "has 2 codebooks" in refusal_here(CONVERT, "--to", "km", tmp_path / "a", out)
+    assert "not shortened tokens" in refusal_here(CONVERT, "--to", "lhotse", "--dedup", tmp_path / "a", out)
 
 
 def test_icefalls_cuts_open(reference):

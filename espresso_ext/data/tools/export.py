@@ -1,53 +1,40 @@
-"""A data dir in other tools' formats. Each is written as <folder>/<name>.*, and import_data.py reads it back."""
+"""Writing a data dir in other tools' formats, all of which import_data.py reads back."""
 
 import csv
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-
-import soundfile
 
 from espresso_ext.data.audio import FOR_FFMPEG, SUFFIXES
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
+from espresso_ext.data.tools.flac import write_flac
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.runtime.files import replacing, write_lines
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.ownership import publishing
 
 _FAIRSEQ_RATE = 16000
 
 
-def _files(data: DataDir, stem: Path, rate: int | None) -> Iterator[tuple[Path, int]]:
-    """Each utterance's file and samples. Only what the format cannot point to is copied, as FLAC."""
-    for number, audio in enumerate(data.audio.values()):
-        samples, own_rate, _ = audio.header()
-        if audio.is_whole_file and rate in (None, own_rate) and _is_plain(audio.source):
-            yield Path(audio.source).absolute(), samples
-            continue
-        file = Path(f"{stem.absolute()}_audio/{number // 1000}/{audio.utterance.replace('/', '_')}.flac")
-        with replacing(file) as temporary, soundfile.SoundFile(temporary, "w", rate or own_rate, 1, "PCM_16") as copy:
-            for block in audio.blocks(rate or own_rate):
-                copy.write(block.clip(-1, 1))
-            samples = copy.frames
-        yield file, samples
+def _export(write: Callable[[DataDir, Path, Path], str], data: DataDir, stem: Path) -> Path:
+    """Write the files that are named after `stem`, and return the main one."""
+    with publishing(stem.parent) as staged:
+        return stem.with_name(write(data, stem, staged))
 
 
-def _is_plain(name: str) -> bool:
-    return "\t" not in name and Path(name).suffix.lower() in SUFFIXES - FOR_FFMPEG
-
-
-def _fairseq(data: DataDir, stem: Path) -> Path:
-    files, samples = zip(*_files(data, stem, _FAIRSEQ_RATE), strict=True)
-    root = os.path.commonpath([file.parent for file in files])
-    tsv = Tsv(Path(f"{stem}.tsv"), root, [str(file.relative_to(root)) for file in files], list(samples))
+def _fairseq(data: DataDir, stem: Path, staged: Path) -> str:
+    files, samples = zip(*_audio_files(data, stem, staged, _FAIRSEQ_RATE), strict=True)
     if (data.path / "text").exists():
         text = data.text().values()
-        write_lines(Path(f"{stem}.wrd"), map(" ".join, text))
-        write_lines(Path(f"{stem}.ltr"), (" ".join("".join(f"{word}|" for word in words)) for words in text))
-    tsv.write()
-    return tsv.path
+        write_lines(staged / f"{stem.name}.wrd", map(" ".join, text))
+        write_lines(staged / f"{stem.name}.ltr", (" ".join("".join(f"{word}|" for word in words)) for words in text))
+    tsv_of_files(staged / f"{stem.name}.tsv", files, samples).write()
+    return f"{stem.name}.tsv"
 
 
-def _lhotse(data: DataDir, stem: Path) -> Path:
+def _lhotse(data: DataDir, stem: Path, staged: Path) -> str:
     from lhotse import CutSet, RecordingSet, SupervisionSet
 
     cuts = list(data_cuts(data, data.audio))
@@ -57,23 +44,51 @@ def _lhotse(data: DataDir, stem: Path) -> Path:
         "cuts": CutSet.from_cuts(cuts),
     }
     for kind, manifest in manifests.items():
-        with replacing(file := stem.with_name(f"{kind}_{stem.name}.jsonl.gz")) as temporary:
-            manifest.to_file(temporary)
-    return file
+        manifest.to_file(staged / f"{kind}_{stem.name}.jsonl.gz")
+    return f"cuts_{stem.name}.jsonl.gz"
 
 
-def _csv(data: DataDir, stem: Path) -> Path:
-    columns = {"id": list(data.audio), "path": [str(file) for file, _ in _files(data, stem, None)]}
-    if (data.path / "utt2spk").exists():
-        columns["speaker"] = list(data.speakers().values())
+def _csv(data: DataDir, stem: Path, staged: Path) -> str:
+    columns = {"id": list(data.audio), "path": [str(file) for file, _ in _audio_files(data, stem, staged, None)]}
+    if speakers := data.speakers_if_any():
+        columns["speaker"] = list(speakers.values())
     if (data.path / "text").exists():
         columns["text"] = [" ".join(words) for words in data.text().values()]
-    with (
-        replacing(file := Path(f"{stem}.csv")) as temporary,
-        temporary.open("w", encoding="utf-8", newline="") as table,
-    ):
-        csv.writer(table).writerows([list(columns), *zip(*columns.values(), strict=True)])
-    return file
+    with (staged / f"{stem.name}.csv").open("w", encoding="utf-8", newline="") as table:
+        rows = (map(_as_text, row) for row in zip(*columns.values(), strict=True))
+        csv.writer(table).writerows([list(columns), *rows])
+    return f"{stem.name}.csv"
 
 
-EXPORTERS: dict[str, Callable[[DataDir, Path], Path]] = {"fairseq": _fairseq, "lhotse": _lhotse, "csv": _csv}
+def _as_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would take for a formula. The importer removes it again."""
+    return re.sub(r"^(?='*[=+\-@\t\r])", "'", cell)
+
+
+def _audio_files(data: DataDir, stem: Path, staged: Path, rate: int | None) -> Iterator[tuple[Path, int]]:
+    """Each utterance's file and its number of samples. Audio that the format cannot point to is copied as FLAC."""
+    for number, audio in enumerate(data.audio.values()):
+        samples, own_rate, _ = audio.header()
+        if audio.is_whole_file and rate in (None, own_rate) and _is_plain(audio.source):
+            yield Path(audio.source).absolute(), samples
+            continue
+        name = audio.utterance.replace("%", "%25").replace("/", "%2F")  # No two ids get the same name.
+        file = f"{stem.name}_audio/{number // 1000}/{name}.flac"
+        yield stem.parent.absolute() / file, write_flac(staged / file, [audio], rate or own_rate)[0]
+
+
+def _is_plain(name: str) -> bool:
+    return "\t" not in name and Path(name).suffix.lower() in SUFFIXES - FOR_FFMPEG
+
+
+def tsv_of_files(path: Path, files: Sequence[Path], samples: Sequence[int]) -> Tsv:
+    """A fairseq tsv whose root is the deepest folder that holds all the files."""
+    root = os.path.commonpath([file.parent for file in files])
+    return Tsv(path, root, [str(file.relative_to(root)) for file in files], list(samples))
+
+
+EXPORTERS: dict[str, Callable[[DataDir, Path], Path]] = {
+    "fairseq": partial(_export, _fairseq),
+    "lhotse": partial(_export, _lhotse),
+    "csv": partial(_export, _csv),
+}

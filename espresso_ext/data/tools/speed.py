@@ -1,53 +1,101 @@
 """Speed perturbation (Ko et al., 2015): slower and faster copies of the training audio."""
 
+from collections import defaultdict
 from itertools import chain
 from pathlib import Path
-
-import soundfile
+from typing import NamedTuple
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.datadir import DataDir, Tables, write_tables
+from espresso_ext.data.datadir import DataDir, Tables, keyed_by, write_tables
+from espresso_ext.data.tools.flac import write_flac
+from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import plan_shards
 
+_MEASURED_AGAIN = ("wav.scp", "segments", "utt2dur", "reco2dur")
+_UNTRUE_OF_COPIES = ("utt2num_frames", "feats.scp", "vad.scp", "cmvn.scp", "reco2file_and_channel")
+
+
+class _Copy(NamedTuple):
+    """Where an utterance's copy at one speed lies."""
+
+    utterance: str
+    speed: float
+    recording: str
+    start: float
+    end: float
+
 
 def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs) -> Result:
     """The copies are segments of long FLAC files in the new data dir. Their ids start as Kaldi's do: `sp0.9-`."""
-    given = {"utt2spk": data.speakers(), "text": {key: " ".join(words) for key, words in data.text().items()}}
+    tables = read_tables(data.path)
+    essential = {"utt2spk": data.speakers(), "text": {key: " ".join(words) for key, words in data.text().items()}}
+    carried = {name: tables[name] for name in tables if name not in _MEASURED_AGAIN + _UNTRUE_OF_COPIES} | essential
 
     def build(out: Output) -> Result:
-        shards = [[data.audio[key] for key in shard] for shard in plan_shards(data.durations())]
-        work = [(f"sp{speed:g}-{number:05d}", speed, shard) for number, shard in enumerate(shards) for speed in speeds]
+        shards = [
+            (f"-{number:05d}{suffix}", group)
+            for number, shard in enumerate(plan_shards(data.durations()))
+            for suffix, group in _with_equal_labels(data, shard, carried).items()
+        ]
+        work = [(f"sp{speed:g}{name}", speed, group) for name, group in shards for speed in speeds]
         calls = [(work[job :: jobs.nj], out.work / "audio") for job in range(min(jobs.nj, len(work)))]
-        tables: Tables = {"wav.scp": {}, "segments": {}, "utt2spk": {}, "text": {}}
-        for speed, key, recording, start, end in chain.from_iterable(jobs.call(out, _write, calls)):
-            prefix = f"sp{speed:g}-" if speed != 1 else ""
-            tables["wav.scp"][recording] = str(out_dir.absolute() / f"audio/{recording}.flac")
-            tables["segments"][prefix + key] = f"{recording} {start:.7f} {end:.7f}"
-            tables["utt2spk"][prefix + key] = prefix + given["utt2spk"][key]
-            tables["text"][prefix + key] = given["text"][key]
-        write_tables(out.work, tables)
-        return {"summary": f"{len(tables['text'])} utterances, at speeds {', '.join(map(str, speeds))}"}
+        copies = list(chain.from_iterable(jobs.call(out, _write, calls)))
+        new = _tables_of(copies, data, carried, out_dir.absolute() / "audio")
+        write_tables(out.work, {name: table for name, table in new.items() if name in tables or name == "segments"})
+        left_out = [name for name in _UNTRUE_OF_COPIES if name in tables]
+        return {
+            "summary": f"{len(copies)} utterances, at speeds {', '.join(map(str, speeds))}",
+            "warnings": [f"left out {some(left_out)}, which would not describe the copies."] if left_out else [],
+        }
 
-    inputs = {"audio": data.audio_id(), "tables": digest([given, str(out_dir.absolute())])}
-    return Output(out_dir, "perturb_speed", {"speeds": speeds}, inputs).make(build)
+    inputs = {"audio": data.audio_id(), "tables": digest([carried, sorted(tables), str(out_dir.absolute())])}
+    formerly = {"tables": digest([essential, str(out_dir.absolute())])}
+    return Output(out_dir, "perturb_speed", {"speeds": speeds}, inputs, formerly, editable=True).make(build)
 
 
-def _write(work: list[tuple[str, float, list[Audio]]], folder: Path) -> list[tuple[float, str, str, float, float]]:
-    """Audio that is read at a lower rate than it is then played at sounds faster. A shard has a file for each rate."""
-    folder.mkdir(exist_ok=True)
-    segments = []
-    for name, speed, shard in work:
-        rates = [audio.header()[1] for audio in shard]
-        for rate in set(rates):
-            with soundfile.SoundFile(folder / f"{name}-{rate}.flac", "w", rate, 1, "PCM_16") as copy:
-                for audio in (audio for audio, own in zip(shard, rates, strict=True) if own == rate):
-                    start = copy.frames
-                    for block in audio.blocks(round(rate / speed)):
-                        copy.write(block.clip(-1, 1))
-                    if copy.frames == start:  # A segment cannot be empty.
-                        copy.write([0.0])
-                    segments.append((speed, audio.utterance, f"{name}-{rate}", start / rate, copy.frames / rate))
-    return segments
+def _with_equal_labels(data: DataDir, shard: list[str], tables: Tables) -> dict[str, list[Audio]]:
+    """Group the utterances that agree in every reco2* table, and so can share a file. The keys end the files' names."""
+    labels = [table for name, table in tables.items() if keyed_by(name) == "recording"]
+    groups = defaultdict(list)
+    for key in shard:
+        groups[tuple(table.get(data.recording_of[key]) for table in labels)].append(data.audio[key])
+    return {f".{number}" if labels else "": group for number, group in enumerate(groups.values())}
+
+
+def _write(work: list[tuple[str, float, list[Audio]]], folder: Path) -> list[_Copy]:
+    """Write each group of utterances at its speed, in a file for each sample rate."""
+    copies = []
+    for name, speed, group in work:
+        by_rate = defaultdict(list)
+        for audio in group:
+            by_rate[audio.header()[1]].append(audio)
+        for rate, utterances in by_rate.items():
+            ends = write_flac(folder / f"{name}-{rate}.flac", utterances, rate, speed)
+            for audio, start, end in zip(utterances, [0, *ends], ends, strict=False):
+                copies.append(_Copy(audio.utterance, speed, f"{name}-{rate}", start / rate, end / rate))
+    return copies
+
+
+def _tables_of(copies: list[_Copy], data: DataDir, carried: Tables, audio_dir: Path) -> Tables:
+    """The tables that place the copies, and the `carried` ones under the copies' ids."""
+    new: Tables = {name: {} for name in (*_MEASURED_AGAIN, *carried)}
+    for key, speed, recording, start, end in copies:
+        prefix, speaker = f"sp{speed:g}-" if speed != 1 else "", carried["utt2spk"][key]
+        renamed = {
+            "utterance": (key, prefix + key),
+            "speaker": (speaker, prefix + speaker),
+            "recording": (data.recording_of[key], recording),
+        }
+        for name, table in carried.items():
+            old_key, new_key = renamed[keyed_by(name)]
+            if old_key in table:
+                new[name][new_key] = table[old_key]
+        new["utt2spk"][prefix + key] = prefix + speaker
+        new["wav.scp"][recording] = str(audio_dir / f"{recording}.flac")
+        new["segments"][prefix + key] = f"{recording} {start:.7f} {end:.7f}"
+        new["utt2dur"][prefix + key], new["reco2dur"][recording] = f"{end - start:.4f}", f"{end:.4f}"
+    return new

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from espresso_ext.runtime.output import RECORD
+from espresso_ext.runtime.records import RECORD
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.ark import ArkStore
 from espresso_ext.stores.layouts.cuts import CutStore
@@ -13,7 +13,7 @@ _IN_A_FOLDER = ("feats.scp", "*.ark", "*cuts*.jsonl.gz", "*layer-memory_manifest
 
 
 def open_foreign(path: Path) -> Store | None:
-    """None if `path` is in no layout that we know."""
+    """Open another tool's file or folder. None if it is in no layout that we know."""
     found = next(
         (files for pattern in _IN_A_FOLDER if (files := [f for f in path.glob(pattern) if f.name[0] != "."])), []
     )
@@ -21,7 +21,7 @@ def open_foreign(path: Path) -> Store | None:
         index = found[0].with_suffix(".scp")
         path = index if index.exists() else found[0]
     if path.is_file() and path.suffix in (".ark", ".scp"):
-        return ArkStore(path)
+        return ArkStore(path, is_scp=path.suffix == ".scp")
     if path.is_file() and (path.suffix in (".km", ".txt") or path.name == "tokens"):
         return TextTokens(path)
     is_json = path.name.removesuffix(".gz").endswith((".json", ".jsonl")) and path.name not in (RECORD, "store.json")

@@ -1,6 +1,8 @@
 """Kaldi's archives of matrices, in any compression."""
 
 import re
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +12,19 @@ import numpy as np
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import check_version, checksum, digest, read_json, write_json
+from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import ForeignStore
 
+VERSION = 1
 _MAX_BARE_BYTES = 1 << 30
+_READ_OPTIONS = frozenset({"b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"})
+"""Kaldi's options for reading. They change nothing here, and even with `p` a damaged matrix is an error."""
 
 
 @contextmanager
 def kaldi_reader(what: object) -> Iterator[Any]:
-    """The library, with its failures as ours."""
+    """The kaldi_native_io module. Its failures in the block become errors about reading `what`."""
     import kaldi_native_io
 
     try:
@@ -31,23 +38,62 @@ def kaldi_reader(what: object) -> Iterator[Any]:
 
 
 class ArkStore(ForeignStore):
-    """An .scp file is read by its offsets. A bare .ark has none, so it is read whole."""
+    """An scp file is read by its offsets. A bare archive has none, so it is read into memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_scp: bool) -> None:
         self._places: dict[str, str] = {}
         self._matrices: dict[str, np.ndarray] = {}
-        if path.suffix == ".scp":
+        if is_scp:
             self._places = read_table(path, "utterance file:offset...")
             shapes = [(key, *matrix_shape(place, f"{path}, utterance {key}")) for key, place in self._places.items()]
         else:
             matrices = _read_archive(path)
             self._matrices, shapes = dict(matrices), [(key, len(matrix), matrix.shape[1]) for key, matrix in matrices]
-        files = {Path(re.sub(r":\d+(\[.*\])?$", "", place)) for place in self._places.values()}
-        super().__init__(path, shapes, np.dtype(np.float32), [path, *files])
+        archives = {Path(re.sub(r":\d+(\[.*\])?$", "", place)) for place in self._places.values()} or {path}
+        super().__init__(path, shapes, np.dtype(np.float32), [path, *archives])
+        first, *others = map(_read_token_note, archives)
+        if first and all(each == first for each in others) and first["width"] == self.width:
+            self.dtype, self.source = np.dtype(first["dtype"]), first["source"]
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         matrix = read_matrix(self._places[utterance]) if self._places else self._matrices[utterance]
-        return matrix.reshape(-1, self.width)[start:stop].copy()
+        return matrix.reshape(-1, self.width)[start:stop].astype(self.dtype)
+
+
+def open_rspecifier(text: str) -> ArkStore | None:
+    """Open what a Kaldi rspecifier such as `scp,p:feats.scp` or `ark:command |` names. None for any other text."""
+    prefix, colon, source = text.partition(":")
+    kinds = [word for word in prefix.split(",") if word not in _READ_OPTIONS]
+    if not colon or kinds not in (["ark"], ["scp"]):
+        return None
+    source, is_scp = source.strip(), kinds == ["scp"]
+    if source not in ("", "-") and not source.endswith("|"):
+        if not Path(source).is_file():
+            raise EspressoError(f"{text} names the file {source}, which is missing.", "Correct the path.")
+        return ArkStore(Path(source), is_scp)
+    # We run a command ourselves, because Kaldi's readers would miss its failure.
+    with tempfile.NamedTemporaryFile(prefix=f"{kinds[0]}-") as copy:
+        command = source.removesuffix("|") if source.endswith("|") else "cat"
+        if status := subprocess.run(["bash", "-o", "pipefail", "-c", command], stdout=copy).returncode:
+            raise EspressoError(f"the command of {text!r} failed with status {status}.", "See its message above.")
+        store = ArkStore(Path(copy.name), is_scp)
+        store.path, store.id = Path(text), digest([checksum(Path(copy.name)), is_scp and store.id])
+    return store
+
+
+def write_token_note(archive: Path, tokens: Store) -> None:
+    """Kaldi's matrices hold floats, so a JSON file beside the archive says that they are tokens, and of what."""
+    facts = {"dtype": tokens.dtype.str, "width": tokens.width, "source": tokens.source}
+    write_json(Path(f"{archive}.json"), {"version": VERSION, "xxh3": checksum(archive), "tokens": facts})
+
+
+def _read_token_note(archive: Path) -> dict[str, Any] | None:
+    """What `write_token_note` wrote, unless the archive has changed since."""
+    file = Path(f"{archive}.json")
+    if not file.is_file() or not isinstance(note := read_json(file), dict) or "xxh3" not in note:
+        return None
+    check_version(file, note, VERSION)
+    return note["tokens"] if note["xxh3"] == checksum(archive) else None
 
 
 def matrix_shape(place: str, where: str) -> tuple[int, int]:
@@ -60,7 +106,7 @@ def matrix_shape(place: str, where: str) -> tuple[int, int]:
 
 
 def checked_place(place: str) -> str:
-    """Kaldi's readers would run a command, and miss its failure."""
+    """Refuse an scp entry that is a command, since Kaldi's readers would run it and miss its failure."""
     if place.rstrip().endswith("|") or place.strip() in ("", "-"):
         raise EspressoError(f"{place!r} is no file:offset.", "Store a command's output first, as with copy-feats.")
     return place
@@ -78,13 +124,13 @@ def _read_archive(path: Path) -> list[tuple[str, np.ndarray]]:
 
 
 def read_matrix(place: str) -> np.ndarray:
-    """`place` is `file:offset`, with a range or without."""
+    """Read the matrix at `file:offset`, which may be followed by a range in brackets."""
     with kaldi_reader(place) as kaldi:
         return kaldi.FloatMatrix.read(checked_place(place)).numpy().copy()
 
 
 def write_header(file: IO[bytes], key: str, rows: int, columns: int) -> None:
-    """What comes before a matrix's float32 rows."""
+    """Write the key and the binary header that come before a matrix's float32 rows."""
     file.write(f"{key} ".encode())
-    sizes = (rows, columns) if rows else (0, 0)  # Kaldi's only empty matrix.
+    sizes = (rows, columns) if rows else (0, 0)  # Kaldi allows an empty matrix only if it is 0 by 0.
     file.write(b"\0BFM " + b"".join(b"\4" + size.to_bytes(4, "little") for size in sizes))

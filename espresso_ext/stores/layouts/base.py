@@ -7,12 +7,13 @@ import numpy as np
 
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, is_unprintable
+from espresso_ext.runtime.reads import note_read
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import FrameSpec
 
 
 class ForeignStore(Store):
-    """Nothing in these files says which encoder made them. They are known by their sizes and modification times."""
+    """Another tool's files, which do not name their encoder. The id is made from their sizes and modification times."""
 
     def __init__(
         self,
@@ -37,7 +38,10 @@ class ForeignStore(Store):
             raise EspressoError(problem, "Dump the features again, all in one way.")
         [self.width] = widths
         self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
-        statuses = (file.stat() for file in sorted(set(files)) if file.exists())
+        files = sorted(filter(Path.exists, set(files)))
+        for file in files:
+            note_read(file)
+        statuses = map(Path.stat, files)
         self.id = digest([list(self._lengths.items()), [(each.st_size, each.st_mtime_ns) for each in statuses]])
 
     def lengths(self) -> dict[str, int]:

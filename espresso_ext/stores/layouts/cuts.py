@@ -11,7 +11,6 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import replacing
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import ForeignStore
 
@@ -20,7 +19,7 @@ MEMORY, CODES = "encoder_memory", "codebook_indexes"
 
 
 class CutStore(ForeignStore):
-    """Each cut's `encoder_memory`, else its `codebook_indexes`, else its features."""
+    """Reads each cut's `encoder_memory` if it has one, or else its `codebook_indexes`, or else its features."""
 
     def __init__(self, path: Path) -> None:
         from lhotse.serialization import load_manifest_lazy_or_eager
@@ -56,9 +55,9 @@ class CutStore(ForeignStore):
     def _located(self, array: Any) -> Any:
         """A relative path starts from the current folder, as in lhotse, or failing that from the manifest's."""
         beside = self.path.parent / array.storage_path
-        return (
-            replace(array, storage_path=str(beside)) if beside.exists() > Path(array.storage_path).exists() else array
-        )
+        if Path(array.storage_path).exists() or not beside.exists():
+            return array
+        return replace(array, storage_path=str(beside))
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:
@@ -71,22 +70,24 @@ class CutStore(ForeignStore):
             raise EspressoError(f"{self.path}: lhotse cannot read {what}: {cause}", "Check the files.") from None
 
 
-def write_cuts(file: Path, store: Store, data: DataDir | None) -> None:
-    """A manifest and an HDF5 file, as icefall writes them. A data dir gives the cuts their audio and transcripts."""
+def write_cuts(file: Path, store: Store, data: DataDir | None, final_dir: Path) -> None:
+    """Write a manifest and an HDF5 file as icefall does, for use once both have moved to `final_dir`.
+
+    A data dir gives the cuts their audio and transcripts.
+    """
     import h5py
     from lhotse import CutSet, MonoCut
     from lhotse.array import Array, TemporalArray
 
     stem, shift = file.name.split(".")[0].replace("_manifest", "_embeddings"), store.spec.frame_shift
-    arrays, name = file.absolute().with_name(f"{stem}.h5"), MEMORY if store.dtype.kind == "f" else CODES
+    arrays, name = final_dir / f"{stem}.h5", MEMORY if store.dtype.kind == "f" else CODES
     bare = (MonoCut(key, 0, frames * shift, 0) for key, frames in store.lengths().items())
     cuts = {cut.id: cut for cut in (data_cuts(data, store) if data else bare)}
-    with replacing(arrays) as temporary, h5py.File(temporary, "w") as opened:
+    with h5py.File(file.with_name(arrays.name), "w") as opened:
         for key, frames in store.lengths().items():
             # torch, which collates the codes, has few operations on uint16.
             dtype = np.int32 if store.dtype == np.uint16 else store.dtype
             opened.create_dataset(key, data=store.read(key), dtype=dtype)
             array = Array("numpy_hdf5", str(arrays), key, [frames, store.width])
             cuts[key].custom = {name: array if name == MEMORY else TemporalArray(array, 0, shift, cuts[key].start)}
-    with replacing(file) as temporary:
-        CutSet.from_cuts(cuts[key] for key in store).to_file(temporary)
+    CutSet.from_cuts(cuts[key] for key in store).to_file(file)

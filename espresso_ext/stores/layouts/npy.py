@@ -1,4 +1,4 @@
-"""Frames stacked in .npy files, beside their lengths: wav2vec-U's one file, and HuBERT's and RepCodec's shards."""
+"""Frames stacked in .npy files with a list of lengths: one file for wav2vec-U, shards for HuBERT and RepCodec."""
 
 import re
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ from espresso_ext.stores.layouts.base import ForeignStore
 
 _SHARD = re.compile(r"(?:(.+)_)?(\d+)_(\d+)")
 _LENGTHS = (".len", ".lengths")
-_SLACK = 5
-"""Frames by which an utterance's length may differ from what its samples in the tsv give. Front ends round apart."""
+_SLACK_FRAMES = 5
+"""The frames by which a length may differ from what the tsv's samples imply, since front ends round differently."""
 
 
 def load_npy(file: Path) -> np.memmap:
@@ -73,7 +73,7 @@ def _read_lengths(file: Path) -> list[int]:
 
 
 def _check_against(tsv: Tsv, path: Path, lengths: list[int]) -> None:
-    """Names go by order alone, so the counts must agree, and the lengths keep step with the samples."""
+    """Refuse a tsv of other audio. Rows are matched only by their order, so compare their count and their lengths."""
     remedy = "Give the tsv that the features were dumped from, and all their shards."
     if len(tsv.names) != len(lengths):
         raise EspressoError(f"{tsv.path} has {len(tsv.names)} utterances, but {path} has {len(lengths)}.", remedy)
@@ -82,7 +82,9 @@ def _check_against(tsv: Tsv, path: Path, lengths: list[int]) -> None:
         _, samples, frames = (np.array(column) for column in zip(*known, strict=True))
         hop = np.median((samples / frames)[frames >= np.median(frames)])
         # HuBERT's dumper loses a frame at each seam of a long recording, and `hop` is an estimate.
-        for row in np.flatnonzero(abs(samples / hop - frames) > _SLACK + frames * (0.01 + 2 / np.median(frames)))[:1]:
+        for row in np.flatnonzero(
+            abs(samples / hop - frames) > _SLACK_FRAMES + frames * (0.01 + 2 / np.median(frames))
+        )[:1]:
             name, count, length = known[row]
             raise EspressoError(
                 f"{tsv.path} gives {name} {count} samples, or about {count / hop:.0f} frames, but {path} has {length}.",
@@ -91,7 +93,7 @@ def _check_against(tsv: Tsv, path: Path, lengths: list[int]) -> None:
 
 
 def open_npy(path: Path) -> NpyStore | None:
-    """`path` is one .npy file, a folder with one set of them, or that folder and a split's name."""
+    """Open one .npy file, a folder with one set of them, or `folder/split`. None if there is no such set."""
     if path.is_file() and path.suffix == ".npy":
         shard = _SHARD.fullmatch(path.stem)
         whole = not shard or shard[3] == "1"
@@ -119,12 +121,12 @@ def _find_tsv(folder: Path, split: str | None) -> Tsv | None:
 
 
 def write_npy(file: Path, arrays: Iterable[Iterable[np.ndarray]], dtype: np.dtype, width: int) -> list[int]:
-    """Stack the utterances, which come in pieces, and write their .lengths. Neither file shows until it is whole."""
+    """Stack the utterances, which come in pieces, and write their .lengths. Each file appears only when complete."""
     lengths: list[int] = []
     with replacing(file) as temporary, temporary.open("wb") as opened:
 
         def write_header() -> None:
-            """numpy pads it, so that the number of rows can grow in place."""
+            """numpy pads the header, so it can be written again with the final number of rows."""
             header = {"descr": dtype.str, "fortran_order": False, "shape": (sum(lengths), width)}
             np.lib.format.write_array_header_1_0(opened, header)
 

@@ -12,7 +12,7 @@ from espresso_ext.stores.layouts.base import ForeignStore
 
 
 class TextTokens(ForeignStore):
-    """They have no index, so they are held in memory."""
+    """A text file has no index, so all its tokens are held in memory."""
 
     def __init__(self, path: Path) -> None:
         codes = [(name, _parse(text, f"{path}, line {number}")) for number, name, text in _rows(path)]
@@ -24,6 +24,7 @@ class TextTokens(ForeignStore):
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each utterance's line number, id and tokens."""
     if path.suffix == ".km":
         lines, listing = list(raw_lines(path)), path.with_suffix(".tsv")
         names = Tsv.read(listing).names if listing.exists() else list(map(str, range(len(lines))))
@@ -47,6 +48,6 @@ def _parse(text: str, where: str) -> np.ndarray:
     except (ValueError, OverflowError):
         pass
     raise EspressoError(
-        f"{where}: {text.strip()[:60]!r} is no row of tokens.",
+        f"{where}: expected tokens, but found {text.strip()[:60]!r}.",
         "Write whole numbers below 65536, with spaces between the frames and commas between a frame's codes.",
     )

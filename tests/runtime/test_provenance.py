@@ -1,0 +1,133 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from espresso_ext.runtime import provenance, reads
+from espresso_ext.runtime.errors import EspressoError, as_script
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, finished
+from espresso_ext.runtime.provenance import changed_inputs
+
+
+def step(folder, before=(), during=(), recordings=(), after=None):
+    """Run a step whose fingerprints show none of its inputs, and return whether it worked."""
+    built = []
+
+    def build(out):
+        built.append(out)
+        (out.work / "result").write_text("".join(file.read_text() for file in [*before, *during]))
+        return {"summary": "done"}
+
+    with as_script(), reads.tracing():
+        for file in before:
+            file.read_text()
+        for file in recordings:
+            reads.note_recording(file)
+        if after:
+            finished(after, "result", "it", 1)
+        Output(folder, "step", {}, {}).make(build)
+    return bool(built)
+
+
+def files(folder, *names):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).write_text(name * 5000)
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize("way", ["before", "during", "recordings"])
+def test_a_changed_input_is_named_until_the_step_is_redone(tmp_path, way):
+    inputs = {way: files(tmp_path, "a", "b")}
+    assert step(tmp_path / "out", **inputs)
+    os.utime(tmp_path / "a", (5, 5))
+    assert changed_inputs(tmp_path / "out") == [] and not step(tmp_path / "out", **inputs)
+    (tmp_path / "b").write_text("c" * 5000)
+    assert changed_inputs(tmp_path / "out") == [tmp_path / "b"] and step(tmp_path / "out", **inputs)
+    (tmp_path / "a").unlink()
+    assert changed_inputs(tmp_path / "out") == []
+
+
+def test_a_failed_rerun_leaves_the_old_result_valid_for_the_old_input(tmp_path):
+    [file] = files(tmp_path, "a")
+    step(tmp_path / "out", during=[file])
+    file.write_bytes(b"\xff")
+    with pytest.raises(UnicodeDecodeError):
+        step(tmp_path / "out", during=[file])
+    assert not step(tmp_path / "out", during=files(tmp_path, "a"))
+
+
+def test_what_a_job_reads_is_recorded(tmp_path):
+    [file] = files(tmp_path, "a")
+    with reads.tracing():
+        Output(tmp_path / "out", "step", {}, {}).make(
+            lambda out: {"summary": Jobs().call(out, Path.read_text, [(file,)])[0]}
+        )
+    assert list(provenance.find_record(tmp_path / "out")["read"]) == ["../a"]
+
+
+def test_a_copied_work_dir_follows_its_own_files_and_the_same_outside_ones(tmp_path):
+    [inside, audio], [outside] = files(tmp_path / "work", "text", "audio"), files(tmp_path, "lm")
+    step(tmp_path / "work/exp", [inside, outside], recordings=[audio])
+    copy = shutil.copytree(tmp_path / "work", tmp_path / "far/away", copy_function=shutil.copy)
+    inside.write_text("changed in the original")
+    assert changed_inputs(copy / "exp") == []
+    for file in (copy / "text", outside, audio):
+        file.write_text("changed")
+    assert set(changed_inputs(copy / "exp")) == {copy / "text", outside, audio}
+
+
+def test_moved_recordings_are_no_change_but_others_of_the_same_size_and_time_are(tmp_path):
+    step(tmp_path / "out", recordings=files(tmp_path / "clean", "a"))
+    moved = (tmp_path / "clean").rename(tmp_path / "moved") / "a"
+    assert not step(tmp_path / "out", recordings=[moved])
+    (noisy := tmp_path / "a").write_text("b" * 5000)
+    shutil.copystat(moved, noisy)
+    assert step(tmp_path / "out", recordings=[noisy])
+
+
+def test_all_the_files_of_an_earlier_step_count_as_read(tmp_path):
+    step(tmp_path / "first", files(tmp_path, "a"))
+    step(tmp_path / "second", after=tmp_path / "first")
+    (tmp_path / "first/result").write_text("by hand")
+    assert changed_inputs(tmp_path / "second") == [tmp_path / "first/result"]
+    assert step(tmp_path / "second", after=tmp_path / "first")
+
+
+def test_a_step_does_not_replace_what_its_input_was_made_from(tmp_path):
+    step(tmp_path / "first", files(tmp_path, "a"))
+    step(tmp_path / "second", [tmp_path / "first/result"])
+    (tmp_path / "a").write_text("changed")
+    with pytest.raises(EspressoError, match="first/result, from which it is made"):
+        step(tmp_path / "first", [tmp_path / "second/result"])
+
+
+def test_the_record_stays_small_for_many_recordings(tmp_path):
+    recordings = [tmp_path / f"{number:04d}.wav" for number in range(2000)]
+    for file in recordings:
+        file.write_text(file.name)
+    step(tmp_path / "out", recordings=recordings)
+    recordings[-1].write_text("changed")
+    assert changed_inputs(tmp_path / "out") == recordings[-1:]
+    assert (tmp_path / "out/step.json").stat().st_size < 50_000
+    assert (tmp_path / "out" / provenance.OVERFLOW).stat().st_size < 30 * len(recordings)
+
+
+def test_inputs_past_the_limit_are_known_by_size_and_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(provenance, "_MAX_HASHED_BYTES", 6000)
+    step(tmp_path / "out", recordings=(recordings := files(tmp_path, "a", "bb")))
+    assert changed_inputs(tmp_path / "out") == []
+    for file in recordings:
+        os.utime(file, (5, 5))
+    assert changed_inputs(tmp_path / "out") == [tmp_path / "bb"]
+
+
+def test_a_record_without_inputs_gets_them_from_an_up_to_date_run(tmp_path):
+    [file] = files(tmp_path, "a")
+    Output(tmp_path / "out", "step", {}, {}).make(lambda out: {"summary": "as a library call, with no trace"})
+    assert changed_inputs(tmp_path / "out") == changed_inputs(tmp_path / "missing") == []
+    assert not step(tmp_path / "out", [file])
+    file.write_text("changed")
+    assert changed_inputs(tmp_path / "out") == [file]
