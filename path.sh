@@ -1,20 +1,22 @@
 # shellcheck shell=bash
 # Source this file to put the project's Python, Kaldi and utils/ on the path.
-# It builds the environment on first use. Settings for this machine: local/site.example.sh.
+# It builds the environment on first use, unless ESPRESSO_NO_INSTALL=true.
+# local/site.example.sh lists the settings for this machine.
 
 ESPRESSO_ROOT=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]:-$0}")" >/dev/null && pwd)
 # shellcheck source=local/site.example.sh
 if [ -f "$ESPRESSO_ROOT/local/site.sh" ]; then . "$ESPRESSO_ROOT/local/site.sh"; fi
-export ESPRESSO_ROOT ESPRESSO_PYTHON ESPRESSO_CONDA ESPRESSO_ON_DEMAND KALDI_ROOT
+export ESPRESSO_ROOT ESPRESSO_PYTHON ESPRESSO_CONDA ESPRESSO_CUDA ESPRESSO_ON_DEMAND KALDI_ROOT
 
 if [ "${ESPRESSO_ON_DEMAND:-}" = true ]; then
-  # ESPRESSO_PYTHON runs the steps. Kaldi, and a second Python for fairseq, come when a stage first needs them.
+  # The package is installed in ESPRESSO_PYTHON, which runs the steps.
+  # Kaldi, and a second Python with fairseq, are installed when a stage first needs them.
   export ESPRESSO_ENV="${ESPRESSO_ENV:-${XDG_CACHE_HOME:-$HOME/.cache}/espresso-ext/env}"
   ESPRESSO_FAIRSEQ_PYTHON=$ESPRESSO_ENV/.built/for-$(cksum <<<"$ESPRESSO_ROOT" | cut -d' ' -f1)/python3
   export ESPRESSO_FAIRSEQ_PYTHON
 else
   export ESPRESSO_ENV="${ESPRESSO_ENV:-$ESPRESSO_ROOT/local/env}"
-  "$ESPRESSO_ROOT/local/install.sh" || return
+  if [ "${ESPRESSO_NO_INSTALL:-}" != true ]; then "$ESPRESSO_ROOT/local/install.sh" || return; fi
 fi
 
 PATH=$ESPRESSO_ENV/bin:$PATH

@@ -5,7 +5,9 @@ set -euo pipefail
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "$0")/.." && pwd)
 env=${ESPRESSO_ENV:-$root/local/env}
+site_packages=$env/lib/python3.10/site-packages
 extra=${1:-}
+torch='2.10.*' # The compiled parts of conda-forge's fairseq need this version.
 
 fail() { printf 'error: %s\n       %s\n' "$1" "$2" >&2; exit 1; }
 
@@ -17,8 +19,10 @@ if [ -n "${ESPRESSO_PYTHON:-}" ] && [ ! -x "$(dirname -- "$ESPRESSO_PYTHON")/pyt
   fail "ESPRESSO_PYTHON is $ESPRESSO_PYTHON, but its folder has no python3." \
     "Give the full path of an environment's bin/python3 (local/site.sh)."
 fi
+cuda=${ESPRESSO_CUDA:-auto}
+if [[ ! $cuda =~ ^(auto|true|false)$ ]]; then fail "ESPRESSO_CUDA is $cuda." "Set it to auto, true or false."; fi
 
-# On demand, the environment serves a package that pip has installed elsewhere, for the Python `host`.
+# On demand, pip has installed our package into another Python, the host. This environment adds Kaldi and fairseq.
 host=
 if [ "${ESPRESSO_ON_DEMAND:-}" = true ]; then
   host=$ESPRESSO_PYTHON ESPRESSO_PYTHON=
@@ -32,10 +36,19 @@ if [ -n "$host" ] && [ "$conda" != true ]; then exit 0; fi
 packages=()
 if [ "$conda" = true ]; then
   if [ -z "${KALDI_ROOT:-}" ]; then packages+=("kaldi ==5.5.1172 cpu*"); fi
-  if [ -z "${ESPRESSO_PYTHON:-}" ]; then packages+=("python 3.10.*" pip "fairseq 0.12.3.*" "pytorch 2.10.* cpu*"); fi
+  if [ -z "${ESPRESSO_PYTHON:-}" ]; then packages+=("python 3.10.*" pip "fairseq 0.12.3.*" "pytorch $torch cpu*"); fi
 fi
 
-# Each part leaves a note of what it was built from, and only once it is whole, so a rerun resumes.
+# conda-forge's CUDA build of torch may not solve beside Kaldi, so PyPI's wheel takes the place of its CPU build.
+# An environment keeps a CUDA build once it has one, because a cluster's login node may share it and have no driver.
+if [ "$conda" != true ] || [ -n "${ESPRESSO_PYTHON:-}" ]; then
+  cuda=false
+elif [ "$cuda" = auto ]; then
+  if [ -e "$env/.built/cuda" ] || nvidia-smi -L >/dev/null 2>&1; then cuda=true; else cuda=false; fi
+fi
+if [ "$cuda" = true ]; then packages+=(--without pytorch libtorch); fi
+
+# When a part is complete, a note records what it was built from. So an interrupted run resumes.
 base="$env ${packages[*]:-venv} ${ESPRESSO_PYTHON:+no Python}"
 if [ -n "$host" ]; then
   listed=$("$host" -c 'from importlib.metadata import requires; print(*requires("espresso-ext"), sep="\n")')
@@ -65,13 +78,21 @@ quietly() {
 
 if ! has base "$base"; then
   rm -f "$env/.built/base" "$env"/.built/pip*
+  if [ "$cuda" = true ]; then
+    note cuda true
+  elif [ -e "$env/.built/cuda" ]; then
+    if grep -qsx pip "$site_packages"/torch-*.dist-info/INSTALLER; then
+      quietly "$env/bin/python3" -m pip uninstall --yes torch
+    fi
+    rm "$env/.built/cuda"
+  fi
   if [ "$conda" != true ] && [ -z "${KALDI_ROOT:-}" ]; then
     echo "warning: this machine gets no Kaldi or fairseq: they come from conda-forge, for x86-64 Linux only." >&2
     echo "         Stages 0, 1 and 3 to 5 run without them. To use your own, see $root/local/site.example.sh." >&2
   fi
   if [ ${#packages[@]} -gt 0 ]; then
     echo "Installing from conda-forge into $env: ${packages[*]}" >&2
-    # Without pip, which Debian's python3 lacks until python3-venv is installed, this says so in the log.
+    # On Debian this fails until python3-venv is installed, and its message says so.
     quietly python3 -m venv --clear "$env/.built/bootstrap"
     quietly "$env/.built/bootstrap/bin/python3" -m pip install 'py-rattler==0.30.*'
     quietly "$env/.built/bootstrap/bin/python3" "$root/local/conda_install.py" "$env" "${packages[@]}"
@@ -89,11 +110,18 @@ if ! has_libraries; then
     grep -v 'extra ==' <<<"$listed" >"$env/.built/requirements.txt"
     wanted=(--requirement "$env/.built/requirements.txt")
   fi
+  if [ "$cuda" = true ]; then
+    echo "This includes torch's CUDA build, a download of 4 GB. Set ESPRESSO_CUDA=false for the CPU build." >&2
+    wanted+=("torch==$torch")
+    # PyPI's torch would load the system's C++ library, which can be too old for conda-forge's packages.
+    # So the environment's Python loads its own as it starts.
+    echo 'import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")' >"$site_packages/libstdcxx.pth"
+  fi
   PYTHONNOUSERSITE=1 quietly "$env/bin/python3" -m pip install --constraint "$root/local/constraints.txt" "${wanted[@]}"
   note "pip$extra" "$libraries"
 fi
 
-# The environment's Python gets the host's copy of our package through a link, and none of the host's libraries.
+# A wrapper runs the environment's Python with the host's copy of our package, but none of the host's other libraries.
 if [ -n "$host" ]; then
   folder=${ESPRESSO_FAIRSEQ_PYTHON%/*} package=$root/espresso_ext
   if [ ! -d "$package" ]; then package=${root%/*}; fi

@@ -10,14 +10,16 @@ from pathlib import Path
 
 import espresso_ext
 from espresso_ext import cli
+from espresso_ext.compute.gpus import unused_gpu
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.launcher import available_cores
 
-_SETUP = "A recipe gets it when it first needs it, and `espresso-ext setup` does now (2.5 GB, from conda-forge)"
+_SETUP = "A recipe installs it from conda-forge when it first needs it, or `espresso-ext setup` does so now"
 
 
 def findings() -> Iterator[tuple[str, str]]:
+    """A name and a line of text for each thing that the stages need."""
     import torch
 
     from espresso_ext.compute.backends import has_bf16, plain_ops
@@ -33,23 +35,27 @@ def findings() -> Iterator[tuple[str, str]]:
     pythons = [sys.executable, *filter(shutil.which, [os.environ.get("ESPRESSO_FAIRSEQ_PYTHON", "")])]
     remedy = _SETUP if has_conda else "Install fairseq 0.12 into this Python"
     yield "fairseq", next(filter(None, map(_fairseq_of, pythons)), f"missing; stage 6 needs it. {remedy}.")
-    yield "ffmpeg", shutil.which("ffmpeg") or "missing; only formats such as M4A need it. Your package manager has it."
     yield "Slurm", shutil.which("sbatch") or "missing; only slurm.py needs it."
 
-    gpus = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
-    lack = "the driver shows none" if torch.version.cuda else "it is a CPU build; pytorch.org has those for CUDA"
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [torch.cuda.get_device_properties(number) for number in range(count)]
     named = ", ".join(f"{gpu.name} ({gpu.total_memory >> 30} GB)" for gpu in gpus)
-    yield "GPU", named or f"none for torch {torch.__version__}: {lack}."
+    build = f"a build for CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
+    yield "GPU", named or unused_gpu() or f"none found. torch {torch.__version__} is {build}."
     for device in [torch.device("cpu"), *[torch.device("cuda")] * bool(gpus)]:
         ops = {name: plain_ops(device, name) for name in ("fp32", "bf16", "int8") if name != "bf16" or has_bf16(device)}
         found = ", ".join(f"{name} ({each.name})" for name, each in ops.items() if each.precision == name)
         where = f"{available_cores()} cores" if device.type == "cpu" else "the GPU"
         yield "precisions", f"on {where}: {found}"
     free = shutil.disk_usage(Path.cwd()).free / 1e9
-    yield "disk", f"{free:.0f} GB free in {Path.cwd()}. An hour of audio takes 0.6 GB of features, for up to 15 hours."
+    yield (
+        "disk",
+        f"{free:.0f} GB free in {Path.cwd()}. Features take 0.6 GB an hour, and a recipe stores up to 15 hours.",
+    )
 
 
 def _fairseq_of(python: str) -> str | None:
+    """The versions of fairseq and torch in that Python, if it has both."""
     code = "from importlib.metadata import version; print(version('fairseq'), 'with torch', version('torch'))"
     done = subprocess.run([python, "-c", code], capture_output=True, text=True)
     return None if done.returncode else f"{done.stdout.strip()}, in {python}"
@@ -60,7 +66,7 @@ def main() -> None:
     parser.prog = "espresso-ext doctor"
     parser.parse_args()
     for name, finding in findings():
-        print(f"{name:<13} {finding}", flush=True)
+        print(f"{name:<13} {finding}".replace("\n", "\n" + " " * 14), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Checking `--device` against this machine's NVIDIA driver and the installed build of torch.
 
-Every step and every dry run calls this, so it asks the driver directly and never imports torch.
+Every step and every dry run calls this, so it never imports torch.
 """
 
 import ctypes
 import os
 import re
+import shutil
+import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
@@ -15,10 +17,6 @@ from espresso_ext.runtime.errors import EspressoError, warn
 
 WARNED = "ESPRESSO_GPU_WARNED"
 """This environment variable is set once the warning has been given, so that child processes do not repeat it."""
-_GET_CUDA_TORCH = (
-    "If espresso-ext built that environment, set ESPRESSO_CUDA=true and run the command again. "
-    "Otherwise install a CUDA build of torch into it."
-)
 
 
 def check_device(name: str, remote: bool = False) -> None:
@@ -26,47 +24,52 @@ def check_device(name: str, remote: bool = False) -> None:
 
     `remote` means that the work runs on other hosts, so only the build of torch is checked, and not this host's GPUs.
     """
-    if remote and name.startswith("cuda") and _torch_cuda() == 0:
-        raise EspressoError(f"--device is {name}, but the torch of {sys.executable} is a CPU build.", _GET_CUDA_TORCH)
-    if remote or name == "cpu" or (name == "auto" and os.environ.get(WARNED)):
+    if name == "auto" and not remote and not os.environ.get(WARNED) and (unused := unused_gpu()):
+        os.environ[WARNED] = "1"
+        warn(f"{unused}\nTo use the processor without this warning, give --device cpu.")
+    if not name.startswith("cuda"):
         return
-    if name == "auto":
-        if problem := unused_gpu():
-            os.environ[WARNED] = "1"
-            warn("\n".join(problem) + " Give --device cpu to use the processor without this warning.")
-        return
-    count = visible_gpus()
-    if int(name.partition(":")[2] or 0) >= count:
+    if not remote and (count := _count_gpus()) <= int(name.partition(":")[2] or 0):
         raise EspressoError(
-            f"--device is {name}, but this machine has {count or 'no'} visible NVIDIA GPU{'s' * (count > 1)}.",
+            f"--device is {name}, but CUDA finds {count or 'no'} GPU{'s' * (count > 1)} on this machine.",
             "Give --device cpu, or check nvidia-smi and CUDA_VISIBLE_DEVICES. GPUs are numbered from 0.",
         )
-    if problem := unused_gpu():
-        raise EspressoError(f"--device is {name}: {problem[0]}", problem[1])
+    if problem := _torch_problem(None if remote else _driver_cuda()):
+        raise EspressoError(f"--device is {name}, but {problem}")
 
 
-def unused_gpu() -> tuple[str, str] | None:
-    """If a GPU is visible that the installed torch cannot use: the cause and the remedy."""
-    driver_cuda, torch_cuda = _driver_cuda(), _torch_cuda()
-    if driver_cuda == 0 or torch_cuda is None or 0 < torch_cuda <= driver_cuda or not visible_gpus():
-        return None
+def unused_gpu() -> str | None:
+    """If this machine has a GPU that the installed torch cannot use, a message with the cause and the remedy."""
+    problem = _torch_problem(_driver_cuda())
+    return f"this machine has an NVIDIA GPU, but {problem}" if problem and _lists_a_gpu() else None
+
+
+def _torch_problem(driver_cuda: int | None) -> str | None:
+    """Why the installed torch cannot use a GPU whose driver supports this major version of CUDA, and the remedy."""
+    torch_cuda = _torch_cuda()
     if torch_cuda == 0:
         return (
-            f"this machine has an NVIDIA GPU, but the torch of {sys.executable} is a CPU build and cannot use it.",
-            _GET_CUDA_TORCH,
+            f"the torch of {sys.executable} is a CPU build, which cannot use a GPU.\n"
+            "If espresso-ext built that environment, set ESPRESSO_CUDA=true and run the command again. "
+            "Otherwise install a CUDA build of torch into it."
         )
-    return (
-        f"this machine has an NVIDIA GPU, but its driver supports CUDA {driver_cuda}, "
-        f"and the torch of {sys.executable} needs CUDA {torch_cuda}.",
-        f"Update the driver, or install a build of torch for CUDA {driver_cuda}.",
-    )
+    if torch_cuda and driver_cuda and torch_cuda > driver_cuda:
+        return (
+            f"the torch of {sys.executable} needs CUDA {torch_cuda}, and the driver supports CUDA {driver_cuda}.\n"
+            f"Update the driver, or install a build of torch for CUDA {driver_cuda}."
+        )
+    return None
 
 
-def visible_gpus() -> int:
-    """The number of GPUs that the driver shows this process, which depends on CUDA_VISIBLE_DEVICES.
+def _lists_a_gpu() -> bool:
+    """Whether nvidia-smi lists a GPU that the user has not hidden. This does not start CUDA in our process."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
 
-    This starts CUDA, after which a forked child cannot use it. So with `auto` it is called only if torch lacks CUDA.
-    """
+
+def _count_gpus() -> int:
+    """The number of GPUs that CUDA gives this process. This starts CUDA, after which a forked child cannot use it."""
     driver, count = _driver(), ctypes.c_int()
     if driver is not None and driver.cuInit(0) == 0:
         driver.cuDeviceGetCount(ctypes.byref(count))

@@ -1,4 +1,5 @@
-// Searches among codes, on scores that a matrix product has left. TorchOps.argmin and .search say what they do.
+// The quantizers' searches over scores that a matrix product has computed.
+// argmin and beam_search in quantizers/ops.py define the arguments, and have the same algorithms in torch.
 #include "simd.h"
 
 enum { MAX_BEAM = 256, MAX_BOOKS = 32, MAX_CODES = 8192 };
@@ -28,7 +29,7 @@ void argmin(long m, long n, const float *scores, long *out) {
   }
 }
 
-// A path has a row of the table for each codebook: that of its code, or the last row, of zeros, for none yet.
+// A path holds each codebook's code as a row of the tables. The last row, of zeros, means that it has no code yet.
 typedef struct {
   float cost;
   int32_t rows[MAX_BOOKS];
@@ -39,6 +40,7 @@ typedef struct {
   int32_t parent, code;
 } Candidate;
 
+// out = start + the table's rows for the codes of the `count` codebooks in `books`.
 INLINE void add_rows(long size, const float *start, const float *table, const int32_t *rows, const long *books,
                      long count, float *out) {
   for (long k = 0; k < size; k += 2 * LANES) {
@@ -88,7 +90,7 @@ static void pass(long books, long size, const float *unary, const float *tables,
   *path = old[0];
 }
 
-// `size` is a multiple of 32. `codes` holds the start, with -1 for none, and takes the result.
+// `size` is a multiple of 32. `codes` holds the starting codes, with -1 for none, and is overwritten with the result.
 void search(long m, long books, long size, const float *unary, const float *tables, long passes, const long *beams,
             const long *orders, long *codes) {
   for (long r = 0; r < m; r++, unary += books * size, codes += books) {
