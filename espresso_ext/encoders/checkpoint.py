@@ -1,17 +1,21 @@
-"""A pretrained encoder's files: a hub name, transformers' folder or fairseq's file. Only the last loads torch."""
+"""Finding and describing a pretrained encoder: a hub name, a transformers folder or a fairseq file.
+
+Only opening a fairseq file loads torch.
+"""
 
 import math
 import os
 import pickle
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espresso_ext.encoders import fairseq_files
+from espresso_ext.encoders import fairseq_files, transformers_files
+from espresso_ext.encoders.fingerprints import digest_large_files
+from espresso_ext.encoders.hub import fetch_model
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import digest, digest_files, read_json
+from espresso_ext.runtime.files import digest, digest_files
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -20,16 +24,7 @@ if TYPE_CHECKING:
 FBANK = "fbank"
 KINDS = dict.fromkeys(("wav2vec2", "hubert", "wavlm", "data2vec-audio"), "wav2vec2:Wav2Vec2")
 KINDS |= {"whisper": "whisper:Whisper", FBANK: "fbank:FilterBank"}
-"""Each model type's module and class."""
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json")
-_SUPPORTED = {
-    "hidden_act": "gelu",
-    "activation_function": "gelu",
-    "feat_extract_activation": "gelu",
-    "adapter_attn_dim": None,
-    "conv_pos_batch_norm": False,
-}
+"""The module and the class that run each model type."""
 
 
 @dataclass(frozen=True)
@@ -37,46 +32,45 @@ class Checkpoint:
     name: str
     config: dict[str, Any]
     files: list[Path]
+    """The files of the weights. fbank has none."""
     sample_rate: int
     normalize: bool
     """Whether the model expects each waveform at zero mean and unit variance."""
     warnings: list[str] = field(default_factory=list)
     epsilon: float = 1e-7
-    """Added to that variance. fairseq's is larger than transformers', which shows in quiet audio."""
+    """Added to the waveform's variance. fairseq's is larger than transformers', which matters in quiet audio."""
+    config_id: str | None = None
+    """A fingerprint of the model's config files, which the spec does not cover. fbank has none."""
 
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
         if name == FBANK:
             return cls(name, {"model_type": FBANK, "hidden_size": 80, "conv_stride": [160]}, [], 16000, False)
-        is_local = Path(name).exists() or name.startswith((".", "/")) or name.endswith(".pt")
-        name = os.path.abspath(name) if is_local else name  # noqa: PTH100 (a link's own name is kept)
-        if is_local and (Path(name).is_file() or name.endswith(".pt")):
-            config, rate, normalize = fairseq_files.read_config(Path(name))
-            return cls(name, config | {"fairseq": True}, [Path(name)], rate, normalize, epsilon=1e-5)
-        folder = Path(name) if is_local else _from_hub(name)
-        files = _weight_files(folder)
-        if not files or not (folder / "config.json").exists():
+        if not (Path(name).exists() or name.startswith((".", "/")) or name.endswith(".pt")):
+            return cls._from_folder(name, fetch_model(name))
+        path = Path(os.path.abspath(name))  # noqa: PTH100 (unlike resolve, this keeps a link's own name)
+        if path.is_file() or path.suffix == ".pt":
+            config, rate, normalize = fairseq_files.read_config(path)
+            return cls(str(path), config | {"fairseq": True}, [path], rate, normalize, [], 1e-5, digest(config))
+        return cls._from_folder(str(path), path)
+
+    @classmethod
+    def _from_folder(cls, name: str, folder: Path) -> "Checkpoint":
+        files = transformers_files.weight_files(folder)
+        if not files or not (folder / transformers_files.CONFIG).exists():
             raise EspressoError(
                 f"{name} is not a folder with config.json and model.safetensors or pytorch_model.bin.",
                 "Give a hub name, a folder written by transformers' save_pretrained, or a fairseq .pt file.",
             )
-        config = read_json(folder / "config.json")
-        if config.get("model_type") not in KINDS:
-            raise EspressoError(f"{name} is a {config.get('model_type')} model.", f"Give one of {', '.join(KINDS)}.")
-        for key, value in _SUPPORTED.items():
-            if config.get(key, value) != value:
-                raise EspressoError(f"{name} has {key} = {config[key]}.", f"Give a model with {key} = {value}.")
+        config = transformers_files.read_config(folder, name)
+        config_file = folder / transformers_files.CONFIG
         if config["model_type"] == "whisper":
-            return cls(name, _whisper_config(config), files, 16000, False)
-        if config["model_type"] == "data2vec-audio":
-            config |= {"feat_extract_norm": "layer", "do_stable_layer_norm": False}
-        audio: dict[str, Any] = {}
-        if (folder / "preprocessor_config.json").exists():
-            audio = read_json(folder / "preprocessor_config.json")
-        elif (folder / "processor_config.json").exists():
-            audio = read_json(folder / "processor_config.json").get("feature_extractor", {})
+            return cls(name, config, files, 16000, False, config_id=digest_files(config_file))
+        audio = transformers_files.read_audio_config(folder)
         warnings = [] if audio else [f"{name} has no preprocessor_config.json: assuming 16 kHz, normalised audio."]
-        return cls(name, config, files, audio.get("sampling_rate", 16000), audio.get("do_normalize", True), warnings)
+        audio = transformers_files.AUDIO_DEFAULTS | audio
+        config_id = digest_files(config_file, *transformers_files.audio_config_files(folder))
+        return cls(name, config, files, audio["sampling_rate"], audio["do_normalize"], warnings, config_id=config_id)
 
     @property
     def dim(self) -> int:
@@ -84,16 +78,16 @@ class Checkpoint:
 
     @property
     def hop(self) -> int:
-        """Samples from one frame to the next."""
+        """The number of samples from one frame to the next."""
         return math.prod(self.config["conv_stride"])
 
     @property
     def max_seconds(self) -> float:
-        """Whisper has a position for only so many frames."""
+        """The longest input that the model takes. Only Whisper has a limit, from its position embeddings."""
         return self.config.get("max_source_positions", math.inf) * self.hop / self.sample_rate
 
     def check_layer(self, layer: int) -> None:
-        """fbank has no layers, and takes any."""
+        """Refuse a layer that the model does not have. fbank has no layers, so nothing is checked for it."""
         count = self.config.get("num_hidden_layers")
         if count and not 1 <= layer <= count:
             raise EspressoError(
@@ -101,7 +95,10 @@ class Checkpoint:
             )
 
     def narrow_rate(self, rates: Iterable[int]) -> int | None:
-        """That of the spec, for audio at these rates. Learnt encoders cope with a change of bandwidth."""
+        """`FrameSpec.narrow_rate` for audio at these sample rates: the highest, if all are below fbank's own rate.
+
+        It is None for learnt encoders, which cope with a change of bandwidth.
+        """
         narrow = 0
         for rate in () if self.files else rates:
             if rate >= self.sample_rate:
@@ -111,11 +108,11 @@ class Checkpoint:
 
     def spec(self, layer: int) -> FrameSpec:
         self.check_layer(layer)
-        weights = digest([digest_files(*self.files), self.normalize, self.sample_rate])
+        weights = digest([digest_large_files(self.files), self.normalize, self.sample_rate])
         return FrameSpec(self.name, weights, layer if self.files else 0, self.dim, self.hop / self.sample_rate)
 
     def tensors(self) -> dict[str, "Tensor"]:
-        """The weights, memory-mapped, named as in transformers' bare wav2vec 2.0: a wrapper's prefix goes."""
+        """The weights, under the names that they have in transformers' wav2vec 2.0 without a head."""
         if self.config.get("fairseq"):
             return fairseq_files.read_tensors(self.files[0])
         import safetensors.torch
@@ -131,47 +128,5 @@ class Checkpoint:
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
                 raise EspressoError(f"{file} is damaged, or holds more than weights.", "Fetch it again.") from None
         prefix = {r"^(model|wav2vec2|hubert|wavlm|data2vec_audio)\.": ""}
-        return fairseq_files.renamed(tensors, prefix | fairseq_files.BLOCK_RENAMES)  # Whisper's blocks are fairseq's.
-
-
-def _whisper_config(config: dict[str, Any]) -> dict[str, Any]:
-    return config | {
-        "hidden_size": config["d_model"],
-        "num_hidden_layers": config["encoder_layers"],
-        "num_attention_heads": config["encoder_attention_heads"],
-        "conv_stride": [160, 2],
-        "do_stable_layer_norm": True,
-        "layer_norm_eps": 1e-5,
-    }
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    """None unless all are there."""
-    for file in (folder / name for name in _WEIGHTS):
-        if file.exists():
-            names = set(read_json(file)["weight_map"].values()) if file.suffix == ".json" else {file.name}
-            return [folder / name for name in sorted(names)] if all((folder / n).exists() for n in names) else []
-    return []
-
-
-def _from_hub(name: str) -> Path:
-    """The cached copy if it is whole, so that a rerun needs no network and keeps its weights."""
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    import huggingface_hub as hub
-
-    try:
-        cached = hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str) and _weight_files(Path(cached).parent):
-            return Path(cached).parent
-        # The weights come last: once they are there, the rest is too.
-        folder = Path(hub.snapshot_download(name, allow_patterns=list(_SETTINGS)))
-        for pattern in ("model*.safetensors*", "pytorch_model*.bin*"):
-            if not _weight_files(folder):
-                hub.snapshot_download(name, allow_patterns=[pattern])
-        return folder
-    except Exception as error:  # The hub's errors, and its HTTP library's, have no common base.
-        raise EspressoError(
-            f"{name} is no folder here, and the Hugging Face hub did not give it: {str(error).strip().splitlines()[0]}",
-            "Check the name and the network, or download the model elsewhere and give its folder.",
-        ) from None
+        # Whisper names the weights of its blocks as fairseq does.
+        return fairseq_files.renamed(tensors, prefix | fairseq_files.BLOCK_RENAMES)

@@ -1,4 +1,4 @@
-"""fairseq's checkpoints (and WavLM's, which are like them) in transformers' terms. fairseq itself is not needed."""
+"""Reading fairseq's checkpoints, and WavLM's similar ones, under transformers' names. fairseq itself is not needed."""
 
 import re
 from pathlib import Path
@@ -36,6 +36,7 @@ BLOCK_RENAMES = {
 
 
 def renamed(tensors: dict[str, Any], renames: dict[str, str]) -> dict[str, Any]:
+    """The tensors, with each regular expression in `renames` replaced in their names."""
     for pattern, replacement in renames.items():
         tensors = {re.sub(pattern, replacement, key): value for key, value in tensors.items()}
     return tensors
@@ -51,16 +52,17 @@ def read_config(path: Path) -> tuple[dict[str, Any], int, bool]:
     names = renamed(stored["model"], _RENAMES) if isinstance(stored.get("model"), dict) else {}
     if "feature_extractor.conv_layers.0.conv.weight" not in names or "encoder.layers.0.fc1.weight" not in names:
         raise EspressoError(
-            f"{path} is no fairseq checkpoint of wav2vec 2.0, HuBERT, WavLM or data2vec.",
+            f"{path} is not a fairseq checkpoint of wav2vec 2.0, HuBERT, WavLM or data2vec.",
             "Give one of those, or the whole folder of a transformers model.",
         )
     model, task = _settings(stored)
-    if any(key.startswith("w2v_encoder.") for key in stored["model"]):  # Fine-tuned: the encoder's settings are inside.
+    if any(key.startswith("w2v_encoder.") for key in stored["model"]):
+        # A fine-tuned model holds the settings of its pre-trained encoder, or names the file that has them.
         source = Path(str(model.get("w2v_path")))
         if not model.get("w2v_args") and not source.is_file():
             raise EspressoError(
                 f"{path} has no w2v_args, and the pre-trained model that it names, {source}, is missing.",
-                "Put that file back: it alone has the encoder's settings.",
+                "Put that file back, because only it has the encoder's settings.",
             )
         inner = model.get("w2v_args")
         model, pretraining = _settings({"cfg": inner} if inner else load_torch(source))
@@ -91,7 +93,7 @@ def read_config(path: Path) -> tuple[dict[str, Any], int, bool]:
 
 
 def _settings(stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The model's and the task's. Older files, and WavLM's, have one flat set for both."""
+    """The model's settings and the task's. Older files, and WavLM's, have one flat set for both."""
     settings = plain(stored.get("cfg") or stored.get("args")) or {}
     if isinstance(settings.get("model"), dict):
         return settings["model"], settings.get("task") or {}
