@@ -14,9 +14,9 @@ from espresso_ext.quantizers.export import EXPORTERS
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--to", choices=EXPORTERS, required=True, help="the tool")
-    parser.add_argument("quantizer", type=Path)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("--to", choices=EXPORTERS, required=True, help="the tool that is to read it")
+    parser.add_argument("quantizer", type=Path, help="stage 4's folder, or another tool's quantizer")
+    parser.add_argument("out", type=Path, help="what to write; a file of yours there is never replaced")
     args = parser.parse_args()
     print(EXPORTERS[args.to](load_quantizer(args.quantizer), args.out))
 

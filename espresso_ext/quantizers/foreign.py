@@ -1,6 +1,7 @@
-"""Reading the quantizers of HuBERT, wav2vec-U, multi_quantization and RepCodec."""
+"""Reading the quantizers of HuBERT, wav2vec-U, faiss, multi_quantization and RepCodec."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,32 @@ import numpy as np
 import torch
 
 from espresso_ext.quantizers.base import Quantizer
-from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOKS
+from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOK_SIZE, MAX_CODEBOOKS
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq
 from espresso_ext.quantizers.repcodec import RepCodec
 from espresso_ext.quantizers.repcodec_config import PUBLISHED, read_config
 from espresso_ext.quantizers.repcodec_shape import Shape
 from espresso_ext.runtime.errors import EspressoError, warn
-from espresso_ext.runtime.pickles import load_sklearn, load_torch
+from espresso_ext.runtime.pickles import load_centroids, load_torch
 from espresso_ext.stores.layouts.npy import load_npy
 
 _OLD_TORCH = b"\x80\x02\x8a\x0a"  # How torch's files began before they were zip archives.
+_FAISS = re.compile(rb"I[xwvHN]\w\w")  # A faiss index begins with four letters that name its class.
 
 
 def load_foreign(path: Path, config: Path | None, device: str) -> Quantizer:
+    """Load another tool's quantizer, whose format is told from the file's suffix or first bytes."""
     path = path / "centroids.npy" if path.is_dir() else path
     with path.open("rb") as file:
         start = file.read(4)
     quantizer: Quantizer
     if path.suffix == ".npy":
         quantizer = _wav2vec_u(path, device)
+    elif _FAISS.fullmatch(start):
+        quantizer = _faiss(path, device)
     elif start != _OLD_TORCH and not start.startswith(b"PK"):
-        quantizer = KMeans({"codebooks": _centroids(path, load_sklearn(path).get("cluster_centers_"))}, device)
+        quantizer = KMeans({"codebooks": _centroids(path, load_centroids(path))}, device)
     elif "centers" in (stored := load_torch(path)):
         quantizer = _mvq(path, stored, device)
     elif "repcodec" in stored.get("model", ()):
@@ -42,13 +47,20 @@ def load_foreign(path: Path, config: Path | None, device: str) -> Quantizer:
 
 
 def _centroids(path: Path, centroids: Any) -> np.ndarray:
-    if not isinstance(centroids, np.ndarray) or centroids.ndim != 2 or not centroids.size:
+    """The centroids as one [1, K, D] codebook."""
+    is_matrix = isinstance(centroids, np.ndarray) and centroids.ndim == 2 and centroids.dtype.kind in "fiu"
+    if not is_matrix or not centroids.size:
         raise EspressoError(f"{path} holds no [codes, dim] centroids.", "Give a k-means model that has been fitted.")
+    if len(centroids) > MAX_CODEBOOK_SIZE:
+        raise EspressoError(
+            f"{path} holds more vectors than the limit of {MAX_CODEBOOK_SIZE} codes.",
+            "Give the centroids of a k-means, not the frames that it was trained on.",
+        )
     return np.array(centroids[None], np.float32, order="C")
 
 
 def _wav2vec_u(path: Path, device: str) -> Wav2VecU:
-    """The folder's name says what comes before the centroids."""
+    """wav2vec-U's centroids. Their folder's name says how the frames are transformed first."""
     folder = path.resolve().parent
     arrays = {"codebooks": _centroids(path, load_npy(path))}
     name = re.fullmatch(r"(PCA\d+_)?(NORM_)?CLUS\d+(_SPHERICAL)?", folder.name)
@@ -57,14 +69,45 @@ def _wav2vec_u(path: Path, device: str) -> Wav2VecU:
     if (name and name[1]) or (folder / "pca_A.npy").exists():
         arrays |= {each: np.array(load_npy(folder / f"{each}.npy"), np.float32) for each in ("pca_A", "pca_b")}
         if arrays["pca_A"].shape[1:] != arrays["codebooks"].shape[2:]:
-            raise EspressoError(f"{folder}/pca_A.npy does not lead to {path.name}.", "Give the files of one run.")
+            raise EspressoError(
+                f"{folder}/pca_A.npy does not project to the dimension of {path.name}.", "Give the files of one run."
+            )
     return Wav2VecU(
         arrays | {"norm": np.array(bool(name and name[2])), "spherical": np.array(bool(name and name[3]))}, device
     )
 
 
+def _faiss(path: Path, device: str) -> Wav2VecU:
+    """The centroids of an IVF index, such as mHuBERT-147's, or the vectors of a flat one, after its transform."""
+    if find_spec("faiss") is None:
+        raise EspressoError(f"{path} is a faiss index, and reading it needs faiss.", "Run `pip install faiss-cpu`.")
+    import faiss
+
+    arrays = {"norm": np.array(False)}
+    try:
+        index = whole = faiss.read_index(str(path))
+        if isinstance(whole, faiss.IndexPreTransform):
+            index, transform = faiss.downcast_index(whole.index), faiss.downcast_VectorTransform(whole.chain.at(0))
+            if whole.chain.size() != 1 or not isinstance(transform, faiss.LinearTransform):
+                raise RuntimeError
+            matrix = faiss.vector_to_array(transform.A).reshape(transform.d_out, transform.d_in)
+            arrays |= {"pca_A": matrix.T.copy(), "pca_b": transform.apply(np.zeros((1, transform.d_in), np.float32))[0]}
+        if isinstance(index, faiss.IndexIVF):
+            index = faiss.downcast_index(index.quantizer)
+        is_flat = isinstance(index, faiss.IndexFlat | faiss.IndexHNSWFlat)
+        if not is_flat or index.metric_type not in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT):
+            raise RuntimeError
+        arrays["codebooks"] = _centroids(path, index.reconstruct_n(0, min(index.ntotal, MAX_CODEBOOK_SIZE + 1)))
+    except RuntimeError:
+        raise EspressoError(
+            f"{path} is a faiss index that is damaged, or that does not hold k-means centroids.",
+            "Give a flat or IVF index, with at most one linear transform (OPQ or PCA) before it.",
+        ) from None
+    return Wav2VecU(arrays | {"spherical": np.array(index.metric_type == faiss.METRIC_INNER_PRODUCT)}, device)
+
+
 def _mvq(path: Path, stored: dict[str, Any], device: str) -> IcefallMvq:
-    """Files from before 2022 have no scales."""
+    """multi_quantization's state dict. Files from before 2022 have no scales."""
     centers, logits = (
         torch.as_tensor(stored.get(f"{name}_scale", 0.0)).mul(10).exp() for name in ("centers", "logits")
     )
@@ -88,7 +131,7 @@ def _mvq(path: Path, stored: dict[str, Any], device: str) -> IcefallMvq:
 
 
 def _repcodec(path: Path, stored: dict[str, Any], config: Path | None, device: str) -> RepCodec:
-    """A checkpoint does not say how its convolutions are dilated, so a config or a published name must."""
+    """RepCodec's checkpoint. It does not hold the dilations, so it needs a config or a published model's name."""
     beside = (path.with_name(name + suffix) for name in (path.stem, "config") for suffix in (".yaml", ".yml"))
     if config is None and path.stem not in PUBLISHED and not (config := next(filter(Path.exists, beside), None)):
         raise EspressoError(

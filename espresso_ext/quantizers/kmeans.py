@@ -75,7 +75,10 @@ class KMeans(Quantizer):
 
 
 class Wav2VecU(KMeans):
-    """wav2vec-U's centroids. The frames may first go through a PCA (`pca_A`, `pca_b`) and be scaled to unit length."""
+    """The centroids of wav2vec-U or of a faiss index.
+
+    The frames may first go through a linear transform (`pca_A`, `pca_b`), and then be scaled to unit length (`norm`).
+    """
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:
         super().__init__(arrays, device)

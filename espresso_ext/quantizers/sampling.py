@@ -1,4 +1,4 @@
-"""Samples of a feature store. Only the sample is held in memory."""
+"""Drawing random samples from a feature store. Only the sample is held in memory."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ def sample_frames(store: Store, count: int, seed: int) -> np.ndarray:
 
 
 def sample_runs(store: Store, count: int, seed: int | list[int]) -> Iterator[np.ndarray]:
-    """Random utterances, or stretches of long ones, up to `count` frames in all."""
+    """Random utterances, with long ones cut into runs, up to `count` frames in all."""
     runs = [(key, start) for key, frames in store.lengths().items() for start in range(0, frames, _RUN_FRAMES)]
     for pick in np.random.default_rng(seed).permutation(len(runs)):
         if count == 0:

@@ -76,6 +76,13 @@ class SavedQuantizer:
         return FrameSpec.from_dict(self._header["tokens"] | {"codes": None})
 
     @property
+    def fingerprint(self) -> str:
+        """What a step that reads it records as its input. Earlier releases recorded `codes.id`."""
+        if self._is_foreign:
+            return self.codes.id
+        return digest([self.codes.id, digest_files(self.path / "quantizer.json", self.path / "quantizer.safetensors")])
+
+    @property
     def precision(self) -> str:
         """The precision of the encoder that made its training features."""
         return self._header.get("precision") or "fp32"

@@ -1,4 +1,4 @@
-"""Stage 5: a feature store to a token store."""
+"""Stage 5: turn a feature store into a token store."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -11,7 +11,7 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import plan_shards
-from espresso_ext.stores.arrays import ArrayStore, StoreWriter
+from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.filling import Producer, describe, fill_shards
 from espresso_ext.stores.spec import FrameSpec
@@ -19,39 +19,83 @@ from espresso_ext.stores.spec import FrameSpec
 if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
 
+_BATCH_FRAMES = 16_384
+"""The most frames in a batch for a GPU. Each core reads up to two batches ahead."""
+
 
 def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:
     spec = quantizer.tokens_of(features.spec, features.path)
 
     def build(out: Output) -> Result:
-        if not isinstance(features, ArrayStore):  # The jobs check the shards of ours as they come to them.
+        if not features.checks_on_read:
             features.check_values()
         seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
         return fill_tokens(out, spec, seconds, partial(_produce, quantizer, features, device), jobs)
 
     settings = {"beam": quantizer.beam} if quantizer.beam else {}
-    return Output(
-        out_dir, "tokenize_features", settings, {"quantizer": quantizer.codes.id, "features": features.id}
-    ).make(build)
+    inputs = {"quantizer": quantizer.fingerprint, "features": features.id}
+    return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
 
 
 def fill_tokens(out: Output, spec: FrameSpec, seconds: Mapping[str, float], produce: Producer, jobs: Jobs) -> Result:
+    """Write the token store of the utterances in `seconds`, whose codes `produce` yields."""
     codes, shards = spec.codes, plan_shards(seconds)
     assert codes
     writer = StoreWriter(out.work, "uint8" if codes.codebook_size <= 256 else "uint16", codes.num_codebooks)
     fill_shards([(out, writer)], shards, produce, jobs)
-    bit_rate = codes.num_codebooks * np.log2(codes.codebook_size) / spec.frame_shift
-    return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{bit_rate:.0f} bit/s")
+    return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{spec.bit_rate:.0f} bit/s")
 
 
 def encode_store(quantizer: "Quantizer", features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:
-    """Each utterance's codes, in order, on all the cores."""
+    """Each utterance's codes, in order. A processor takes an utterance on each core, and a GPU takes batches."""
     from espresso_ext.compute.threads import parallel_map
 
-    def encode(utterance: str) -> np.ndarray:
-        return np.concatenate(list(quantizer.encode_pieces(features.pieces(utterance))))
+    if quantizer.device.type != "cpu":
+        return encode_in_batches(quantizer, features, utterances)
+    return parallel_map(partial(_encode_one, quantizer, features), utterances, quantizer.device)
 
-    return parallel_map(encode, utterances, quantizer.device)
+
+def encode_in_batches(quantizer: "Quantizer", features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:
+    """Each utterance's codes, in order. The cores read the next batches while the device encodes one."""
+    import torch
+
+    from espresso_ext.compute.threads import parallel_map
+
+    lengths, device = features.lengths(), quantizer.device
+
+    def read(batch: list[str]) -> tuple[list[str], torch.Tensor | None]:
+        """An utterance that is longer than a batch is not read here, but later in pieces."""
+        count = sum(lengths[utterance] for utterance in batch)
+        if count > _BATCH_FRAMES:
+            return batch, None
+        frames = torch.empty(count, features.width, dtype=torch.float32, pin_memory=device.type == "cuda")
+        np.concatenate([features.read_checked(key, 0, lengths[key]) for key in batch], out=frames.numpy())
+        return batch, frames
+
+    for batch, frames in parallel_map(read, _batches(utterances, lengths), torch.device("cpu")):
+        if frames is None:
+            yield _encode_one(quantizer, features, batch[0])
+            continue
+        counts = [lengths[utterance] for utterance in batch]
+        codes = quantizer.encode_packed(frames.to(device, non_blocking=True), counts).cpu().numpy()
+        yield from np.split(codes, quantizer.num_rows(np.array(counts)).cumsum()[:-1])
+
+
+def _batches(utterances: Iterable[str], lengths: Mapping[str, int]) -> Iterator[list[str]]:
+    """Runs of consecutive utterances that fit in a batch. A longer utterance is a run by itself."""
+    batch, frames = list[str](), 0
+    for utterance in utterances:
+        if batch and frames + lengths[utterance] > _BATCH_FRAMES:
+            yield batch
+            batch, frames = [], 0
+        batch.append(utterance)
+        frames += lengths[utterance]
+    if batch:
+        yield batch
+
+
+def _encode_one(quantizer: "Quantizer", features: Store, utterance: str) -> np.ndarray:
+    return np.concatenate(list(quantizer.encode_pieces(features.pieces(utterance))))
 
 
 def _produce(quantizer: SavedQuantizer, features: Store, device: str, utterances: list[str]) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""The lists that fairseq's settings spell as Python expressions, such as `[1] * 5 + [3]`: parsed, never evaluated."""
+"""Parsing the values that fairseq's settings write as Python expressions, such as `[1] * 5 + [3]`, without eval."""
 
 import ast
 from typing import Any
@@ -9,12 +9,13 @@ _MAX_ITEMS = 1000
 
 
 def parse_expression(text: object, where: str) -> Any:
-    """Literals, and lists of them that are added or repeated. `where` names the setting."""
+    """The value of a literal, or of lists that are added or repeated. `where` names the setting in an error."""
     try:
         return _value(ast.parse(str(text).strip(), mode="eval").body)
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
         raise EspressoError(
-            f"{where} is {str(text)[:80]!r}, which is no number or list.", "Write it like 3, [5, 3, 3] or [1]*5+[3]."
+            f"{where} is {str(text)[:80]!r}, which is not a number or a list.",
+            "Write it like 3, [5, 3, 3] or [1]*5+[3].",
         ) from None
 
 
@@ -24,7 +25,7 @@ def parse_dict(text: str, where: str) -> dict[str, Any]:
     except EspressoError:
         value = None
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
-        raise EspressoError(f"{where} is {text[:200]!r}, which is no dict.", "Write it like \"{'name': 1}\".")
+        raise EspressoError(f"{where} is {text[:200]!r}, which is not a dict.", "Write it like \"{'name': 1}\".")
     return value
 
 

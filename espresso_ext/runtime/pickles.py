@@ -1,4 +1,4 @@
-"""Other tools' pickled files, read without running their code."""
+"""Reading other tools' pickled files without running any code from them."""
 
 import argparse
 import pickle
@@ -24,29 +24,30 @@ _TORCH_NAMES = [
     *("typing.Any", "typing.Dict", "typing.List", "typing.Tuple", "_operator.getitem", "collections.defaultdict"),
     *("fairseq.data.dictionary.Dictionary", "numpy.dtype", "numpy.ndarray"),
 ]
-"""What fairseq's checkpoints hold beside weights. None is imported or called: each is read as an `_Inert`."""
+"""The names in fairseq's checkpoints beside the weights. They are never imported, but read as `_Inert`."""
 
 
 class _Inert:
-    """Stands in for a class or function, and keeps the state that the file gives it."""
+    """Stands in for a class or function, and keeps the arguments and the state that the file gives it."""
 
+    arguments: tuple[Any, ...] = ()
     state: Any = None
 
     def __init__(self, *arguments: object) -> None:
-        pass
+        self.arguments = arguments
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
 
 def load_torch(path: Path) -> dict[str, Any]:
-    """A `torch.save` file, under `weights_only`. `plain` turns the settings in it into dicts and lists."""
+    """The dict in a `torch.save` file, loaded with `weights_only`. Pass the settings in it to `plain`."""
     import torch
 
     stand_ins = [(type("Inert", (_Inert,), {}), name) for name in _TORCH_NAMES]
     try:
         with torch.serialization.safe_globals([argparse.Namespace, *stand_ins]), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About the pickle protocol of a file that is then refused.
+            warnings.simplefilter("ignore")  # torch warns about the pickle protocol of files that we refuse anyway.
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except (FileNotFoundError, PermissionError):
         raise
@@ -55,12 +56,12 @@ def load_torch(path: Path) -> dict[str, Any]:
             raise _not_allowed(path, name[1]) from None
         stored = None
     if not isinstance(stored, dict):
-        raise EspressoError(f"{path} is damaged, or is no torch checkpoint.", "Check the path, or fetch it again.")
+        raise EspressoError(f"{path} is damaged, or is not a torch checkpoint.", "Check the path, or fetch it again.")
     return stored
 
 
 def plain(value: Any) -> Any:
-    """Settings as dicts, lists and values, from argparse's or omegaconf's containers."""
+    """Convert argparse's or omegaconf's containers to dicts, lists and plain values."""
     if isinstance(value, argparse.Namespace):
         return plain(vars(value))
     if isinstance(value, _Inert):
@@ -70,8 +71,12 @@ def plain(value: Any) -> Any:
     return [plain(each) for each in value] if isinstance(value, list) else value
 
 
-def load_sklearn(path: Path) -> dict[str, Any]:
-    """The attributes of an estimator that `joblib.dump` wrote, with any version of scikit-learn."""
+def load_centroids(path: Path) -> Any:
+    """The centroids in a file of `joblib.dump` or `pickle.dump`: a k-means of any scikit-learn version, or an array.
+
+    The result is an array only if the file holds one of those.
+    """
+    import numpy as np
     from joblib import numpy_pickle
 
     class Numbers(numpy_pickle.NumpyArrayWrapper):
@@ -86,16 +91,30 @@ def load_sklearn(path: Path) -> dict[str, Any]:
                 return Numbers
             if module == "numpy" and name in ("dtype", "ndarray"):
                 return super().find_class(module, name)
+            if (module, name) == ("_codecs", "encode"):  # Older protocols write bytes as text.
+                return lambda text, _: text.encode("latin-1")
             if module.split(".")[0] in ("numpy", "sklearn"):
                 return _Inert
             raise _not_allowed(path, f"{module}.{name}")
 
+    def to_array(value: Any) -> Any:
+        """Plain pickle holds an array as its bytes and layout, in one of two forms that depend on the protocol."""
+        match value:
+            case _Inert(state=(_, shape, dtype, is_fortran, bytes(data))):
+                return np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
+            case _Inert(arguments=(bytes() | bytearray() as data, dtype, shape, order)):
+                return np.frombuffer(data, dtype).reshape(shape, order=order)
+        return value
+
     with path.open("rb") as file:
         try:
-            return dict(Unpickler(str(path), file, ensure_native_byte_order=True).load().state)
+            stored = Unpickler(str(path), file, ensure_native_byte_order=True).load()
+            is_estimator = isinstance(stored, _Inert) and isinstance(stored.state, dict)
+            return to_array(stored.state.get("cluster_centers_") if is_estimator else stored)
         except (pickle.UnpicklingError, AttributeError, EOFError, LookupError, TypeError, ValueError):
             raise EspressoError(
-                f"{path} is damaged, or is no scikit-learn model.", "Give a file written by joblib.dump, uncompressed."
+                f"{path} is damaged, or is not a quantizer file that we know.",
+                "Give a scikit-learn k-means from joblib.dump or pickle.dump, uncompressed, or see docs/quantizers.md.",
             ) from None
 
 

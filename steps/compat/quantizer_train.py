@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""icefall's quantizer training: from MEM_DIR/{L}layer-memory_manifest.json to a multi_quantization state dict."""
+"""A drop-in for icefall's quantizer training.
+
+It trains on the frames of MEM_DIR/{L}layer-memory_manifest.json, and writes a multi_quantization state dict there.
+"""
 
 import time
 from pathlib import Path
@@ -9,14 +12,16 @@ from espresso_ext.quantizers.export import export_multi_quantization, icefall_id
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit_and_measure
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.stores.layouts.cuts import CutStore
 
 
 def main() -> None:
     parser = cli.Parser(__doc__, drop_in=True)
-    parser.add_argument("--output-layer-index", type=int, required=True, help="L, in the files' names")
-    parser.add_argument("--bytes-per-frame", type=int, choices=[1, 2, 4, 8, 16, 32], default=4, help="codebooks of 256")
+    parser.add_argument("--output-layer-index", type=int, required=True, help="the L in the files' names")
+    parser.add_argument(
+        "--bytes-per-frame", type=int, choices=[1, 2, 4, 8, 16, 32], default=4, help="codebooks, of 256 codes each"
+    )
     parser.add_argument("--memory-embedding-dim", type=cli.positive, default=1024, help="the frames' dimension")
     parser.add_argument("--mem-dir", type=Path, default="conformer_ctc/exp/mem", help="the manifest's folder")
     args = parser.parse_args()
@@ -31,7 +36,8 @@ def main() -> None:
     quantizer, result = fit_and_measure(features, None, settings, "auto", args.mem_dir)
     name = f"{layer}-{icefall_id(quantizer)}-bytes_per_frame_{args.bytes_per_frame}-quantizer.pt"
     summary = f"{export_multi_quantization(quantizer, args.mem_dir / name)}: {result['summary']}"
-    write_lines(args.mem_dir / "log" / time.strftime("log-quantizer_train-%Y-%m-%d-%H-%M-%S"), [vars(args), summary])
+    log = args.mem_dir / "log" / time.strftime("log-quantizer_train-%Y-%m-%d-%H-%M-%S")
+    publish_lines(log, [vars(args), summary])
     print(summary)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""RepCodec's tokenizer: IN_DIR/{rank}_{n_shard}.npy and .len to OUT_DIR/tokens.
+"""A drop-in for RepCodec's tokenizer: it reads IN_DIR/{rank}_{n_shard}.npy and .len, and writes OUT_DIR/tokens.
 
 It also reads HuBERT's SPLIT_{rank}_{n_shard}.npy and wav2vec_extract_features.py's SPLIT.npy, where the tsv is
 SPLIT.tsv. With several codebooks, commas join a frame's codes.
@@ -14,6 +14,7 @@ from espresso_ext.data.tsv import Tsv
 from espresso_ext.quantizers import load_quantizer
 from espresso_ext.quantizers.tokens import encode_store
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.values import whole_number
 from espresso_ext.stores.convert import write_repcodec_tokens
 from espresso_ext.stores.layouts.npy import NpyStore, shard_files
 
@@ -23,11 +24,15 @@ def main() -> None:
     parser.add_argument("in_dir", type=Path, help="the folder of the features")
     parser.add_argument("--model", type=Path, required=True, help="a RepCodec checkpoint, or any other quantizer")
     parser.add_argument("--tsv_path", "--tsv-path", type=Path, required=True, help="the utterances, in order")
-    parser.add_argument("--model_config_path", "--model-config-path", type=Path, help="the YAML of its training")
-    parser.add_argument("--n_shard", "--n-shard", type=cli.positive, default=1, help="the number of shards")
-    parser.add_argument("--use_gpu", "--use-gpu", action="store_true", help="if there is one")
-    parser.add_argument("--batch_size", "--batch-size", type=cli.positive, default=1, help="has no effect")
-    parser.add_argument("--out_dir", "--out-dir", type=Path, default=".", help="where to write")
+    parser.add_argument(
+        "--model_config_path", "--model-config-path", type=Path, help="the YAML that the checkpoint was trained with"
+    )
+    parser.add_argument("--n_shard", "--n-shard", type=whole_number(1, 100_000), default=1, help="the number of shards")
+    parser.add_argument("--use_gpu", "--use-gpu", action="store_true", help="use a GPU if there is one")
+    parser.add_argument(
+        "--batch_size", "--batch-size", type=cli.positive, default=1, help="accepted, but has no effect"
+    )
+    parser.add_argument("--out_dir", "--out-dir", type=Path, default=".", help="the folder to write to")
     args = parser.parse_args()
     tsv, split = Tsv.read(args.tsv_path), args.tsv_path.stem
     layouts = [shard_files(args.in_dir, args.n_shard, name) for name in ("", split)] + [[args.in_dir / f"{split}.npy"]]

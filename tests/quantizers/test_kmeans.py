@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import CENTRES, blobs, make_store, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
+from espresso_ext.quantizers.export import export_hubert
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.runtime.files import digest_files
@@ -58,6 +59,15 @@ def test_exported_centroids_label_frames_alike_in_scikit_learn(trained, tmp_path
     for path in ("km.bin", "CLUS300"):
         np.testing.assert_array_equal(load_quantizer(tmp_path / path).encode(x), expected)
     assert "--type mvq" in refusal("utils/export_quantizer.py", "--to", "multi_quantization", trained / "km", tmp_path)
+
+
+@pytest.mark.parametrize("target", ["km/quantizer.safetensors", "mine.bin"])
+def test_an_export_replaces_neither_its_input_nor_a_file_of_the_users(trained, target):
+    (trained / "mine.bin").write_text("mine")
+    before = (trained / target).read_bytes()
+    with pytest.raises(EspressoError, match="would overwrite"):
+        export_hubert(load_quantizer(trained / "km"), trained / target)
+    assert (trained / target).read_bytes() == before
 
 
 def test_a_quantizer_of_format_1_still_loads(tmp_path):

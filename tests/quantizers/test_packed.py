@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from espresso_ext import EspressoError
 from espresso_ext.compute.backends import plain_ops
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.quantizers import base
-from espresso_ext.quantizers.additive import CodeSearch
+from espresso_ext.quantizers import additive, base, clustering
+from espresso_ext.quantizers.additive import CodeSearch, fit_codebooks
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq, Mvq
 from espresso_ext.quantizers.ops import argmin
@@ -119,6 +119,20 @@ def test_neither_the_dtype_nor_grad_nor_autocast_changes_the_codes(name, dtype):
 def test_lengths_that_do_not_fit_the_frames_are_refused(shape, lengths):
     with pytest.raises(EspressoError, match="lengths that add up to N"):
         quantizer_on("kernels", "kmeans").encode_packed(torch.zeros(shape), lengths)
+
+
+def test_training_in_torch_ends_with_the_error_of_the_kernels():
+    x, errors = normal(1500, DIM), []
+    for make_ops in BACK_ENDS.values():
+        codebooks, codes = fit_codebooks(x, 3, 8, 0, make_ops(CPU))
+        errors.append((x - codebooks[[0, 1, 2], codes].sum(1)).square().mean().item())
+    assert errors[1] == pytest.approx(errors[0], rel=0.01) and errors[1] < 0.6
+
+
+def test_the_inner_loops_of_training_read_no_value_on_the_host():
+    x, random = torch.empty(500, DIM, device="meta"), np.random.default_rng(0)
+    assert clustering._first_centroids(x, 20, random).shape == (20, DIM)
+    assert additive._least_squares(x, torch.empty(500, 3, dtype=torch.int64, device="meta"), 8).shape == (3, 8, DIM)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

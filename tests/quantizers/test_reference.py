@@ -1,13 +1,15 @@
 """Files that the original tools made."""
 
 import json
+import pickle
 import shutil
 
 import joblib
 import numpy as np
 import pytest
 import torch
-from support import refusal, run
+from sklearn.cluster import MiniBatchKMeans
+from support import blobs, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
 from espresso_ext.quantizers.repcodec_shape import Shape
@@ -125,11 +127,11 @@ class Trap:
         return self.mark.touch, ()
 
 
-@pytest.mark.parametrize("save", [torch.save, joblib.dump])
+@pytest.mark.parametrize("save", [torch.save, joblib.dump, lambda value, file: file.write_bytes(pickle.dumps(value))])
 @pytest.mark.parametrize("wrap", [lambda trap: {"centers": trap}, lambda trap: np.array([trap])])
 def test_loading_runs_no_code(tmp_path, save, wrap):
     save(wrap(Trap(tmp_path / "ran")), tmp_path / "model")
-    with pytest.raises(EspressoError, match=r"could run code|no torch checkpoint"):
+    with pytest.raises(EspressoError, match=r"could run code|not a torch checkpoint"):
         load_quantizer(tmp_path / "model")
     assert not (tmp_path / "ran").exists()
 
@@ -141,3 +143,40 @@ def test_a_cut_file_is_refused(reference, tmp_path, name, share):
     file.write_bytes(whole[: int(share * len(whole))])
     with pytest.raises(EspressoError, match=file.name):
         load_quantizer(file)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("form", ["estimator", "array", "transposed array"])
+def test_a_plain_pickle_labels_frames_as_scikit_learn_does(tmp_path, protocol, form):
+    frames = blobs(300, 1).astype(np.float64)
+    model = MiniBatchKMeans(12, n_init=1, random_state=np.random.RandomState(0)).fit(frames)
+    centroids = np.asarray(model.cluster_centers_, order="C" if form == "array" else "F")
+    (tmp_path / "km.pkl").write_bytes(pickle.dumps(model if form == "estimator" else centroids, protocol))
+    np.testing.assert_array_equal(load_quantizer(tmp_path / "km.pkl").encode(frames)[:, 0], model.predict(frames))
+
+
+@pytest.mark.parametrize("layout", ["OPQ2_8,IVF12_HNSW32,PQ2x4fsr", "PCA6,IVF12,Flat", "IVF12,Flat", "Flat", "FlatIP"])
+def test_a_faiss_index_labels_frames_as_its_coarse_quantizer_does(tmp_path, layout):
+    """The first layout is mHuBERT-147's, at a small size."""
+    faiss, frames, file = pytest.importorskip("faiss"), blobs(500, 1) - 1000, tmp_path / "faiss.index"
+    index = faiss.IndexFlatIP(16) if layout == "FlatIP" else faiss.index_factory(16, layout)
+    transform = faiss.downcast_VectorTransform(index.chain.at(0)) if layout[:3] in ("OPQ", "PCA") else None
+    if layout.startswith("OPQ"):
+        transform.niter, transform.niter_pq_0 = 1, 1
+    index.train(frames)
+    index.add(frames[:12])
+    faiss.write_index(index, str(file))
+    coarse = faiss.extract_index_ivf(index).quantizer if "IVF" in layout else index
+    expected = coarse.search(transform.apply(frames) if transform else frames, 1)[1]
+    np.testing.assert_array_equal(load_quantizer(file).encode(frames), expected)
+    with pytest.raises(EspressoError, match="our format cannot hold"):
+        load_quantizer(file).save(tmp_path / "saved")
+    file.write_bytes(file.read_bytes()[:60])
+    with pytest.raises(EspressoError, match="a faiss index that is damaged"):
+        load_quantizer(file)
+
+
+def test_more_centroids_than_a_token_store_can_number_are_refused(tmp_path):
+    np.save(tmp_path / "frames.npy", np.zeros((65_537, 2), np.float32))
+    with pytest.raises(EspressoError, match="limit of 65536 codes"):
+        load_quantizer(tmp_path / "frames.npy")

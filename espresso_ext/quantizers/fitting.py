@@ -1,0 +1,137 @@
+"""Training a quantizer from Python, on arrays or on a store."""
+
+import heapq
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from espresso_ext.quantizers.base import Quantizer, as_array
+from espresso_ext.quantizers.kinds import check_number, find_kind
+from espresso_ext.quantizers.settings import QuantizerSettings
+from espresso_ext.quantizers.train import check_enough, fit
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.opening import open_features
+from espresso_ext.stores.spec import FrameSpec
+
+_RUN_FRAMES = 1000
+"""Arrays that do not all fit in memory are sampled in runs of at most this many frames."""
+
+
+def fit_quantizer(
+    arrays: Iterable[Any] | Mapping[Any, Any] | str | os.PathLike[str],
+    kind: str = "kmeans",
+    *,
+    codebook_size: int | None = None,
+    num_codebooks: int | None = None,
+    device: str = "cpu",
+    seed: int = 0,
+    max_memory: int = 1024,
+    frame_shift: float | None = None,
+    **options: Any,
+) -> Quantizer:
+    """Train a quantizer. Keep it with `quantizer.save(folder)`.
+
+    `arrays` holds each utterance's [T, D] frames, in numpy or torch: a list, a generator, a mapping, or a single array.
+    It may also be a store of features or its path, and the quantizer then remembers their encoder and layer.
+    `frame_shift` is the seconds between the frames of arrays, 0.02 by default. A store knows its own.
+
+    If the frames exceed `max_memory` megabytes, a random sample of them is used. The other arguments, and the kind's
+    own `options`, are those of steps/train_quantizer.py.
+    """
+    find_kind(kind)
+    settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options)
+    features: Store
+    if isinstance(arrays, str | os.PathLike | Store):
+        features = arrays if isinstance(arrays, Store) else open_features(Path(arrays))
+        _check_store(features, frame_shift)
+        settings = settings.completed(features.width)
+    else:
+        if frame_shift is not None:
+            frame_shift = check_number("frame_shift", frame_shift, 1e-5, 60, whole=False)
+        utterances = _checked_frames(arrays)
+        first = next(utterances, None)
+        if first is None:
+            raise EspressoError("there are no arrays to train on.", "Give a [T, D] array for each utterance.")
+        settings = settings.completed(first.shape[1])
+        runs = _sample_stream(chain([first], utterances), settings.frames_in_memory(first.shape[1]), settings.seed)
+        features = _MemoryStore(runs, FrameSpec.foreign(first.shape[1], frame_shift))
+    check_enough(features, settings)
+    features.check_values()
+    with tempfile.TemporaryDirectory() as scratch:
+        return fit(features, settings, device, Path(scratch))[0]
+
+
+def _check_store(features: Store, frame_shift: float | None) -> None:
+    if features.dtype.kind != "f":
+        raise EspressoError(f"{features.path} holds tokens or labels, not features.", "Give the output of stage 3.")
+    if frame_shift not in (None, features.spec.frame_shift):
+        raise EspressoError(
+            f"{features.path} has a frame every {features.spec.frame_shift} s, not {frame_shift}.",
+            "Drop frame_shift, or give `store.values()` in place of the store.",
+        )
+
+
+def _checked_frames(arrays: Any) -> Iterator[np.ndarray]:
+    """Each utterance's frames as a finite float32 array, all of one dimension."""
+    if getattr(arrays, "ndim", None) == 2 or not isinstance(arrays, Iterable):
+        arrays = [arrays]
+    dim = None
+    for name, values in arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays):
+        frames = as_array(values)
+        if frames.ndim != 2 or frames.dtype.kind not in "fiu" or frames.shape[1] == 0:
+            raise EspressoError(
+                f"array {name} is {frames.dtype} of shape {frames.shape}.", "Give [T, D] numbers for each utterance."
+            )
+        dim = dim or frames.shape[1]
+        if frames.shape[1] != dim:
+            raise EspressoError(
+                f"array {name} has frames of dimension {frames.shape[1]}, and the arrays before it have {dim}.",
+                "Give [T, D] arrays of the same encoder and layer, with time on the first axis.",
+            )
+        frames = frames.astype(np.float32, copy=False)
+        if not np.isfinite(frames).all():
+            raise EspressoError(f"array {name} holds NaN or infinity.", "Check its audio and the encoder.")
+        yield frames
+
+
+def _sample_stream(utterances: Iterable[np.ndarray], limit: int, seed: int) -> list[np.ndarray]:
+    """A uniform random sample of runs of frames, just enough for `limit` frames. The stream is read once."""
+    runs = (each[start : start + _RUN_FRAMES] for each in utterances for start in range(0, len(each), _RUN_FRAMES))
+    random, frames = np.random.default_rng(seed), 0
+    kept: list[tuple[float, int, np.ndarray]] = []
+    for number, run in enumerate(runs):
+        heapq.heappush(kept, (random.random(), number, run.copy()))  # A generator may reuse its buffer.
+        frames += len(run)
+        while frames - len(kept[0][2]) >= max(limit, 1):
+            frames -= len(heapq.heappop(kept)[2])
+    return [run for _, _, run in sorted(kept, key=lambda entry: entry[1])]
+
+
+class _MemoryStore(Store):
+    """Arrays in memory, behind the interface that training reads."""
+
+    def __init__(self, arrays: list[np.ndarray], spec: FrameSpec) -> None:
+        self._arrays = {str(number): array for number, array in enumerate(arrays)}
+        self.path = Path("the input")  # Messages name a store by its path.
+        self.dtype, self.width, self.source = np.dtype(np.float32), spec.dim, {"spec": spec.to_dict()}
+
+    def lengths(self) -> dict[str, int]:
+        return {name: len(array) for name, array in self._arrays.items()}
+
+    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._arrays[utterance][start:stop].copy()
+
+    def __getitem__(self, utterance: str) -> np.ndarray:
+        return self._arrays[utterance]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
