@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Quantizer, as_array
-from espresso_ext.quantizers.kinds import check_number, find_kind
+from espresso_ext.quantizers.kinds import check_number
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit
 from espresso_ext.runtime.errors import EspressoError
@@ -44,7 +46,7 @@ def fit_quantizer(
     If the frames exceed `max_memory` megabytes, a random sample of them is used. The other arguments, and the kind's
     own `options`, are those of steps/train_quantizer.py.
     """
-    find_kind(kind)
+    device_type = choose_device(device).type
     settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options)
     features: Store
     if isinstance(arrays, str | os.PathLike | Store):
@@ -63,7 +65,13 @@ def fit_quantizer(
         features = _MemoryStore(runs, FrameSpec.foreign(first.shape[1], frame_shift))
     check_enough(features, settings)
     features.check_values()
-    with tempfile.TemporaryDirectory() as scratch:
+    # Training needs gradients and float32, even if the caller has turned them off to run an encoder.
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device_type, enabled=False),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         return fit(features, settings, device, Path(scratch))[0]
 
 

@@ -42,6 +42,7 @@ class Kind:
     codebook_size: int
     """The default number of codes in each codebook."""
     options: Mapping[str, Option] = field(default_factory=dict)
+    max_codebooks: int = MAX_CODEBOOKS
     max_codes: int = MAX_CODEBOOKS * MAX_CODEBOOK_SIZE
     """The limit on the codes of all codebooks together."""
     has_beam: bool = False
@@ -143,7 +144,7 @@ def check_sizes(
     entry = find_kind(kind)
     if layout:
         check_option(kind, "layout", layout)
-    books = check_number("num_codebooks", num_codebooks or entry.num_codebooks, 1, MAX_CODEBOOKS)
+    books = check_number("num_codebooks", num_codebooks or entry.num_codebooks, 1, entry.max_codebooks)
     size = check_number("codebook_size", codebook_size or entry.codebook_size, 1, MAX_CODEBOOK_SIZE)
     if books * size > entry.max_codes:
         raise EspressoError(

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+_MAX_SIZE = 1 << 16
+
 
 class Conv(NamedTuple):
     """One convolution over time."""
@@ -69,7 +71,7 @@ class Shape:
             value = getattr(self, each.name)
             kinds = (int, float) if "ratios" in each.name else (int,)
             values = value if each.name.endswith(("ratios", "strides", "dilations")) else [value]
-            numbers = isinstance(values, list | tuple) and all(type(v) in kinds and v > 0 for v in values)
+            numbers = isinstance(values, list | tuple) and all(type(v) in kinds and 0 < v <= _MAX_SIZE for v in values)
             if not (isinstance(value, bool) if each.name == "bias" else numbers):
                 raise ValueError(f"{each.name} cannot be {value!r}")
         if (len(self.enc_ratios), len(self.dec_ratios)) != (len(self.enc_strides), len(self.dec_strides)):

@@ -58,6 +58,10 @@ class Trainer:
         self.shape = replace(shape, codebook_num=settings.num_codebooks, codebook_size=settings.codebook_size)
         self.pool_frames = min(frames, settings.frames_in_memory(dim))
         self.crop_frames = min(self.training.batch_length, self.pool_frames) // shape.stride * shape.stride
+        if self.crop_frames == 0:
+            raise EspressoError(
+                f"this config's strides need crops of at least {shape.stride} frames.", "Raise batch_length in it."
+            )
         batch = self.training.batch_size * self.training.batch_length
         default_steps = min(max(_EPOCHS * frames // batch, _MIN_STEPS), _MAX_STEPS)
         self.steps = settings.options.get("steps") or self.training.train_max_steps or default_steps

@@ -14,6 +14,7 @@ from espresso_ext.data.tsv import Tsv
 from espresso_ext.quantizers import load_quantizer
 from espresso_ext.quantizers.tokens import encode_store
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.ownership import publishing_file
 from espresso_ext.runtime.values import whole_number
 from espresso_ext.stores.convert import write_repcodec_tokens
 from espresso_ext.stores.layouts.npy import NpyStore, shard_files
@@ -47,7 +48,8 @@ def main() -> None:
         )
     features.check_values()
     codes = tqdm(encode_store(quantizer, features, features), total=len(features), disable=None, leave=False)
-    write_repcodec_tokens(args.out_dir / "tokens", tsv, codes)
+    with publishing_file(args.out_dir / "tokens") as temporary:
+        write_repcodec_tokens(temporary, tsv, codes)
     print(f"{args.out_dir / 'tokens'}: {len(features)} utterances")
 
 

@@ -1,6 +1,7 @@
 """`fit_quantizer`, `save`, and the table of kinds."""
 
 import pickle
+import re
 import runpy
 import sys
 
@@ -11,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CENTRES, ROOT, blobs, make_store, noise, shell
 
-from espresso_ext import EspressoError, Tokenizer, load_quantizer
+from espresso_ext import EspressoError, Tokenizer, load_quantizer, quantizers
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.quantizers import fitting, tokens
+from espresso_ext.quantizers import fitting, kinds, tokens
 from espresso_ext.quantizers.fitting import fit_quantizer
 from espresso_ext.quantizers.kinds import KINDS, check_sizes
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -50,6 +51,13 @@ def test_a_quantizer_is_the_same_after_saving_or_pickling_and_prints_nothing(tmp
         assert (copy.codebook_size, copy.num_codebooks, copy.frame_shift) == (8, expected.shape[1], 0.01)
         assert repr(copy) == repr(quantizer) and "codebook_size=8, dim=16, frame_shift=0.01" in repr(copy)
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_callers_autograd_and_autocast_modes_do_not_affect_training():
+    expected = fit_quantizer(ARRAYS, "repcodec", codebook_size=8, **SMALL["repcodec"]).arrays
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        found = fit_quantizer(ARRAYS, "repcodec", codebook_size=8, **SMALL["repcodec"]).arrays
+    assert all(np.array_equal(found[name], array) for name, array in expected.items())
 
 
 def test_saving_replaces_only_an_earlier_saved_quantizer(tmp_path):
@@ -101,6 +109,7 @@ def test_the_sample_of_a_stream_covers_all_of_it():
         (ARRAYS, {"kind": "vq"}, "no vq quantizer"),
         (ARRAYS, {"codebook_size": 2.5}, "whole number"),
         (ARRAYS, {"codebook_size": -1}, "at least 1"),
+        (ARRAYS, {"device": "gpu"}, "not a device"),
         (ARRAYS, {"seed": -1}, "--seed -1"),
         (ARRAYS, {"max_memory": 0}, "--max-memory 0"),
         (ARRAYS, {"frame_shift": float("nan")}, "--frame-shift nan"),
@@ -113,6 +122,40 @@ def test_the_sample_of_a_stream_covers_all_of_it():
 def test_what_cannot_be_fitted_is_refused(arrays, options, message):
     with pytest.raises(EspressoError, match=message):
         fit_quantizer(arrays, **options)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("lr: .nan", "lr must be"),
+        ("batch_size: 0", "batch_size must be"),
+        ("batch_length: 100000", "at most 1048576 frames"),
+        ("betas: [0.9, 1.5]", "betas must be"),
+        ("lr: 1000000", "has diverged"),
+    ],
+)
+def test_a_repcodec_config_that_cannot_train_is_refused(tmp_path, setting, message):
+    (tmp_path / "c.yaml").write_text(f"model_params: {{input_channels: 16, output_channels: 16}}\n{setting}")
+    with pytest.raises(EspressoError, match=message):
+        fit_quantizer(ARRAYS, "repcodec", codebook_size=8, config=tmp_path / "c.yaml", steps=4, width=8)
+
+
+def test_the_docs_new_kind_takes_one_file_and_one_table_entry(tmp_path, monkeypatch, capsys):
+    section = (ROOT / "docs/quantizers.md").read_text().partition("## Adding a quantizer")[2]
+    module, entry = re.findall(r"(?s)```\w+\n(.*?)```", section)[:2]
+    (tmp_path / "sampled.py").write_text(module)
+    monkeypatch.setattr(quantizers, "__path__", [*quantizers.__path__, str(tmp_path)])
+    [(name, kind)] = eval("{" + "".join(re.findall(r"(?m)^\+(.*)", entry)) + "}", vars(kinds)).items()
+    monkeypatch.setitem(KINDS, name, kind)
+    fit_quantizer(ARRAYS, name, codebook_size=30, shrink=0.0).save(tmp_path / "q")
+    loaded = load_quantizer(tmp_path / "q")
+    vectors = loaded.decode(np.arange(30)[:, None])
+    assert loaded.encode(vectors)[:, 0].tolist() == list(range(30))
+    assert np.abs(vectors[:, None] - np.concatenate(ARRAYS)).max(2).min(1).max() < 1e-3
+    monkeypatch.setattr(sys, "argv", ["train_quantizer.py", "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(ROOT / "steps/train_quantizer.py"))["main"]()
+    assert re.search(r"(?s)sampled +the nearest.*--shrink SHRINK +sampled:", capsys.readouterr().out)
 
 
 def test_sizes_are_checked_with_the_standard_library_alone():
