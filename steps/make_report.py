@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write <out_dir>/report.html, which needs no other file, and its figures as report.json.
 
-It compares every system that has been scored in a recipe's work dir, and looks closely at one.
+It compares every system that has been scored in a recipe's work dir, and shows one in detail.
 """
 
 from pathlib import Path
@@ -13,11 +13,14 @@ from espresso_ext.report.systems import System
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--system", type=Path, help="the score folder of that one; else the lowest dev WER's")
+    parser.add_argument(
+        "--system", type=Path, help="the score folder of the system to show in detail (the best on dev)"
+    )
     parser.add_argument("work_dir", type=Path, help="the folder that holds data/ and exp/")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    print(f"{write_report(args.work_dir, args.system and System(args.system), None, None, args.out_dir)}: the report")
+    page, _ = write_report(args.work_dir, args.system and System(args.system), None, None, args.out_dir)
+    print(f"{page}: the report")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
-"""Measure tokens, ours or anyone's, and write <out_dir>/measures.json. Each option adds the measures that need it.
+"""Measure tokens, ours or another tool's, and write <out_dir>/measures.json.
+
+Each option adds the measures that need it:
 
 always                    bit rates, codebook use and perplexity
 --alignments              phone purity, cluster purity, PNMI, and a linear probe of the phones
---data-dir                what they tell of the speaker
+--data-dir                how much they reveal about the speaker
 --quantizer, --features   the reconstruction error
 --quantizer, --data-dir   their stability under added noise; for another tool's tokens, --noisy
 """
@@ -15,7 +17,7 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.scoring.measure import Subject, measure_tokens
+from espresso_ext.scoring.measure import MeasureInputs, measure_tokens
 from espresso_ext.stores.opening import open_any, open_features
 
 
@@ -24,16 +26,18 @@ def main() -> None:
     parser.add_argument(
         "--alignments", type=Path, help="align.py's or Kaldi's folder, or `utterance phone...` at 10 ms"
     )
-    parser.add_argument("--gmm", type=Path, help="the folder of the model that made them, unless it lies near them")
-    parser.add_argument("--data-dir", type=Path, help="that of the tokens' utterances")
-    parser.add_argument("--quantizer", type=Path, help="that which made the tokens")
-    parser.add_argument("--features", type=Path, help="those that the tokens were made of")
-    parser.add_argument("--noisy", type=Path, help="tokens of the same utterances with noise added")
-    parser.add_argument("--snr", type=cli.from_zero, default=20.0, help="in dB, of the white noise that is added")
     parser.add_argument(
-        "--codebook-size", type=cli.positive, help="of another tool's tokens; else the highest code + 1"
+        "--gmm", type=Path, help="the folder of the GMM that made the alignments, if it is not near them"
     )
-    parser.add_argument("--frame-shift", type=cli.above_zero, help="of another tool's tokens, in seconds; else 0.02")
+    parser.add_argument("--data-dir", type=Path, help="the data dir of the tokens' utterances")
+    parser.add_argument("--quantizer", type=Path, help="the quantizer that made the tokens")
+    parser.add_argument("--features", type=Path, help="the features that the tokens were made from")
+    parser.add_argument("--noisy", type=Path, help="tokens of the same utterances with noise added")
+    parser.add_argument(
+        "--snr", type=cli.from_zero, default=20.0, help="the signal-to-noise ratio of the added white noise, in dB"
+    )
+    parser.add_argument("--codebook-size", type=cli.positive, help="for another tool's tokens (the highest code + 1)")
+    parser.add_argument("--frame-shift", type=cli.above_zero, help="for another tool's tokens, in seconds (0.02)")
     parser.add_device()
     parser.add_cmd()
     parser.add_argument("tokens", type=Path, help="stage 5's folder, .km, .txt, .npy, .ark, RepCodec's tokens, or cuts")
@@ -46,7 +50,7 @@ def main() -> None:
     )
     args.quantizer = args.quantizer and SavedQuantizer(args.quantizer)
     args.features = args.features and open_features(args.features)
-    measure_tokens(cli.fill(Subject, args), args.out_dir, args.device, Jobs(args.cmd))
+    measure_tokens(cli.fill(MeasureInputs, args), args.out_dir, args.device, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+"""What all the scripts have in common."""
+
 import os
 import re
 import shutil
@@ -5,77 +7,57 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from support import ROOT, attempt, make_data_dir, refusal, run, shell
 
-SCRIPTS = [
-    file for pattern in ("steps/**/*.py", "utils/*.py", "egs/*/local/*.py") for file in sorted(ROOT.glob(pattern))
-]
+import espresso_ext
+from espresso_ext import open_store
+
+PATTERNS = ("steps/*.py", "steps/compat/*.py", "utils/*.py", "egs/*/local/*.py")
+SCRIPTS = [file for pattern in PATTERNS for file in sorted(ROOT.glob(pattern))]
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: str(script.relative_to(ROOT)))
-def test_help_loads_no_torch(script):
-    done = subprocess.run([sys.executable, "-X", "importtime", script, "--help"], capture_output=True, text=True)
-    assert done.returncode == 0 and "usage" in done.stdout and os.access(script, os.X_OK)
-    assert "espresso_ext" in done.stderr and not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+def test_every_help_loads_no_torch():
+    code = """import runpy, sys
+for script in sys.argv[1:]:
+    sys.argv = [script, "--help"]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as end:
+        assert not end.code, script
+    assert "torch" not in sys.modules, script"""
+    done = subprocess.run([sys.executable, "-c", code, *SCRIPTS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"(?m)^usage: (\S+)", done.stdout) == [script.name for script in SCRIPTS]
+    assert all(os.access(script, os.X_OK) for script in SCRIPTS)
 
 
 def test_the_public_names_load_no_torch():
-    code = "import sys; from espresso_ext import Tokenizer, load_quantizer, open_store; print('torch' in sys.modules)"
-    assert shell("python3", input=code) == "False\n"
+    names = ", ".join(name for name in espresso_ext.__all__ if "DataModule" not in name)
+    assert (
+        shell("python3", input=f"import sys; from espresso_ext import {names}; print('torch' in sys.modules)")
+        == "False\n"
+    )
 
 
-@pytest.mark.parametrize("recipe", ["an4", "asterisk"])
-def test_a_dry_run_prints_commands_and_makes_nothing(tmp_path, recipe):
-    options = ["--dry-run", "--stage=3", "--stop-stage", 4, "--layer=6", "--work-dir", "my work"]
-    printed = run(f"egs/{recipe}/run.sh", *options, cwd=tmp_path).stdout
-    assert printed.count("dump_features.py") == 3 and "train_quantizer.py" in printed and "tokenize" not in printed
-    assert "--layer 6" in printed and r"my\ work/exp/facebook-wav2vec2-base-960h-layer6-auto/feats/dev" in printed
-    assert not list(tmp_path.iterdir())
+def test_a_script_without_its_environment_says_to_source_path_sh():
+    for script in (each for each in SCRIPTS if each.parent.name != "local"):
+        done = subprocess.run([sys.executable, "-SE", script, "--help"], capture_output=True, text=True)
+        assert done.returncode == 1 and "path.sh" in done.stderr and "Traceback" not in done.stderr, script
 
 
-@pytest.mark.parametrize(
-    ("options", "folder", "tied"),
-    [
-        ("--quantizer mvq", "mvq-4x256/", True),
-        ("--quantizer repcodec", "repcodec-1x500/", False),
-        ("--num-codebooks 2 --layout product --encoder fbank", "exp/fbank/kmeans-2x500-product/", True),
-    ],
-)
-def test_each_quantizer_has_its_sizes_and_its_folder(options, folder, tied):
-    printed = run("egs/an4/run.sh", "--dry-run", *options.split()).stdout
-    [training] = [line for line in printed.splitlines() if "train_am.py" in line]
-    assert f"{folder}tokens/test" in printed and (" --quantizer " in training) == tied
+def test_a_step_runs_once_for_each_set(tmp_path):
+    for name, length in (("a", 800), ("b", 1600)):
+        make_data_dir(tmp_path / name, [length])
+    arguments = ["steps/dump_features.py", "--encoder", "fbank", tmp_path / "{set}", tmp_path / "feats-{set}"]
+    run(*arguments, "--sets", "a,b")
+    assert [len(open_store(tmp_path / f"feats-{name}")["u00"]) for name in "ab"] == [5, 10]
+    assert run(*arguments, "--sets", "").stdout == ""
+    assert f"{tmp_path}/c" in refusal(*arguments, "--sets=a,c,b")
+    assert "{set}" in refusal("utils/validate_data_dir.py", "--sets", "a,b", tmp_path / "a")
 
 
-@pytest.mark.parametrize(
-    ("options", "folder"),
-    [("", "mvq-4x256"), ("--codebook-size 200", "kmeans-1x200"), ("--quantizer kmeans", "kmeans-1x500")],
-)
-def test_sizes_alone_mean_kmeans_whatever_the_recipes_default(options, folder):
-    assert f"/{folder}/tokens/test" in run("egs/asterisk/run.sh", "--dry-run", *options.split()).stdout
-
-
-def test_fbank_is_the_same_store_whatever_the_layer_and_precision(tmp_path):
-    arguments = [
-        "steps/dump_features.py",
-        "--encoder",
-        "fbank",
-        make_data_dir(tmp_path / "data", [800]),
-        tmp_path / "a",
-    ]
-    run(*arguments)
-    assert "up to date" in run(*arguments, "--layer", 3, "--precision", "fp32").stdout
-
-
-@pytest.mark.parametrize("options", ["--stge 3", "--stage x", "--layer", "--stage 5 --stop-stage 3", "3", "--nj 0"])
-def test_a_recipe_refuses_bad_options(options):
-    assert options.split()[0] in refusal("egs/an4/run.sh", "--dry-run", "true", *options.split())
-
-
-def test_a_stage_without_its_input_names_the_stage_that_makes_it(tmp_path):
-    for stage, earlier in [(2, "1 or 2"), (3, 1), (4, 3), (5, 3), (6, 5), (7, 2), (8, 1)]:
-        assert f"Stage {earlier} makes" in refusal("egs/an4/run.sh", "--work-dir", tmp_path, "--stage", stage)
+def test_a_file_option_given_twice_is_refused():
+    assert "--lm is given twice" in refusal("steps/make_dictionary.py", "--lm", "a", "--lm", "b", *"wxyz")
 
 
 def test_a_site_file_selects_ones_own_kaldi_and_python(tmp_path):
@@ -93,17 +75,3 @@ def test_a_site_file_selects_ones_own_kaldi_and_python(tmp_path):
     (kaldi / "copy-matrix").unlink()
     done = attempt(str(clone / "local/install.sh"), env={"PATH": os.environ["PATH"], "KALDI_ROOT": f"{tmp_path}/kaldi"})
     assert done.returncode == 1 and "no copy-matrix" in done.stderr
-
-
-def test_a_machine_without_kaldi_is_told_so_and_still_makes_tokens(tmp_path, tiny_encoder):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/python3").symlink_to(sys.executable)
-    path = ":".join(folder for folder in os.get_exec_path() if not shutil.which("copy-matrix", path=folder))
-    site = {"ESPRESSO_PYTHON": f"{tmp_path}/bin/python3", "ESPRESSO_ENV": f"{tmp_path}/env", "ESPRESSO_CONDA": "false"}
-    for name in ("train", "dev", "test"):
-        make_data_dir(tmp_path / "data" / name, [8000])
-    options = ["--work-dir", tmp_path, "--stage", 2, "--encoder", tiny_encoder, "--layer", 1, "--codebook-size", 4]
-    done = attempt("egs/an4/run.sh", *options, env=os.environ | site | {"PATH": path, "KALDI_ROOT": ""})
-    assert "this machine gets no Kaldi" in done.stderr and "skipped: there is no Kaldi" in done.stdout
-    assert len(list(tmp_path.glob("exp/*/kmeans-1x4/tokens/*/step.json"))) == 3
-    assert done.returncode == 1 and "Give --stop-stage 5" in done.stderr

@@ -16,6 +16,7 @@ from support import ROOT, noise, run, shell
 
 from espresso_ext.data.datadir import DataDir
 
+pytestmark = pytest.mark.full
 CYRILLIC = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "АБЦДЕФГХИЙКЛМНОПЧРСТУВШЩЫЗ")
 
 
@@ -42,7 +43,11 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_has_every_script_and_no_experiment(installed):
     names = zipfile.ZipFile(installed.wheel).namelist()
-    scripts = [file for pattern in ("steps/**/*.py", "utils/*.??", "egs/*/*.sh") for file in ROOT.glob(pattern)]
+    scripts = [
+        file
+        for pattern in ("steps/*.py", "steps/compat/*.py", "utils/*.??", "utils/legacy/*", "egs/*/*.sh")
+        for file in ROOT.glob(pattern)
+    ]
     assert {f"espresso_ext/share/{file.relative_to(ROOT)}" for file in scripts} <= set(names)
     assert "espresso_ext/report/page.html" in names and not re.search(r"secret|/site\.sh", " ".join(names))
 

@@ -1,53 +1,131 @@
 #!/usr/bin/env bash
-# A corpus of your own, in any language: run.sh --corpus-dir <a folder, a table or a manifest>. Options are in --help.
+# A corpus of your own, in any language: run.sh --corpus-dir <a folder, a table or a manifest>
+# Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
+# 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
 set -euo pipefail
+recipe=$(dirname -- "$0")
+. "$recipe/cmd.sh"
 
-# This encoder has heard only English. For another language, try facebook/wav2vec2-xls-r-300m or openai/whisper-small.
-encoder=facebook/wav2vec2-base-960h
-layer=5
-quantizer=kmeans
-codebook_size=500
-lexicon='' lm='' lm_text='' normalize=true skip_bad=false no_text=false speaker_pattern='' import_options=''
-own_options=(
-  lexicon '.+' "a file of \`word phone...\` lines (else each word is spelt by its letters)"
-  lm '.+' "an ARPA language model (else a trigram of the training transcripts)"
-  lm_text '.+' "more text for that trigram, with a sentence on each line"
-  normalize 'true|false' "false takes the words of the transcripts, lexicon and LM as they stand"
-  skip_bad 'true|false' "go on without the entries that have a problem"
-  no_text 'true|false' "leave out the transcripts, and end with the tokens"
-  speaker_pattern '.+' "a regular expression whose group finds the speaker in a recording's path"
-  import_options '.+' "more options for import_data.py, such as '--text-column words'"
-)
+stage=0               # the first stage to run
+stop_stage=8          # the last one
+dry_run=false         # print the commands, and run none
+work_dir=$recipe      # holds data/ and exp/
+nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
+device=auto           # auto, cpu, cuda or cuda:N
+corpus_dir=           # the corpus; it is needed only in stage 1
+normalize=true        # false keeps the case and punctuation of all text; tr and az lower-case as in Turkish
+skip_bad=false        # go on without the entries that have a problem
+no_text=false         # leave out the transcripts, and end with the tokens
+speaker_pattern=      # a regular expression whose group finds the speaker in a recording's path
+import_options=       # more options for import_data.py, such as '--text-column words'
+lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
+lm=                   # an ARPA language model; if empty, a trigram of the training transcripts
+lm_text=              # more text for that trigram, with a sentence on each line
+hours=                # the hours of training speech, which set the sizes that are empty; if empty, measured
+leaves=               # the GMM's pdfs
+gaussians=            # the GMM's Gaussians
+chain_leaves=         # an LF-MMI model's pdfs
+sample_rate=16000     # the sample rate for the GMM's MFCCs
+encoder=facebook/wav2vec2-base-960h # English only; try facebook/wav2vec2-xls-r-300m or openai/whisper-small
+precision=auto        # auto, fp32, bf16 or int8
+layer=5               # the encoder's block, from 1; a list such as 5,7,9 here or in the next three makes a sweep
+quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
+codebook_size=500     # codes in a codebook (--quantizer mvq has 256)
+num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
+layout=residual       # residual or product, for several k-means codebooks
+am=tdnn               # the acoustic model: tdnn, lstm or transformer
+criterion=cross_entropy # or lattice_free_mmi
+am_options=           # more options for train_am.py, such as '--epochs 30'
+seed=0                # the seed of the acoustic model's training
+speed_perturb=false   # train on slower and faster copies of the audio too
+distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
+musan_dir=            # mix MUSAN's noise into the training of a model on fbank
+beam=15               # the decoder's beam
+rescore_lm=           # a larger ARPA LM, with which to rescore the lattices
+report=true           # measure the tokens in stage 8, and write report.html
+finalists=4           # how many of a sweep's most promising settings are trained
+max_bit_rate=         # the most bit/s that a sweep may choose
+measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
 
-# shellcheck source=utils/recipe.sh
-. "$(dirname -- "$0")/../../utils/recipe.sh" "$@"
+. "$recipe/../../utils/parse_options.sh"
+. "$recipe/../../utils/experiment.sh"
+if [ -z "$corpus_dir" ] && [ ! -d "$data/train" ] && ! $dry_run; then refuse "give your corpus as --corpus-dir."; fi
 
-if [ -z "$corpus_dir" ] && [ ! -d "$data/train" ] && [ "$dry_run" = false ]; then
-  refuse "give your corpus as --corpus-dir: a folder of recordings, a table or a manifest."
+if stage 0 "Get the corpus"; then
+  : # If your corpus has to be downloaded or unpacked, call your script here.
 fi
 
-if [ -n "$corpus_dir" ] && stage 1 "Import the corpus, and hold out dev and test"; then
-  importing=(--normalize "$normalize" ${speaker_pattern:+"--speaker-pattern=$speaker_pattern"})
-  if [ "$skip_bad" = true ]; then importing+=(--skip-bad); fi
-  if [ "$no_text" = true ]; then importing+=(--no-text); fi
-  mapfile -t more < <(xargs -r printf '%s\n' <<<"$import_options") # xargs knows quotes, and runs nothing in them.
-  utils/import_data.py --cmd "$cmd" --nj "$nj" "${importing[@]}" "${more[@]}" "$corpus_dir" "$data/all"
-  utils/split_data_dir.py "$data/all" "$data"
+if stage 1 "Import the corpus, and hold out dev and test"; then
+  if [ -n "$corpus_dir" ]; then
+    utils/import_data.py --cmd "$cmd" --nj "$nj" "${import_flags[@]}" "$corpus_dir" "$data/all"
+    utils/split_data_dir.py "$data/all" "$data"
+  fi
+  if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
 fi
 
-# shellcheck source=utils/sizes.sh
-. "$root/utils/sizes.sh" # Set your own $leaves, $gaussians or $am_size after this, and source folders.sh again.
+plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
 
-if [ "$speed_perturb" = true ] && stage 1 "Make slower and faster copies of train"; then
-  finish_data_dirs
+if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
+  # The models are trained with $dict, whatever the LM. With --lm or --lm-text, the graphs have a dictionary of their own.
+  words=(--normalize "$normalize" --min-count "$min_count" ${lexicon:+--lexicon "$lexicon"} "$data"/{train,dev,test})
+  steps/make_dictionary.py "${words[@]}" "$dict"
+  if [ -n "$lm$lm_text" ]; then
+    steps/make_dictionary.py ${lm:+--lm "$lm"} ${lm_text:+--lm-text "$lm_text"} "${words[@]}" "$lm_dict"
+  fi
+  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+    --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" --command "$gmm_command" \
+    "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
 fi
 
-if [ "$has_text" = true ] && stage 2 "Make the lexicon and LM"; then
-  steps/make_dictionary.py --normalize "$normalize" --min-count "$min_count" \
-    ${lexicon:+--lexicon "$lexicon"} ${lm:+--lm "$lm"} ${lm_text:+--lm-text "$lm_text"} \
-    "$data"/{train,dev,test} "$data/dict"
+if stage 3 "Dump the encoder's features"; then
+  if $is_large; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train_set" "$data/$quantizer_set"; fi
+  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" ${layer:+--layer "$layer"})
+  steps/dump_features.py "${dump[@]}" --precision "$precision" --dtype "$dtype" "$data/$first_set" "$feats/$first_set"
+  steps/dump_features.py --sets "$other_sets" "${dump[@]}" --precision-of "$feats/$first_set" "$data/{set}" "$feats/{set}"
 fi
-lexicon=$data/dict/lexicon.txt lm=$data/dict/lm.arpa
 
-# shellcheck source=utils/stages.sh
-. "$root/utils/stages.sh" # The GMM, and stages 3 to 8.
+# A sweep runs this script again, from stage 4, for each of its settings.
+if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; exit; fi
+
+if stage 4 "Train the quantizer"; then
+  steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_flags[@]}" "$feats/$quantizer_set" "$quant"
+fi
+
+if stage 5 "Tokenize"; then
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant")
+  if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
+  steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
+  if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+fi
+
+if stage 6 "Train the acoustic model"; then
+  if $needs_numerators; then
+    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
+      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$lm_dict/lm.arpa" "$gmm" "$chain" "$graph"
+  fi
+  if $needs_fbank; then
+    steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \
+      ${cuts:+--cuts "$cuts"} ${musan_dir:+--musan-dir "$musan_dir"} "$data" "$fbank"
+  fi
+  steps/train_am.py --cmd "$gpu_cmd" --device "$device" "${training_flags[@]}" \
+    "$train_inputs" "$targets/$train_set" "$inputs/dev" "$targets/dev" "$model"
+fi
+
+if stage 7 "Decode"; then
+  steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
+    "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
+  if [ -n "$rescore_lm" ]; then
+    steps/rescore_sets.py --cmd "$cmd" --eval-sets "$eval_sets" "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+fi
+
+if stage 8 "Score, pack the recognizer, and report"; then
+  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 --baseline "$baseline/score" --command "$system_command" \
+    "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
+  if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+  if $report; then steps/make_report.py --system "$scores" "$work_dir" "$scores"; fi
+  echo "$results" # The WER comes last.
+fi

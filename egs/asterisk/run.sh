@@ -1,30 +1,120 @@
 #!/usr/bin/env bash
 # Asterisk's telephone prompts: 25 minutes of one speaker, with a closed vocabulary. It shows the pipeline at work,
-# and says little about other speech. Figures are in RESULTS.md, and options in --help.
+# and says little about other speech. RESULTS.md has its figures.
+# Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
+# 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
 set -euo pipefail
+recipe=$(dirname -- "$0")
+. "$recipe/cmd.sh"
 
-encoder=facebook/wav2vec2-base-960h
-layer=5
-quantizer=mvq-4x256
-codebook_size=500
+stage=0               # the first stage to run
+stop_stage=8          # the last one
+dry_run=false         # print the commands, and run none
+work_dir=$recipe      # holds data/ and exp/
+nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
+device=auto           # auto, cpu, cuda or cuda:N
+corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
+lexicon=              # a file of `word phone...` lines, in place of the recipe's
+lm=                   # an ARPA language model, in place of the recipe's
+hours=0.3             # the hours of training speech, which set the sizes that are empty
+leaves=               # the GMM's pdfs
+gaussians=            # the GMM's Gaussians
+chain_leaves=         # an LF-MMI model's pdfs
+sample_rate=8000      # the sample rate for the GMM's MFCCs
+encoder=facebook/wav2vec2-base-960h # a hub name, a folder, a fairseq .pt file, or fbank
+precision=auto        # auto, fp32, bf16 or int8
+layer=5               # the encoder's block, from 1; a list such as 5,7,9 here or in the next three makes a sweep
+quantizer=mvq-4x256   # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
+codebook_size=500     # for a quantizer named without sizes; --codebook-size or --num-codebooks alone means kmeans
+num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
+layout=residual       # residual or product, for several k-means codebooks
+am=tdnn               # the acoustic model: tdnn, lstm or transformer
+criterion=cross_entropy # or lattice_free_mmi
+am_options=           # more options for train_am.py, such as '--epochs 30'
+seed=0                # the seed of the acoustic model's training
+speed_perturb=false   # train on slower and faster copies of the audio too
+distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
+musan_dir=            # mix MUSAN's noise into the training of a model on fbank
+beam=15               # the decoder's beam
+rescore_lm=           # a larger ARPA LM, with which to rescore the lattices
+report=true           # measure the tokens in stage 8, and write report.html
+finalists=4           # how many of a sweep's most promising settings are trained
+max_bit_rate=         # the most bit/s that a sweep may choose
+measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
 
-# shellcheck source=utils/recipe.sh
-. "$(dirname -- "$0")/../../utils/recipe.sh" "$@"
+. "$recipe/../../utils/parse_options.sh"
+. "$recipe/../../utils/experiment.sh"
+corpus=${corpus_dir:-$work_dir/download/corpus}
 
 if stage 0 "Get the corpus"; then
-  local/download.py "$corpus"
+  if [ -z "$corpus_dir" ]; then local/download.py "$corpus"; fi
 fi
 
 if stage 1 "Make the data dirs, with no transcript in two of them"; then
   local/prepare.py "$corpus" "$data"
-  finish_data_dirs
+  utils/validate_data_dir.py --sets "train,$eval_sets" "$data/{set}"
+  if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
 fi
 
-lexicon=$data/local/lexicon.txt lm=$data/lm/lm.arpa sample_rate=8000
-if stage 2 "Make the lexicon and LM"; then
-  steps/make_lexicon.py "$data"/{train,dev,test} "$lexicon"
-  steps/train_lm.py "$data/local/lm_text.txt" "$lexicon" "$data/lm"
+plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
+own_lexicon=$lexicon own_lm=$lm lexicon=${lexicon:-$data/local/lexicon.txt} lm=${lm:-$trained_lm/lm.arpa}
+
+if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
+  if [ -z "$own_lexicon" ]; then steps/make_lexicon.py "$data"/{train,dev,test} "$lexicon"; fi
+  if [ -z "$own_lm" ]; then steps/train_lm.py "$data/local/lm_text.txt" "$lexicon" "$trained_lm"; fi
+  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+    --train-set "$train_set" "$data" "$lexicon" "$lang" "$gmm"
+  steps/score_gmm.py --cmd "$cmd" --command "$gmm_command" "$data" "$lang" "$lm" "$gmm" "$baseline"
 fi
 
-# shellcheck source=utils/stages.sh
-. "$root/utils/stages.sh" # The GMM, and stages 3 to 8.
+if stage 3 "Dump the encoder's features"; then
+  if $is_large; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train_set" "$data/$quantizer_set"; fi
+  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" ${layer:+--layer "$layer"})
+  steps/dump_features.py "${dump[@]}" --precision "$precision" --dtype "$dtype" "$data/$first_set" "$feats/$first_set"
+  steps/dump_features.py --sets "$other_sets" "${dump[@]}" --precision-of "$feats/$first_set" "$data/{set}" "$feats/{set}"
+fi
+
+# A sweep runs this script again, from stage 4, for each of its settings.
+if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; exit; fi
+
+if stage 4 "Train the quantizer"; then
+  steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_flags[@]}" "$feats/$quantizer_set" "$quant"
+fi
+
+if stage 5 "Tokenize"; then
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant")
+  if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
+  steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
+  if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+fi
+
+if stage 6 "Train the acoustic model"; then
+  if $needs_numerators; then
+    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
+      --train-set "$train_set" "$data" "$lang" "$lm" "$gmm" "$chain" "$graph"
+  fi
+  if $needs_fbank; then
+    steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \
+      ${cuts:+--cuts "$cuts"} ${musan_dir:+--musan-dir "$musan_dir"} "$data" "$fbank"
+  fi
+  steps/train_am.py --cmd "$gpu_cmd" --device "$device" "${training_flags[@]}" \
+    "$train_inputs" "$targets/$train_set" "$inputs/dev" "$targets/dev" "$model"
+fi
+
+if stage 7 "Decode"; then
+  steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
+    "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
+  if [ -n "$rescore_lm" ]; then
+    steps/rescore_sets.py --cmd "$cmd" --eval-sets "$eval_sets" "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+fi
+
+if stage 8 "Score, pack the recognizer, and report"; then
+  results=$(steps/score.py --cmd "$cmd" --baseline "$baseline/score" --command "$system_command" \
+    "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
+  if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+  if $report; then steps/make_report.py --system "$scores" "$work_dir" "$scores"; fi
+  echo "$results" # The WER comes last.
+fi

@@ -1,48 +1,61 @@
 #!/usr/bin/env bash
-# LibriSpeech: read English audiobooks, with the official lexicon and LMs. Notes are in RESULTS.md, and options in --help.
+# LibriSpeech: read English audiobooks, with the official lexicon and LMs. RESULTS.md has notes.
+# Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
+# 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
 set -euo pipefail
+recipe=$(dirname -- "$0")
+. "$recipe/cmd.sh"
 
-encoder=microsoft/wavlm-large
-layer=21
-quantizer=kmeans
-codebook_size=2000
-subset=mini
-lm_dir=
-own_options=(
-  subset 'mini|100|960' "the training set: mini (5 hours), 100 or 960 ($subset)"
-  lm_dir '.+' "the folder of the official lexicon and LMs, if you have them (else stage 0 downloads them)"
-)
+stage=0               # the first stage to run
+stop_stage=8          # the last one
+dry_run=false         # print the commands, and run none
+work_dir=$recipe      # holds data/ and exp/
+nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
+device=auto           # auto, cpu, cuda or cuda:N
+corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
+subset=mini           # the training set: mini (5 hours), 100 or 960
+lm_dir=               # the folder of the official lexicon and LMs; if empty, stage 0 downloads them
+quantizer_hours=10    # the hours that the quantizer is trained on
+lexicon=              # a file of `word phone...` lines, in place of the recipe's
+lm=                   # an ARPA language model, in place of the recipe's
+hours=                # the hours of training speech, which set the sizes that are empty; if empty, the subset's
+leaves=               # the GMM's pdfs
+gaussians=            # the GMM's Gaussians
+chain_leaves=         # an LF-MMI model's pdfs
+sample_rate=16000     # the sample rate for the GMM's MFCCs
+encoder=microsoft/wavlm-large # a hub name, a folder, a fairseq .pt file, or fbank
+precision=auto        # auto, fp32, bf16 or int8
+layer=21              # the encoder's block, from 1; a list such as 5,7,9 here or in the next three makes a sweep
+quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
+codebook_size=2000    # codes in a codebook (--quantizer mvq has 256)
+num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
+layout=residual       # residual or product, for several k-means codebooks
+am=tdnn               # the acoustic model: tdnn, lstm or transformer
+criterion=cross_entropy # or lattice_free_mmi
+am_options=           # more options for train_am.py, such as '--epochs 30'
+seed=0                # the seed of the acoustic model's training
+speed_perturb=false   # train on slower and faster copies of the audio too
+distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
+musan_dir=            # mix MUSAN's noise into the training of a model on fbank
+beam=15               # the decoder's beam
+rescore_lm=           # a larger ARPA LM, with which to rescore the lattices, or none; if empty, the subset's
+report=true           # measure the tokens in stage 8, and write report.html
+finalists=4           # how many of a sweep's most promising settings are trained
+max_bit_rate=         # the most bit/s that a sweep may choose
+measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
 
-after_options() {
-  case $subset in
-    mini)
-      hours=5 other_hours=2 gigabytes=1 larger=3-gram.pruned.1e-7.arpa.gz
-      mono_hours=1 tri_hours=10 leaves=2000 gaussians=10000 chain_leaves=1500
-      am_size=(--autocast --hidden-size 384 --num-layers 4 --max-tokens 2000)
-      ;;
-    100)
-      hours=100 other_hours=21 gigabytes=15 larger=4-gram.arpa.gz conditions=(_other)
-      mono_hours=2 tri_hours=30 leaves=3500 gaussians=30000 chain_leaves=3000
-      am_size=(--autocast --hidden-size 768 --num-layers 6 --max-tokens 10000 --lr 1e-3 --epochs 12)
-      ;;
-    960)
-      hours=960 other_hours=21 gigabytes=95 larger=4-gram.arpa.gz conditions=(_other)
-      mono_hours=2 tri_hours=100 leaves=6000 gaussians=80000 chain_leaves=5000
-      am_size=(--autocast --hidden-size 1024 --num-layers 8 --max-tokens 20000 --lr 1e-3 --epochs 6)
-      ;;
-  esac
-  quantizer_hours=10 scoring=(--max-lmwt 20)
-  if [ -z "$lm_dir" ]; then needs_download=true; fi
-  lms=${lm_dir:-$download/lm} corpus=${corpus_dir:-$download/LibriSpeech}
-  : "${rescore_lm:=$lms/$larger}"
-}
-
-# shellcheck source=utils/recipe.sh
-. "$(dirname -- "$0")/../../utils/recipe.sh" "$@"
-
-if [ -n "$corpus_dir" ]; then gigabytes=1; fi
-if [ "$subset" != mini ]; then gigabytes=$((gigabytes + 15)); fi # The 4-gram LM, as text and compiled.
-disk_space "$hours" "$other_hours" "$gigabytes"
+. "$recipe/../../utils/parse_options.sh"
+case $subset in # The gigabytes are those of the audio, and of the LMs as text and compiled.
+  mini) : "${hours:=5}" && conditions='' eval_hours=2 audio_gb=1 lm_gb=1 larger=3-gram.pruned.1e-7.arpa.gz ;;
+  100) : "${hours:=100}" && conditions=_other eval_hours=21 audio_gb=14 lm_gb=16 larger=4-gram.arpa.gz ;;
+  960) : "${hours:=960}" && conditions=_other eval_hours=21 audio_gb=94 lm_gb=16 larger=4-gram.arpa.gz mono_hours=2 ;;
+  *) refuse "--subset takes mini, 100 or 960, not '$subset'." ;;
+esac
+download=$work_dir/download lms=${lm_dir:-$work_dir/download/lm} corpus=${corpus_dir:-$work_dir/download/LibriSpeech}
+if [ "$subset" != mini ]; then work_dir+=/subset-$subset; fi
+. "$recipe/../../utils/experiment.sh"
+if [ -n "$corpus_dir" ]; then audio_gb=0; fi
+estimate_disk "$eval_hours" $((audio_gb + lm_gb))
 
 if stage 0 "Get the corpus, the lexicon and the LMs"; then
   if [ -z "$corpus_dir" ]; then local/download.py --subset "$subset" "$download"; fi
@@ -51,13 +64,71 @@ fi
 
 if stage 1 "Make the data dirs, with lhotse"; then
   local/prepare.py --subset "$subset" --nj "$nj" "$corpus" "$data"
-  finish_data_dirs
+  utils/validate_data_dir.py --sets "train,$eval_sets" "$data/{set}"
+  if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
 fi
 
-lexicon=$data/local/lexicon.txt lm=$lms/3-gram.pruned.3e-7.arpa.gz
-if stage 2 "Take the stress marks off the official lexicon"; then
-  local/prepare_lexicon.py "$lms/librispeech-lexicon.txt" "$lexicon"
+rescore_lm=${rescore_lm:-$lms/$larger}
+plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
+own_lexicon=$lexicon lexicon=${lexicon:-$data/local/lexicon.txt} lm=${lm:-$lms/3-gram.pruned.3e-7.arpa.gz}
+
+if stage 2 "Take the stress marks off the lexicon, train the GMM, align, and score the baseline"; then
+  if [ -z "$own_lexicon" ]; then local/prepare_lexicon.py "$lms/librispeech-lexicon.txt" "$lexicon"; fi
+  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+    --train-set "$train_set" "$data" "$lexicon" "$lang" "$gmm"
+  steps/score_gmm.py --cmd "$cmd" --command "$gmm_command" "$data" "$lang" "$lm" "$gmm" "$baseline"
 fi
 
-# shellcheck source=utils/stages.sh
-. "$root/utils/stages.sh" # The GMM, and stages 3 to 8.
+if stage 3 "Dump the encoder's features"; then
+  if $is_large; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train_set" "$data/$quantizer_set"; fi
+  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" ${layer:+--layer "$layer"})
+  steps/dump_features.py "${dump[@]}" --precision "$precision" --dtype "$dtype" "$data/$first_set" "$feats/$first_set"
+  steps/dump_features.py --sets "$other_sets" "${dump[@]}" --precision-of "$feats/$first_set" "$data/{set}" "$feats/{set}"
+fi
+
+# A sweep runs this script again, from stage 4, for each of its settings.
+if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; exit; fi
+
+if stage 4 "Train the quantizer"; then
+  steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_flags[@]}" "$feats/$quantizer_set" "$quant"
+fi
+
+if stage 5 "Tokenize"; then
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant")
+  if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
+  steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
+  if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+fi
+
+if stage 6 "Train the acoustic model"; then
+  if $needs_numerators; then
+    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
+      --train-set "$train_set" "$data" "$lang" "$lm" "$gmm" "$chain" "$graph"
+  fi
+  if $needs_fbank; then
+    steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \
+      ${cuts:+--cuts "$cuts"} ${musan_dir:+--musan-dir "$musan_dir"} "$data" "$fbank"
+  fi
+  steps/train_am.py --cmd "$gpu_cmd" --device "$device" "${training_flags[@]}" \
+    "$train_inputs" "$targets/$train_set" "$inputs/dev" "$targets/dev" "$model"
+fi
+
+if stage 7 "Decode"; then
+  steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
+    "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
+  if [ -n "$rescore_lm" ]; then
+    steps/rescore_sets.py --cmd "$cmd" --eval-sets "$eval_sets" "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+fi
+
+if stage 8 "Score, pack the recognizer, and report"; then
+  steps/score.py --sets "$conditions" --cmd "$cmd" --max-lmwt 20 \
+    "$data/dev{set}" "$lattices/dev{set}" "$data/test{set}" "$lattices/test{set}" "$scores{set}"
+  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 --baseline "$baseline/score" --command "$system_command" \
+    "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
+  if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+  if $report; then steps/make_report.py --system "$scores" "$work_dir" "$scores"; fi
+  echo "$results" # The WER comes last.
+fi

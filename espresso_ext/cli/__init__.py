@@ -1,7 +1,7 @@
 """The `espresso-ext` command, and what the scripts in steps/ and utils/ share."""
 
 from espresso_ext.cli.parser import Parser, fill, model_files
-from espresso_ext.runtime.script import run
+from espresso_ext.cli.sets import run
 from espresso_ext.runtime.values import above_zero, boolean, from_zero, natural, one_of, positive, share
 
 __all__ = [

@@ -1,8 +1,4 @@
-"""usage: espresso-ext new <dir> [--from <recipe>]   start a recipe for a corpus of your own
-espresso-ext doctor                        say what this machine has, and how to get the rest
-espresso-ext setup                         get Kaldi and fairseq now, and not when a recipe first needs them
-espresso-ext <step> ...                    run a script of steps/ or utils/; each has --help
-"""
+"""The `espresso-ext` command."""
 
 import os
 import shlex
@@ -17,7 +13,12 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.home import ROOT
 
-_SHARED_CODE = '"$(dirname -- "$0")/../../utils/recipe.sh"'
+_USAGE = """\
+usage: espresso-ext new <dir> [--from <recipe>]   start a recipe for a corpus of your own
+       espresso-ext doctor                        say what this machine has, and how to get the rest
+       espresso-ext setup                         get Kaldi and fairseq now, not when a recipe first needs them
+       espresso-ext <step> ...                    run a script of steps/ or utils/; each has --help
+"""
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def _dispatch() -> None:
     scripts = {("compat/" if file.parent.name == "compat" else "") + file.stem: file for file in files}
     step = name.replace("-", "_").removeprefix("steps/").removeprefix("utils/").removesuffix(".py")
     if name in ("-h", "--help", "help"):
-        print(f"{__doc__}\nsteps:", *scripts, sep="\n  ")
+        print(f"{_USAGE}\nsteps:", *scripts, sep="\n  ")
     elif name == "--version":
         print(f"espresso-ext {espresso_ext.__version__}")
     elif name == "new":
@@ -45,7 +46,7 @@ def _dispatch() -> None:
     elif step in scripts:
         _run_on_path(sys.executable, str(scripts[step]), *arguments)
     else:
-        raise EspressoError(f"`{' '.join(sys.argv[1:])}` is no command or step.", "See espresso-ext --help.")
+        raise EspressoError(f"`{' '.join(sys.argv[1:])}` is not a command or a step.", "See espresso-ext --help.")
 
 
 def _path_script() -> str:
@@ -60,7 +61,7 @@ def _run_on_path(*command: str) -> NoReturn:
 def _new() -> None:
     shipped = sorted(file.parent.name for file in ROOT.glob("egs/*/run.sh"))
     parser = cli.Parser(
-        "Make a recipe: its run.sh and cmd.sh are yours to edit, and its steps/ and utils/ are links to ours."
+        "Make a recipe. Its run.sh, cmd.sh and local/ are yours to edit, and its steps/ and utils/ are links to ours."
     )
     parser.add_argument("--from", dest="source", default="TEMPLATE", help=f"{', '.join(shipped)}, or a recipe's folder")
     parser.add_argument("folder", type=Path)
@@ -68,7 +69,7 @@ def _new() -> None:
     folder: Path = args.folder
     source = next((ROOT / "egs" / name for name in shipped if name.lower() == args.source.lower()), Path(args.source))
     if not (source / "run.sh").is_file():
-        raise EspressoError(f"{args.source} is no recipe.", f"Give {', '.join(shipped)}, or a folder with a run.sh.")
+        raise EspressoError(f"{args.source} is not a recipe.", f"Give {', '.join(shipped)}, or a folder with a run.sh.")
     own = [name for name in ("run.sh", "cmd.sh", "local", "conf") if (source / name).exists()]
     if taken := [name for name in (*own, "path.sh", "steps", "utils") if os.path.lexists(folder / name)]:
         raise EspressoError(f"{folder} already has a {taken[0]}.", "Give a new folder.")
@@ -79,7 +80,7 @@ def _new() -> None:
             shutil.copytree(source / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             text = (source / name).read_text(encoding="utf-8")
-            write_lines(folder / name, [text.replace(_SHARED_CODE, _SHARED_CODE.replace("../../", "")).rstrip()])
+            write_lines(folder / name, [text.replace("/../../utils/", "/utils/").rstrip()])
     (folder / "run.sh").chmod(0o755)
     for name in ("steps", "utils"):
         (folder / name).symlink_to(ROOT / name)

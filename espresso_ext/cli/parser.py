@@ -2,11 +2,16 @@
 
 import argparse
 import re
+import runpy
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+from espresso_ext.cli.sets import SETS_HELP, SeveralSets
+from espresso_ext.compute.gpus import check_device
 from espresso_ext.runtime.errors import say
+from espresso_ext.runtime.home import ROOT
 from espresso_ext.runtime.values import above_zero, device_name, natural, positive
 
 Dataclass = TypeVar("Dataclass")
@@ -17,10 +22,28 @@ class _Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpF
         return action.help if action.default is None or action.default is False else super()._get_help_string(action)
 
 
+class _StoreOnce(argparse.Action):
+    """Refuse a second file for an option that takes one, where argparse would silently drop the first."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if flag and isinstance(value, Path) and getattr(args, self.dest) not in (self.default, value):
+            parser.error(f"{flag} is given twice, and takes only one path")
+        setattr(args, self.dest, value)
+
+
+class _Parsed(Exception):
+    """Ends a script whose command line was only to be checked."""
+
+
 class Parser(argparse.ArgumentParser):
+    only_checks = False
+
     def __init__(self, description: str | None, drop_in: bool = False) -> None:
-        """A drop-in takes abbreviated flags, as its original does."""
+        """A drop-in replacement of another tool's script accepts abbreviated flags, as the original does."""
         super().__init__(description=description, formatter_class=_Help, allow_abbrev=drop_in)
+        if not drop_in:
+            self.register("action", None, _StoreOnce)
+            self.add_argument("--sets", metavar="NAMES", help=SETS_HELP)
 
     def add_jobs(self) -> None:
         self.add_argument("--nj", type=positive, default=1, help="number of parallel jobs")
@@ -35,19 +58,13 @@ class Parser(argparse.ArgumentParser):
     def add_device(self) -> None:
         self.add_argument("--device", type=device_name, default="auto", help="auto, cpu, cuda or cuda:N")
 
-    def add_chunks(self) -> None:
-        self.add_argument("--chunk-width", type=positive, help="input frames in a chunk; whole utterances if not given")
-        self.add_argument("--chunk-left-context", type=natural, default=0, help="frames before each chunk")
-        self.add_argument("--chunk-right-context", type=natural, default=0, help="frames after each chunk")
-        self.add_argument("--label-delay", type=int, default=0, help="frame t's label goes with input frame t + delay")
-
     def add_scoring(self) -> None:
         self.add_argument("--state-prior-file", type=Path, help="a Kaldi vector to use in place of the models' prior")
         self.add_argument(
             "--precision",
             choices=["fp32", "bf16", "fp16", "int8"],
             default="fp32",
-            help="of the network's products; fp16 is for GPUs",
+            help="the precision of the network's matrix products; fp16 is for GPUs",
         )
 
     def add_whole(self, default: float) -> None:
@@ -60,28 +77,55 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_quantizer(self) -> None:
-        self.add_argument("--beam", type=positive, help="of mvq's search, 8 if not given: larger is slower and better")
-        self.add_argument("--config", type=Path, help="a RepCodec checkpoint's YAML, unless that lies beside it")
+        self.add_argument("--beam", type=positive, help="the beam of MVQ's search (8); larger is slower and better")
+        self.add_argument("--config", type=Path, help="a RepCodec checkpoint's YAML config, if it is not beside it")
         self.add_argument(
             "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"
         )
 
+    def add_dry_run(self) -> None:
+        self.add_argument("--dry-run", action="store_true", help="print the steps' commands, and run none")
+
     def parse_args(self) -> argparse.Namespace:  # type: ignore[override]
-        """Takes --codebook_size for --codebook-size, as Kaldi's scripts do."""
+        """Parse and check the command line. As in Kaldi's scripts, --codebook_size stands for --codebook-size."""
         words = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in sys.argv[1:]]
-        return super().parse_args(words)
+        args = super().parse_args(words)
+        if Parser.only_checks:
+            raise _Parsed
+        if vars(args).pop("sets", None) is not None:
+            if not any("{set}" in word for word in words):
+                self.error("--sets needs {set} in the arguments that differ from set to set")
+            raise SeveralSets
+        if isinstance(getattr(args, "device", None), str):
+            check_device(args.device, remote=not runs_here(getattr(args, "cmd", "run.py")))
+        return args
 
     def error(self, message: str) -> NoReturn:
         say("error", f"{message}\nSee {self.prog} --help.")
         sys.exit(2)
 
 
+def check_arguments(script: str, arguments: list[str]) -> None:
+    """Have one of our scripts parse these arguments, and do nothing else. It exits if it refuses them."""
+    before, sys.argv, Parser.only_checks = sys.argv, [str(ROOT / script), *arguments], True
+    try:
+        with suppress(_Parsed):
+            runpy.run_path(sys.argv[0])["main"]()
+    finally:
+        sys.argv, Parser.only_checks = before, False
+
+
+def runs_here(launcher: str) -> bool:
+    """Whether a job launcher runs its jobs on this machine, rather than through a queue."""
+    return re.match(r"\s*(\S*/)?run\.p[yl]\b", launcher) is not None
+
+
 def model_files(names: str) -> list[Path]:
-    """`a:b` is an ensemble, and a folder stands for its final.pt."""
+    """The model files that an argument names. `a:b` is an ensemble, and a folder stands for its final.pt."""
     paths = [Path(names)] if Path(names).exists() else map(Path, names.split(":"))
     return [path / "final.pt" if path.is_dir() else path for path in paths]
 
 
 def fill(settings: type[Dataclass], args: argparse.Namespace) -> Dataclass:
-    """A dataclass, from the options that have its fields' names."""
+    """Make a dataclass from the parsed options that have the same names as its fields."""
     return settings(**{name: getattr(args, name) for name in settings.__annotations__})

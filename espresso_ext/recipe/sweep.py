@@ -1,4 +1,4 @@
-"""A sweep: measure every setting, train the most promising, and choose on dev. Each is a run of the recipe itself."""
+"""A sweep: measure every setting, train the most promising, and choose on dev. Each is one run of the recipe."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from espresso_ext.report.page import write_report
 from espresso_ext.report.systems import System, choose
 from espresso_ext.runtime import launcher
 from espresso_ext.runtime.errors import EspressoError, warn
-from espresso_ext.runtime.files import read_json
 from espresso_ext.runtime.jobs import failure
 from espresso_ext.scoring.measure import NAMES, read_measures
 
@@ -22,7 +21,9 @@ _PREDICTORS = ("probe_cross_entropy", "probe_error", "pnmi", "phone_purity", "re
 
 
 @dataclass(frozen=True)
-class Setting:
+class Candidate:
+    """One setting of a sweep: the folders of its measures and scores, and the run.sh line that fills them."""
+
     measures: Path
     scores: Path
     command: str
@@ -37,13 +38,13 @@ class Setting:
         return f"layer{layer}-" * layer.isdecimal() + self.measures.parent.name
 
     @property
-    def promise(self) -> float:
-        """Lower is better. Without alignments, only the reconstruction can tell."""
+    def rank_figure(self) -> float:
+        """The figure that ranks it, lower being better. Without alignments, that is the reconstruction error."""
         return self.figures.get("probe_cross_entropy", self.figures.get("reconstruction_error", math.inf))
 
 
 def sweep(
-    settings: list[Setting],
+    settings: list[Candidate],
     continuous: dict[int, str],
     finalists: int,
     max_bit_rate: float | None,
@@ -51,7 +52,7 @@ def sweep(
     work_dir: Path,
     out_dir: Path,
 ) -> None:
-    """`continuous` has each layer's command without a quantizer."""
+    """Run the sweep and print its table. `continuous` maps each layer to its command for continuous features."""
     out_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(out_dir / ".lock"):
         print(f"Measuring {len(settings)} settings. Their logs are in {out_dir / 'log'}.", flush=True)
@@ -59,7 +60,7 @@ def sweep(
             f"measure.{each.name}": f"{each.command} --stage 4 --stop-stage 5 --measure-only" for each in settings
         }
         _run(measuring, nj, out_dir)
-        ranked = sorted(settings, key=lambda each: each.promise)
+        ranked = sorted(settings, key=lambda each: each.rank_figure)
         allowed = [each for each in ranked if round(each.figures["bit_rate"]) <= (max_bit_rate or math.inf)]
         if not allowed:
             lowest = min(each.figures["bit_rate"] for each in ranked)
@@ -67,7 +68,7 @@ def sweep(
                 f"no setting is within {max_bit_rate} bit/s: the lowest has {lowest:.0f}.",
                 "Raise --max-bit-rate, or add a smaller --codebook-size.",
             )
-        systems: dict[Setting, System] = {}
+        systems: dict[Candidate, System] = {}
         if chosen := most_promising(allowed, finalists):
             training = {f"train.{each.name}": f"{each.command} --stage 5" for each in chosen}
             baseline = continuous.get(allowed[0].figures["spec"]["layer"]) or next(iter(continuous.values()))
@@ -80,9 +81,9 @@ def sweep(
         verdict, best = _verdict(allowed, systems, max_bit_rate)
         outcome: dict[str, Any] = {"max_bit_rate": max_bit_rate, "verdict": verdict, "command": best.command}
         outcome |= {"correlations": correlations(systems)}
-        page = write_report(work_dir, systems.get(best), [each.measures for each in ranked], outcome, out_dir)
+        page, scored = write_report(work_dir, systems.get(best), [each.measures for each in ranked], outcome, out_dir)
     print(
-        _table(ranked, systems, read_json(page.with_suffix(".json"))["systems"] if systems else []),
+        _table(ranked, systems, scored if systems else []),
         f"The report is {page}.",
         verdict,
         best.command,
@@ -91,7 +92,7 @@ def sweep(
 
 
 def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
-    """Several at once, each with its share of the jobs. These only wait: their steps send the work through $cmd."""
+    """Run several recipes at once, each with its share of the jobs. Their steps send the real work through $cmd."""
     at_once = min(nj, len(commands))
     jobs = [(out_dir / f"log/{name}.log", f"{command} --nj {nj // at_once}") for name, command in commands.items()]
     for log, _ in jobs:
@@ -105,12 +106,13 @@ def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
         warn(f"the logs have {len(warnings)} warnings. The first: {warnings[0].removeprefix('warning: ')}")
 
 
-def most_promising(ranked: Sequence[Setting], count: int) -> list[Setting]:
-    """The best of each of the three best layers, then those that no cheaper one beats, then the rest.
+def most_promising(ranked: Sequence[Candidate], count: int) -> list[Candidate]:
+    """The finalists: the best of each of the three best layers, then those that no cheaper one beats, then the rest.
 
-    The probe is surer within a layer than across them: a high layer knows of words, which helps the WER and not it.
+    The phone probe is more reliable within a layer than across layers. A high layer carries information about words,
+    which lowers the WER but does not help the probe.
     """
-    layers: dict[int, Setting] = {}
+    layers: dict[int, Candidate] = {}
     for each in ranked:
         layers.setdefault(each.figures["spec"]["layer"], each)
     lowest, front = math.inf, []
@@ -121,7 +123,9 @@ def most_promising(ranked: Sequence[Setting], count: int) -> list[Setting]:
     return list(dict.fromkeys([*list(layers.values())[:3], *front, *ranked]))[:count]
 
 
-def _verdict(allowed: list[Setting], systems: dict[Setting, System], max_bit_rate: float | None) -> tuple[str, Setting]:
+def _verdict(
+    allowed: list[Candidate], systems: dict[Candidate, System], max_bit_rate: float | None
+) -> tuple[str, Candidate]:
     within = f" within {max_bit_rate} bit/s" if max_bit_rate else ""
     if not systems:
         measure = "probe_cross_entropy" if "probe_cross_entropy" in allowed[0].figures else "reconstruction_error"
@@ -144,8 +148,8 @@ def _verdict(allowed: list[Setting], systems: dict[Setting, System], max_bit_rat
     )
 
 
-def correlations(systems: dict[Setting, System]) -> dict[str, dict[str, float]]:
-    """Spearman's, of each cheap measure with the dev WER and the dev loss of the settings that were trained."""
+def correlations(systems: dict[Candidate, System]) -> dict[str, dict[str, float]]:
+    """Spearman's correlation of each measure with the dev WER and the dev loss, over the trained settings."""
     from scipy.stats import spearmanr
 
     outcomes = {"dev_wer": [each.result["dev"]["wer"] for each in systems.values()]}
@@ -160,8 +164,8 @@ def correlations(systems: dict[Setting, System]) -> dict[str, dict[str, float]]:
     }
 
 
-def _table(ranked: list[Setting], systems: dict[Setting, System], scored: list[dict[str, Any]]) -> str:
-    """`scored` has the report's rows, of which the best baselines come last."""
+def _table(ranked: list[Candidate], systems: dict[Candidate, System], scored: list[dict[str, Any]]) -> str:
+    """A row for each setting, then for the best continuous system and GMM among the report's rows, `scored`."""
 
     def cell(value: float | None, width: int, digits: int) -> str:
         return "-".rjust(width) if value is None else f"{value:{width}.{digits}f}"

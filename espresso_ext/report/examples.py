@@ -1,4 +1,4 @@
-"""A few dev utterances, to look at."""
+"""A few dev utterances for the report to show, with their phones and tokens."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,11 +24,11 @@ class Example:
     wave: np.ndarray
     phones: Spans
     tokens: Spans
-    """Of the first codebook."""
+    """The codes of the first codebook."""
 
 
 def examples(data: DataDir, phones: Phones, tokens: Path | None) -> Iterator[Example]:
-    """The first seconds of those that are nearest to that length."""
+    """Three utterances of about 2.5 s, each cut to at most 3 s."""
     text, store = data.text(), ArrayStore(tokens) if tokens else None
     aligned = [key for key in data.audio if phones.lengths.get(key) and (store is None or key in store)]
     for key in sorted(aligned, key=lambda key: abs(phones.lengths[key] * phones.frame_shift - 0.8 * _SECONDS))[:_COUNT]:

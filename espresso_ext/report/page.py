@@ -1,4 +1,4 @@
-"""report.html and report.json: all that a recipe's work dir has found."""
+"""report.html and report.json: the results of all the experiments in a recipe's work dir."""
 
 import os
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from espresso_ext.report.systems import System
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.output import RECORD, read_record
+from espresso_ext.runtime.ownership import publishing
 from espresso_ext.scoring.measure import NAMES, read_measures
 
 VERSION = 1
@@ -32,8 +33,12 @@ _STAGES = {
 
 def write_report(
     work_dir: Path, focus: System | None, measured: list[Path] | None, sweep: dict[str, Any] | None, out_dir: Path
-) -> Path:
-    """The page has every system in the work dir, and looks closely at `focus`. `measured` defaults to all measures."""
+) -> tuple[Path, list[dict[str, Any]]]:
+    """Write the report, and return the page's path and its row for each system.
+
+    The page compares every system in the work dir, and shows `focus` in detail. `measured` lists the folders of the
+    token measures to show, or is None for all of them.
+    """
     exp, steps = work_dir / "exp", dict(_steps(work_dir))
     systems = [
         System(folder) for folder, record in steps.items() if record["step"] == "score" and folder.name == "score"
@@ -66,22 +71,24 @@ def write_report(
     figures["codebooks"] = shown and {"name": shown["name"], "phones": shown["phones"]} | {
         name: values.tolist() for name, values in counts.items() if name == "codes"
     }
-    write_json(out_dir / "report.json", figures)
-    write_lines(out_dir / "report.html", [_render(figures, counts, _examples(work_dir, focus), work_dir)])
-    return out_dir / "report.html"
+    page = _render(figures, counts, _examples(work_dir, focus), work_dir)
+    with publishing(out_dir, editable=False) as staged:
+        write_json(staged / "report.json", figures)
+        write_lines(staged / "report.html", [page])
+    return out_dir / "report.html", rows
 
 
 def _steps(work_dir: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for top in ("data", "exp"):
         for folder, inner, files in os.walk(work_dir / top, followlinks=True):
             is_packed = "recognizer.json" in files  # It has a copy of its quantizer's record.
-            inner[:] = sorted(name for name in inner if name not in ("log", "partial") and not is_packed)
+            inner[:] = sorted(name for name in inner if name not in ("log", "partial", ".backup") and not is_packed)
             if RECORD in files:
                 yield Path(folder), read_record(Path(folder))
 
 
 def _rows(systems: list[System], focus: System | None, exp: Path) -> list[dict[str, Any]]:
-    """From the best on dev down."""
+    """The table's rows, with the best system on dev first."""
     systems = sorted(systems, key=lambda each: (each.result["dev"]["wer"], each.dev_loss or 0))
     return [
         {"number": number, "is_focus": bool(focus and each.scores.samefile(focus.scores))}
@@ -97,7 +104,7 @@ def _measures(folder: Path, exp: Path) -> dict[str, Any]:
 
 
 def _worst(system: System) -> list[dict[str, Any]]:
-    """Of dev, so that reading them tunes nothing on test."""
+    """The utterances with the most errors. They come from dev, so that reading them tunes nothing on test."""
     errors = {key: sum(kind != "C" for _, _, kind in row) for key, row in system.dev_alignments.items()}
     keys = sorted(filter(errors.get, errors), key=lambda key: -errors[key])[:_WORST]
     return [{"utterance": key, "errors": errors[key], "words": system.dev_alignments[key]} for key in keys]
@@ -107,7 +114,8 @@ def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]
     stage_of = {step: stage for stage, names in _STAGES.items() for step in names.split()}
     totals = {stage: {"stage": stage, "steps": 0, "seconds": 0.0, "bytes": 0} for stage in _STAGES}
     for folder, record in steps.items():
-        is_gmm = exp / "gmm" in folder.parents or record["step"] not in stage_of
+        is_gmm = folder.is_relative_to(exp) and folder.relative_to(exp).parts[0].startswith("gmm")
+        is_gmm = is_gmm or record["step"] not in stage_of
         total: dict[str, Any] = totals[stage_of["prepare_lang" if is_gmm else record["step"]]]
         total["steps"] += 1
         total["seconds"] += record["seconds"]
@@ -116,13 +124,14 @@ def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]
 
 
 def _examples(work_dir: Path, focus: System | None) -> list[Example]:
-    tokens = focus.model.parent / "tokens/dev" if focus and focus.spec and focus.spec.codes else None
+    if not focus:
+        return []
+    tokens = focus.model.parent / "tokens/dev" if focus.spec and focus.spec.codes else None
+    # A model's name ends as that of its GMM does, if the GMM is not the default one.
+    gmms = [each for each in work_dir.glob("exp/gmm-*") if focus.model.name.endswith(each.name.removeprefix("gmm"))]
     try:
-        return (
-            list(examples(DataDir(work_dir / "data/dev"), Phones(work_dir / "exp/gmm/ali/dev"), tokens))
-            if focus
-            else []
-        )
+        phones = Phones(max(gmms, key=lambda each: len(each.name), default=work_dir / "exp/gmm") / "ali/dev")
+        return list(examples(DataDir(work_dir / "data/dev"), phones, tokens))
     except EspressoError as error:
         warn(f"the report shows no utterances: {str(error).splitlines()[0]}")
         return []

@@ -1,4 +1,4 @@
-"""The report's figures, as SVG. Their text stays text, so the browser escapes nothing and has fonts for any script."""
+"""The report's figures, as SVG. Their labels are kept as text, so that the browser finds fonts for any script."""
 
 import io
 import warnings
@@ -62,7 +62,7 @@ def _grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
 
 @_svg
 def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
-    """Bars are 95% intervals. The baselines are the best of their kinds on dev."""
+    """The bars are 95% intervals. The horizontal lines are the best continuous system and GMM on dev."""
     axes = _axes("bit/s", f"{part} WER, %")
     layers = _grouped((row for row in systems if row["kind"] == "tokens"), "layer")
     for number, (layer, rows) in enumerate(sorted(layers.items())):
@@ -106,7 +106,7 @@ def codebook_use(counts: np.ndarray) -> Axes:
 
 @_svg
 def phone_map(joint: np.ndarray, phones: Sequence[str]) -> Axes:
-    """The 60 commonest phones, each token under the one that it most often is."""
+    """P(phone | token) for the 60 commonest phones, with the tokens sorted by their likeliest phone."""
     rows = [row for row in np.argsort(-joint.sum(1))[:60] if joint[row].any()]
     shares = joint[rows][:, joint.any(0)] / joint.sum(0)[joint.any(0)]
     axes = _axes("tokens of the first codebook, by their likeliest phone", "", max(3.6, 0.8 + 0.12 * len(rows)))

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.acoustic.history import read_epochs
 from espresso_ext.runtime.output import RECORD, finished, read_record
 from espresso_ext.scoring.details import errors_of, read_alignments
 from espresso_ext.scoring.wer import Errors
 from espresso_ext.stores.spec import FrameSpec
+from espresso_ext.training.history import dev_loss, read_epochs
 
 
 class System:
-    """`scores` lies in its model's folder, or in a folder of that with rescored lattices."""
+    """A score folder and its model. The folder lies in the model's, or deeper for another LM, beam or rescoring."""
 
     def __init__(self, scores: Path) -> None:
         finished(scores, "best_wer", "the scores", 8)
         self.scores, self.result = scores, read_record(scores)["result"]
-        self.model = scores.parent.parent if scores.parent.name.startswith("rescored-") else scores.parent
-        decoded, trained = _result(self.model / "decode/dev"), _result(self.model)
+        self.model = next((each for each in scores.parents if (each / "final.pt").exists()), scores.parent)
+        decoded, trained = _result(scores.parent / "decode/dev"), _result(self.model)
         spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
         self.spec = FrameSpec.from_dict(spec) if spec else None
-        self.dev_loss: float | None = trained.get("dev_cross_entropy", trained.get("dev_lf_mmi"))
+        self.dev_loss: float | None = dev_loss(trained)
 
     @cached_property
     def dev_alignments(self) -> dict[str, list[tuple[str, str, str]]]:
@@ -43,7 +43,7 @@ class System:
         return next(said) == next(said)
 
     def excess_over(self, other: "System") -> tuple[float, float]:
-        """The 95% interval of its dev WER less the other's."""
+        """The 95% confidence interval of this system's dev WER minus the other's."""
         return self.dev_errors.minus(other.dev_errors).interval()
 
     def figures(self, exp: Path) -> dict[str, Any]:
@@ -54,7 +54,7 @@ class System:
             "kind": "tokens" if codes else "continuous" if spec else "gmm",
             "layer": spec and spec.layer,
             "quantizer": codes and f"{codes.type}-{codes.num_codebooks}x{codes.codebook_size}",
-            "bit_rate": spec and codes and float(codes.num_codebooks * np.log2(codes.codebook_size) / spec.frame_shift),
+            "bit_rate": spec and spec.bit_rate,
             "dev_loss": self.dev_loss,
             **{
                 name: {key: self.result[name].get(key) for key in ("wer", "interval", "cer")}
@@ -70,7 +70,7 @@ def _result(folder: Path) -> dict[str, Any]:
 
 
 def choose(systems: Sequence[System]) -> tuple[System, list[System]]:
-    """The best on dev, and those whose WERs are within noise of the lowest. Among those, the dev loss decides."""
+    """The best system on dev, and all those whose WER is within noise of the lowest. The dev loss breaks that tie."""
     lowest = min(systems, key=lambda each: (each.result["dev"]["wer"], each.dev_loss or 0))
     tied = [each for each in systems if each.excess_over(lowest)[0] <= 0]
     return min(tied, key=lambda each: each.dev_loss or np.inf), tied

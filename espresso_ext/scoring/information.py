@@ -1,4 +1,4 @@
-"""What tokens hold, from their counts. Codes are [frames, codebooks], and each utterance's are one array."""
+"""Information measures of tokens, computed from counts. An utterance's codes are a [frames, codebooks] array."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ _SMOOTHING = 0.1
 
 
 def entropy(counts: np.ndarray) -> float:
-    """In bits."""
+    """The entropy, in bits, of the distribution with these counts."""
     shares = counts[counts > 0] / counts.sum()
     return float(-shares @ np.log2(shares)) + 0.0
 
 
 def code_counts(codes: np.ndarray, size: int) -> np.ndarray:
-    """[codebooks, size]"""
+    """How often each code occurs, as [codebooks, size]."""
     return np.stack([np.bincount(column, minlength=size) for column in codes.T])
 
 
@@ -24,7 +24,7 @@ def without_repeats(codes: np.ndarray) -> np.ndarray:
 
 
 def rates(utterances: Sequence[np.ndarray], size: int, frame_shift: float) -> dict[str, float]:
-    """An entropy rate codes each codebook by itself, with no context. Without repeats, the durations are lost."""
+    """Bit rates and codebook use. The entropy rates treat each codebook separately, and ignore context."""
     codes, runs = np.concatenate(utterances), np.concatenate(list(map(without_repeats, utterances)))
     counts, seconds = code_counts(codes, size), len(codes) * frame_shift
     return {
@@ -38,7 +38,7 @@ def rates(utterances: Sequence[np.ndarray], size: int, frame_shift: float) -> di
 
 
 def joint_counts(labels: np.ndarray, codes: np.ndarray, num_labels: int, size: int) -> np.ndarray:
-    """[labels, codes], for one codebook."""
+    """How often each label occurs with each code of one codebook, as [labels, codes]."""
     return np.bincount(labels.astype(np.int64) * size + codes, minlength=num_labels * size).reshape(num_labels, size)
 
 
@@ -59,7 +59,7 @@ def phone_measures(joint: np.ndarray) -> dict[str, float]:
 def speaker_accuracy(speakers: Sequence[Sequence[np.ndarray]], size: int) -> tuple[float, float]:
     """How often naive Bayes names an utterance's speaker from its codes, and how often the best constant guess would.
 
-    It learns from each speaker's first, third... utterances, and is tested on the others.
+    The classifier is trained on every second utterance of each speaker, and tested on the others.
     """
     counts = np.stack([code_counts(np.concatenate(each[::2]), size) for each in speakers]) + np.float32(_SMOOTHING)
     scores = np.log(counts / counts.sum(2, keepdims=True)).reshape(len(speakers), -1)

@@ -1,4 +1,4 @@
-"""Measuring a store of tokens, ours or anyone's, against whatever else is known of its utterances."""
+"""Measuring a store of tokens, ours or another tool's, against its alignments, speakers and features."""
 
 import random
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ import numpy as np
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
+from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE
 from espresso_ext.quantizers.saved import SavedQuantizer
-from espresso_ext.quantizers.settings import MAX_CODEBOOK_SIZE
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import check_version, digest, read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
@@ -50,7 +50,9 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Subject:
+class MeasureInputs:
+    """The tokens, and the options of measure_tokens.py. Each input that is there adds the measures that need it."""
+
     tokens: Store
     codebook_size: int | None
     frame_shift: float | None
@@ -62,22 +64,22 @@ class Subject:
     noisy: Store | None
 
 
-def measure_tokens(subject: Subject, out_dir: Path, device: str, jobs: Jobs) -> Result:
-    tokens, quantizer, data = subject.tokens, subject.quantizer, subject.data
+def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs) -> Result:
+    tokens, quantizer, data = given.tokens, given.quantizer, given.data
     if quantizer and tokens.spec.codes not in (None, quantizer.codes):
         raise EspressoError(f"{quantizer.path} did not make {tokens.path}.", "Give the quantizer of these tokens.")
-    if subject.features is not None:
+    if given.features is not None:
         if not quantizer:
             raise EspressoError("the reconstruction error needs a quantizer.", "Give --quantizer, or drop --features.")
-        quantizer.tokens_of(subject.features.spec, subject.features.path)
+        quantizer.tokens_of(given.features.spec, given.features.path)
 
-    stores = {"tokens": tokens, "phones": subject.phones, "features": subject.features, "noisy": subject.noisy}
+    stores = {"tokens": tokens, "phones": given.phones, "features": given.features, "noisy": given.noisy}
     inputs = {name: each.id for name, each in stores.items() if each is not None}
     inputs |= {"quantizer": quantizer.codes.id} if quantizer else {}
     inputs |= {"speakers": digest(_speakers(data))} if data else {}
-    settings = {name: getattr(subject, name) for name in ("codebook_size", "frame_shift", "snr")}
+    settings = {name: getattr(given, name) for name in ("codebook_size", "frame_shift", "snr")}
     out = Output(out_dir, "measure_tokens", settings, inputs)
-    return out.make(lambda out: jobs.call(out, _measure, [(subject, device, out.work)])[0])
+    return out.make(lambda out: jobs.call(out, _measure, [(given, device, out.work)])[0])
 
 
 def read_measures(folder: Path) -> dict[str, Any]:
@@ -86,45 +88,43 @@ def read_measures(folder: Path) -> dict[str, Any]:
     return stored
 
 
-def _measure(subject: Subject, device: str, folder: Path) -> Result:
-    tokens, spec, warnings = subject.tokens, subject.tokens.spec, []
+def _measure(given: MeasureInputs, device: str, folder: Path) -> Result:
+    tokens, spec, warnings = given.tokens, given.tokens.spec, []
     lengths = {key: frames for key, frames in tokens.lengths().items() if frames}
     if not lengths:
         raise EspressoError(f"{tokens.path} has no frames.", "Give tokens of longer audio.")
     order = random.Random(0).sample(list(lengths), len(lengths))
     codes = {key: _read(tokens, key) for key in _up_to(order, [lengths[key] for key in order], _FRAMES)}
-    known, largest = subject.quantizer.codes if subject.quantizer else spec.codes, max(map(np.max, codes.values()))
-    size = subject.codebook_size or (known.codebook_size if known else int(largest) + 1)
+    known, largest = given.quantizer.codes if given.quantizer else spec.codes, max(map(np.max, codes.values()))
+    size = given.codebook_size or (known.codebook_size if known else int(largest) + 1)
     if not largest < size <= MAX_CODEBOOK_SIZE:
         raise EspressoError(
             f"{tokens.path} holds the code {largest}.", f"Give a --codebook-size above that, up to {MAX_CODEBOOK_SIZE}."
         )
-    shift = subject.frame_shift or spec.frame_shift
-    if not (known or subject.codebook_size):
-        warnings.append(f"taking {size} codes and {shift} s a frame. If not, give --codebook-size and --frame-shift.")
+    shift = given.frame_shift or spec.frame_shift
+    if not (known or given.codebook_size):
+        warnings.append(f"assuming {size} codes and {shift} s a frame. If not, give --codebook-size and --frame-shift.")
 
     figures: dict[str, Any] = information.rates(list(codes.values()), size, shift)
     counts = {"codes": information.code_counts(np.concatenate(list(codes.values())), size)}
-    speakers = _speakers(subject.data)
-    speakers = (
-        {key: speakers[name] for key, name in _matched(codes, speakers, subject.data).items()} if speakers else {}
-    )
-    if subject.features is not None and subject.quantizer:
-        figures["reconstruction_error"] = _reconstruction_error(codes, subject.features, subject.quantizer, device)
-    if subject.phones:
-        by_phone, counts["phones"] = _against_phones(codes, subject.phones, speakers, size, shift, tokens.path)
+    speakers = _speakers(given.data)
+    speakers = {key: speakers[name] for key, name in _matched(codes, speakers, given.data).items()} if speakers else {}
+    if given.features is not None and given.quantizer:
+        figures["reconstruction_error"] = _reconstruction_error(codes, given.features, given.quantizer, device)
+    if given.phones:
+        by_phone, counts["phones"] = _against_phones(codes, given.phones, speakers, size, shift, tokens.path)
         figures |= by_phone
     figures |= _against_speakers(codes, speakers, size)
     try:
-        figures |= _stability(list(_noisy_pairs(codes, subject, device)))
+        figures |= _stability(list(_noisy_pairs(codes, given, device)))
     except EspressoError as error:
-        if subject.noisy is not None:
+        if given.noisy is not None:
             raise
         warnings.append(f"no measure of stability under noise: {str(error).splitlines()[0]}")
 
     facts = {"version": VERSION, "spec": spec.to_dict(), "num_codebooks": tokens.width, "codebook_size": size}
-    facts |= {"utterances": len(codes), "frames": sum(map(len, codes.values())), "snr": subject.snr}
-    write_json(folder / "measures.json", facts | {"phones": subject.phones and subject.phones.names} | figures)
+    facts |= {"utterances": len(codes), "frames": sum(map(len, codes.values())), "snr": given.snr}
+    write_json(folder / "measures.json", facts | {"phones": given.phones and given.phones.names} | figures)
     np.savez_compressed(folder / "counts.npz", **counts)  # type: ignore[arg-type]
     rows = (
         f"  {label:<27} {figures[name]:.{1 if figures[name] >= 10 else 3}f}"
@@ -135,24 +135,26 @@ def _measure(subject: Subject, device: str, folder: Path) -> Result:
 
 
 def _read(tokens: Store, utterance: str) -> np.ndarray:
-    """Kaldi's matrices hold tokens as floats."""
+    """An utterance's codes as integers. In Kaldi's matrices they are floats."""
     values = tokens.read(utterance)
     if not ((values >= 0) & (values < MAX_CODEBOOK_SIZE) & (values == values.round())).all():
-        raise EspressoError(f"{tokens.path}, utterance {utterance}: these are no tokens.", "Give stage 5's output.")
+        raise EspressoError(
+            f"{tokens.path}, utterance {utterance}: these values are not tokens.", "Give stage 5's output."
+        )
     return values.astype(np.int32)
 
 
 def _up_to(items: list[Item], sizes: list[int], total: float) -> list[Item]:
-    """The first of them that reach `total`."""
+    """The first items whose sizes add up to at least `total`."""
     return [item for item, before in zip(items, accumulate(sizes, initial=0), strict=False) if before < total]
 
 
 def _speakers(data: DataDir | None) -> dict[str, str]:
-    return data.speakers() if data and (data.path / "utt2spk").exists() else {}
+    return data.speakers_if_any() if data else {}
 
 
 def _matched(codes: Codes, others: Any, holder: Any) -> dict[str, str]:
-    """The name in `others` of each utterance that it has. fairseq's and RepCodec's tokens are named by their files."""
+    """Map each utterance to its id in `others`, if it is there. fairseq's and RepCodec's ids are file paths."""
     names = {key: key if key in others else PurePosixPath(key).stem for key in codes}
     if not (found := {key: name for key, name in names.items() if name in others}):
         raise EspressoError(
@@ -174,7 +176,7 @@ def _reconstruction_error(codes: Codes, features: Store, saved: SavedQuantizer, 
 def _against_phones(
     codes: Codes, phones: Phones, speakers: dict[str, str], size: int, shift: float, path: Path
 ) -> tuple[dict[str, Any], np.ndarray]:
-    """The figures, and the first codebook's counts with each phone."""
+    """The phone measures, and how often each code of the first codebook occurs with each phone."""
     from espresso_ext.scoring.probe import probe
 
     ratio, labelled = shift / phones.frame_shift, {}
@@ -213,9 +215,9 @@ def _against_speakers(codes: Codes, speakers: dict[str, str], size: int) -> dict
     return {"speaker_nmi": information.label_information(joint), "speaker_accuracy": accuracy, "speaker_chance": chance}
 
 
-def _noisy_pairs(codes: Codes, subject: Subject, device: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Utterances' codes, without noise and with it."""
-    if (noisy := subject.noisy) is not None:
+def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of one utterance's codes: for the clean audio, and for the audio with noise added."""
+    if (noisy := given.noisy) is not None:
         for key, name in _matched(codes, noisy.lengths(), noisy).items():
             if (found := _read(noisy, name)).shape != codes[key].shape:
                 raise EspressoError(
@@ -223,7 +225,7 @@ def _noisy_pairs(codes: Codes, subject: Subject, device: str) -> Iterator[tuple[
                     "Give tokens of the same audio with noise added.",
                 )
             yield codes[key], found
-    elif (data := subject.data) and (quantizer := subject.quantizer) and not quantizer.features.is_foreign:
+    elif (data := given.data) and (quantizer := given.quantizer) and not quantizer.features.is_foreign:
         from espresso_ext.tokenizers.tokenizer import Tokenizer
 
         tokenizer, generator = Tokenizer.load(quantizer.path, device), np.random.default_rng(0)
@@ -231,19 +233,18 @@ def _noisy_pairs(codes: Codes, subject: Subject, device: str) -> Iterator[tuple[
         keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:
             audio, clean = data.audio[names[key]], codes[key]
-            if (
-                len(clean) * tokenizer.frame_shift > _NOISY_SECONDS
-            ):  # Its start alone has less context, and other codes.
+            # A long utterance is cut short. That changes its context, so the clean codes are computed again.
+            if len(clean) * tokenizer.frame_shift > _NOISY_SECONDS:
                 audio = replace(audio, end=audio.start + _NOISY_SECONDS)
             wave = audio.read(rate)
             clean = clean if audio is data.audio[names[key]] else tokenizer(wave, rate)
-            noise = generator.standard_normal(len(wave), np.float32) * wave.std() * 10 ** (-subject.snr / 20)
+            noise = generator.standard_normal(len(wave), np.float32) * wave.std() * 10 ** (-given.snr / 20)
             found = tokenizer(wave + noise, rate)
             yield clean[: len(found)], found[: len(clean)]
 
 
 def _stability(pairs: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, float]:
-    """The edit distance is of the first codebook without its repeats."""
+    """The share of codes that noise leaves unchanged, and the edit distance of the first codebook without repeats."""
     if not pairs:
         return {}
     units = [[information.without_repeats(each[:, :1])[:, 0].tolist() for each in pair] for pair in pairs]

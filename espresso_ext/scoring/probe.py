@@ -19,7 +19,7 @@ def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> di
     (rows, phones), generator = _examples(train, size), torch.Generator().manual_seed(0)
     weights = torch.zeros(rows.shape[1] * size, num_phones, requires_grad=True)
     bias = (torch.bincount(phones, minlength=num_phones) + 1.0).log()
-    # More codebooks, or fewer frames, would overfit at the full rate, and rank below what they are worth.
+    # With more codebooks or fewer frames, the full learning rate overfits, and good tokens would rank too low.
     rate = _RATE / train[0][0].shape[1] ** 0.5 * min(1, 4 * len(rows) / (_STEPS * _BATCH))
     optimizer = torch.optim.Adam([weights], foreach=False)
     for step in range(_STEPS):
@@ -39,7 +39,7 @@ def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> di
 
 
 def _examples(utterances: Labelled, size: int) -> tuple[Tensor, Tensor]:
-    """Each frame's rows of the weights: one for each codebook at each offset."""
+    """Each frame's input and phone. The input is a row of the weights for each codebook of each nearby frame."""
     offsets = np.arange(-CONTEXT, CONTEXT + 1)
     windows = (codes.take(np.arange(len(codes))[:, None] + offsets, 0, mode="clip") for codes, _ in utterances)
     rows = np.concatenate([each.reshape(len(each), -1) for each in windows]).astype(np.int32)

@@ -9,6 +9,7 @@ import time
 from itertools import product
 
 import numpy as np
+import pytest
 import soundfile
 import soxr
 import torch
@@ -24,7 +25,7 @@ def test_the_last_line_is_kaldis_own_count_and_the_model_has_learnt(exp):
     expected = shell("compute-wer --text --mode=strict ark:reference ark:hypotheses", cwd=exp.work).splitlines()[0]
     assert exp.done.stdout.splitlines()[-1] == expected == (exp.model / "score/best_wer").read_text().strip()
     baseline, ours = map(float, re.findall(r"%WER (\S+)", exp.done.stdout))
-    assert baseline < 70 and ours < 50
+    assert baseline < 31 and ours < 42  # They are near 24 and 34, and one error is 0.84.
 
 
 def test_an_utterance_too_short_for_a_frame_is_followed_to_the_score(exp):
@@ -79,6 +80,7 @@ def test_inputs_and_graphs_that_the_model_was_not_trained_for_are_refused(exp, t
     )
 
 
+@pytest.mark.full
 def test_training_on_continuous_features_resumes_from_its_checkpoint(exp, tmp_path):
     stores = [folder / name for name in ("train", "dev") for folder in (exp.feats, exp.gmm / "ali")]
     arguments = ["steps/train_am.py", "--epochs", 8, *stores, tmp_path]
@@ -113,3 +115,56 @@ def test_the_same_speech_in_any_rate_and_format_gives_the_same_tokens(exp, tmp_p
     assert list(tokens.lengths().values()) == [(len(speech) - 400) // 320 + 1] * 16
     for key in ("16000_flac", "44100_wav", "44100_flac", "48000_wav", "48000_flac"):
         assert (tokens[key] == tokens["16000_wav"]).mean() >= 0.95, key
+
+
+def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp, tmp_path):
+    work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download", "checkpoints"))
+    options = [*exp.options, "--work-dir", work, "--report", "false"]
+
+    def outdated_by(file, change, stage):
+        before = file.read_bytes()
+        file.write_bytes(change(before))
+        message = refusal(RECIPE, *options, "--stage", stage)
+        file.write_bytes(before)
+        assert file.name in message
+        return int(re.search(r"give --stage (\d)", message)[1])
+
+    assert outdated_by(work / "data/lm/lm.arpa", lambda text: text.replace(b"-1.", b"-2."), 7) == 2
+    assert outdated_by(work / "data/train/text", lambda text: text.replace(b"THANK YOU", b"YOU"), 6) == 2
+    first, second = (each.source for each in list(DataDir(work / "data/test").audio.values())[:2])
+    assert outdated_by(work / "data/test/wav.scp", lambda text: text.replace(first.encode(), second.encode()), 4) == 3
+    assert " s)" not in run(RECIPE, *options, "--stage", 7).stdout
+
+    [quantizer] = work.glob("exp/*/kmeans-1x100/quantizer")
+    run(
+        "steps/train_quantizer.py",
+        "--codebook-size",
+        100,
+        "--seed",
+        1,
+        quantizer.parent.with_name("feats") / "dev",
+        quantizer,
+    )
+    assert "give --stage 5" in refusal(RECIPE, *options, "--stage", 6)
+
+
+@pytest.mark.full
+def test_another_beam_and_lm_reuse_the_model_and_keep_the_last_results(exp, tmp_path):
+    work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download"))
+    run(
+        "steps/train_lm.py",
+        "--order",
+        1,
+        work / "data/local/lm_text.txt",
+        work / "data/local/lexicon.txt",
+        tmp_path / "lm",
+    )
+    other = ["--work-dir", work, "--stage", 2, "--beam", 9, "--lm", tmp_path / "lm/lm.arpa"]
+    lines = run(RECIPE, *exp.options, *other).stdout.splitlines()
+    redone = [line.split(": ")[0] for line in lines if line.endswith(" s)")]
+    assert len(redone) == 8 and all("/lm-lm.arpa-" in folder for folder in redone)
+    model = work / exp.model.relative_to(exp.work)
+    assert (model / "score/best_wer").read_text().strip() == exp.done.stdout.splitlines()[-1] != lines[-1]
+    [report] = model.glob("lm-*/beam9/score/report.json")
+    [row] = (row for row in json.loads(report.read_text())["systems"] if row["is_focus"])
+    assert row["kind"] == "tokens" and len(row["epochs"]) == 15 and "--beam 9" in row["command"]

@@ -44,6 +44,7 @@ def wer(done):
     return float(re.fullmatch(r"%WER (\S+) \[.*", done.stdout.splitlines()[-1])[1])
 
 
+@pytest.mark.full
 def test_librispeech_runs_to_a_rescored_wer_without_storing_the_training_features(sets, lms, tmp_path):
     parts = {"train-clean-5": sets["train"], "dev-clean-2": sets["dev"]}
     corpus = miniatures.librispeech(tmp_path / "the corpus", parts)
@@ -60,6 +61,7 @@ def test_librispeech_runs_to_a_rescored_wer_without_storing_the_training_feature
     assert not re.search(r" [A-Z]+\d", (tmp_path / "data/local/lexicon.txt").read_text())
 
 
+@pytest.mark.full
 def test_librispeech_is_downloaded_and_a_lost_recording_is_named(sets, lms, tmp_path):
     names = ["train-clean-100", "dev-clean", "dev-other", "test-clean", "test-other"]
     corpus = miniatures.librispeech(tmp_path / "source", dict.fromkeys(names, sets["dev"][:4]))
@@ -81,6 +83,7 @@ def test_librispeech_is_downloaded_and_a_lost_recording_is_named(sets, lms, tmp_
     assert "lacks 30-7-0001" in refusal(LIBRI, *options)
 
 
+@pytest.mark.full
 def test_gigaspeech_runs_to_a_student_that_needs_no_encoder(giga, tmp_path):
     options = ["--corpus-dir", giga, "--work-dir", tmp_path, "--encoder", "openai/whisper-tiny", "--layer", 3]
     options += ["--distill", "--num-codebooks", 2, "--musan-dir", miniatures.musan(tmp_path / "musan")]

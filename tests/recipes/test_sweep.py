@@ -29,6 +29,7 @@ def swept(exp, tmp_path_factory):
     return SimpleNamespace(work=work, options=options, lines=done.stdout.splitlines())
 
 
+@pytest.mark.full
 def test_a_sweep_ends_with_the_command_of_the_best_within_the_bit_rate(swept):
     figures = json.loads((swept.work / "exp/sweep/report.json").read_text())
     assert swept.lines[-1] == figures["sweep"]["command"] and "within 400 bit/s" in swept.lines[-2]
@@ -49,6 +50,7 @@ def test_a_sweep_ends_with_the_command_of_the_best_within_the_bit_rate(swept):
     assert not any(" s)" in log.read_text() for log in swept.work.glob("exp/sweep/log/measure.*"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("width", [1280, 390])
 def test_the_report_needs_nothing_else_and_shows_text_as_text(swept, width):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):

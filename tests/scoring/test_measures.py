@@ -68,7 +68,7 @@ def test_a_case_worked_by_hand_in_huberts_files(tmp_path):
 
 
 def test_the_error_and_the_probe_take_all_the_codebooks(tmp_path):
-    features = make_store(tmp_path / "feats", {f"u{i}": blobs(400, i) for i in range(25)})
+    features = make_store(tmp_path / "feats", {f"u{i}": blobs(400, i) for i in range(250)})
     run("steps/train_quantizer.py", "--num-codebooks", 2, "--codebook-size", 4, features.path, tmp_path / "q")
     run("steps/tokenize_features.py", tmp_path / "q", features.path, tmp_path / "tokens")
     tokens = open_store(tmp_path / "tokens")
@@ -79,7 +79,7 @@ def test_the_error_and_the_probe_take_all_the_codebooks(tmp_path):
     rebuilt = load_quantizer(tmp_path / "q").decode(codes)
     explained = metrics.r2_score(frames.astype(float), rebuilt, multioutput="variance_weighted")
     assert found["reconstruction_error"] == pytest.approx(1 - explained, rel=1e-4)
-    assert found["pnmi"] < 0.9 and found["by_codebook"][1]["pnmi"] == pytest.approx(1) and found["probe_error"] < 0.25
+    assert found["pnmi"] < 0.9 and found["by_codebook"][1]["pnmi"] == pytest.approx(1) and found["probe_error"] < 0.02
 
 
 @given(st.lists(st.tuples(SENTENCE.filter(bool), SENTENCE), min_size=1))

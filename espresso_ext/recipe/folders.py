@@ -1,0 +1,119 @@
+"""The sets and folders of one experiment.
+
+A folder's name holds the options that shaped it, so two experiments share what they can and keep the rest apart.
+"""
+
+from functools import cached_property
+from pathlib import Path
+
+from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.recipe.choices import TokenChoice
+from espresso_ext.recipe.options import DEFAULT_BEAM, RecipeOptions
+from espresso_ext.recipe.sizes import Sizes
+
+_GMM_SIZES = ("hours", "sample_rate", "leaves", "gaussians", "chain_leaves", "mono_hours", "tri_hours")
+
+
+def short_id(text: str) -> int:
+    """The number that `echo "$text" | cksum` prints. The names of existing folders depend on it."""
+    data = f"{text}\n".encode(errors="surrogateescape")
+    crc = 0
+    for byte in data + len(data).to_bytes((len(data).bit_length() + 7) // 8, "little"):
+        crc ^= byte << 24
+        for _ in range(8):
+            crc = (crc << 1) ^ (0x104C11DB7 if crc >> 31 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def _file_id(path: str) -> str:
+    """A name for a file or folder that is the same from any working directory."""
+    real = Path(path).resolve() if Path(path).is_dir() else Path(path).parent.resolve() / Path(path).name
+    return f"{real.name}-{short_id(str(real))}"
+
+
+class Experiment:
+    """Its attributes become the variables of run.sh. docs/recipes.md describes them."""
+
+    def __init__(self, options: RecipeOptions, choice: TokenChoice, sizes: Sizes) -> None:
+        self.options, self.choice, self.sizes = options, choice, sizes
+        self.data, self.exp = options.work_dir / "data", options.work_dir / "exp"
+        self.is_student = options.distill or (options.encoder == "fbank" and choice.is_continuous)
+        self.needs_numerators = OBJECTIVES[options.criterion].targets == "numerators"
+        self._name_sets()
+        self._name_kaldi_folders()
+        self._name_token_folders()
+        self._name_model_folders()
+
+    @cached_property
+    def has_text(self) -> bool:
+        return not (self.data / "train").is_dir() or (self.data / "train/text").exists()
+
+    def frames_folder(self, layer: int | str) -> Path:
+        encoder = self.options.encoder
+        if encoder == "fbank":
+            return self.exp / "fbank"
+        name = _file_id(encoder) if Path(encoder).exists() else encoder.replace("/", "-")
+        return self.exp / f"{name}-layer{layer}-{self.options.precision}"
+
+    def _name_sets(self) -> None:
+        options, is_large = self.options, self.sizes.quantizer_hours is not None
+        self.train_set = "train_sp" if options.speed_perturb else "train"
+        self.eval_sets = [name + suffix for suffix in ("", *options.conditions) for name in ("dev", "test")]
+        if not self.has_text and not (self.data / "dev").is_dir():
+            self.eval_sets = []
+        # Of a large training set, only the part that the quantizer learns from has its features stored.
+        self._hours_suffix = (
+            f"-{self.sizes.quantizer_hours:g}h" if is_large and options.is_given("quantizer_hours") else ""
+        )
+        self.quantizer_set = self.train_set
+        if is_large and not self.choice.is_continuous:
+            self.quantizer_set += f"_quantizer{self._hours_suffix}"
+        self.feature_sets = [self.quantizer_set, *self.eval_sets]
+        self.dtype = "float16" if is_large and self.choice.is_continuous else "float32"
+        # A student computes its fbank from cuts as it trains, if it hears noise or the corpus is large.
+        self.cuts = None
+        if self.is_student and (options.musan_dir or is_large):
+            self.cuts = self.data / f"cuts{'-musan' * bool(options.musan_dir)}{self.train_set.removeprefix('train')}"
+            if not options.distill:
+                self.feature_sets, self.dtype = self.eval_sets, "float32"
+
+    def _name_kaldi_folders(self) -> None:
+        """Another lexicon needs another GMM and acoustic model. Another LM needs only other graphs."""
+        options = self.options
+        lexicon = f"-{_file_id(options.lexicon)}" if options.lexicon else ""
+        sizes = sorted((name, value) for name, value in dict(options.given).items() if name in _GMM_SIZES)
+        self._gmm_suffix = lexicon + "".join(f"-{name}{value}" for name, value in sizes)
+        self._lm_name = (
+            f"lm-{'text-' * (not options.lm)}{_file_id(lm)}" if (lm := options.lm or options.lm_text) else ""
+        )
+        self.dict, self.lang = self.data / f"dict{lexicon}", self.data / f"lang{lexicon}"
+        self.trained_lm = self.data / f"lm{lexicon}"
+        self.lm_dict, self.lm_lang = (
+            folder.with_name(f"{folder.name}-{self._lm_name}") if lm else folder for folder in (self.dict, self.lang)
+        )
+        self.gmm, self.chain = self.exp / f"gmm{self._gmm_suffix}", self.exp / f"chain{self._gmm_suffix}"
+        self.baseline = self.gmm / self._lm_name
+        self.targets = self.chain / "numerators" if self.needs_numerators else self.gmm / "ali"
+        self.graph = (self.chain if self.needs_numerators else self.gmm) / self._lm_name / "graph"
+
+    def _name_token_folders(self) -> None:
+        choice, frames = self.choice, self.frames_folder(self.choice.layer)
+        name = f"{choice.quantizer}-{choice.num_codebooks}x{choice.codebook_size}"
+        name = "continuous" if choice.is_continuous else name + "-product" * (self.options.layout == "product")
+        name += self._hours_suffix * (not choice.is_continuous) + "-sp" * self.options.speed_perturb
+        self.feats, self.fbank = frames / "feats", self.exp / "fbank/feats"
+        self.quant, self.tokens, self.measures = (frames / name / each for each in ("quantizer", "tokens", "measures"))
+
+    def _name_model_folders(self) -> None:
+        options = self.options
+        self.inputs = self.fbank if self.is_student else self.feats if self.choice.is_continuous else self.tokens
+        self.train_inputs = self.cuts / f"cuts_{self.train_set}.jsonl.gz" if self.cuts else self.inputs / self.train_set
+        name = f"{options.am}-{options.criterion}" + "-student" * options.distill + "-musan" * bool(options.musan_dir)
+        name += f"-{short_id(' '.join(options.am_options))}" if options.am_options else ""
+        name += f"-seed{options.seed}" if options.seed else ""
+        self.model = self.quant.with_name(name + self._gmm_suffix)
+        search = self.model / self._lm_name / ("" if options.beam == DEFAULT_BEAM else f"beam{options.beam:g}")
+        self.decoded = search / "decode"
+        if options.rescore_lm:
+            search /= f"rescored-{Path(options.rescore_lm).name}-{short_id(options.rescore_lm)}"
+        self.lattices, self.scores, self.recognizer = search / "decode", search / "score", search / "recognizer"

@@ -1,0 +1,90 @@
+"""What a run checks before it starts: that it builds on nothing stale, and that no option has been forgotten."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from espresso_ext.recipe.folders import Experiment
+from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
+from espresso_ext.runtime.errors import EspressoError, some, warn
+
+KALDI_STAGES = (2, 6, 7, 8)
+_VERSION = 1
+_STAGES_SHAPED_BY = dict.fromkeys(("lexicon", "lm", "lm_text"), KALDI_STAGES) | {"normalize": (1, 2)}
+_STAGES_SHAPED_BY |= dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "import_options"), (1,))
+
+
+def check_folder_names(experiment: Experiment) -> None:
+    """Refuse a path in which a later step would misread something."""
+    reserved = ["{set}", "{layer}", "\n"] + [":", "|"] * experiment.options.runs(*KALDI_STAGES)
+    for text in reserved:
+        if text in str(path := experiment.model.absolute()):
+            raise OptionError(f"the steps cannot work in {path}, which holds {text!r}. Give another --work-dir.")
+
+
+def check_earlier_stages(experiment: Experiment) -> None:
+    """Refuse to start from --stage if a file has changed since a step of an earlier stage read it."""
+    from espresso_ext.runtime.provenance import changed_inputs
+
+    options = experiment.options
+    for stage, folder in _step_folders(experiment):
+        is_built_on = stage < options.stage and (stage != 2 or options.stop_stage >= 6)
+        if is_built_on and (changed := changed_inputs(folder)):
+            raise EspressoError(
+                f"{folder} is out of date: {some(map(str, changed), 3)} changed after stage {stage} had run.",
+                f"Run stage {stage} again: give --stage {stage}{', and any --corpus-dir' * (stage == 1)}. "
+                "Steps that the change does not affect are skipped.",
+            )
+
+
+def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
+    """The folders that the experiment's steps write, with their stages, from the first stage up."""
+    each, sets = experiment, ["train", experiment.train_set, *experiment.eval_sets]
+    gmm_sets = [*sets, "train_short", "train_gmm"]
+    stages = {
+        1: [each.data / "all", *(each.data / name for name in sets)],
+        2: [
+            *(each.dict, each.lm_dict, each.trained_lm, each.lang, each.lm_lang, each.gmm / "mono", each.gmm / "tri"),
+            *(folder / name for folder in (each.data, each.gmm / "mfcc", each.gmm / "ali") for name in gmm_sets),
+            *(each.baseline / name for name in ("graph", "decode/dev", "decode/test", "score")),
+        ],
+        3: [each.data / each.quantizer_set, *(each.feats / name for name in each.feature_sets)],
+        4: [each.quant],
+        5: [each.tokens / name for name in sets[1:]],
+        6: [each.graph, each.targets / each.train_set, each.targets / "dev", each.model]
+        + [each.chain / "tree"] * each.needs_numerators
+        + [each.fbank / name for name in sets[1:] if each.is_student],
+        7: [folder / name for folder in (each.decoded, each.lattices) for name in each.eval_sets],
+    }
+    seen = set()
+    for stage, folders in stages.items():
+        for folder in folders:
+            is_unused = not each.sizes.tri_hours and folder.name in ("train_short", "train_gmm")
+            if folder not in seen and not is_unused:
+                seen.add(folder)
+                yield stage, folder
+
+
+def announce_dropped_options(options: RecipeOptions) -> None:
+    """Warn if the last run shaped the data with an option that this run lacks, and note this run's for the next."""
+    from espresso_ext.runtime.files import check_version, read_json, write_json
+
+    file, before = options.work_dir / "data/options.json", {}
+    if file.exists():
+        check_version(file, stored := read_json(file), _VERSION)
+        before = stored["options"]
+    imports = bool(options.corpus_dir) and options.runs(1)
+    at_work = {
+        name
+        for name, stages in _STAGES_SHAPED_BY.items()
+        if (imports and 1 in stages) or options.runs(*(stage for stage in stages if stage != 1))
+    }
+    now = {name: value for name, value in before.items() if name not in at_work}
+    now |= {name: value for name, value in options.given if name in at_work}
+    if dropped := [f"{flag(name)} {shlex.quote(value)}" for name, value in before.items() if name not in now]:
+        warn(
+            f"the last run in {options.work_dir} had {', '.join(dropped)}, and this run goes without.\n"
+            "Give it again, or set it at the top of run.sh to keep it."
+        )
+    if now != before:
+        write_json(file, {"version": _VERSION, "options": now})

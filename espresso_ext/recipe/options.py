@@ -1,0 +1,158 @@
+"""The variables at the top of a run.sh, parsed and checked."""
+
+import argparse
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.values import (
+    Normalization,
+    above_zero,
+    boolean,
+    device_name,
+    natural,
+    normalization,
+    one_of,
+    positive,
+    whole_number,
+)
+
+DEFAULT_BEAM = 15.0
+_MAX_JOBS = 100_000
+_FILES = ("corpus_dir", "lexicon", "lm", "lm_text", "rescore_lm", "musan_dir")
+
+
+class OptionError(EspressoError):
+    """A recipe's option has a bad value, or does not go with another."""
+
+
+def flag(name: str) -> str:
+    """The option that sets a variable: `--stop-stage` for `stop_stage`."""
+    return f"--{name.replace('_', '-')}"
+
+
+def _option(parse: Callable[[str], Any], default: Any = None) -> Any:
+    """A variable that is empty, or that the recipe does not have, takes the default."""
+    return field(default=default, metadata={"parse": parse})
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(map(positive, text.split(","))))
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.split(",")))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """Split options as a shell would, so that a quoted value stays whole. Nothing in them is run."""
+    return tuple(shlex.split(text))
+
+
+def _pattern(text: str) -> str:
+    return re.compile(text).pattern
+
+
+@dataclass(frozen=True)
+class RecipeOptions:
+    """egs/TEMPLATE/run.sh says what each option means."""
+
+    script: str
+    given: tuple[tuple[str, str], ...]
+    """The names and values on the command line, in order. Those of the user's own variables are here too."""
+
+    stage: int = _option(natural, 0)
+    stop_stage: int = _option(natural, 8)
+    dry_run: bool = _option(boolean, False)
+    work_dir: Path = _option(Path, Path())
+    nj: int = _option(whole_number(1, _MAX_JOBS), min(os.cpu_count() or 1, 8))
+    cmd: str = _option(str, "run.py")
+    gpu_cmd: str = _option(str, "")
+    device: str = _option(device_name, "auto")
+
+    corpus_dir: str = _option(str, "")
+    conditions: tuple[str, ...] = _option(_names, ())
+    normalize: Normalization = _option(normalization, True)
+    skip_bad: bool = _option(boolean, False)
+    no_text: bool = _option(boolean, False)
+    speaker_pattern: str = _option(_pattern, "")
+    import_options: tuple[str, ...] = _option(_words, ())
+    speed_perturb: bool = _option(boolean, False)
+
+    lexicon: str = _option(str, "")
+    lm: str = _option(str, "")
+    lm_text: str = _option(str, "")
+    rescore_lm: str = _option(lambda text: "" if text == "none" else text, "")
+    beam: float = _option(above_zero, DEFAULT_BEAM)
+
+    hours: float | None = _option(above_zero)
+    sample_rate: int = _option(whole_number(4000, 192_000), 16000)
+    leaves: int | None = _option(whole_number(1, 1_000_000))
+    gaussians: int | None = _option(whole_number(1, 10_000_000))
+    chain_leaves: int | None = _option(whole_number(1, 1_000_000))
+    mono_hours: float | None = _option(above_zero)
+    tri_hours: float | None = _option(above_zero)
+    quantizer_hours: float | None = _option(above_zero)
+    min_count: int | None = _option(positive)
+    am_size: tuple[str, ...] = _option(_words, ())
+
+    encoder: str = _option(str, "facebook/wav2vec2-base-960h")
+    layer: tuple[int, ...] = _option(_numbers, (9,))
+    precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
+    quantizer: tuple[str, ...] = _option(_names, ("kmeans",))
+    num_codebooks: tuple[int, ...] = _option(_numbers, ())
+    codebook_size: tuple[int, ...] = _option(_numbers, ())
+    layout: str = _option(one_of("residual", "product"), "residual")
+
+    am: str = _option(str, "tdnn")
+    criterion: str = _option(one_of(*OBJECTIVES), "cross_entropy")
+    seed: int = _option(natural, 0)
+    am_options: tuple[str, ...] = _option(_words, ())
+    distill: bool = _option(boolean, False)
+    musan_dir: str = _option(str, "")
+
+    report: bool = _option(boolean, True)
+    measure_only: bool = _option(boolean, False)
+    max_bit_rate: int | None = _option(positive)
+    finalists: int = _option(positive, 4)
+
+    @classmethod
+    def parse(cls, script: str, variables: Mapping[str, str], given: list[tuple[str, str]]) -> "RecipeOptions":
+        values = {}
+        for each in fields(cls):
+            if each.metadata and (text := variables.get(each.name)):
+                try:
+                    values[each.name] = each.metadata["parse"](text)
+                except (argparse.ArgumentTypeError, ValueError, re.error) as error:
+                    raise OptionError(f"{flag(each.name)} {text!r}: {error}.") from None
+        return cls(script, tuple(given), **values)
+
+    def is_given(self, *names: str) -> bool:
+        """Whether the command line sets any of these variables."""
+        return any(name in names for name, _ in self.given)
+
+    def runs(self, *stages: int) -> bool:
+        """Whether any of these stages lies between --stage and --stop-stage."""
+        return any(self.stage <= number <= self.stop_stage for number in stages)
+
+    def check(self) -> None:
+        """Refuse options that contradict each other, and files that are missing."""
+        if self.stage > self.stop_stage:
+            raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
+        if self.lm and self.lm_text:
+            raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
+        for name in _FILES:
+            if len({value for each, value in self.given if each == name}) > 1:
+                raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
+            path, is_needed = getattr(self, name), name != "corpus_dir" or self.runs(1)
+            if path and is_needed and not Path(path).exists():
+                raise OptionError(f"{flag(name)} {path} is missing.")
+        looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
+        if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():
+            raise OptionError(f"--encoder {self.encoder} is missing.")

@@ -1,0 +1,109 @@
+"""The sequences of steps that a recipe calls as one. Each function yields the commands, in order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from espresso_ext.recipe.commands import Command
+
+SCRIPTS = ("make_alignments.py", "score_gmm.py", "prepare_lfmmi.py", "prepare_student.py", "rescore_sets.py")
+"""The scripts in steps/ that run these sequences. Each can print its commands, with --dry-run."""
+_MONO_SET, _TRI_SET = "train_short", "train_gmm"
+
+
+@dataclass(frozen=True)
+class GmmTraining:
+    leaves: int
+    gaussians: int
+    sample_rate: int
+    mono_hours: float | None
+    tri_hours: float | None
+    train_set: str
+
+
+def make_alignments(
+    data: Path, lexicon: Path, lang: Path, gmm: Path, training: GmmTraining, cmd: str, nj: int
+) -> Iterator[Command]:
+    yield ["steps/prepare_lang.py", "--cmd", cmd, lexicon, lang]
+    make_mfcc: Command = ["steps/make_mfcc.py", "--cmd", cmd, "--nj", nj, "--sample-rate", training.sample_rate]
+    for name in dict.fromkeys(["train", "dev", "test", training.train_set]):
+        yield [*make_mfcc, data / name, gmm / "mfcc" / name]
+    subsets = {_MONO_SET: (training.mono_hours, ["--shortest"]), _TRI_SET: (training.tri_hours, [])}
+    for name, (hours, flags) in subsets.items():
+        if hours:
+            yield ["utils/subset_data_dir.py", "--hours", hours, *flags, data / "train", data / name]
+            yield [*make_mfcc, "--subset-of", gmm / "mfcc/train", data / name, gmm / "mfcc" / name]
+
+    def corpus(name: str) -> list[Path]:
+        return [data / name, gmm / "mfcc" / name, lang]
+
+    yield ["steps/train_gmm.py", "--cmd", cmd, *corpus(_MONO_SET if training.mono_hours else "train"), gmm / "mono"]
+    triphones = ["--start-from", gmm / "mono", "--leaves", training.leaves, "--gaussians", training.gaussians]
+    yield ["steps/train_gmm.py", "--cmd", cmd, *triphones, *corpus(triphone_set(training.tri_hours)), gmm / "tri"]
+    for name in (training.train_set, "dev"):
+        yield ["steps/align.py", "--cmd", cmd, *corpus(name), gmm / "tri", gmm / "ali" / name]
+
+
+def triphone_set(hours: float | None) -> str:
+    """The set that the triphones are trained on, if they take only so many hours."""
+    return _TRI_SET if hours else "train"
+
+
+def score_gmm(
+    data: Path, lang: Path, lm: Path, gmm: Path, out: Path, lexicon: Path | None, scoring: Sequence[str], cmd: str
+) -> Iterator[Command]:
+    if lexicon:
+        yield ["steps/prepare_lang.py", "--cmd", cmd, lexicon, lang]
+    yield ["steps/make_graph.py", "--cmd", cmd, lang, lm, gmm / "tri", out / "graph"]
+    for name in ("dev", "test"):
+        inputs = [out / "graph", gmm / "tri", gmm / "mfcc" / name]
+        yield ["steps/decode.py", "--cmd", cmd, "--acoustic-scale", 0.08, *inputs, out / "decode" / name]
+    decoded = [folder / name for name in ("dev", "test") for folder in (data, out / "decode")]
+    yield ["steps/score.py", "--cmd", cmd, "--min-lmwt", 5, "--max-lmwt", 25, *scoring, *decoded, out / "score"]
+
+
+@dataclass(frozen=True)
+class ChainFolders:
+    data_dir: Path
+    lang_dir: Path
+    gmm_dir: Path
+    chain_dir: Path
+    graph_lang: Path | None
+    lm: Path
+    graph_dir: Path
+
+
+def prepare_lfmmi(
+    folders: ChainFolders, leaves: int, tree_set: str, train_set: str, cmd: str, nj: int
+) -> Iterator[Command]:
+    data, lang, gmm, tree = folders.data_dir, folders.lang_dir, folders.gmm_dir, folders.chain_dir / "tree"
+    aligned = [data / tree_set, gmm / "mfcc" / tree_set, lang, gmm / "tri"]
+    yield ["steps/make_chain.py", "--cmd", cmd, "--leaves", leaves, *aligned, tree]
+    yield ["steps/make_graph.py", "--cmd", cmd, folders.graph_lang or lang, folders.lm, tree, folders.graph_dir]
+    for name in (train_set, "dev"):
+        inputs = ["--alignments", gmm / "ali" / name, data / name, lang, tree]
+        yield ["steps/make_numerators.py", "--cmd", cmd, "--nj", nj, *inputs, folders.chain_dir / "numerators" / name]
+
+
+def prepare_student(
+    data: Path,
+    fbank: Path,
+    train_set: str,
+    eval_sets: list[str],
+    cuts: Path | None,
+    musan: Path | None,
+    cmd: str,
+    nj: int,
+) -> Iterator[Command]:
+    if cuts:
+        noise = ["--musan-dir", musan] if musan else []
+        yield ["utils/make_cuts.py", *noise, data / train_set, data / "dev", data / "test", cuts]
+    for name in eval_sets if cuts else [train_set, *eval_sets]:
+        yield ["steps/dump_features.py", "--cmd", cmd, "--nj", nj, "--encoder", "fbank", data / name, fbank / name]
+
+
+def rescore_sets(graph: Path, lm: Path, decoded: Path, out: Path, sets: list[str], cmd: str) -> Iterator[Command]:
+    """The first set compiles the LM, which takes long, and the others use the result."""
+    for name in sets:
+        yield ["steps/rescore.py", "--cmd", cmd, graph, lm, decoded / name, out / name]
+        lm = out / sets[0] / "G.carpa"

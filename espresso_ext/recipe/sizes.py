@@ -1,0 +1,57 @@
+"""Model sizes and training schedules that suit the hours of training speech."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from espresso_ext.recipe.options import RecipeOptions
+
+_HOURS_BEFORE_STAGE_1 = 1.0
+
+
+@dataclass(frozen=True)
+class Sizes:
+    leaves: int
+    """The number of pdfs of the triphone GMM."""
+    gaussians: int
+    chain_leaves: int
+    """The number of pdfs of an LF-MMI model."""
+    am_size: tuple[str, ...] = ()
+    """Options of train_am.py."""
+    mono_hours: float | None = None
+    """The hours that the monophones are trained on, or None for all. The next two are alike."""
+    tri_hours: float | None = None
+    quantizer_hours: float | None = None
+    min_count: int = 1
+    """The LM leaves out trigrams that are rarer than this."""
+
+
+def sizes_for(hours: float) -> Sizes:
+    """From 2 hours up these are starting points, and have not been tuned."""
+    if hours < 10 / 60:
+        return Sizes(150, 800, 120, ("--epochs", "30", "--max-tokens", "500"))
+    if hours < 2:
+        return Sizes(300, 2000, 200)
+    if hours < 30:
+        return Sizes(2000, 10_000, 1500, _network(384, 4, 2000), 1, 10, 10 if hours >= 15 else None)
+    if hours < 300:
+        return Sizes(3500, 30_000, 3000, _network(768, 6, 10_000, 12), 2, 30, 10, min_count=2)
+    return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)
+
+
+def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> tuple[str, ...]:
+    schedule = f" --lr 1e-3 --epochs {epochs}" if epochs else ""
+    return tuple(f"--autocast --hidden-size {width} --num-layers {layers} --max-tokens {batch}{schedule}".split())
+
+
+def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
+    """The sizes that the recipe sets, and for the others those that suit its hours."""
+    own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name))}
+    return replace(sizes_for(options.hours or _measure_hours(train_dir)), **own)
+
+
+def _measure_hours(data_dir: Path) -> float:
+    """A dry run may have no libraries yet, so this adds up utt2dur itself. The steps check that file."""
+    if not (data_dir / "utt2dur").exists():
+        return _HOURS_BEFORE_STAGE_1
+    seconds = (data_dir / "utt2dur").read_text(encoding="utf-8-sig", errors="replace").split()[1::2]
+    return sum(float(each) for each in seconds if each.replace(".", "", 1).isdecimal()) / 3600

@@ -1,0 +1,76 @@
+"""The options that a recipe gives to train_am.py, each of them once."""
+
+import argparse
+import math
+from collections.abc import Iterable
+from typing import NoReturn
+
+from espresso_ext.recipe.folders import Experiment
+from espresso_ext.recipe.options import OptionError
+from espresso_ext.training.options import add_training_options, settings_from
+
+Flags = dict[str, list[str]]
+"""Each option with its values. A later source replaces an earlier one's."""
+
+_STUDENT = "--cmvn --subsampling 2 --num-layers 5 --mask-prob 0.15 --autocast"
+
+
+class _TrainingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"--am or --am-options: {message}. `steps/train_am.py --help` lists the options.")
+
+
+def training_flags(experiment: Experiment) -> list[str]:
+    """The corpus's sizes come first, then what a variant changes, and last the user's --am-options."""
+    options, choice = experiment.options, experiment.choice
+    parser = _TrainingParser(allow_abbrev=False, add_help=False)
+    add_training_options(parser)
+    for name in ("--cmd", "--device"):
+        parser.add_argument(name)
+
+    flags: Flags = {"--am": [options.am], "--criterion": [options.criterion], "--seed": [str(options.seed)]}
+    flags |= _by_option(experiment.sizes.am_size)
+    schedule = parser.parse_args(_joined(flags))
+    epochs = schedule.epochs
+    if experiment.is_student:
+        # A student stays small on any corpus. It takes a third more epochs, and fbank has twice the frames a second.
+        flags.pop("--hidden-size", None)
+        flags |= _by_option(_STUDENT.split()) | {"--max-tokens": [str(2 * schedule.max_tokens)]}
+        epochs = round(epochs * 4 / 3)
+        if options.distill:
+            flags["--teacher"] = [str(experiment.tokens / experiment.train_set)]
+    elif not choice.is_continuous:
+        if choice.num_codebooks > 1:
+            flags["--quantizer"] = [str(experiment.quant)]
+        if options.encoder == "fbank" and experiment.needs_numerators:
+            flags["--subsampling"] = ["2"]
+    if options.speed_perturb:  # An epoch then has three times the speech.
+        epochs = math.ceil(epochs / 2)
+    if epochs != schedule.epochs:
+        flags["--epochs"] = [str(epochs)]
+    if experiment.cuts:
+        flags["--num-workers"] = [str(options.nj - 1)]
+        if options.musan_dir:
+            flags["--noise"] = [str(experiment.cuts / "cuts_musan.jsonl.gz")]
+
+    words = _joined(flags | _by_option(options.am_options))
+    settings_from(parser.parse_args(words))
+    return words
+
+
+def _by_option(words: Iterable[str]) -> Flags:
+    flags: Flags = {}
+    values: list[str] | None = None
+    for word in words:
+        if word.startswith("--"):
+            name, *values = word.split("=", 1)
+            flags[name.replace("_", "-")] = values
+        elif values is None:
+            raise OptionError(f"--am-options starts with {word!r}, which is not an option.")
+        else:
+            values.append(word)
+    return flags
+
+
+def _joined(flags: Flags) -> list[str]:
+    return [word for name, values in flags.items() for word in (name, *values)]

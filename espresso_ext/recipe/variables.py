@@ -1,0 +1,175 @@
+"""The variables that `plan` sets in a run.sh."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, replace
+from typing import Any
+
+from espresso_ext.recipe.choices import CONTINUOUS, TokenChoice
+from espresso_ext.recipe.folders import Experiment
+from espresso_ext.recipe.guards import KALDI_STAGES
+from espresso_ext.recipe.options import RecipeOptions, flag
+from espresso_ext.recipe.pipelines import triphone_set
+from espresso_ext.recipe.training import training_flags
+from espresso_ext.runtime.home import ROOT
+
+Variables = dict[str, Any]
+
+_FOLDERS = [
+    *("dict", "lm_dict", "trained_lm", "lang", "lm_lang", "gmm", "baseline", "chain", "targets", "graph"),
+    *("feats", "fbank", "quant", "tokens", "measures", "cuts", "inputs", "train_inputs"),
+    *("model", "decoded", "lattices", "scores", "recognizer"),
+]
+_NOT_OF_THE_RESULT = {"stage", "stop_stage", "nj", "dry_run", "report", "measure_only", "max_bit_rate", "finalists"}
+_OF_THE_CHOICE = {"layer", "quantizer", "num_codebooks", "codebook_size"}
+
+
+def first_variables(experiment: Experiment) -> Variables:
+    """Those that stages 0 and 1 need."""
+    options = experiment.options
+    importing = ["--normalize", str(options.normalize).lower()]
+    importing += [f"--speaker-pattern={options.speaker_pattern}"] * bool(options.speaker_pattern)
+    importing += [flag(name) for name in ("skip_bad", "no_text") if getattr(options, name)]
+    return {
+        "data": experiment.data,
+        "nj": options.nj,
+        "gpu_cmd": gpu_launcher(options),
+        "eval_sets": ",".join(experiment.eval_sets),
+        "import_flags": [*importing, *options.import_options],
+    } | {name: value for name, value in vars(options).items() if isinstance(value, bool) and name != "normalize"}
+
+
+def gpu_launcher(options: RecipeOptions) -> str:
+    """--cmd on the command line takes the place of both launchers of cmd.sh."""
+    keeps_its_own = options.is_given("gpu_cmd") or not options.is_given("cmd")
+    return (keeps_its_own and options.gpu_cmd) or options.cmd
+
+
+def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Variables:
+    """Those that stages 2 to 8 need."""
+    options, choice, sizes = experiment.options, experiment.choice, experiment.sizes
+    variables = first_variables(experiment) | {name: getattr(experiment, name) for name in _FOLDERS}
+    variables |= {name: value for name, value in asdict(sizes).items() if name != "am_size"}
+    on_one_queue = gpu_launcher(options) == options.cmd
+    variables |= {
+        "train_set": experiment.train_set,
+        "tree_set": triphone_set(sizes.tri_hours),
+        "quantizer_set": experiment.quantizer_set,
+        "first_set": experiment.feature_sets[0],
+        "other_sets": ",".join(experiment.feature_sets[1:]),
+        "token_sets": ",".join(experiment.feature_sets[: 1 if options.measure_only else None]),
+        "dtype": experiment.dtype,
+        "is_large": experiment.quantizer_set != experiment.train_set,
+        "needs_fbank": options.distill or experiment.cuts is not None,
+        "needs_numerators": experiment.needs_numerators,
+        "has_text": experiment.has_text,
+        "has_tokens": not choice.is_continuous,
+        "is_sweep": len(choices) > 1 and options.stop_stage >= 4,
+        "model_quantizer": None if experiment.is_student or choice.is_continuous else experiment.quant,
+        "rescore_lm": options.rescore_lm,
+        # Kaldi's search runs on $cmd. Where that is another queue than $gpu_cmd, it may have no GPU.
+        "decode_device": options.device if on_one_queue or options.device == "cpu" else "auto",
+        "quantizer_flags": _quantizer_flags(experiment),
+        "measure_flags": _measure_flags(experiment),
+        "training_flags": training_flags(experiment),
+        "gmm_command": _command(options, ["--stop-stage", "2"]),
+        "system_command": _command(options, choice.flags),
+    }
+    if options.encoder == "fbank" and not options.is_given("layer"):
+        variables["layer"] = None
+    if len(options.layer) > 1:
+        variables["feats"] = experiment.frames_folder("{layer}") / "feats"
+    if variables["is_sweep"]:
+        variables["sweep_flags"] = _sweep_flags(experiment, choices)
+    return variables | _stages_left_out(experiment)
+
+
+def _quantizer_flags(experiment: Experiment) -> list[object]:
+    choice = experiment.choice
+    flags = [
+        "--type",
+        choice.quantizer,
+        "--num-codebooks",
+        choice.num_codebooks,
+        "--codebook-size",
+        choice.codebook_size,
+    ]
+    flags += ["--layout", "product"] * (experiment.options.layout == "product")
+    return flags + ["--valid", experiment.feats / "dev"] * bool(experiment.eval_sets)
+
+
+def _measure_flags(experiment: Experiment) -> list[object]:
+    """The options and the tokens for measure_tokens.py: all that exists, or will by the time that it runs."""
+    options = experiment.options
+    name = experiment.quantizer_set
+    if not (options.measure_only or (experiment.tokens / name).is_dir() or options.runs(5)):
+        name = experiment.train_set
+    flags: list[object] = ["--data-dir", experiment.data / name, "--quantizer", experiment.quant]
+    if name == experiment.quantizer_set and ((experiment.feats / name).is_dir() or options.runs(3)):
+        flags += ["--features", experiment.feats / name]
+    alignments = experiment.gmm / "ali" / experiment.train_set
+    if experiment.has_text and (alignments.is_dir() or (options.runs(2) and _has_kaldi(options))):
+        flags += ["--alignments", alignments]
+    return [*flags, *["--device", "cpu"] * (options.device == "cpu"), experiment.tokens / name]
+
+
+def _sweep_flags(experiment: Experiment, choices: list[TokenChoice]) -> list[object]:
+    options = experiment.options
+    trains = experiment.has_text and options.stop_stage >= 6
+    flags: list[object] = ["--nj", options.nj, "--finalists", options.finalists if trains else 0]
+    flags += ["--max-bit-rate", options.max_bit_rate] * bool(options.max_bit_rate)
+    for choice in choices:
+        each = Experiment(options, choice, experiment.sizes)
+        flags += ["--setting", each.measures, each.scores, _command(options, choice.flags)]
+    plain = replace(options, given=(*options.given, ("layout", "residual"))) if options.layout == "product" else options
+    for layer in dict.fromkeys(each.layer for each in choices):
+        flags += ["--continuous", layer, _command(plain, TokenChoice(layer, CONTINUOUS).flags)]
+    return flags
+
+
+def _command(options: RecipeOptions, flags: list[str]) -> str:
+    """The run.sh line with the options that shape this run's result, and then `flags`."""
+    script = options.script if "/" in options.script else f"./{options.script}"
+    kept = [(name, value) for name, value in options.given if name not in _NOT_OF_THE_RESULT | _OF_THE_CHOICE]
+    return shlex.join([script, *(word for name, value in kept for word in (flag(name), value)), *flags])
+
+
+def _has_kaldi(options: RecipeOptions) -> bool:
+    return options.dry_run or shutil.which("copy-matrix") is not None
+
+
+def _stages_left_out(experiment: Experiment) -> Variables:
+    """For each stage that cannot run, the reason to skip it or to stop there."""
+    options, skips, errors = experiment.options, {}, {}
+    if experiment.choice.is_continuous:
+        skips |= dict.fromkeys((4, 5), "--quantizer is none")
+    if not experiment.has_text:
+        skips |= dict.fromkeys(KALDI_STAGES, "there are no transcripts")
+        if not experiment.choice.is_continuous:
+            skips[6] += f", so the recipe ends with its tokens, in {experiment.tokens}"
+        if options.stage > 5:
+            problem = f"{experiment.data}/train has no transcripts, which stages 6 to 8 need."
+            errors |= dict.fromkeys(
+                (6, 7, 8), f"{problem}\n       Import a corpus that has them, or give --stop-stage 5."
+            )
+    elif not _has_kaldi(options):
+        if options.stop_stage > 2:
+            skips[2] = "there is no Kaldi here; stages 3 to 5 run without it"
+        if not experiment.gmm.is_dir():
+            errors[6] = (
+                "stages 2 and 6 to 8 need Kaldi, and there is none here.\n"
+                "       Give --stop-stage 5 to end with the tokens, or set KALDI_ROOT in local/site.sh."
+            )
+    return {"stage_skips": skips, "stage_errors": errors}
+
+
+def install_on_demand(experiment: Experiment) -> None:
+    """After `pip install`, Kaldi and fairseq are fetched by the first run that needs them."""
+    options = experiment.options
+    needs_kaldi = experiment.has_text and options.runs(*KALDI_STAGES) and options.stop_stage not in (3, 4, 5)
+    is_on_demand = os.environ.get("ESPRESSO_ON_DEMAND") == "true"
+    if needs_kaldi and is_on_demand and subprocess.run([ROOT / "local/install.sh"], stdout=sys.stderr).returncode:
+        sys.exit(1)  # The script has said why.

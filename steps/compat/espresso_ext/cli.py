@@ -1,0 +1,1 @@
+../../../utils/espresso_ext/cli.py

@@ -1,0 +1,33 @@
+#!/usr/bin/env python3
+"""Make the decoding graph, and score the GMM of make_alignments.py as the baseline.
+
+This runs make_graph, decode for dev and test, and score. They write <out_dir>/{graph,decode,score}.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.recipe.commands import run_commands
+from espresso_ext.recipe.pipelines import score_gmm
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument(
+        "--lexicon", type=Path, help="first make <lang_dir> from this lexicon, which has the LM's words"
+    )
+    parser.add_argument("--rules", help="a corpus's own scoring rules, as for score.py")
+    parser.add_argument("--command", help="the command that made this system, as for score.py")
+    parser.add_cmd()
+    parser.add_dry_run()
+    parser.add_argument("data_dir", type=Path, help="the folder that holds dev and test")
+    for name in ("lang_dir", "lm", "gmm_dir", "out_dir"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    scoring = [word for name in ("rules", "command") if (value := vars(args)[name]) for word in (f"--{name}", value)]
+    folders = (args.data_dir, args.lang_dir, args.lm, args.gmm_dir, args.out_dir)
+    run_commands(score_gmm(*folders, args.lexicon, scoring, args.cmd), args.dry_run)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,81 @@
+"""What the last release made, with its own code from git's history, under today's code."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, run, shell
+
+RELEASE = "33e380d"
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    if subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip(f"needs the commit {RELEASE} in git's history")
+    folder = tmp_path_factory.mktemp("released")
+    shell(f"git archive {RELEASE} | tar -xC {folder}", cwd=ROOT)
+    kaldi = Path(shutil.which("copy-matrix")).parent.parent
+    site = f"ESPRESSO_PYTHON='{sys.executable}' KALDI_ROOT='{kaldi}' ESPRESSO_ENV='{folder}/env'"
+    (folder / "local/site.sh").write_text(site)
+    return folder
+
+
+def users_copy(released, name, folder):
+    """A recipe as the released `espresso-ext new` made it, after the package has been upgraded."""
+    code = "import sys; from espresso_ext.command import main; main()"
+    new = [sys.executable, "-c", code, "new", "--from", name, folder]
+    subprocess.run(new, cwd=released, env=os.environ | {"PYTHONPATH": str(released)}, check=True)
+    (folder / "path.sh").write_text((folder / "path.sh").read_text().replace(str(released), str(ROOT)))
+    for link in ("steps", "utils"):
+        (folder / link).unlink()
+        (folder / link).symlink_to(ROOT / link)
+    return folder / "run.sh"
+
+
+def written_folders(recipe, *options):
+    printed = run(str(recipe), "--dry-run", "--work-dir", "/work-dir", *options).stdout
+    lines = (line for line in printed.splitlines() if "validate" not in line)
+    return {line.split()[-1] for line in lines if "/work-dir" in line and not re.search(r"mfcc/\w+_other$", line)}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("an4", "--distill --speed-perturb --seed 2 --am-options=--lr=0.1"),
+        ("asterisk", "--codebook-size 200 --criterion lattice_free_mmi"),
+        ("TEMPLATE", "--corpus-dir . --skip-bad --quantizer none --encoder ."),
+        ("librispeech", "--subset 960"),
+        ("gigaspeech", "--subset S --quantizer mvq"),
+    ],
+)
+def test_a_users_copy_and_todays_recipe_write_the_released_folders(released, tmp_path, name, options):
+    recipe = users_copy(released, name, tmp_path)
+    expected = written_folders(released / "egs" / name / "run.sh", *options.split())
+    assert len(expected) > 20
+    assert written_folders(recipe, *options.split()) == expected
+    assert written_folders(ROOT / "egs" / name / "run.sh", *options.split()) == expected
+    for script in tmp_path.glob("local/*.py"):
+        run(str(script), "--help")
+
+
+@pytest.mark.full
+def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(released, exp, tiny_encoder, tmp_path):
+    work = tmp_path / "work"
+    shutil.copytree(exp.work / "data", work / "data", ignore=shutil.ignore_patterns("lang*", "lm", ".*", "lexicon.txt"))
+    options = ["--work-dir", work, "--encoder", tiny_encoder, "--layer", 2, "--stage", 2, "--report", "false"]
+    options += ["--codebook-size", 32, "--am-options", "--epochs 2 --hidden-size 32"]
+    last_line = run(str(released / "egs/asterisk/run.sh"), *options).stdout.splitlines()[-1]
+    copy = users_copy(released, "asterisk", tmp_path / "copy")
+    for recipe in ("egs/asterisk/run.sh", str(copy)):
+        lines = run(recipe, *options).stdout.splitlines()
+        assert lines[-1] == last_line and not [
+            line for line in lines if line.endswith(" s)") and "recognizer" not in line
+        ]
+
+    shutil.copytree(exp.work / "download", tmp_path / "copy/download")
+    assert "(skipped" not in run(str(copy), "--stop-stage", 1).stdout and (tmp_path / "copy/data/test/text").exists()
