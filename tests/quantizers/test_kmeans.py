@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import CENTRES, blobs, make_store, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
-from espresso_ext.quantizers.export import export_hubert
+from espresso_ext.quantizers.export import export_hubert, export_multi_quantization, export_wav2vec_u
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.runtime.files import digest_files
@@ -51,14 +51,15 @@ def test_product_codebooks_each_take_their_own_columns():
 
 def test_exported_centroids_label_frames_alike_in_scikit_learn(trained, tmp_path):
     run("utils/export_quantizer.py", "--to", "hubert", trained / "km", tmp_path / "km.bin")
-    run("utils/export_quantizer.py", "--to", "wav2vec-u", trained / "km", tmp_path)
+    export_wav2vec_u(load_quantizer(trained / "km"), tmp_path)
     x = blobs(300, 5)
     expected = load_quantizer(trained / "km").encode(x)
     centres = joblib.load(tmp_path / "km.bin").cluster_centers_
     np.testing.assert_array_equal(np.square(x[:, None].astype(float) - centres).sum(2).argmin(1), expected[:, 0])
     for path in ("km.bin", "CLUS300"):
         np.testing.assert_array_equal(load_quantizer(tmp_path / path).encode(x), expected)
-    assert "--type mvq" in refusal("utils/export_quantizer.py", "--to", "multi_quantization", trained / "km", tmp_path)
+    with pytest.raises(EspressoError, match="--type mvq"):
+        export_multi_quantization(load_quantizer(trained / "km"), tmp_path / "mvq.pt")
 
 
 @pytest.mark.parametrize("target", ["km/quantizer.safetensors", "mine.bin"])

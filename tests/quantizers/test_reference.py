@@ -69,7 +69,7 @@ def drop_in_options(folder, out):
     ]
 
 
-@pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.full), 7])
 def test_the_repcodec_drop_in_writes_the_originals_file(reference, tmp_path, batch):
     folder = reference / "repcodec"
     more = ["--model_config_path", folder / "model.yaml", "--batch_size", batch, "--use_gpu"]
@@ -77,6 +77,7 @@ def test_the_repcodec_drop_in_writes_the_originals_file(reference, tmp_path, bat
     assert (tmp_path / "tokens").read_bytes() == (folder / "tokens").read_bytes()
 
 
+@pytest.mark.full
 def test_the_repcodec_drop_in_refuses_what_does_not_fit(reference, tmp_path):
     folder = shutil.copytree(reference / "repcodec", tmp_path / "copy", copy_function=shutil.copyfile)
     options, rows = drop_in_options(folder, tmp_path), (folder / "input.tsv").read_text().splitlines()

@@ -48,6 +48,7 @@ def test_mvq_beats_residual_kmeans_repeats_with_its_seed_and_gains_from_a_wider_
     assert wide < 0.95 * residual and wide < 0.97 * greedy
 
 
+@pytest.mark.full
 def test_icefalls_drop_in_writes_a_file_that_multi_quantization_encodes_well_with(tmp_path):
     make_store(tmp_path / "feats", {f"u{i}": speech(4000, i + 1) for i in range(5)})
     run("utils/convert_store.py", "--to", "icefall", tmp_path / "feats", tmp_path / "mem")
@@ -66,6 +67,7 @@ def test_icefalls_drop_in_writes_a_file_that_multi_quantization_encodes_well_wit
     assert np.square(x - ours.decode(codes.numpy())).sum() < 1.1 * np.square(x - ours.decode(ours.encode(x))).sum()
 
 
+@pytest.mark.full
 def test_icefalls_drop_in_reads_the_reference_manifest(reference, tmp_path):
     folder = shutil.copytree(reference / "mvq", tmp_path / "mem", ignore=shutil.ignore_patterns("*.pt"))
     folder.chmod(0o755)
@@ -112,6 +114,7 @@ def test_a_dead_code_is_revived(tmp_path):
     assert trainer.tensors["codebooks"].abs().max() < 5 and trainer.tensors["use"].min() > 0.3
 
 
+@pytest.mark.full
 def test_repcodec_trains_from_a_config_with_strides(reference, tmp_path):
     features, config = reference / "repcodec", reference / "repcodec/strided.yaml"
     run(STEP, "--type", "repcodec", "--config", config, "--steps", 30, features, tmp_path / "q")
