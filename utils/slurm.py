@@ -1,17 +1,17 @@
 #!/usr/bin/env python3
-"""Run jobs on a Slurm cluster, with the contract of run.py and of Kaldi's slurm.pl.
+"""Run jobs on a Slurm cluster, with the same command line as run.py and Kaldi's slurm.pl.
 
 usage: slurm.py [options] [JOB=1:N] <log> <command>...
 
 The jobs are one array, which Ctrl-C cancels. Every node must see the same files.
 
 options:
-  --mem SIZE                    memory a job, such as 4G
-  --num-threads N               cores a job (default: 1)
-  --gpu N                       GPUs a job
+  --mem SIZE                    memory for each job, such as 4G
+  --num-threads N               cores for each job (default: 1)
+  --gpu N                       GPUs for each job
   --time LIMIT, --partition P   as for sbatch
-  --max-jobs-run N, -tc N       jobs at once (default: all)
-  --retries N                   of a job that is pre-empted or loses its node (default: 3)
+  --max-jobs-run N, -tc N       how many jobs run at once (default: all)
+  --retries N                   how often to resubmit a job that is pre-empted or loses its node (default: 3)
   --pick all|failed|incomplete  which jobs to run, judged by their logs (default: all)
   --config FILE                 the site's own flags and options, as in Kaldi (default: conf/slurm.conf, if it is there)
 """

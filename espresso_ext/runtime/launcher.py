@@ -1,11 +1,13 @@
-"""Kaldi's `$cmd [options] [JOB=1:N] log command...` contract, on this machine."""
+"""Running jobs on this machine, with the command line of Kaldi's run.pl: `[options] [JOB=1:N] log command...`."""
 
+import math
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import time
+from argparse import ArgumentTypeError
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,16 +15,19 @@ from queue import SimpleQueue
 
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.processes import descendants, exit_status, stop
+from espresso_ext.runtime.values import whole_number
 
 USAGE = "Usage: $cmd [--max-jobs-run N] [--num-threads N] [--gpu N] [JOB=1:N] <log> <command>..."
 SLOT = "ESPRESSO_SLOT"
-"""Numbers the jobs that run at once, from 0. A job on `--device auto` or `cuda` chooses its GPU by it."""
+"""The variable that numbers the jobs that run at once, from 0. With `--device auto` or `cuda`, it chooses the GPU."""
 MAX_JOBS = 100_000
 _PASSED_ON = ("PATH", "PYTHONPATH", "PYTHONUTF8", "PYTHONNOUSERSITE", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME")
+# Empty lines, the launcher's own lines, the echo of a job script's trap, and the stack trace after Kaldi's errors.
+_LOG_NOISE = re.compile(r'^\s*$|^#|^echo "Failed|Stack-Trace|\[0x[0-9a-f]+\]$|^kaldi::KaldiFatalError$')
 
 
 def exports() -> str:
-    """A line of shell with what a job needs of our environment. A queue may pass on none of it."""
+    """A shell command that exports the environment variables that a job needs. A queue may not pass them on."""
     return shlex.join(["export", *(f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ)])
 
 
@@ -34,18 +39,26 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def request_memory(cmd: str, needed: int) -> str:
+    """The launcher's command, with --mem raised if a job needs more bytes than it asks for, or more than 1 GB."""
+    sizes = re.findall(r"--mem[ =]+(\d+\.?\d*)([KMGT]?)", cmd, re.IGNORECASE)
+    given = float(sizes[-1][0]) * 1024 ** " KMGT".index(sizes[-1][1].upper() or "M") if sizes else 1 << 30
+    return f"{cmd} --mem {math.ceil(needed / (1 << 30)) + 1}G" if 0 < given < needed else cmd
+
+
 @dataclass
 class Request:
-    """A parsed command line: one (log, shell command) pair a job."""
+    """A parsed command line: the launcher's options, and each job's log and shell command."""
 
     jobs: list[tuple[Path, str]]
     options: dict[str, str] = field(default_factory=dict)
 
     def number(self, option: str, default: int, least: int = 1) -> int:
         value = self.options.get(option, str(default))
-        if not value.isdecimal() or int(value) < least:
-            raise EspressoError(f"{option} needs a whole number from {least} up, not {value!r}.", USAGE)
-        return int(value)
+        try:
+            return whole_number(least, MAX_JOBS)(value)
+        except ArgumentTypeError as error:
+            raise EspressoError(f"{option}: {error}.", USAGE) from None
 
     def picked(self) -> list[tuple[Path, str]]:
         """The jobs that --pick asks for."""
@@ -57,10 +70,9 @@ class Request:
 
     def check_logs(self) -> None:
         if failed := [log for log, _ in self.jobs if exit_code(log) != 0]:
-            ending = [line for line in tail(failed[0], 12) if line] if failed[0].exists() else []
+            status = "" if (code := exit_code(failed[0])) is None else f" (code {code})"
             raise EspressoError(
-                f"{len(failed)} / {len(self.jobs)} jobs failed, log is in {failed[0]}",
-                "\n".join(f"| {line[:300]}" for line in ending),
+                f"{len(failed)} / {len(self.jobs)} jobs failed, log is in {failed[0]}{status}", log_excerpt(failed[0])
             )
 
 
@@ -95,6 +107,7 @@ def parse(arguments: list[str]) -> Request:
 
 
 def _quote(argument: str) -> str:
+    """Quote as run.pl does: only an argument with white space, so that a lone | or > still reaches the shell."""
     if re.fullmatch(r"\S+", argument):
         return argument
     return f"'{argument}'" if '"' in argument else f'"{argument}"'
@@ -112,8 +125,14 @@ def tail(log: Path, count: int) -> list[str]:
         return file.read().decode(errors="replace").rstrip().split("\n")[-count:]
 
 
+def log_excerpt(log: Path) -> str:
+    """The last lines that the job's programs wrote, indented for an error message."""
+    lines = [line for line in tail(log, 200) if not _LOG_NOISE.search(line)] if log.exists() else []
+    return "\n".join(f"| {line[:300]}" for line in lines[-12:])
+
+
 def run_job(log: Path, command: str, threads: int, variables: dict[str, str]) -> int:
-    """Write a log in Kaldi's form, and return the job's status."""
+    """Run one job, write its log in Kaldi's form, and return its exit status."""
     shares = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(threads))
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text("# " + command.replace("\n", "\n# ") + f"\n# Started at {time.ctime()}\n#\n", encoding="utf-8")
@@ -129,7 +148,7 @@ def run_job(log: Path, command: str, threads: int, variables: dict[str, str]) ->
 
 
 def launch(request: Request) -> None:
-    """Run every job, even after one fails, giving each an equal share of the cores, and any GPUs that it asks for."""
+    """Run every job, even after one has failed. Each gets an equal share of the cores, and the GPUs it asks for."""
     jobs, cores, gpus = request.picked(), available_cores(), _gpu_groups(request.number("--gpu", 0, least=0))
     at_once = request.number("--max-jobs-run", len(gpus) or max(1, cores // request.number("--num-threads", 1)))
     at_once = max(1, min(at_once, len(jobs)))
@@ -159,7 +178,7 @@ def launch(request: Request) -> None:
 
 
 def _gpu_groups(size: int) -> list[str]:
-    """The visible GPUs, `size` at a time."""
+    """The visible GPUs in groups of `size`, each as a value for CUDA_VISIBLE_DEVICES."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if size and visible is None and shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]

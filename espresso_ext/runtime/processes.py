@@ -15,7 +15,7 @@ def descendants() -> list[Any]:
 
 
 def stop(processes: Iterable[Any]) -> None:
-    """Ask them to end, and kill those that have not in a few seconds."""
+    """Send the processes SIGTERM, and kill those that are still running a few seconds later."""
     import psutil
 
     def is_running(process: psutil.Process) -> bool:
@@ -34,5 +34,5 @@ def stop(processes: Iterable[Any]) -> None:
 
 
 def exit_status(returncode: int) -> int:
-    """As a shell gives it, for a program that a signal ended too."""
+    """The exit status as a shell reports it: 128 plus the signal's number if a signal ended the program."""
     return returncode if returncode >= 0 else 128 - returncode

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from support import command, make_data_dir, refusal, run, shell, wait_for
 
 from espresso_ext import EspressoError, open_store
-from espresso_ext.runtime.launcher import parse
-from espresso_ext.runtime.slurm import sbatch_command
+from espresso_ext.runtime.launcher import parse, request_memory
+from espresso_ext.runtime.slurm import SubmittedArray, sbatch_command
 
 SLURM = "utils/slurm.py"
 CONFIG = """ClusterName=test
@@ -70,6 +70,7 @@ def cluster():
         yield
 
 
+@pytest.mark.full
 def test_a_recipes_stages_give_the_local_runs_tokens(cluster, tmp_path, tiny_encoder):
     for name in ("train", "dev", "test"):
         make_data_dir(tmp_path / "here/data" / name, [320_000] * (4 if name == "train" else 1))
@@ -83,6 +84,7 @@ def test_a_recipes_stages_give_the_local_runs_tokens(cluster, tmp_path, tiny_enc
         assert open_store(here).id == open_store(there).id and list(there.glob("log/q/*.out"))
 
 
+@pytest.mark.full
 def test_options_reach_slurm_and_a_failure_reaches_the_user(cluster, tmp_path):
     (tmp_path / "site.conf").write_text(
         "command sbatch --export=PATH\noption why=* --comment '$0 too'\ndefault mem=1G\n"
@@ -96,6 +98,7 @@ def test_options_reach_slurm_and_a_failure_reaches_the_user(cluster, tmp_path):
     assert "invalid partition" in refusal(SLURM, "--partition", "none", tmp_path / "log", "true")
 
 
+@pytest.mark.full
 def test_a_preempted_job_runs_again(cluster, tmp_path):
     job = ["if", "[", "!", "-e", "began", "];", "then", "touch", "began;", "sleep", "100;", "fi"]
     with subprocess.Popen(command(SLURM, "log", *job), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as launcher:
@@ -104,6 +107,7 @@ def test_a_preempted_job_runs_again(cluster, tmp_path):
         assert "pre-empted" in launcher.communicate(timeout=90)[1] and launcher.returncode == 0
 
 
+@pytest.mark.full
 def test_ctrl_c_cancels_the_running_and_the_waiting(cluster, tmp_path):
     job = command(SLURM, "JOB=1:5", "JOB.log", "touch", "began;", "sleep", 100)
     with subprocess.Popen(job, cwd=tmp_path) as launcher:
@@ -111,6 +115,33 @@ def test_ctrl_c_cancels_the_running_and_the_waiting(cluster, tmp_path):
         launcher.send_signal(signal.SIGINT)
     assert launcher.returncode == 130
     wait_for(lambda: not shell("squeue --noheader"), 40)
+
+
+@pytest.mark.full
+def test_the_users_slurm_variables_neither_hide_a_job_nor_save_it_from_ctrl_c(cluster, tmp_path):
+    filters = {"SQUEUE_PARTITION": "urgent", "SQUEUE_NAMES": "other", "SCANCEL_PARTITION": "urgent", "SBATCH_WAIT": "1"}
+    job = command(SLURM, "log", "echo", "began", ">>runs;", "sleep", "3;", "touch", "later;", "sleep", 100)
+    with subprocess.Popen(job, cwd=tmp_path, env=os.environ | filters) as launcher:
+        wait_for((tmp_path / "later").exists)
+        launcher.send_signal(signal.SIGINT)
+        assert launcher.wait(30) == 130
+    wait_for(lambda: not shell("squeue --noheader"), 40)
+    assert (tmp_path / "runs").read_text() == "began\n"
+
+
+def test_sbatch_may_name_the_cluster_among_other_notices():
+    assert SubmittedArray.parse("42\n") == SubmittedArray("42", ())
+    assert SubmittedArray.parse("3 days to maintenance\n42;gpu-b\n") == SubmittedArray("42", ("--clusters=gpu-b",))
+    assert SubmittedArray.parse("3 days to maintenance\n") is None
+
+
+@pytest.mark.parametrize(
+    ("given", "gigabytes", "asked"),
+    [("--mem 4G", 3, "4G"), ("--mem 4G", 20, "21G"), ("--mem=4000", 5, "6G"), ("--mem 0", 20, "0"), ("", 2, "3G")],
+)
+def test_memory_is_raised_but_never_lowered(given, gigabytes, asked):
+    options = request_memory(f"slurm.py {given}", gigabytes << 30).split()[1:]
+    assert sbatch_command(parse([*options, "log", "true"]).options) == ["sbatch", "--mem", asked]
 
 
 def test_a_site_file_has_kaldis_form(tmp_path):
