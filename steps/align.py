@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Align a data dir with a GMM, giving the acoustic model's targets: a store of one pdf every 10 ms."""
+"""Align a data dir with a GMM, and store one pdf for every 10 ms. These are the acoustic model's targets."""
 
 from pathlib import Path
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Write <out_dir>/lexicon.txt and lm.arpa for a corpus in any language, and report its OOV rates.
 
-Unless you give your own, the lexicon spells each word by its letters, and the LM is of the training transcripts.
+Unless you give your own, the lexicon spells each word by its letters, and the LM is trained on train's transcripts.
+The words that cannot be recognised are listed in <out_dir>/missing_words.txt.
 """
 
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.dictionary import make_dictionary
+from espresso_ext.lm.ngram import MAX_ORDER
+from espresso_ext.runtime.values import normalization, whole_number
 
 
 def main() -> None:
@@ -18,10 +21,18 @@ def main() -> None:
     choice.add_argument("--lm", type=Path, help="an ARPA language model, plain or .gz")
     choice.add_argument("--lm-text", type=Path, help="more text for the LM, with a sentence on each line")
     parser.add_argument(
-        "--normalize", type=cli.boolean, default=True, metavar="true|false", help="their words, as import_data.py does"
+        "--normalize",
+        type=normalization,
+        default=True,
+        metavar="true|false|tr|az",
+        help="normalise the words of these files; give the value that import_data.py had",
     )
-    parser.add_argument("--order", type=cli.positive, default=3, help="the LM's longest n-gram")
-    parser.add_argument("--min-count", type=cli.positive, default=1, help="of the longest n-grams that are kept")
+    parser.add_argument(
+        "--order", type=whole_number(1, MAX_ORDER), default=3, help="the length of the LM's longest n-grams"
+    )
+    parser.add_argument(
+        "--min-count", type=cli.positive, default=1, help="keep only the longest n-grams that occur this often"
+    )
     for name in ("train_dir", "dev_dir", "test_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()

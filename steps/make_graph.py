@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Make the decoding graph, HCLG.fst. It serves the GMM and every model trained on that GMM's alignments."""
+"""Make the decoding graph, HCLG.fst. It serves the GMM and every model trained on that GMM's alignments.
+
+The lang dir needs the GMM's phones. Its words may differ from those that the GMM was trained with.
+"""
 
 from pathlib import Path
 

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.lm.lexicon import can_be_said, english_lexicon, write_lexicon
+from espresso_ext.lm.english import can_be_said, english_lexicon
+from espresso_ext.lm.lexicon import write_lexicon
 from espresso_ext.runtime.errors import some, warn
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
-        "--letters-only", action="store_true", help="leave out words with other signs than A to Z, ' and -"
+        "--letters-only", action="store_true", help="leave out words with any character but A to Z, ' and -"
     )
     parser.add_argument("data_dirs", type=Path, nargs="+")
     parser.add_argument("lexicon", type=Path, help="the file to write")

@@ -7,14 +7,19 @@ from espresso_ext import cli
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.gmm import train_gmm
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import whole_number
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--start-from", type=Path, help="the GMM whose alignments start the triphones")
-    parser.add_argument("--leaves", type=cli.positive, default=2000, help="the most pdfs in a triphone tree")
-    parser.add_argument("--gaussians", type=cli.positive, default=1000, help="Gaussians in all")
-    parser.add_argument("--iterations", type=cli.positive, default=25, help="passes over the data")
+    parser.add_argument("--start-from", type=Path, help="train triphones, starting from this GMM's alignments")
+    parser.add_argument(
+        "--leaves", type=whole_number(1, 1_000_000), default=2000, help="the largest number of pdfs in a triphone tree"
+    )
+    parser.add_argument(
+        "--gaussians", type=whole_number(1, 10_000_000), default=1000, help="the total number of Gaussians"
+    )
+    parser.add_argument("--iterations", type=whole_number(1, 1000), default=25, help="passes over the data")
     parser.add_cmd()
     for name in ("data_dir", "mfcc_dir", "lang_dir", "out_dir"):
         parser.add_argument(name, type=Path)

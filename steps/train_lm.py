@@ -4,13 +4,16 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.lm.ngram import train_lm
+from espresso_ext.lm.ngram import MAX_ORDER, train_lm
+from espresso_ext.runtime.values import whole_number
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--order", type=cli.positive, default=3, help="the longest n-gram")
-    parser.add_argument("--min-count", type=cli.positive, default=1, help="of the longest n-grams that are kept")
+    parser.add_argument("--order", type=whole_number(1, MAX_ORDER), default=3, help="the length of the longest n-grams")
+    parser.add_argument(
+        "--min-count", type=cli.positive, default=1, help="keep only the longest n-grams that occur this often"
+    )
     parser.add_argument("text", type=Path, help="one sentence a line, without ids")
     parser.add_argument("lexicon", type=Path)
     parser.add_argument("out_dir", type=Path)

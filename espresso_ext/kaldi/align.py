@@ -1,5 +1,6 @@
 """Forced alignment with a GMM, and the frame targets that the acoustic model learns from it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.datadir import DataDir, same_utterances
+from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.alignments import parse_pdfs
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
-from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
+from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.runtime.files import digest, digest_files, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
 from espresso_ext.stores.arrays import StoreWriter
@@ -22,19 +24,27 @@ class Gmm:
     """A model with its tree: the output of `train_gmm` or `make_chain`, or a model dir of one's own Kaldi recipe."""
 
     def __init__(self, path: Path) -> None:
+        check_path(path)
         self.path, self.tree = path, path / "tree"
-        theirs = transition_model(path) if self.tree.exists() and not is_step(path) else None
-        self.model = theirs or finished(path, "final.mdl", "the GMM", 2)
+        foreign = transition_model(path) if self.tree.exists() and not is_step(path) else None
+        self.model = foreign or finished(path, "final.mdl", "the GMM", 2)
         self.id = digest_files(self.model, self.tree)
         self.tree_id = digest_files(self.tree)
-        self.is_chain = (path / "den.fst").exists()
+        # An LF-MMI model, which has a denominator graph, is decoded with unscaled self-loops.
+        self.self_loop_scale = "--self-loop-scale=1.0" if (path / "den.fst").exists() else SELF_LOOP_SCALE
 
     def check_lang(self, lang: Lang) -> None:
-        def phones(folder: Path) -> list[list[str]]:
-            return [line.split() for _, line in read_lines(folder / "phones.txt") if not line.startswith("#")]
-
-        if (self.path / "phones.txt").exists() and phones(self.path) != phones(lang.path):
-            raise EspressoError(f"{self.path} has other phones than {lang.path}.", "Train the GMM with this lang dir.")
+        """Refuse a lang dir whose phones differ. Its words and its disambiguation symbols may."""
+        if not (self.path / "phones.txt").exists():
+            return
+        ours, theirs = _read_phones(self.path), _read_phones(lang.path)
+        if ours != theirs:
+            differing = sorted({re.sub(r"_[BEIS]$", "", phone) for phone in ours.keys() ^ theirs.keys()})
+            detail = f"only one of them has {some(differing)}" if differing else "they are numbered differently"
+            raise EspressoError(
+                f"{self.path} has other phones than {lang.path}: {detail}.",
+                "Give a lexicon with the GMM's phones, or train the GMM again with this lang dir.",
+            )
 
     def check_features(self, mfcc: Mfcc) -> None:
         rate = read_record(self.path)["result"].get("sample_rate") if is_step(self.path) else None
@@ -50,14 +60,19 @@ class Gmm:
             )
 
 
+def _read_phones(folder: Path) -> dict[str, str]:
+    phones = read_table(folder / "phones.txt", "phone number")
+    return {phone: number for phone, number in phones.items() if not phone.startswith("#")}
+
+
 def transition_model(folder: Path) -> Path | None:
-    """Any of Kaldi's models starts with one."""
+    """The folder's file with a transition model, if any. Every kind of Kaldi model file starts with one."""
     return next(filter(Path.exists, (folder / name for name in ("final.mdl", "0.trans_mdl", "0.mdl"))), None)
 
 
 @dataclass(frozen=True)
 class Transcribed:
-    """Features with their transcripts: what training and aligning both start from."""
+    """MFCCs with their transcripts and a lang dir: the input of both GMM training and alignment."""
 
     data: DataDir
     mfcc: Mfcc
@@ -65,6 +80,7 @@ class Transcribed:
 
     @classmethod
     def open(cls, data_dir: Path, mfcc_dir: Path, lang_dir: Path) -> "Transcribed":
+        check_path(mfcc_dir)
         data, mfcc = DataDir(data_dir), Mfcc(mfcc_dir)
         same_utterances(mfcc.lengths, mfcc_dir, data.audio, data_dir)
         return cls(data, mfcc, Lang(lang_dir))
@@ -76,6 +92,7 @@ class Transcribed:
         return write_transcripts(self.data, self.lang, self.mfcc.parts, folder)
 
     def align(self, model: str, beam: float = 10) -> str:
+        """The command that aligns this job's features with its compiled graphs."""
         scales = f"{TRANSITION_SCALE} {SELF_LOOP_SCALE} --acoustic-scale=0.1"
         return f"""{self.mfcc.pipe()} |
   gmm-align-compiled {scales} --beam={beam} --retry-beam=80 {model} ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB"""
@@ -83,6 +100,7 @@ class Transcribed:
 
 def write_transcripts(data: DataDir, lang: Lang, parts: list[list[str]], folder: Path) -> list[str]:
     """Write each job's transcripts as word numbers, and return any warning about words outside the lexicon."""
+    lang.note_reads()
     text, numbers, oov = data.text(), lang.words(), lang.read("oov.int")
     for job, part in enumerate(parts, 1):
         rows = (" ".join([key, *(numbers.get(word, oov) for word in text[key])]) for key in part)
@@ -91,12 +109,15 @@ def write_transcripts(data: DataDir, lang: Lang, parts: list[list[str]], folder:
     total = sum(map(len, text.values()))
     problem = f"{len(unknown)} of the {total} words of {data.path / 'text'} are not in the lexicon"
     if len(unknown) >= total / 2:
-        raise EspressoError(f"{problem}: {some(dict.fromkeys(unknown))}.", "Spell both in the same letter case.")
+        raise EspressoError(
+            f"{problem}: {some(dict.fromkeys(unknown))}.", "Add them to the lexicon, or spell both alike."
+        )
     return [f"{problem}, and align as noise: {some(dict.fromkeys(unknown))}."] if unknown else []
 
 
 def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
     """Store each utterance's pdf at every frame. One that cannot be aligned is kept with no frames."""
+    check_path(out_dir)
     gmm.check_lang(corpus.lang)
     gmm.check_features(corpus.mfcc)
     parts = corpus.mfcc.parts
@@ -120,7 +141,9 @@ gzip -nc .ali.$JOB >ali.$JOB.gz"""
         source = {"tree": gmm.tree_id, "num_pdfs": model_info(gmm.model)["pdfs"], "frame_shift": FRAME_SHIFT}
         writer.finish(len(parts) + 1, source)
         if failed:
-            warnings.append(f"{len(failed)} could not be aligned, and will not be trained on: {some(failed)}.")
+            warnings.append(
+                f"{len(failed)} utterances could not be aligned, and will not be trained on: {some(failed)}."
+            )
         summary = f"aligned {len(aligned)} of {len(corpus.mfcc.lengths)} utterances"
         return {"summary": summary, "unaligned": failed, "warnings": warnings}
 

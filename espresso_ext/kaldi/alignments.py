@@ -18,7 +18,7 @@ from espresso_ext.stores.layouts.base import ForeignStore
 
 
 class HeldAlignments(ForeignStore):
-    """Alignments that have no index to read them by. They are held in memory, at two bytes a frame if they fit."""
+    """Alignments that are held in memory because their files have no index. A frame usually takes two bytes."""
 
     def __init__(self, path: Path, pdfs: Iterator[tuple[str, np.ndarray]], files: list[Path]) -> None:
         held = [(key, each.astype(np.int16 if abs(each).max(initial=0) < 1 << 15 else np.int32)) for key, each in pdfs]
@@ -32,7 +32,7 @@ class HeldAlignments(ForeignStore):
 def open_alignments(path: Path) -> Store:
     archives = sorted(path.glob("ali.*.gz"))
     if archives and not (path / "store.json").exists():
-        return _open_kaldis(path, archives)
+        return _open_kaldi_dir(path, archives)
     store = ArrayStore(path, "the alignments", 2)
     if "num_pdfs" not in store.source:
         raise EspressoError(f"{path} holds no alignments.", "Give the output of steps/align.py, or Kaldi's ali dir.")
@@ -40,11 +40,11 @@ def open_alignments(path: Path) -> Store:
 
 
 def parse_pdfs(lines: Iterator[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """Kaldi's text archive of integer vectors."""
+    """Each utterance's pdfs, from the lines of a Kaldi text archive of integer vectors."""
     return ((utterance, np.array(pdfs, np.int32)) for utterance, *pdfs in map(str.split, lines))
 
 
-def _open_kaldis(path: Path, archives: list[Path]) -> Store:
+def _open_kaldi_dir(path: Path, archives: list[Path]) -> Store:
     require_kaldi()
     model, tree, jobs, factor = (path / name for name in ("final.mdl", "tree", "num_jobs", "frame_subsampling_factor"))
     if not model.exists():

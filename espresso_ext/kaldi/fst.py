@@ -16,7 +16,7 @@ _ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target"
 
 @dataclass(frozen=True)
 class Fst:
-    """Each arc's source, target, input label and cost. An empty FST starts at -1."""
+    """An FST as arrays, with each arc's source, target, input label and cost. `start` is -1 if the FST is empty."""
 
     name: str
     start: int
@@ -45,7 +45,8 @@ def read_fst(place: str) -> Fst:
                 raise ValueError
         except (struct.error, ValueError):
             raise EspressoError(
-                f"{place} is cut short, or is no binary vector FST without symbol tables.", "Make it again with Kaldi."
+                f"{place} is cut short, or is not a binary vector FST without symbol tables.",
+                "Make it again with Kaldi.",
             ) from None
     sources = np.repeat(np.arange(count), [len(each) for each in arcs] or 0)
     return Fst(place, start, np.array(finals), sources, every["target"], every["label"], every["cost"].copy())

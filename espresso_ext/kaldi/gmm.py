@@ -6,7 +6,7 @@ from pathlib import Path
 
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.lang import Lang
-from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
+from espresso_ext.kaldi.programs import check_path, each_job, model_info, quote, require_kaldi
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
@@ -17,6 +17,7 @@ def train_gmm(
     corpus: Transcribed, start: Gmm | None, out_dir: Path, leaves: int, gaussians: int, iterations: int, jobs: Jobs
 ) -> Result:
     """Train monophones from a flat start, or triphones from the alignments of `start`."""
+    check_path(out_dir)
     settings, inputs = {"gaussians": gaussians, "iterations": iterations}, corpus.identities()
     if start:
         start.check_lang(corpus.lang)
@@ -41,7 +42,7 @@ def train_gmm(
 
 
 def build_tree(lang: Lang, topo: str, leaves: int, num_jobs: int, biphones: bool = False) -> str:
-    """The commands from the jobs' tree statistics to `tree` and `final.mdl`."""
+    """The commands that turn the jobs' tree statistics into `tree` and a first `final.mdl`."""
     phones = f"{quote(lang.path)}/phones"
     context = "--context-width=2 --central-position=1 " * biphones
     return f"""sum-tree-stats .tree_stats {each_job(".tree_stats", num_jobs)}
@@ -60,12 +61,12 @@ class _Trainer:
 
     def start_monophones(self) -> None:
         lang, features = quote(self.corpus.lang.path), self.corpus.mfcc.pipe()
-        self._once(
+        self._run_once(
             "init",
             f"""{features} | gmm-init-mono --shared-phones={lang}/phones/sets.int --train-feats=ark:- \\
   {lang}/topo {FEATURE_DIM} final.mdl tree""",
         )
-        self._each(
+        self._run_jobs(
             "align_equally",
             f"""{self.corpus.lang.compile_graphs("tree", "final.mdl")}
 {features} | align-equal-compiled ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB""",
@@ -74,14 +75,14 @@ class _Trainer:
     def start_triphones(self, start: Gmm, leaves: int) -> None:
         lang, old = quote(self.corpus.lang.path), quote(start.model)
         silence = self.corpus.lang.read("phones/context_indep.csl")
-        self._each(
+        self._run_jobs(
             "tree_stats",
             f"""{self.corpus.lang.compile_graphs(quote(start.tree), old)}
 {self.corpus.align(old)}
 {self.corpus.mfcc.pipe()} | acc-tree-stats --ci-phones={silence} {old} ark:- ark:.ali.$JOB .tree_stats.$JOB""",
         )
-        self._once("build_tree", build_tree(self.corpus.lang, f"{lang}/topo", leaves, len(self.corpus.mfcc.parts)))
-        self._each(
+        self._run_once("build_tree", build_tree(self.corpus.lang, f"{lang}/topo", leaves, len(self.corpus.mfcc.parts)))
+        self._run_jobs(
             "convert",
             f"""convert-ali {old} final.mdl tree ark:.ali.$JOB ark:.converted.$JOB
 mv .converted.$JOB .ali.$JOB
@@ -89,23 +90,26 @@ mv .converted.$JOB .ali.$JOB
         )
 
     def iterate(self, gaussians: int, iterations: int, flat_start: bool) -> None:
-        """Re-estimate, adding Gaussians over the first three quarters. A flat start realigns often at first."""
+        """Re-estimate the model. Gaussians are added during the first three quarters of the iterations.
+
+        After a flat start, the first iterations each realign the data. Later ones do so less often.
+        """
         first = model_info(self.out.work / "final.mdl", "gmm-info")["gaussians"]
         for step in range(iterations):
             realign = step > 0 and (step < 8 or step % 2 == 0 if flat_start else step % 5 == 0)
             script = self.corpus.align("final.mdl") + "\n" if realign else ""
             script += f"{self.corpus.mfcc.pipe()} | gmm-acc-stats-ali final.mdl ark:- ark:.ali.$JOB .stats.$JOB"
-            self._each(f"accumulate.{step}", script)
+            self._run_jobs(f"accumulate.{step}", script)
             target = first + int(max(gaussians - first, 0) * min(step / (0.75 * iterations), 1))
-            self._once(
+            self._run_once(
                 f"update.{step}",
                 f"""gmm-sum-accs - {each_job(".stats", len(self.corpus.mfcc.parts))} |
   gmm-est --mix-up={target} --power=0.25 --min-gaussian-occupancy={10 if step else 3} final.mdl - .next.mdl
 mv .next.mdl final.mdl""",
             )
 
-    def _each(self, name: str, script: str) -> None:
+    def _run_jobs(self, name: str, script: str) -> None:
         self.jobs.shell(self.out, name, script, len(self.corpus.mfcc.parts))
 
-    def _once(self, name: str, script: str) -> None:
+    def _run_once(self, name: str, script: str) -> None:
         self.jobs.shell(self.out, name, script)

@@ -1,16 +1,16 @@
 """The decoding graph, HCLG, from a lang dir, an ARPA language model and a GMM's tree."""
 
-import re
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
+from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
-from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, model_info, quote, require_kaldi
-from espresso_ext.lm.arpa import arpa_lines
+from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
+from espresso_ext.lm.arpa import read_unigrams, rename_words
+from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -18,9 +18,10 @@ from espresso_ext.runtime.output import Output, Result, finished, is_step, read_
 
 
 class Graph:
-    """The output of `make_graph`, which keeps its transition model, or a graph dir of Kaldi's mkgraph.sh.
+    """A graph dir with its transition model: the output of `make_graph`, or of Kaldi's mkgraph.sh.
 
-    Kaldi's lies in its model's folder. If it does not, `model` names that folder.
+    Ours holds a copy of the model. For Kaldi's, the model is looked for in the graph dir and in its parent, unless
+    `model` gives the file or its folder.
     """
 
     def __init__(self, path: Path, model: Path | None = None) -> None:
@@ -51,16 +52,18 @@ class Graph:
 
 
 def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
+    """`lang` needs the phones that the GMM was trained with. Its words and disambiguation symbols may differ."""
+    check_path(out_dir)
     gmm.check_lang(lang)
 
     def build(out: Output) -> Result:
         require_kaldi()
+        lang.note_reads()
         warnings = _copy_lm(lm, lang, out.work / ".lm.arpa")
         shutil.copyfile(gmm.model, out.work / "final.mdl")
         for name in ("words.txt", "phones.txt"):
             shutil.copyfile(lang.path / name, out.work / name)
         copy_word_aligner(lang.path, out.work)
-        self_loops = "--self-loop-scale=1.0" if gmm.is_chain else SELF_LOOP_SCALE
         tree = subprocess.run(["tree-info", gmm.tree.absolute()], capture_output=True, text=True, check=True).stdout
         shape = dict(line.split() for line in tree.splitlines())
         context = f"--context-size={shape['context-width']} --central-position={shape['central-position']}"
@@ -72,7 +75,7 @@ fstcomposecontext {context} --read-disambig-syms={folder}/phones/disambig.int .i
   fstarcsort --sort_type=ilabel >.CLG.fst
 make-h-transducer --disambig-syms-out=.disambig.int {TRANSITION_SCALE} .ilabels {quote(gmm.tree)} final.mdl >.H.fst
 fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbols .disambig.int | fstrmepslocal |
-  fstminimizeencoded | add-self-loops {self_loops} --reorder=true final.mdl |
+  fstminimizeencoded | add-self-loops {gmm.self_loop_scale} --reorder=true final.mdl |
   fstconvert --fst_type=const >HCLG.fst"""
         jobs.shell(out, "make_graph", script)
         num_pdfs = model_info(gmm.model)["pdfs"]
@@ -86,31 +89,21 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
 
 
 def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
-    """Write the LM as plain text, and return warnings about words that only it or only the lexicon has."""
-    unigrams = set()
-
-    def lines() -> Iterator[str]:
-        section = ""
-        for line in arpa_lines(lm):
-            if line.startswith("\\"):
-                section = line
-            elif section == "\\1-grams:" and (entry := re.match(r"-?[\d.]\S*\s+(\S+)", line)):
-                unigrams.add(entry[1])
-            yield line
-
-    write_lines(copy, lines())
-    words, spoken = (
-        {word for word in each if word.lower() not in ("<eps>", "#0", "<s>", "</s>", "<unk>")}
-        for each in (unigrams, lang.words())
+    """Write the n-grams of the lang dir's words as plain text. Returns warnings on words that only one side has."""
+    in_lang = lang.words().keys() - {"<eps>", "#0"}
+    in_lm, in_lexicon = (
+        {word for word in words if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
+        for words in (read_unigrams(lm), in_lang)
     )
-    if not words & spoken:
+    if not in_lm & in_lexicon:
         raise EspressoError(
-            f"none of the {len(words)} words of {lm} is in the lexicon of {lang.path}.",
+            f"none of the {len(in_lm)} words of {lm} is in the lexicon of {lang.path}.",
             "Give an ARPA language model whose words have the lexicon's letter case.",
         )
-    only = {"the LM but not the lexicon": words - spoken, "the lexicon but not the LM": spoken - words}
+    rename_words(lm, {word: word for word in in_lang}, copy)
+    only = {"the LM but not the lexicon": in_lm - in_lexicon, "the lexicon but not the LM": in_lexicon - in_lm}
     return [
-        f"{len(each)} words are in {name}, and cannot be recognised: {some(sorted(each))}."
-        for name, each in only.items()
-        if each
+        f"{len(words)} words are in {where}, and cannot be recognised: {some(sorted(words))}."
+        for where, words in only.items()
+        if words
     ]

@@ -1,4 +1,4 @@
-"""The lang dir, laid out as by Kaldi's prepare_lang.sh with its defaults."""
+"""The lang dir, with the same files as Kaldi's prepare_lang.sh writes by default."""
 
 import math
 from collections import Counter
@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from espresso_ext.data.tables import read_table
-from espresso_ext.kaldi.programs import quote, require_kaldi
+from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.files import digest, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.reads import note_read
 
 SILENCE, NOISE = "SIL", "SPN"
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
@@ -27,11 +28,17 @@ class Lang:
     path: Path
 
     def __post_init__(self) -> None:
+        check_path(self.path)
         require(self.path / "L_disambig.fst", "the lang dir", 2)
 
     @cached_property
     def id(self) -> str:
         return digest_files(*(self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo")))
+
+    def note_reads(self) -> None:
+        """Record the files that Kaldi's programs may read beside those of `id`. Call it in a step's `build`."""
+        for file in [self.path / "L.fst", *sorted(self.path.glob("phones/*.int"))]:
+            note_read(file)
 
     def words(self) -> dict[str, str]:
         return read_words(self.path)
@@ -49,11 +56,12 @@ class Lang:
 
 
 def read_words(folder: Path) -> dict[str, str]:
-    """Each word's number."""
+    """Each word's number, from the folder's words.txt."""
     return read_table(folder / "words.txt", "word number")
 
 
 def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
+    check_path(out_dir)
     lexicon: Lexicon = {UNKNOWN: [(NOISE,)], **read_lexicon(lexicon_file)}
 
     def build(out: Output) -> Result:
@@ -71,7 +79,7 @@ def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
 
 
 def _write_sources(folder: Path, lexicon: Lexicon) -> int:
-    """Write every text file of the lang dir, and the two lexicon FSTs as text."""
+    """Write every text file of the lang dir, and the two lexicon FSTs as text. Returns the number of phones."""
     speech = sorted({phone for each in lexicon.values() for phones in each for phone in phones} - {SILENCE, NOISE})
     silence_sets = [[phone + suffix for suffix in ("", *_POSITIONS)] for phone in (SILENCE, NOISE)]
     sets = silence_sets + [[phone + suffix for suffix in _POSITIONS] for phone in speech]
@@ -131,7 +139,10 @@ def _mark_positions(phones: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _disambiguate(entries: list[Entry]) -> tuple[list[Entry], int]:
-    """End homophones with #1, #2 and so on. With position marks, no pronunciation is a prefix of another."""
+    """Append #1, #2 and so on to homophones, and return the highest such number too.
+
+    Prefixes need no symbol: with word-position marks, no pronunciation is a prefix of another.
+    """
     counts = Counter(phones for _, phones in entries)
     seen: Counter[tuple[str, ...]] = Counter()
     distinct = []
@@ -142,7 +153,7 @@ def _disambiguate(entries: list[Entry]) -> tuple[list[Entry], int]:
 
 
 def _lexicon_fst(entries: list[Entry], after_silence: str) -> Iterator[str]:
-    """Phones to words, with optional silence at the start and after each word."""
+    """The text form of L, which maps phones to words, with optional silence at the start and after each word."""
     start, between, pause, paused = range(4)
     yield f"{start} {between} <eps> <eps> {_SILENCE_COST}"
     yield f"{start} {pause} <eps> <eps> {_SILENCE_COST}"
@@ -164,7 +175,7 @@ def _lexicon_fst(entries: list[Entry], after_silence: str) -> Iterator[str]:
 
 
 def _topology(speech: list[str], silence: list[str]) -> Iterator[str]:
-    """Three states in a row for speech; five for silence, whose middle three connect freely."""
+    """Kaldi's usual HMMs: three left-to-right states for speech, and five states for silence."""
     in_a_row = [{state: 0.75, state + 1: 0.25} for state in range(5)]
     free = [dict.fromkeys(range(first, first + 4), 0.25) for first in (0, 1, 1, 1)]
     yield "<Topology>"

@@ -16,7 +16,7 @@ from espresso_ext.stores.base import Store
 
 
 class Phones:
-    """From our alignments or Kaldi's, or from a text file of `utterance phone...` with a phone every 10 ms."""
+    """Phone labels every 10 ms, from our alignments, Kaldi's, or a text file of `utterance phone...` lines."""
 
     frame_shift = FRAME_SHIFT
 
@@ -35,22 +35,25 @@ class Phones:
         self.path, self.id, self.names, self.lengths = path, self._labels.id, names.tolist(), self._labels.lengths()
 
     def __getitem__(self, utterance: str) -> np.ndarray:
-        """Indexes into `names`."""
+        """The phone of each frame, as an index into `names`."""
         return self._phone_of[self._labels.read(utterance)[:, 0]]
 
 
 def _find_gmm(alignments: Path, tree: str | None) -> Path:
-    """Kaldi's alignments keep their model. A recipe's lie in gmm/ali/<set>, and their model in a folder of gmm/."""
+    """The folder of the model that made the alignments.
+
+    Kaldi's alignment dirs hold their model. A recipe's are in gmm/ali/<set>, and the model in another folder of gmm/.
+    """
     if (alignments / "final.mdl").exists():
         return alignments
     trees = (file for folder in alignments.absolute().parents[:2] for file in sorted(folder.glob("*/tree")))
     if found := next((file for file in trees if file.is_file() and digest_files(file) == tree), None):
         return found.parent
-    raise EspressoError(f"the GMM that made {alignments} does not lie near it.", "Give its folder as --gmm.")
+    raise EspressoError(f"the GMM that made {alignments} was not found near it.", "Give its folder as --gmm.")
 
 
 def _phones_of_pdfs(gmm: Path, alignments: Store) -> list[str]:
-    """Without their marks of position in the word. Phones that share a pdf, as stresses of a vowel may, are one."""
+    """The phone of each pdf, without its word-position mark. Phones that share a pdf get the first one's name."""
     require_kaldi()
     command = ["show-transitions", *(str((gmm / name).absolute()) for name in ("phones.txt", "final.mdl"))]
     shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout

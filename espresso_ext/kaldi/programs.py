@@ -1,7 +1,8 @@
 """Finding Kaldi's programs and naming files to them.
 
-Scripts run in the step's own folder and get outside files by redirection or as whole arguments. No path stands in a
-specifier's inner pipe, where Kaldi would split it at spaces and could miss a failure.
+A step's script runs in the step's own folder. It passes other files to Kaldi by redirection or as whole arguments.
+It never puts a path in a piped specifier such as `ark:gunzip -c lat.gz |`, because Kaldi would split the path at
+spaces, and could miss the command's failure.
 """
 
 import re
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from espresso_ext.runtime.errors import EspressoError
 
-# Kaldi's programs differ in their defaults for these, and graph and alignments must agree.
+# Kaldi's programs have different defaults for these scales, and the graph and the alignments must use the same.
 TRANSITION_SCALE = "--transition-scale=1.0"
 SELF_LOOP_SCALE = "--self-loop-scale=0.1"
 
@@ -26,16 +27,28 @@ def require_kaldi() -> None:
         )
 
 
+def check_path(path: Path) -> None:
+    """Refuse a path that Kaldi's programs cannot open."""
+    if "|" in str(path.absolute()):
+        raise EspressoError(
+            f"{path.absolute()} has a | in its name, which Kaldi takes for a pipe.", "Use a folder whose path has no |."
+        )
+
+
 def quote(path: Path) -> str:
+    """The absolute path, as one argument of a Kaldi program in a shell script."""
+    check_path(path)
     return shlex.quote(str(path.absolute()))
 
 
 def each_job(stem: str, num_jobs: int) -> str:
+    """The names of all the jobs' files, as in `stem.1 stem.2`."""
     return " ".join(f"{stem}.{job}" for job in range(1, num_jobs + 1))
 
 
 def model_info(model: Path, program: str = "am-info") -> dict[str, int]:
-    """The counts of any model's `pdfs` and so on. gmm-info also counts `gaussians`."""
+    """The counts that Kaldi reports for a model, such as `pdfs`. With gmm-info, they include `gaussians`."""
+    check_path(model)
     done = subprocess.run([program, model.absolute()], capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise EspressoError(f"Kaldi cannot read {model} as a model.", "Restore it, or run stage 2 again.")

@@ -1,20 +1,29 @@
 """Rescoring lattices with a larger ARPA language model."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices
-from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.lm.arpa import rename_words
+from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
+from espresso_ext.lm.arpa import read_unigrams, rename_words
+from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, link_or_copy, require
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.launcher import request_memory
 from espresso_ext.runtime.output import Output, Result
+
+_BYTES_PER_NGRAM = 200
+"""The memory to ask for while arpa-to-const-arpa compiles an LM. It takes about 150 bytes for each n-gram."""
 
 
 def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) -> Result:
     """`old` is the folder of the G.fst that the graph was made with. `lm` is an ARPA file, or a G.carpa."""
+    check_path(lattices.path)
+    check_path(out_dir)
     grammar, numbers = require(old / "G.fst", "the graph", 2), read_words(old)
     if {number: word for word, number in numbers.items()} != lattices.words:
         raise EspressoError(f"{old} and {lattices.path} number their words differently.", "Give the graph's own LM.")
@@ -31,11 +40,14 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
         if lm.suffix == ".carpa":
             link_or_copy(lm, out.work / "G.carpa")
         else:
-            warnings = _number_words(lm, numbers, out.work / ".lm.arpa")
+            warnings = _check_words(lm, numbers)
+            kept = {word: number for word, number in numbers.items() if word not in ("<eps>", "#0")}
+            needed = _BYTES_PER_NGRAM * rename_words(lm, kept, out.work / ".lm.arpa")
             marks = f"--bos-symbol={numbers['<s>']} --eos-symbol={numbers['</s>']} --unk-symbol={_unknown(numbers)}"
-            jobs.shell(out, "compile", f"arpa-to-const-arpa {marks} .lm.arpa G.carpa")
+            _with_memory(jobs, needed).shell(out, "compile", f"arpa-to-const-arpa {marks} .lm.arpa G.carpa")
         script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {rescoring_pipe(out.work)} | gzip -n >lat.$JOB.gz"
-        jobs.shell(out, "rescore", script, lattices.num_jobs, resumes=True)
+        needed = (out.work / "G.carpa").stat().st_size + 3 * grammar.stat().st_size
+        _with_memory(jobs, needed).shell(out, "rescore", script, lattices.num_jobs, resumes=True)
         facts = lattices.facts | {"grammar": digest_files(out.work / "G.carpa")}
         return {"summary": f"rescored with {lm.name}", "warnings": warnings, "lattices": facts}
 
@@ -44,23 +56,25 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
 
 
 def rescoring_pipe(folder: Path) -> str:
-    """Takes the scores of the folder's G.fst out of lattices, and puts those of its G.carpa in."""
-    return f"""lattice-lmrescore --lm-scale=-1 ark:- <(fstproject --project_type=output {quote(folder)}/G.fst) ark:- |
+    """The pipe that takes the scores of the folder's G.fst out of lattices, and puts those of its G.carpa in."""
+    # This projects G on its output labels. fstproject's own flag for that was renamed in OpenFst 1.8.
+    return f"""lattice-lmrescore --lm-scale=-1 ark:- <(fstinvert {quote(folder)}/G.fst | fstproject) ark:- |
   lattice-lmrescore-const-arpa ark:- {quote(folder)}/G.carpa ark:-"""
 
 
 def _unknown(numbers: dict[str, str]) -> str:
-    return next((number for word, number in numbers.items() if word.lower() == "<unk>"), "-1")
+    return next((number for word, number in numbers.items() if word.lower() == UNKNOWN), "-1")
 
 
-def _number_words(lm: Path, numbers: dict[str, str], copy: Path) -> list[str]:
-    """Write the LM with numbers for words, and without the n-grams of words that no lattice can hold."""
-    seen = rename_words(lm, numbers, copy)
-    if not (seen - {"<s>", "</s>", "<unk>"} and seen >= {"<s>", "</s>"}):
-        raise EspressoError(
-            f"{lm} lacks <s>, </s> or all of the graph's words.", "Give an ARPA file with the lexicon's letter case."
-        )
-    lacking = sorted(word for word in numbers if word not in seen and word.lower() not in ("<eps>", "#0", "<unk>"))
-    return (
-        [f"{lm} lacks {len(lacking)} of the graph's words, which score as unknown: {some(lacking)}."] if lacking else []
-    )
+def _check_words(lm: Path, numbers: dict[str, str]) -> list[str]:
+    """A warning on the graph's words that the LM lacks. It is refused if it lacks them all."""
+    words = {word for word in numbers if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
+    if not (lacking := sorted(words - read_unigrams(lm).keys())):
+        return []
+    if len(lacking) == len(words):
+        raise EspressoError(f"{lm} has none of the graph's words.", "Give an ARPA file with the lexicon's letter case.")
+    return [f"{lm} lacks {len(lacking)} of the graph's words, which score as unknown: {some(lacking)}."]
+
+
+def _with_memory(jobs: Jobs, needed: int) -> Jobs:
+    return replace(jobs, cmd=request_memory(jobs.cmd, needed))

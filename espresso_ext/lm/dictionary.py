@@ -1,17 +1,24 @@
-"""A lexicon and an LM for a corpus in any language, from its transcripts and whatever the user has."""
+"""A lexicon and an LM for a corpus in any language, from its transcripts and any files that the user gives."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
-from espresso_ext.data.text import graphemes, normalize
-from espresso_ext.lm.arpa import arpa_entries, rename_words
+from espresso_ext.data.text import Normalizer, graphemes
+from espresso_ext.lm.arpa import SENTENCE_MARKS, read_unigrams, rename_words
+from espresso_ext.lm.characters import character_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon, write_lexicon
-from espresso_ext.lm.ngram import UNKNOWN, arpa
+from espresso_ext.lm.ngram import UNKNOWN, read_sentences, write_lm
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.runtime.files import digest, digest_files, write_lines
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.values import Normalization
+
+MISSING_WORDS = "missing_words.txt"
+_RULES_VERSION = 2
+"""Of the rules by which the user's own files are read. A dictionary that was read by older rules is made again."""
+_HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 10, 50
 
 
 def make_dictionary(
@@ -19,82 +26,158 @@ def make_dictionary(
     dev: DataDir,
     test: DataDir,
     own: dict[str, Path],
-    normalizes: bool,
+    normalization: Normalization,
     order: int,
     min_count: int,
     out_dir: Path,
 ) -> Result:
-    """`own` has any of the user's `lexicon`, `lm` and `lm_text`. No word of dev or test reaches the LM."""
+    """Write lexicon.txt and lm.arpa. `own` holds the user's `lexicon`, `lm` and `lm_text`, where they are given.
+
+    No text of dev or test reaches the LM. The set of phones does not depend on `lm` or `lm_text`, so one acoustic
+    model serves every LM.
+    """
     texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
-    spell = normalize if normalizes else str.split
 
     def build(out: Output) -> Result:
+        counts = {name: Counter(word for words in text.values() for word in words) for name, text in texts.items()}
+        reader = _Reader(normalization, counts["train"])
         sentences = list(texts["train"].values())
-        trained = {word for words in sentences for word in words}
         if "lm_text" in own:
-            sentences += [words for _, line in read_lines(own["lm_text"]) if (words := spell(line))]
+            sentences += reader.sentences(own["lm_text"])
         if "lm" in own:
-            names = _lm_spellings(own["lm"], spell)
-            rename_words(own["lm"], names | {"<s>": "<s>", "</s>": "</s>"}, out.work / "lm.arpa")
-            vocabulary = set(names.values())
+            spellings = reader.lm_spellings(own["lm"])
+            rename_words(own["lm"], spellings | {mark: mark for mark in SENTENCE_MARKS}, out.work / "lm.arpa")
+            lm_words = set(spellings.values())
         else:
-            vocabulary = {word for words in sentences for word in words} - RESERVED_WORDS - {UNKNOWN}
+            lm_words = {word for words in sentences for word in words} - RESERVED_WORDS - {UNKNOWN}
         if "lexicon" in own:
-            lexicon = _own_lexicon(own["lexicon"], spell)
-            _check_overlap(texts["train"], lexicon, own["lexicon"])
-            vocabulary = vocabulary & lexicon.keys() if "lm" in own else set(lexicon) - {UNKNOWN}
-        else:
-            # A letter that train never has gets no model. Dev's words are there so that dev can be aligned.
-            letters = {letter for word in trained for letter in graphemes(word)}
-            every = (trained | vocabulary).union(*texts["dev"].values()) - {UNKNOWN}
-            lexicon = {word: [said] for word in every if letters.issuperset(said := graphemes(word))}
-            vocabulary &= lexicon.keys()
+            lexicon = reader.lexicon(own["lexicon"])
+            reader.warnings += _check_coverage(counts["train"], lexicon, own["lexicon"], out)
+            lm_words = lm_words if "lm" in own else set(lexicon) - {UNKNOWN}
+        else:  # Dev's words are there so that dev can be aligned.
+            lexicon = _graphemic_lexicon(counts["train"], lm_words.union(counts["dev"]))
+        vocabulary = lm_words & lexicon.keys()
+        if not vocabulary:
+            raise EspressoError(
+                f"none of the words of {own.get('lm', train.path / 'text')} has a pronunciation.",
+                "Give a lexicon and an LM in the script and letter case of the transcripts.",
+            )
         write_lexicon(out.work / "lexicon.txt", lexicon)
         if "lm" not in own:
-            known = [[word if word in vocabulary else UNKNOWN for word in words] for words in sentences]
-            write_lines(out.work / "lm.arpa", arpa(known, vocabulary.union(*known), order, min_count))
+            write_lm(out.work / "lm.arpa", sentences, vocabulary, order, min_count)
+        _write_missing(out.work / MISSING_WORDS, sum(counts.values(), Counter()), vocabulary)
 
-        rates = {name: _oov_rate(text, vocabulary) for name, text in texts.items()}
+        rates = {name: _oov_rate(each, vocabulary) for name, each in counts.items()}
+        if rates["dev"] > _HIGH_OOV_RATE:
+            reader.warnings.append(_explain_oov(counts["dev"], lexicon, vocabulary, own))
         phones = {phone for variants in lexicon.values() for each in variants for phone in each}
         summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if 'lexicon' in own else 'graphemes'}; OOV rate "
         summary += ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
-        warning = f"{rates['dev']:.0f}% of dev's words cannot be recognised. More text helps: give --lm-text or --lm."
-        return {"summary": summary, "oov_rate": rates, "warnings": [warning] * (rates["dev"] > 10)}
+        return {"summary": summary, "oov_rate": rates, "warnings": reader.warnings}
 
     inputs = {name: digest(text) for name, text in texts.items()} | {name: digest_files(f) for name, f in own.items()}
-    settings = {"normalize": normalizes, "order": order, "min_count": min_count}
-    return Output(out_dir, "make_dictionary", settings, inputs).make(build)
+    settings = {"normalize": normalization, "order": order, "min_count": min_count}
+    settings |= {"rules": _RULES_VERSION} if own else {}
+    return Output(out_dir, "make_dictionary", settings, inputs, editable=True).make(build)
 
 
-def _oov_rate(text: dict[str, list[str]], vocabulary: set[str]) -> float:
-    known = Counter(word in vocabulary for words in text.values() for word in words)
-    return 100 * known[False] / max(known.total(), 1)
+class _Reader:
+    """Reads the user's files, spells their words as the transcripts do, and collects warnings on what is lost."""
+
+    def __init__(self, normalization: Normalization, train_words: Collection[str]) -> None:
+        self.warnings: list[str] = []
+        self._mode = normalization
+        # Transcripts that were imported as they stood can have Chinese words of several characters. These stay whole.
+        by_character, whole = Normalizer(), Normalizer(by_character=False)
+        self._by_character = all(len(by_character(word)) <= len(whole(word)) for word in train_words)
+
+    def _normalizer(self) -> Normalizer:
+        return Normalizer(self._mode, self._by_character)
+
+    def sentences(self, text: Path) -> list[list[str]]:
+        spell = self._normalizer()
+        sentences = read_sentences(text, spell)
+        self.warnings += [f"{text}: {message}" for message in (spell.summary(), *spell.warnings()) if message]
+        return sentences
+
+    def lexicon(self, file: Path) -> Lexicon:
+        """Words that get the same spelling pool their pronunciations."""
+        spell, lexicon, compounds, left_out = self._normalizer(), Lexicon(), [], []
+        whole_words = Normalizer(self._mode, by_character=False)
+        for word, variants in read_lexicon(file).items():
+            if len(pieces := spell(word)) == 1:
+                lexicon[pieces[0]] = list(dict.fromkeys(lexicon.get(pieces[0], []) + variants))
+            elif len(whole_words(word)) == 1:
+                compounds += [(pieces, phones) for phones in variants]
+            else:
+                left_out.append(word)
+        self._note_left_out(file, left_out, spell)
+        if derived := character_pronunciations(lexicon, compounds):
+            self.warnings.append(
+                f"{file}: each character is a word, so the phones of its longer words were divided among "
+                f"{len(derived)} characters: {some(derived)}. To keep whole words, import with --normalize false."
+            )
+        return lexicon | derived
+
+    def lm_spellings(self, lm: Path) -> dict[str, str]:
+        """The new spelling of each word that stays. Of words that get the same spelling, the likeliest stays."""
+        spell, unigrams = self._normalizer(), read_unigrams(lm)
+        words = [word for word in unigrams if word not in RESERVED_WORDS and word.lower() != UNKNOWN]
+        by_spelling = {
+            pieces[0]: word
+            for word in sorted(words, key=lambda word: (unigrams[word], word))
+            if len(pieces := spell(word)) == 1 and pieces[0] not in RESERVED_WORDS
+        }
+        spellings = {word: spelling for spelling, word in by_spelling.items()}
+        self._note_left_out(lm, [word for word in words if word not in spellings], spell)
+        return spellings
+
+    def _note_left_out(self, file: Path, words: list[str], spell: Normalizer) -> None:
+        self.warnings += [f"{file}: {message}" for message in spell.warnings()]
+        if words:
+            reason = "normalising splits, drops or merges them" if self._mode else "they hold white space"
+            self.warnings.append(f"{file}: left out {len(words)} words, because {reason}: {some(words)}.")
 
 
-def _check_overlap(text: dict[str, list[str]], lexicon: Lexicon, file: Path) -> None:
-    if (rate := _oov_rate(text, set(lexicon))) >= 50:
-        lacking = dict.fromkeys(word for words in text.values() for word in words if word not in lexicon)
-        raise EspressoError(
-            f"{file} lacks {rate:.0f}% of the training transcripts' words: {some(lacking)}.",
-            "Give a lexicon of this corpus's language and script, or none for a graphemic one.",
-        )
+def _graphemic_lexicon(train_words: Collection[str], other_words: set[str]) -> Lexicon:
+    """Each word is spelt by its letters. A letter that is not in train gets no model, so its words are left out."""
+    letters = {letter for word in train_words if word != UNKNOWN for letter in graphemes(word)}
+    words = other_words.union(train_words) - {UNKNOWN}
+    return {word: [spelling] for word in words if letters.issuperset(spelling := graphemes(word))}
 
 
-def _own_lexicon(file: Path, spell: Callable[[str], list[str]]) -> Lexicon:
-    """Less the entries that no transcript can hold, such as those of several words and of tags."""
-    lexicon: Lexicon = {}
-    for word, variants in read_lexicon(file).items():
-        if len(spelt := spell(word)) == 1:
-            lexicon[spelt[0]] = list(dict.fromkeys(lexicon.get(spelt[0], []) + variants))
-    return lexicon
+def _oov_rate(counts: Counter[str], vocabulary: Collection[str]) -> float:
+    """The percentage of running words that are out of the vocabulary."""
+    return 100 * sum(count for word, count in counts.items() if word not in vocabulary) / max(counts.total(), 1)
 
 
-def _lm_spellings(lm: Path, spell: Callable[[str], list[str]]) -> dict[str, str]:
-    """Each word as the transcripts spell it. Of several that would be spelt alike, the likeliest stays."""
-    likeliest: dict[str, tuple[float, str]] = {}
-    for weight, words, _ in arpa_entries(lm):
-        if len(words) == 1 and words[0] not in RESERVED_WORDS and len(spelt := spell(words[0])) == 1:
-            likeliest[spelt[0]] = max(likeliest.get(spelt[0], (-1e99, "")), (float(weight), words[0]))
-    if not likeliest:
-        raise EspressoError(f"{lm} has no words.", "Give an ARPA file, plain or .gz. For plain text, give --lm-text.")
-    return {word: spelt for spelt, (_, word) in likeliest.items() if spelt != UNKNOWN}
+def _write_missing(file: Path, counts: Counter[str], vocabulary: Collection[str]) -> None:
+    write_lines(file, (f"{word} {count}" for word, count in counts.most_common() if word not in vocabulary))
+
+
+def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, out: Output) -> list[str]:
+    """A warning if the lexicon lacks words of train. It is refused if it lacks half of them."""
+    if not (rate := _oov_rate(train, lexicon.keys() | {UNKNOWN})):
+        return []
+    lacking = [word for word, _ in train.most_common() if word not in lexicon]
+    problem = f"{file} lacks {rate:.3g}% of the training transcripts' words: {some(lacking)}."
+    remedy = "Add them to the lexicon, or give no lexicon to spell each word by its letters."
+    if _oov_rate(Counter(word.lower() for word in train.elements()), {word.lower() for word in lexicon}) < rate / 2:
+        remedy = "Their letter case differs. Give the same --normalize here as when the transcripts were imported."
+    if rate < _UNUSABLE_OOV_RATE:
+        return [f"{problem} They are listed in {MISSING_WORDS}. {remedy}"]
+    _write_missing(out.log / MISSING_WORDS, train, lexicon)
+    raise EspressoError(f"{problem} They are listed in {out.log / MISSING_WORDS}.", remedy)
+
+
+def _explain_oov(dev: Counter[str], lexicon: Lexicon, vocabulary: set[str], own: dict[str, Path]) -> str:
+    """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM."""
+    rate = _oov_rate(dev, vocabulary)
+    if _oov_rate(dev, lexicon) < rate / 2:
+        more_text = "The LM's text lacks them. More text helps: give --lm-text or --lm."
+        cause = f"{own['lm']} lacks them. Give an LM with more words." if "lm" in own else more_text
+    elif "lexicon" in own:
+        cause = f"{own['lexicon']} lacks them. Add their pronunciations."
+    else:
+        cause = "They have letters that the training transcripts lack. Train on more speech, or give --lexicon."
+    return f"{rate:.0f}% of dev's words cannot be recognised; {MISSING_WORDS} lists them. {cause}"

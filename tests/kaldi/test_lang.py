@@ -15,7 +15,7 @@ def lang(tmp_path_factory):
 
 def words_of(lang, fst, phones):
     arcs = [f"{i} {i + 1} {phone}" for i, phone in enumerate(phones.split())]
-    script = f"""fstcompile --acceptor --isymbols=phones.txt | fstcompose - {fst} | fstproject --project_type=output |
+    script = f"""fstcompile --acceptor --isymbols=phones.txt | fstcompose - {fst} | fstinvert | fstproject |
         fstrmepsilon | fstprint --acceptor --isymbols=words.txt"""
     rows = map(str.split, shell(script, cwd=lang, input="\n".join([*arcs, f"{len(arcs)}\n"])).splitlines())
     return sorted({row[2] for row in rows if len(row) > 2})

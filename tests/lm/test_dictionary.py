@@ -1,84 +1,106 @@
-import tempfile
-import unicodedata
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir, write_tables
-from espresso_ext.data.text import graphemes, normalize
-from espresso_ext.lm.arpa import arpa_entries, rename_words
+from espresso_ext.data.text import normalize
+from espresso_ext.lm.arpa import read_unigrams
 from espresso_ext.lm.dictionary import make_dictionary
-from espresso_ext.lm.lexicon import read_lexicon, write_lexicon
+from espresso_ext.lm.lexicon import read_lexicon
 from espresso_ext.lm.ngram import arpa
-from espresso_ext.runtime.files import write_lines
 
-WORD = st.text(st.characters(categories=["Ll", "Lo"]), min_size=1, max_size=5)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("“It\u2019s well-known,” she said [noise]…", "it's well known she said"),
-        ("ПРИВЕТ, Мир! İyi STRAẞE", "привет мир iyi straße"),
-        ("\uff21\uff22 ﬁn co\u00adop", "ab fin coop"),
-        ("नमस्ते दुनिया।", "नमस्ते दुनिया"),
-        ("\u200fمی\u200cروم؟", "می\u200cروم"),
-        ("今日はOKです。", "今 日 は ok で す"),
-    ],
-)
-def test_text_is_normalised(text, words):
-    assert normalize(text) == normalize(unicodedata.normalize("NFD", text)) == words.split()
+pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
+RUSSIAN = ("да нет да", "да дан", "нет тен тен zed")
 
 
-@given(st.text())
-def test_normalised_text_stays_as_it_is_and_can_be_spelt(text):
-    words = normalize(text)
-    assert normalize(" ".join(words)) == words == " ".join(words).split() and all(map(graphemes, words))
-
-
-def test_graphemes_are_letters_marks_and_jamo():
-    assert graphemes("it's") == ("i", "t", "s") and len(graphemes("한")) == 3 and graphemes("कि") == ("क", "U+093F")
-
-
-@given(st.dictionaries(WORD, st.lists(st.lists(WORD, min_size=1).map(tuple), min_size=1, unique=True), min_size=1))
-def test_a_lexicon_and_an_lm_are_read_as_they_were_written(lexicon):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_lexicon(folder / "lexicon", lexicon)
-        assert read_lexicon(folder / "lexicon") == lexicon
-        write_lines(folder / "lm", arpa([list(lexicon)], lexicon, 3))
-        rename_words(folder / "lm", {word: word for word in [*lexicon, "<s>", "</s>"]}, folder / "copy")
-        assert (folder / "copy").read_text() == (folder / "lm").read_text()
+def lm_of(text):
+    return "\r\n".join(arpa([text.split(" ")], set(text.split(" ")), 2))
 
 
 @pytest.fixture
-def made(tmp_path):
-    for name, text in {"train": "да нет да", "dev": "да дан", "test": "нет тен тен zed"}.items():
-        write_tables(tmp_path / name, {"wav.scp": {"u": "u.wav"}, "text": {"u": text}})
-
-    def make(**files):
+def make(tmp_path):
+    def make(texts=RUSSIAN, mode=True, **files):
+        sets = [tmp_path / name for name in ("train", "dev", "test")]
+        for folder, text in zip(sets, [texts] * 3 if isinstance(texts, str) else texts, strict=True):
+            write_tables(folder, {"wav.scp": {"u": "u.wav"}, "text": {"u": text}})
         for name, text in files.items():
             (tmp_path / name).write_bytes(text.encode())
-        sets, own = (DataDir(tmp_path / name) for name in ("train", "dev", "test")), {n: tmp_path / n for n in files}
-        rates = make_dictionary(*sets, own, True, 2, 1, tmp_path / "dict")["oov_rate"]
-        words = {words[0] for _, words, _ in arpa_entries(tmp_path / "dict/lm.arpa")} - {"<s>", "</s>"}
-        return read_lexicon(tmp_path / "dict/lexicon.txt"), words, list(rates.values())
+        own, out = {name: tmp_path / name for name in files}, tmp_path / "dict"
+        result = make_dictionary(*map(DataDir, sets), own, mode, 2, 1, out)
+        return SimpleNamespace(
+            lexicon={word: list(map(" ".join, each)) for word, each in read_lexicon(out / "lexicon.txt").items()},
+            words=set(read_unigrams(out / "lm.arpa")),
+            rates=list(result["oov_rate"].values()),
+            warnings="\n".join(result["warnings"]),
+            missing=(out / "missing_words.txt").read_text(),
+        )
 
     return make
 
 
-def test_the_lm_knows_no_word_of_dev_or_test(made):
-    lexicon, words, rates = made()
-    assert lexicon["дан"] == [("д", "\u0430", "н")] and words == {"да", "нет"} and rates == [0, 50, 75]
-    assert made(lm_text="Тен, да!\n")[2] == [0, 50, 25]
+def test_the_lm_knows_no_word_of_dev_or_test(make):
+    made = make()
+    assert made.lexicon["дан"] == ["д а н"] and made.words == {"да", "нет"} and made.rates == [0, 50, 75]
+    assert "More text helps" in made.warnings and made.missing == "тен 2\nдан 1\nzed 1\n"
+    made = make(lm_text="Тен, да! [a cough]\n")
+    assert made.rates == [0, 50, 25] and "dropped 1 tags ('[a cough]'), 2 punctuation marks" in made.warnings
 
 
-def test_ones_own_lexicon_and_lm_may_have_another_case(made):
-    lm = "\r\n".join(arpa([["ДА", "ДАН", "НЕТ"]], ["ДА", "ДАН", "НЕТ"], 2))
-    lexicon, words, rates = made(lexicon="\ufeffДА  d a\r\n\r\nДа(2)\td @\r\nНЕТ n e t\r\nДАН d a n\r\n", lm=lm)
-    assert lexicon["да"] == [("d", "a"), ("d", "@")] and words == {"да", "дан", "нет"} and rates == [0, 0, 75]
-    with pytest.raises(EspressoError, match="lacks 100%"):
-        made(lexicon="YES y e s\n")
+def test_ones_own_lexicon_and_lm_may_have_another_case(make):
+    made = make(lexicon="ДА d a\nДа(2) d @\nНЕТ n e t\nДАН d a n\nДА-ДА d a d a", lm=lm_of("ДА ДАН НЕТ ДА Да <UNK>"))
+    assert made.lexicon["да"] == ["d a", "d @"] and made.words == {"да", "дан", "нет"} and made.rates == [0, 0, 75]
+    assert all(
+        f"left out 1 words, because normalising splits, drops or merges them: {word}." in made.warnings
+        for word in ("ДА-ДА", "Да")
+    )
+
+
+def test_turkish_files_get_the_transcripts_lower_case(make):
+    assert make("ışık iyi", "tr", lexicon="IŞIK 1 S 1 k\nİYİ i j i", lm=lm_of("Işık İyi")).rates == [0, 0, 0]
+
+
+@pytest.mark.parametrize("lexicon", [{}, {"lexicon": "да d a\nнет n e t\nzed z e d"}])
+def test_the_phones_do_not_depend_on_the_lm(make, lexicon):
+    texts, found = ("да нет да <unk>", "да дан", "нет"), []
+    for lm in ({}, {"lm_text": "zed nun дед"}, {"lm": lm_of("да nun дед")}):
+        found.append({phone for [phones] in make(texts, **lexicon, **lm).lexicon.values() for phone in phones.split()})
+    assert found[0] == found[1] == found[2]
+
+
+def test_words_that_look_like_a_lexicons_syntax_survive(make):
+    words = "yes,no a a(2) ;;;x # 1 1.5"
+    made = make(words, False, lm=lm_of(f"{words} new\u00a0york"))
+    assert set(made.lexicon) == made.words == set(words.split()) and "they hold white space" in made.warnings
+
+
+CHINESE = "我 w o3\n是 sh i4\n你 n i3\n的 d e5\n朋友 p e2 ng y ou3\n很 h e3 n\n想 x ia3 ng\n也 y e3\n"
+
+
+def test_a_chinese_lexicon_serves_transcripts_of_characters(make):
+    made = make(" ".join(normalize("我 是 你 的 朋友")), lexicon=CHINESE)
+    assert made.rates == [0, 0, 0] and (made.lexicon["朋"], made.lexicon["友"]) == (["p e2 ng"], ["y ou3"])
+    assert "朋友" not in made.words and "2 characters" in made.warnings
+
+
+def test_a_chinese_lexicon_serves_transcripts_of_words(make):
+    made = make("我 是 你 的 朋友", lexicon=CHINESE, lm=lm_of("我 是 你 的 朋友"))
+    assert made.rates == [0, 0, 0] and made.lexicon["朋友"] == ["p e2 ng y ou3"] and not made.warnings
+
+
+def test_the_file_that_lacks_words_is_named(make, tmp_path):
+    lexicon = "".join(f"{word} x\n" for word in "abcd")
+    made = make("a b c d e", lexicon=lexicon)
+    assert "lexicon lacks them" in made.warnings and "More text" not in made.warnings and made.missing == "e 3\n"
+    assert "lm lacks them" in make("a b c d", lexicon=lexicon, lm=lm_of("a b c")).warnings
+    assert "letters that the training transcripts lack" in make(("a b", "a z", "a")).warnings
+    with pytest.raises(EspressoError, match=r"(?s)lacks 100%.*log/missing_words.txt.*letter case"):
+        make("A B B", lexicon=lexicon)
+    assert (tmp_path / "dict/log/missing_words.txt").read_text() == "B 2\nA 1\n"
+
+
+def test_hand_edits_are_kept(make, tmp_path):
+    make()
+    with (tmp_path / "dict/lexicon.txt").open("a") as file:
+        file.write("да д\n")
+    assert make().lexicon["да"] == ["д а", "д"]

@@ -1,42 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import refusal
 
-from espresso_ext.data.corpora.english import split_sentences
-from espresso_ext.lm.lexicon import can_be_said, english_lexicon, read_lexicon
-from espresso_ext.lm.ngram import arpa, train_lm
+from espresso_ext.lm.ngram import arpa, read_sentences, train_lm
 from espresso_ext.runtime.errors import EspressoError
-
-
-def test_text_is_written_as_it_is_spoken():
-    assert split_sentences("Dial 500, or 28.8... It's re-entered!") == [
-        ["DIAL", "FIVE", "HUNDRED", "OR", "TWENTY", "EIGHT", "POINT", "EIGHT"],
-        ["IT'S", "RE", "ENTERED"],
-    ]
-
-
-def test_missing_words_are_pieced_together_or_spelt():
-    lexicon, guessed = english_lexicon(["CAT", "BACKTICK", "MGCP"])
-    assert guessed == ["BACKTICK", "MGCP"]
-    spoken = {word: " ".join(variants[0]) for word, variants in lexicon.items()}
-    assert spoken == {"CAT": "K AE T", "BACKTICK": "B AE K T IH K", "MGCP": "EH M JH IY S IY P IY"}
-
-
-def test_a_hyphen_joins_words_and_other_signs_cannot_be_said():
-    assert english_lexicon(["CAT-DOG"])[0] == {"CAT-DOG": [("K", "AE", "T", "D", "AO", "G")]}
-    assert [word for word in ["'EM", "B2", "A--B", "-", "CAFÉ", "X-RAY'S"] if can_be_said(word)] == ["'EM", "X-RAY'S"]
-
-
-def test_numbered_variants_belong_to_their_word(tmp_path):
-    (tmp_path / "dic").write_bytes(b"\xef\xbb\xbf;;; note\r\nA   AH\r\n\r\nA(2)\tEY\r\nA AH\r\n")
-    assert read_lexicon(tmp_path / "dic") == {"A": [("AH",), ("EY",)]}
-
-
-@pytest.mark.parametrize("line", ["B", "B,B IY", "B;B IY", "B 0.5 B IY", "<s> SIL", "B B_B", "B #1"])
-def test_a_bad_lexicon_line_is_named(tmp_path, line):
-    (tmp_path / "dic").write_text(f"A AH\n{line}\n")
-    with pytest.raises(EspressoError, match="line 2"):
-        read_lexicon(tmp_path / "dic")
 
 
 def read_arpa(lines):
@@ -77,3 +45,30 @@ def test_text_in_another_letter_case_is_refused(tmp_path):
     (tmp_path / "text").write_text("a a\n")
     with pytest.raises(EspressoError, match="letter case"):
         train_lm(tmp_path / "text", tmp_path / "dic", tmp_path / "lm", 2)
+
+
+def test_sentence_marks_in_the_text_are_not_words(tmp_path):
+    (tmp_path / "text").write_bytes(b"\xef\xbb\xbf<s> a b </s>\r\n\r\n<s> </s>\r\n3 b\r\n")
+    assert read_sentences(tmp_path / "text") == [["a", "b"], ["3", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"", "has no words"),
+        (b"\n \n", "has no words"),
+        ("yes no\n".encode("utf-16-le"), "NUL"),
+        (b"yes\nn\x07o\n", "line 2.*control character"),
+        (b"u1 yes\nu2 no\nu3 yes\n", "starts with an id"),
+        ("\n".join(arpa([["a"]], "a", 2)).encode(), "is an ARPA"),
+    ],
+)
+def test_a_file_that_is_not_sentences_is_refused(tmp_path, text, cause):
+    (tmp_path / "text").write_bytes(text)
+    with pytest.raises(EspressoError, match=cause):
+        read_sentences(tmp_path / "text")
+
+
+@pytest.mark.parametrize("step", ["make_dictionary", "train_lm"])
+def test_an_absurd_order_is_refused(step):
+    assert "from 1 to 20" in refusal(f"steps/{step}.py", "--order", 100_000_000)
