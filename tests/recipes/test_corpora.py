@@ -52,3 +52,15 @@ def test_asterisk_keeps_dev_and_test_sentences_out_of_the_lm(prompts, tmp_path):
         line.removeprefix("GOODBYE ") for line in (tmp_path / "data/local/lm_text.txt").read_text().splitlines()
     }
     assert len(sentences) > 10 and not sentences & {line.removeprefix("GOODBYE ") for line in held_out}
+
+
+def test_hand_edits_survive_preparing_again(an4, prompts, tmp_path):
+    recipes = {"an4": (an4, ["local/lexicon.txt", "local/lm.arpa"]), "asterisk": (prompts, ["local/lm_text.txt"])}
+    for recipe, (corpus, names) in recipes.items():
+        run(f"egs/{recipe}/local/prepare.py", corpus, tmp_path / recipe)
+        files = [tmp_path / recipe / name for name in ["train/text", *names]]
+        edited = {file: file.read_text().replace("E", "EE", 1) for file in files}
+        for file, text in edited.items():
+            file.write_text(text)
+        assert "keeping your edits" in run(f"egs/{recipe}/local/prepare.py", corpus, tmp_path / recipe).stderr
+        assert {file: file.read_text() for file in files} == edited

@@ -13,6 +13,7 @@ from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.lm.lexicon import read_lexicon, write_lexicon
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
+from espresso_ext.runtime.ownership import publishing_file
 
 
 def read_part(corpus: Path, part: str) -> list[Utterance]:
@@ -25,7 +26,7 @@ def read_part(corpus: Path, part: str) -> list[Utterance]:
         match = re.fullmatch(r"(.*)\((\S+)\)", line)
         if not match or match[2] not in paths:
             raise EspressoError(
-                f"{transcription}, line {number}: {line[:80]!r} does not end in a new (id) of {fileids.name}.",
+                f"{transcription}, line {number}: {line[:80]!r} does not end in an unused (id) of {fileids.name}.",
                 "Give both files the same utterances, once each.",
             )
         words = [re.sub(r"\(\d+\)$", "", word) for word in match[1].split() if word not in ("<s>", "</s>", "<sil>")]
@@ -51,7 +52,8 @@ def main() -> None:
     write_data_dir(data / "dev", (each for each in train if each.speaker in held_out))
     write_data_dir(data / "test", test)
     write_lexicon(data / "local/lexicon.txt", read_lexicon(corpus / "etc/an4.dic"))
-    shutil.copyfile(corpus / "etc/an4.lm", data / "local/lm.arpa")
+    with publishing_file(data / "local/lm.arpa") as lm:
+        shutil.copyfile(corpus / "etc/an4.lm", lm)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ URL = "https://downloads.asterisk.org/pub/telephony/sounds/releases/asterisk-cor
 
 
 def from_debian(work: Path, corpus: Path) -> None:
-    """apt gets package lists and a cache of its own, because the system's may be absent and are root's to update."""
+    """apt gets its own package lists and cache: the system's may be absent, and only root can update them."""
     (work / "lists/partial").mkdir(parents=True)
     options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work, "APT::Sandbox::User": getpass.getuser()}
     apt = ["apt-get", *(f"-o{name}={value}" for name, value in options.items())]
-    subprocess.run([*apt, "update"], capture_output=True)  # One unreachable source fails it; the others may do.
+    subprocess.run([*apt, "update"], capture_output=True)  # It fails if any source is down; the rest may be enough.
     subprocess.run([*apt, "download", *PACKAGES], cwd=work, capture_output=True, text=True, check=True)
     for package in work.glob("*.deb"):
         subprocess.run(["dpkg-deb", "--extract", package, work], capture_output=True, text=True, check=True)

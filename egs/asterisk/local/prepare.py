@@ -2,7 +2,7 @@
 """Make the data dirs of Asterisk's prompts, and the text for the LM.
 
 There is one speaker, so the split is by wording: prompts with the same words share a set.
-The LM's text is the training prompts, less every sentence that is also in dev or test.
+The LM's text is the training prompts, without any sentence that is also in dev or test.
 """
 
 import re
@@ -13,12 +13,13 @@ from espresso_ext import cli
 from espresso_ext.data.corpora.english import split_sentences
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import read_lines, write_lines
+from espresso_ext.runtime.files import read_lines
+from espresso_ext.runtime.ownership import publish_lines
 
 SPEAKER = "allison"
 SETS = ["dev"] * 3 + ["test"] * 3 + ["train"] * 14
 
-# Misspellings in the published text, and what the general rules would read otherwise than the speaker does.
+# Misspellings in the published text, and text that the speaker says in another way than the general rules give.
 REWRITES = {
     "Un-indentified or witheld": "unidentified or withheld",
     "exclaimation": "exclamation",
@@ -76,7 +77,7 @@ def main() -> None:
     reasons = dict.fromkeys(recordings.keys() - prompts.keys(), "no text")
     reasons |= dict.fromkeys(prompts.keys() - recordings.keys(), "no recording")
     reasons |= {name: "no speech" for name, sentences in prompts.items() if not sentences}
-    write_lines(data / "local/left_out.txt", (f"{name} {reason}" for name, reason in sorted(reasons.items())))
+    publish_lines(data / "local/left_out.txt", (f"{name} {reason}" for name, reason in sorted(reasons.items())))
     for reason in sorted(set(reasons.values())):
         names = sorted(name for name in reasons if reasons[name] == reason)
         warn(f"left out {len(names)} with {reason}: {some(names, 3)}. See {data / 'local/left_out.txt'}.")
@@ -90,11 +91,13 @@ def main() -> None:
         write_data_dir(data / part, utterances.values())
 
     held_out = [*sets["dev"].items(), *sets["test"].items()]
-    secret = {tuple(words) for name, each in held_out for words in [each.words, *prompts[name]]}
-    lines = ([sentence for sentence in prompts[name] if tuple(sentence) not in secret] for name in sets["train"])
+    held_out_texts = {tuple(words) for name, each in held_out for words in [each.words, *prompts[name]]}
+    lines = (
+        [sentence for sentence in prompts[name] if tuple(sentence) not in held_out_texts] for name in sets["train"]
+    )
     texts = ([word for sentence in line for word in sentence] for line in lines)
-    write_lines(
-        data / "local/lm_text.txt", (" ".join(words) for words in texts if words and tuple(words) not in secret)
+    publish_lines(
+        data / "local/lm_text.txt", (" ".join(words) for words in texts if words and tuple(words) not in held_out_texts)
     )
 
 

@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Download a subset of GigaSpeech with its DEV and TEST sets. The password is read from $GIGASPEECH_PASSWORD."""
+"""Download a subset of GigaSpeech with its DEV and TEST sets. The password is read from $GIGASPEECH_PASSWORD.
+
+Each archive is kept three times: encrypted (.tgz.aes), decrypted (.tgz) and unpacked. The first two can be deleted
+once this script has ended.
+"""
 
 import os
 from pathlib import Path
@@ -30,7 +34,7 @@ def main() -> None:
 
         with lhotse_at_work(f"cannot download {part} from {args.host}", "Check the password, and run this again."):
             download_gigaspeech(os.environ["GIGASPEECH_PASSWORD"], args.corpus_dir, part, args.host)
-        (args.corpus_dir / f".has_{part}").touch()  # Or every run would decrypt and unpack it again.
+        (args.corpus_dir / f".has_{part}").touch()  # Otherwise each run would decrypt and unpack it again.
     print(f"{args.corpus_dir}: there")
 
 

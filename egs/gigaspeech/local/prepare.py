@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Make GigaSpeech's data dirs and the LM's text from lhotse's manifests, which go to <data_dir>/local/manifests.
 
-Punctuation tags go, and so do the segments of silence, music or noise. The corpus names no speakers, so each recording
-stands for one.
+Punctuation tags are removed, and segments of silence, music or noise are left out. The corpus names no speakers, so
+each recording counts as one speaker.
 """
 
 import random
@@ -16,11 +16,12 @@ from espresso_ext.data.corpora import make_manifests, read_part
 from espresso_ext.data.corpora.gigaspeech import SUBSETS, training_text
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.output import Result
+from espresso_ext.runtime.ownership import publish_lines
+from espresso_ext.runtime.values import whole_number
 
 LM_SENTENCES = 1_000_000
-"""About 1,000 hours' worth. train_lm.py counts in memory."""
+"""The most sentences for the LM, about 1,000 hours of speech. train_lm.py holds its counts in memory."""
 
 
 def listed_segments(listing: Path, parts: list[str]) -> dict[str, set[str]]:
@@ -38,21 +39,25 @@ def listed_segments(listing: Path, parts: list[str]) -> dict[str, set[str]]:
 
 
 def prepare_parts(corpus: Path, parts: list[str], nj: int, folder: Path) -> Result:
-    """lhotse ends without an error where the JSON breaks off, and drops segments that start past their audio's end."""
+    """Run lhotse's recipe, and check its manifests against GigaSpeech.json.
+
+    lhotse gives no error for a JSON file that is cut short, or for a segment that starts after its audio has ended.
+    """
     from lhotse.recipes import prepare_gigaspeech
 
     listed = listed_segments(corpus / "GigaSpeech.json", parts)
     prepare_gigaspeech(corpus, folder, parts, nj)
     lost = [key for part in parts for key in listed[part] - {each.id for each in read_part(folder, "gigaspeech", part)}]
     return {
-        "warnings": [f"{len(lost)} lie outside their recordings, and are left out: {some(sorted(lost))}."] * bool(lost)
+        "warnings": [f"{len(lost)} segments lie outside their recordings, and are left out: {some(sorted(lost))}."]
+        * bool(lost)
     }
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--subset", choices=SUBSETS, default="XS", help="the training set")
-    parser.add_argument("--nj", type=cli.positive, default=1, help="processes")
+    parser.add_argument("--nj", type=whole_number(1, 1024), default=1, help="number of parallel processes")
     parser.add_argument("corpus_dir", type=Path)
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()
@@ -75,8 +80,8 @@ def main() -> None:
         write_data_dir(data / name, utterances)
         if name == "train":
             chosen = random.Random(0).sample(utterances, min(len(utterances), LM_SENTENCES))
-            write_lines(data / "local/lm_text.txt", (" ".join(each.words) for each in chosen))
-    write_lines(data / "local/left_out.txt", (f"{key} {part}" for key, part in left_out.items()))
+            publish_lines(data / "local/lm_text.txt", (" ".join(each.words) for each in chosen))
+    publish_lines(data / "local/left_out.txt", (f"{key} {part}" for key, part in left_out.items()))
     if left_out:
         counts = ", ".join(f"{count} in {part}" for part, count in Counter(left_out.values()).items())
         warn(f"left out segments of silence, music or noise: {counts}. See {data / 'local/left_out.txt'}.")

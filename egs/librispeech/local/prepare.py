@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Make LibriSpeech's data dirs from lhotse's manifests, which go to <data_dir>/local/manifests.
 
-The mini subset has no test set, so every second speaker of its dev set becomes one.
+The mini subset has no test set, so every second speaker of its dev set is moved to one.
 """
 
 from pathlib import Path
@@ -13,27 +13,28 @@ from espresso_ext.data.datadir import same_utterances, write_data_dir
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.output import Result
+from espresso_ext.runtime.values import whole_number
 
 
 def check_part(folder: Path) -> list[Path]:
-    """Its files. lhotse would skip a transcript that has no audio, and never see audio that has no transcript."""
+    """Check that the part's audio and transcripts match, and return its files. lhotse would skip a mismatch."""
     if not (transcripts := list(folder.glob("*/*/*.trans.txt"))):
         raise EspressoError(
             f"{folder} is missing, or has no transcripts.",
             "Run stage 0, or give the folder of the parts as --corpus-dir.",
         )
-    audio, said = (
+    audio, transcribed = (
         list(folder.glob("*/*/*.flac")),
         [key for file in transcripts for key in read_table(file, "id words...")],
     )
-    same_utterances([file.stem for file in audio], f"the audio of {folder}", said, "its transcripts")
+    same_utterances([file.stem for file in audio], f"the audio of {folder}", transcribed, "its transcripts")
     return transcripts + audio
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--subset", choices=SUBSETS, default="mini", help="the training set")
-    parser.add_argument("--nj", type=cli.positive, default=1, help="threads")
+    parser.add_argument("--nj", type=whole_number(1, 1024), default=1, help="number of parallel threads")
     parser.add_argument("corpus_dir", type=Path)
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Copy the official lexicon without its stress marks, which our trees would take for unrelated phones."""
+"""Copy the official lexicon without its stress marks, or each stress of a vowel would be a phone of its own."""
 
 from pathlib import Path
 

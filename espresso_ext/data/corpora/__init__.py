@@ -16,11 +16,12 @@ from espresso_ext.runtime.output import Output, Result
 def lhotse_at_work(
     subject: object, remedy: str = "Check that the corpus is whole, and as it was published."
 ) -> Iterator[None]:
+    """Turn any error of a lhotse recipe into our own, with this subject and remedy."""
     try:
         yield
     except EspressoError:
         raise
-    except Exception as error:  # Its recipes' errors have no common base.
+    except Exception as error:  # The recipes' errors have no common base class.
         cause = " ".join(str(error).split())[:300]
         raise EspressoError(f"{subject}: {cause} ({type(error).__name__}).", remedy) from None
 
@@ -28,7 +29,7 @@ def lhotse_at_work(
 def make_manifests(
     corpus: Path, parts: list[str], files: list[Path], prepare: Callable[[Path], Result], out_dir: Path
 ) -> Result:
-    """`prepare` fills a folder. It runs again when any of the corpus's `files` changes."""
+    """Have `prepare` write lhotse's manifests into a folder. It runs again when any of the corpus's `files` changes."""
 
     def build(out: Output) -> Result:
         fresh = out.work / ".manifests"  # lhotse would take a half-written manifest for a finished one.
@@ -45,7 +46,7 @@ def make_manifests(
 
 
 def read_part(folder: Path, corpus: str, part: str) -> Iterator[Utterance]:
-    """Each supervision, with its text as it stands. One that is less than its whole recording is a segment."""
+    """The part's supervisions as utterances, with their text unchanged. One with an id of its own is a segment."""
     from lhotse import load_manifest_lazy
 
     recordings, supervisions = (

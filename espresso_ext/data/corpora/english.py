@@ -6,7 +6,7 @@ from num2words import num2words
 
 
 def split_sentences(text: str) -> list[list[str]]:
-    """The words of each sentence that has any. Punctuation goes, but for apostrophes inside a word."""
+    """The words of each sentence. Punctuation is removed, except for apostrophes inside a word."""
     text = re.sub(r"\d+(\.\d+)?", lambda number: f" {num2words(number[0]).replace(' and ', ' ')} ", text)
     sentences = (re.findall(r"[^\W\d_]+(?:'[^\W\d_]+)*", each.upper()) for each in re.split(r"[.?!]+", text))
     return [words for words in sentences if words]

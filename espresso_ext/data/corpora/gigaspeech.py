@@ -8,11 +8,11 @@ _UNSCORED = _GARBAGE | _PUNCTUATION | _FILLERS | {"<UNK>"}
 
 
 def training_text(text: str) -> str | None:
-    """Without its punctuation. None for a segment that is to be left out of every set."""
+    """The text without its punctuation tags, or None for a segment of silence, music or noise."""
     words = text.split()
     return None if _GARBAGE & set(words) else " ".join(word for word in words if word not in _PUNCTUATION)
 
 
 def scored_words(words: list[str]) -> list[str]:
-    """What counts of a reference or a hypothesis."""
+    """The words of a reference or a hypothesis that the official scoring counts."""
     return [word for word in " ".join(words).upper().replace("-", " ").split() if word not in _UNSCORED]
