@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""The data module beside lhotse's plain loader, and its memory on large lazy manifests.
+"""Compare the data module's speed with lhotse's plain loader, or measure its memory on large lazy manifests.
 
-Speed counts the seconds of speech, not those of gaps or padding. The systems take turns, and each one's median round
-counts. docs/data-module.md has the figures.
+Speed counts the seconds of speech, not those of gaps or padding. The two loaders take turns, and the median round of
+each is reported. docs/data-module.md has the figures.
 """
 
 import gzip
@@ -51,7 +51,7 @@ def our_loader(cuts: CutSet, on_the_fly: bool, arrangement: str, noise: CutSet |
 
 
 def epoch(loader: Iterable[dict[str, Any]]) -> tuple[float, float]:
-    """Seconds of speech a second, and the share of the frames that are not speech."""
+    """The seconds of speech loaded each second in one epoch, and the share of the frames that are not speech."""
     start, speech, frames = time.perf_counter(), 0, 0
     for batch in loader:
         speech, frames = (
@@ -79,14 +79,14 @@ def compare(cuts: CutSet, rounds: int) -> None:
 
 
 def write_many(folder: Path, cuts: CutSet, count: int) -> None:
-    """The same cuts again and again, under new ids."""
+    """Write a manifest of `count` cuts, by repeating these under new ids."""
     records, rng = [cut.to_dict() for cut in cuts], random.Random(0)
     with gzip.open(folder / "cuts_train.jsonl.gz", "wt", compresslevel=1) as file:
         file.writelines(json.dumps(rng.choice(records) | {"id": str(i)}) + "\n" for i in range(count))
 
 
 def iterate(folder: Path) -> tuple[float, float, int, float]:
-    """In a new process: the seconds to the first batch and to the last, the cuts, and the peak megabytes."""
+    """The seconds to the first and the last batch, the number of cuts, and the peak MB. Run it in a new process."""
     start, first, count = time.perf_counter(), 0.0, 0
     data = DataModule(None, feature_dir=folder, bucketing_sampler=True, concatenate_cuts=False, num_workers=0, **PLAIN)
     for batch in data.train_dataloaders():
@@ -97,7 +97,7 @@ def iterate(folder: Path) -> tuple[float, float, int, float]:
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--rounds", type=cli.positive, default=3, help="timed epochs of each loader")
-    parser.add_argument("--copies", type=cli.positive, default=4, help="of the data dir, in each epoch")
+    parser.add_argument("--copies", type=cli.positive, default=4, help="copies of the data dir in each epoch")
     parser.add_argument("--lazy", type=cli.positive, nargs="+", help="instead, iterate manifests of these sizes")
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()

@@ -1,1 +1,1 @@
-"""The data module: lhotse's cuts to batches for any PyTorch loop. See docs/data-module.md."""
+"""The data module, which turns lhotse's cuts into batches for any PyTorch loop. See docs/data-module.md."""

@@ -1,4 +1,4 @@
-"""Making cuts of cuts: wider ones, joined ones and noisy ones. None of these reads audio or moves it in time."""
+"""Widening cuts, joining them and adding noise. These functions change only the cuts' metadata, and read no audio."""
 
 import math
 import random
@@ -12,12 +12,15 @@ from espresso_ext.runtime.errors import EspressoError
 
 NOISE_SHARE, NOISE_DECIBELS = 0.5, (10, 20)
 _GRID = 0.04
-"""Speech moves by multiples of this, so its frames of 10, 20 or 40 ms stay frames."""
-_LEAST_NOISE = 0.05
+"""Speech is shifted only by multiples of this many seconds, so that frames of 10, 20 or 40 ms stay aligned."""
+_MIN_NOISE_SECONDS = 0.05
 
 
 def widen(cut: Cut, seconds: float, direction: str, seed: int) -> Cut:
-    """To `seconds`, as far as the recording goes on each side. Features that do not reach so far are dropped."""
+    """Extend the cut to `seconds` with the audio around it, within the recording.
+
+    Stored features are dropped if they do not cover the wider cut.
+    """
     if (extra := seconds - cut.duration) <= 0:
         return cut
     if not isinstance(cut, DataCut):
@@ -38,7 +41,10 @@ def widen(cut: Cut, seconds: float, direction: str, seed: int) -> Cut:
 
 
 def concatenate(cuts: Sequence[Cut], gap: float, factor: float) -> list[Cut]:
-    """Longest first, each cut follows the first that leaves it room within `factor` times the longest."""
+    """Join cuts into rows that last at most `factor` times the longest cut, with `gap` seconds between them.
+
+    The cuts are taken longest first, and each goes into the first row that has room for it.
+    """
     cuts = sorted(cuts, key=lambda cut: -cut.duration)
     limit = cuts[0].duration * factor
     rows: list[list[MixTrack]] = []
@@ -57,7 +63,7 @@ def concatenate(cuts: Sequence[Cut], gap: float, factor: float) -> list[Cut]:
 
 
 def plain_tracks(cut: Cut) -> Iterator[MixTrack]:
-    """The plain cuts that sound in `cut`."""
+    """The unmixed cuts that `cut` is made of, with their offsets and SNRs. Padding and muted tracks are skipped."""
     if isinstance(cut, MixedCut):
         for outer in cut.tracks:
             for inner in () if outer.mute else plain_tracks(outer.cut):
@@ -68,19 +74,19 @@ def plain_tracks(cut: Cut) -> Iterator[MixTrack]:
 
 
 def reference_of(tracks: Sequence[MixTrack]) -> int:
-    """The track that lhotse measures the others' SNRs against."""
+    """The index of the track that lhotse measures the others' SNRs against."""
     ranks = [(each.is_snr_reference, not isinstance(each.cut, PaddingCut), each.snr is None) for each in tracks]
     return ranks.index(max(ranks))
 
 
 def add_noise(cut: Cut, noises: Sequence[Cut], rng: random.Random, on_features: bool) -> Cut:
-    """Maybe, from end to end."""
+    """With probability NOISE_SHARE, mix noise into the whole length of the cut."""
     if rng.random() >= NOISE_SHARE:
         return cut
     seconds, decibels, offset = cut.duration, rng.uniform(*NOISE_DECIBELS), 0.0
     tracks = list(cut.tracks) if isinstance(cut, MixedCut) and not cut.transforms else [MixTrack(cut)]
     speech = tracks[reference_of(tracks)].cut.duration
-    while (left := seconds - offset) >= _LEAST_NOISE:
+    while (left := seconds - offset) >= _MIN_NOISE_SECONDS:
         noise = rng.choice(noises)
         if not on_features and noise.sampling_rate != cut.sampling_rate:
             noise = noise.drop_features().resample(cut.sampling_rate)
@@ -95,7 +101,9 @@ def add_noise(cut: Cut, noises: Sequence[Cut], rng: random.Random, on_features: 
 
 
 def usable_noises(cuts: Sequence[Cut]) -> list[Cut]:
-    noises = [cut for cut in cuts if cut.duration >= _LEAST_NOISE]
+    noises = [cut for cut in cuts if cut.duration >= _MIN_NOISE_SECONDS]
     if not noises or not all(isinstance(cut, DataCut) for cut in noises):
-        raise EspressoError("the noise has no cuts, or has mixed ones.", "Give plain cuts, as make_cuts.py writes.")
+        raise EspressoError(
+            "the noise manifest is empty, or has mixed cuts.", "Give plain cuts, as make_cuts.py writes."
+        )
     return noises

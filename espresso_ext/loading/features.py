@@ -1,4 +1,4 @@
-"""A cut's features: those that lhotse has stored, or fbank of its audio."""
+"""A cut's features: those that lhotse has stored, or filterbanks computed from its audio."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,11 +20,12 @@ _extractor = cache(create_default_feature_extractor)
 
 @contextmanager
 def reading(cut: Cut, what: str) -> Iterator[None]:
+    """Turn any error while reading the cut's `what` into our own error, which names the cut."""
     try:
         yield
     except EspressoError:
         raise
-    except Exception as error:  # lhotse's and its back ends' errors have no common base.
+    except Exception as error:  # The errors of lhotse and its back ends have no common base class.
         cause = " ".join(str(error).split("[extra info]")[0].split())[:400] or type(error).__name__
         raise EspressoError(
             f"cut {cut.id}: cannot read its {what}: {cause}", "Restore it, or remove the cut."
@@ -32,7 +33,7 @@ def reading(cut: Cut, what: str) -> Iterator[None]:
 
 
 def load_features(cut: Cut, on_the_fly: bool) -> np.ndarray:
-    """[frames, dim]. On the fly, they are those of `dump_features.py --encoder fbank`."""
+    """[frames, dim] features. Those computed on the fly equal those of `dump_features.py --encoder fbank`."""
     with reading(cut, "audio" if on_the_fly else "features"):
         features = _fbank(cut) if on_the_fly else _stored(cut)
     if not np.isfinite(features).all():
@@ -41,7 +42,7 @@ def load_features(cut: Cut, on_the_fly: bool) -> np.ndarray:
 
 
 def count_frames(cut: Cut) -> int:
-    """Of fbank. As in our stores, a cut that is shorter than its window has none."""
+    """The number of filterbank frames. As in our stores, a cut that is shorter than one window has none."""
     return compute_num_frames(cut.duration, FRAME_SHIFT, RATE) if cut.duration * RATE >= WINDOW else 0
 
 
@@ -55,7 +56,7 @@ def _fbank(cut: Cut) -> np.ndarray:
 
 
 def _stored(cut: Cut) -> np.ndarray:
-    """What `cut.load_features()` gives, without a copy of the whole for each track."""
+    """The same as `cut.load_features()`, which is slower because it copies the whole array for each track."""
     if not isinstance(cut, MixedCut):
         if not cut.has_features:
             raise EspressoError(
@@ -66,7 +67,9 @@ def _stored(cut: Cut) -> np.ndarray:
     loaded = [_stored(each.cut) for each in tracks]
     if len({each.shape[1:] for each in loaded}) > 1:
         sizes = ", ".join(f"{track.cut.id} has {each.shape[1]}" for track, each in zip(tracks, loaded, strict=True))
-        raise EspressoError(f"features of different dimensions cannot be joined: {sizes}.", "Compute all in one way.")
+        raise EspressoError(
+            f"features of different dimensions cannot be joined: {sizes}.", "Compute all features in the same way."
+        )
     reference = loaded[reference_of(tracks)]
     features, end = np.full((cut.num_frames, cut.num_features), LOG_EPSILON, np.float32), 0
     for track, own in zip(tracks, loaded, strict=True):

@@ -19,12 +19,12 @@ from espresso_ext.runtime.errors import warn
 
 @dataclass(frozen=True)
 class GigaSpeechOptions(LoaderOptions):
-    feature_dir: Path = flag(Path("exp/giga_data"), Path, "where the manifests are")
+    feature_dir: Path = flag(Path("exp/giga_data"), Path, "the folder of the manifests")
     subset: str = flag("XS", values.one_of(*SUBSETS), "the training set; L and XL are read lazily")
 
 
 class GigaSpeechDataModule(DataModule):
-    """It takes icefall's manifests, with a cut for each segment, and lhotse's own, with one for each recording."""
+    """GigaSpeech's loaders, from icefall's manifests (one cut for each segment) or lhotse's (one for each file)."""
 
     _OPTIONS = GigaSpeechOptions
     args: GigaSpeechOptions
@@ -41,6 +41,8 @@ class GigaSpeechDataModule(DataModule):
 
 
 class _Segments:
+    """A manifest's cuts, read lazily: one for each segment of speech, without punctuation tags."""
+
     def __init__(self, file: Path) -> None:
         self.file, self.has_warned = file, False
 

@@ -16,14 +16,14 @@ _ORDERING = ("seed", "max_duration", "bucketing_sampler", "num_buckets", "contex
 
 
 class Loader(DataLoader):
-    """Each pass is the next epoch, unless `set_epoch` or `load_state_dict` has just named one."""
+    """Each iteration runs the next epoch, or the one that `set_epoch` or `load_state_dict` has just set."""
 
     sampler: Sampler
 
     def __init__(self, batches: Batches, sampler: Sampler, is_endless: bool = False) -> None:
         workers = sampler.options.num_workers
-        # With a generator of its own, starting a pass draws nothing from the training loop's.
-        super().__init__(batches, None, None, sampler, None, workers, _as_it_is, generator=torch.Generator())
+        # It has its own random generator, so that starting an epoch does not advance the training loop's.
+        super().__init__(batches, None, None, sampler, None, workers, _identity, generator=torch.Generator())
         self.is_endless, self._done = is_endless, 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -43,18 +43,18 @@ class Loader(DataLoader):
                 return
 
     def state_dict(self) -> dict[str, Any]:
-        """It counts the batches that the loop has been given, not those that the workers have read ahead."""
+        """The epoch, and how many batches the loop has received. Batches that workers have read ahead do not count."""
         done = self._done if self.sampler.is_used else self.sampler.skip
         return {"version": VERSION, "epoch": self.sampler.epoch, "batches": done, "order": self._order()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The next pass gives the rest of that epoch."""
+        """Make the next iteration continue the saved epoch where it stopped."""
         check_version("the loader's state", state, VERSION)
         for name, value in self._order().items():
             if state["order"][name] != value:
                 raise EspressoError(
                     f"the loader was saved with {name} {state['order'][name]}, but has {value}.",
-                    "Resume with the same, or start a new epoch with set_epoch.",
+                    "Resume with the same value, or start a new epoch with set_epoch.",
                 )
         self.sampler.set_epoch(state["epoch"], state["batches"])
 
@@ -63,5 +63,5 @@ class Loader(DataLoader):
         return options | {"shuffle": self.sampler.shuffle, "world_size": self.sampler.world_size}
 
 
-def _as_it_is(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch

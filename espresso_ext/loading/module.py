@@ -32,7 +32,8 @@ _NOISE_FILES = (NOISE, "cuts_musan.json.gz", "musan_cuts.jsonl.gz")
 class DataModule:
     """Train, dev and test loaders from the manifests `cuts_{train,dev,test}.jsonl.gz`, or from any cuts.
 
-    `targets` names stores of frame targets, which join the cuts' own `TemporalArray`s in each batch.
+    A loader's `targets` maps names to stores of frame targets. Each batch has them under those names, beside any
+    `TemporalArray` that the cuts carry.
     """
 
     _OPTIONS: ClassVar[type[LoaderOptions]] = LoaderOptions
@@ -45,7 +46,7 @@ class DataModule:
         world_size: int | None = None,
         **options: Any,
     ) -> None:
-        """The options come from `args`, or by name. The ranks are torch.distributed's unless they are given."""
+        """Options come from `args` or from keywords. `rank` and `world_size` default to torch.distributed's."""
         self.args = self._OPTIONS.of(args, options)
         if (rank, world_size) != (None, None) and not (rank is not None and 0 <= rank < (world_size or 0)):
             raise EspressoError(f"there is no rank {rank} of {world_size}.", "Give both, and count ranks from 0.")
@@ -66,7 +67,7 @@ class DataModule:
         return self._cuts("test", self.args.use_context_for_test)
 
     def widened(self, cuts: CutSet) -> CutSet:
-        """With the context that the options ask for."""
+        """The cuts, extended to --context-window seconds with the audio around them."""
         options = self.args
         wider = partial(widen, seconds=options.context_window, direction=options.context_direction, seed=options.seed)
         return cuts.map(wider) if options.context_window > 0 else cuts
@@ -74,12 +75,13 @@ class DataModule:
     def train_dataloaders(
         self, cuts: CutSet | None = None, targets: Stores = None, noise: CutSet | None = None
     ) -> Loader:
-        """`noise` takes the place of MUSAN's manifest."""
+        """The training loader. `noise` gives cuts to mix in, in place of MUSAN's manifest."""
         options, cuts = self.args, self.train_cuts() if cuts is None else cuts
         found, warp = _targets(cuts, targets), options.spec_aug_time_warp_factor
         if found and options.enable_spec_aug and (warp or 0) > 0:
             raise EspressoError(
-                f"time warping would part the frames from their {found[0].name}.", "Drop --spec-aug-time-warp-factor."
+                f"time warping would misalign the frames with their {found[0].name}.",
+                "Drop --spec-aug-time-warp-factor.",
             )
         augment = SpecAugment(_TIME_WARP * (not found) if warp is None else warp) if options.enable_spec_aug else None
         noises = self._noises() if noise is None else usable_noises(list(noise))
@@ -88,7 +90,7 @@ class DataModule:
     def inexhaustible_train_dataloaders(
         self, cuts: CutSet | None = None, targets: Stores = None, noise: CutSet | None = None
     ) -> Loader:
-        """Epoch after epoch, without end."""
+        """A training loader that goes on from one epoch to the next without end."""
         loader = self.train_dataloaders(cuts, targets, noise)
         loader.is_endless = True
         return loader
@@ -98,7 +100,7 @@ class DataModule:
         return self._loader(cuts, Batches(self.args, _targets(cuts, targets), self.args.concatenate_cuts))
 
     def test_dataloaders(self, cuts: CutSet | list[CutSet] | None = None, targets: Stores = None) -> Any:
-        """A list of loaders for a list of cut sets."""
+        """The test loader, or a list of loaders if `cuts` is a list of cut sets."""
         if isinstance(cuts, list | tuple):
             return [self.test_dataloaders(each, targets) for each in cuts]
         cuts = self.test_cuts() if cuts is None else cuts
@@ -111,7 +113,7 @@ class DataModule:
         return read_cuts(self._manifest(part, suffix))
 
     def _cuts(self, part: str, with_context: bool) -> CutSet:
-        """A manifest of widened cuts is used if it is there, since it can have stored features."""
+        """The part's cuts. Any manifest of widened cuts is preferred, since it can have stored features."""
         suffix = f"_{self.args.context_direction}{self.args.context_window}"
         if with_context and self.args.context_window > 0 and self._manifest(part, suffix).exists():
             return self._read(part, suffix)
@@ -121,7 +123,7 @@ class DataModule:
         files = [self.args.feature_dir / name for name in _NOISE_FILES]
         file = next(filter(Path.exists, files), files[0])
         if self.args.enable_musan is None and not file.exists():
-            warn(f"there is no {file}, so no noise is mixed in. --enable-musan false says that this is meant.")
+            warn(f"there is no {file}, so no noise is mixed in. To silence this, give --enable-musan false.")
         elif self.args.enable_musan is not False:
             return usable_noises(list(read_cuts(file)))
         return []
@@ -135,12 +137,12 @@ class DataModule:
 
 
 def _targets(cuts: CutSet, stores: Stores) -> list[Targets]:
-    """The first cut's arrays are expected of all."""
+    """The frame targets: the stores, and the first cut's arrays, which every other cut must have too."""
     if not isinstance(cuts, CutSet):
         raise EspressoError(f"the cuts are a {type(cuts).__name__}.", "Give a CutSet, as from CutSet.from_file(path).")
     if stores and (not isinstance(stores, Mapping) or stores.keys() & {"inputs", "input_lengths", "supervisions"}):
         raise EspressoError(
-            f"the targets are {stores!r:.200}.", 'Give each a name that batches lack, as in {"alignments": store}.'
+            f"the targets are {stores!r:.200}.", 'Give a dict with new keys for the batch, as in {"alignments": store}.'
         )
     if (first := next(iter(cuts), None)) is None:
         raise EspressoError("there are no cuts to load.", "Check the manifest, and any filter on it.")

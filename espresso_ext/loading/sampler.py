@@ -1,6 +1,7 @@
-"""Which cuts make each batch.
+"""Choosing the cuts of each batch.
 
-lhotse's own samplers can pass their limit by a cut, and repeat cuts to give every rank a last batch.
+lhotse's own samplers are not used. They can exceed the duration limit by one cut, and they repeat cuts to give every
+rank a last batch.
 """
 
 import random
@@ -25,18 +26,18 @@ _CUTS_FOR_BUCKETS = 10_000
 class Plan(NamedTuple):
     cuts: list[Cut]
     seed: str
-    """Of the batch's noise and masks, so that they depend on neither the workers nor an interruption."""
+    """The seed of the batch's noise and masks. With it, they are the same in any worker and after resuming."""
 
 
 class Sampler:
-    """Every rank draws the same batches, and keeps its share."""
+    """Plans an epoch's batches. Every rank plans the same batches, and keeps its own share of them."""
 
     def __init__(self, cuts: CutSet, options: LoaderOptions, shuffle: bool, rank: int, world_size: int) -> None:
         self.cuts, self.options, self.shuffle, self.rank, self.world_size = cuts, options, shuffle, rank, world_size
         self.set_epoch(0)
 
     def set_epoch(self, epoch: int, skip: int = 0) -> None:
-        """The next pass is this epoch, less its first `skip` batches."""
+        """Make the next iteration run this epoch, without its first `skip` batches."""
         self.epoch, self.skip, self.is_used = epoch, skip, False
 
     def __iter__(self) -> Iterator[Plan]:
@@ -59,13 +60,17 @@ def _shuffled(cuts: CutSet, rng: random.Random) -> Iterator[Cut]:
 
 
 def _drained(items: list[Cut]) -> Iterator[Cut]:
+    """Iterate over the list while emptying it, so that the cuts can be freed."""
     items.reverse()
     while items:
         yield items.pop()
 
 
 def _batches(cuts: Iterator[Cut], limit: float, num_buckets: int) -> Iterator[list[Cut]]:
-    """A bucket is a batch once its next cut does not fit. The buckets hold equal shares of the audio."""
+    """Fill duration buckets, and emit one as a batch when its next cut does not fit.
+
+    The buckets' bounds are estimated from the first cuts, so that each gets an equal share of the audio.
+    """
     head = list(islice(cuts, _CUTS_FOR_BUCKETS if num_buckets > 1 else 0))
     ordered = np.sort([cut.duration for cut in head])
     shares = ordered.sum() * np.arange(1, min(num_buckets, len(head))) / min(num_buckets, len(head) or 1)
@@ -83,7 +88,10 @@ def _batches(cuts: Iterator[Cut], limit: float, num_buckets: int) -> Iterator[li
 
 
 def _rounds(batches: Iterable[list[Cut]], world_size: int) -> Iterator[list[list[Cut]]]:
-    """A batch for each rank. The last batches are halved until they go round or, if they cannot be, joined."""
+    """Group the batches into rounds of one for each rank.
+
+    The last batches are halved until they fill a round. If there are too few cuts for that, they are joined.
+    """
     waiting: list[list[Cut]] = []
     for batch in batches:
         waiting.append(batch)

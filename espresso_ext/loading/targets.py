@@ -1,4 +1,4 @@
-"""Frame targets, such as alignments and codebook indexes, placed wherever their speech has come to lie in a cut."""
+"""Frame targets, such as alignments and codebook indexes. They stay aligned when cuts are widened, joined or mixed."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,8 +17,8 @@ from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import NO_TARGET, lasts_as_long
 
 Span = tuple[float, np.ndarray]
-"""Rows, and when the first starts, counted from the start of their cut. They may reach past its ends."""
-_REMEDY = "Make the targets from this very audio, after any change of speed."
+"""A start in seconds from the start of a cut, and the rows of targets from there on. They may extend beyond the cut."""
+_REMEDY = "Make the targets from the same audio, after any change of speed."
 
 
 class Targets(ABC):
@@ -27,14 +27,16 @@ class Targets(ABC):
 
     @abstractmethod
     def _spans(self, cut: Cut) -> list[Span]:
-        """Of a plain cut. None if it has no such targets."""
+        """The targets of an unmixed cut. The list is empty if it has none."""
 
     def collate(self, cuts: Sequence[Cut], seconds: float) -> Tensor:
         """[cuts, frames, ...], with NO_TARGET in padding, gaps and context."""
         placed = [list(self._placed(cut)) for cut in cuts]
         arrays = [rows for each in placed for _, rows, _ in each]
         if len({rows.shape[1:] for rows in arrays}) > 1:
-            raise EspressoError(f"{self.name} has several widths in the batch of {cuts[0].id}.", "Make all in one way.")
+            raise EspressoError(
+                f"{self.name} has several widths in the batch of {cuts[0].id}.", "Make all of them in the same way."
+            )
         shape = (len(cuts), math.ceil(seconds / self.frame_shift - 1e-6), *arrays[0].shape[1:])
         batch = np.full(shape, NO_TARGET, np.float32 if arrays[0].dtype.kind == "f" else np.int64)
         for cut, row, each in zip(cuts, batch, placed, strict=True):
@@ -44,13 +46,13 @@ class Targets(ABC):
                 if len(free) < len(rows) - 2 and not is_quieter:
                     raise EspressoError(
                         f"cut {cut.id} has two utterances at once, so its {self.name} would clash.",
-                        "Mix the second in at some SNR, and the first one's count.",
+                        "Mix the second in with an SNR. Then only the first one's targets are used.",
                     )
                 row[first + free], is_taken[first + free] = rows[free], True
         return torch.from_numpy(batch)
 
     def _placed(self, cut: Cut) -> Iterator[tuple[int, np.ndarray, bool]]:
-        """Each span's first row in `cut`, its rows inside its track, and whether that track lies under another."""
+        """For each span: its first row in `cut`, the rows that lie within its track, and whether that has an SNR."""
         for number, track in enumerate(sorted(plain_tracks(cut), key=lambda each: each.snr is not None)):
             with reading(track.cut, self.name):
                 spans = self._spans(track.cut)
@@ -66,7 +68,7 @@ class Targets(ABC):
 
 
 class Attached(Targets):
-    """A `TemporalArray` of each cut, whose start is a time in the recording."""
+    """Targets that each cut carries as a `TemporalArray`. The array's start is a time in the recording."""
 
     def __init__(self, name: str, frame_shift: float) -> None:
         self.name, self.frame_shift = name, frame_shift
@@ -88,17 +90,23 @@ class Attached(Targets):
         return [(array.start - cut.start, np.moveaxis(array.load(), array.temporal_dim, 0))]
 
     def _fits(self, array: TemporalArray, cut: Cut) -> bool:
-        """lhotse keeps a cut's arrays when it changes its speed, so a sped-up cut would pass for a truncated one."""
-        said = [(cut.start + each.start, each.duration) for each in cut.supervisions]
+        """Whether the array covers the cut's speech.
+
+        lhotse keeps a cut's arrays when it changes its speed. The array of such a cut must therefore match a duration
+        exactly, or a faster cut would be taken for a truncated one.
+        """
+        utterances = [(cut.start + each.start, each.duration) for each in cut.supervisions]
         changes = cut.recording.transforms or () if cut.has_recording else ()
         if any((each if isinstance(each, dict) else each.to_dict())["name"] in ("Speed", "Tempo") for each in changes):
-            wholes = [(0, cut.recording.duration), (cut.start, cut.duration), *said]
+            wholes = [(0, cut.recording.duration), (cut.start, cut.duration), *utterances]
             return any(
                 abs(start - array.start) < array.frame_shift
                 and lasts_as_long(array.num_frames, array.frame_shift, each)
                 for start, each in wholes
             )
-        speech = [(max(start, cut.start), min(start + each, cut.end)) for start, each in said] or [(cut.start, cut.end)]
+        speech = [(max(start, cut.start), min(start + each, cut.end)) for start, each in utterances] or [
+            (cut.start, cut.end)
+        ]
         return all(
             start > array.start - array.frame_shift
             and (end <= array.end or lasts_as_long(array.num_frames, array.frame_shift, end - array.start))
@@ -107,18 +115,18 @@ class Attached(Targets):
 
 
 class Stored(Targets):
-    """A store's rows for each supervision's id, or else for the cut's. An utterance with no rows has no targets."""
+    """Targets from a store, found by the supervisions' ids or else by the cut's id. An utterance may have no rows."""
 
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
         self.frame_shift = store.source.get("frame_shift") or store.spec.frame_shift
 
     def _spans(self, cut: Cut) -> list[Span]:
-        said = {each.id: (each.start, each.duration) for each in cut.supervisions}
-        if not said or not all(key in self.store for key in said):
-            said = {cut.id: (0, cut.duration)} if cut.id in self.store else {}
+        utterances = {each.id: (each.start, each.duration) for each in cut.supervisions}
+        if not utterances or not all(key in self.store for key in utterances):
+            utterances = {cut.id: (0, cut.duration)} if cut.id in self.store else {}
         spans = []
-        for key, (start, seconds) in said.items():
+        for key, (start, seconds) in utterances.items():
             rows = self.store.read(key)
             if len(rows) and not lasts_as_long(len(rows), self.frame_shift, seconds):
                 raise EspressoError(

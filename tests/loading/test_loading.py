@@ -151,9 +151,9 @@ def test_noise_covers_half_the_training_cuts_and_their_gaps_at_10_to_20_db(folde
     assert same(list(data.valid_dataloaders()), train(folder, **options))
 
 
-def test_missing_noise_is_said(folder, tmp_path, capsys):
-    module(tmp_path, enable_musan=None).train_dataloaders(module(folder).train_cuts())
-    assert "no noise is mixed in" in capsys.readouterr().err
+def test_missing_noise_is_said(folder, tmp_path):
+    with pytest.warns(UserWarning, match="no noise is mixed in"):
+        module(tmp_path, enable_musan=None).train_dataloaders(module(folder).train_cuts())
     with pytest.raises(EspressoError, match=r"cuts_musan\.jsonl\.gz is missing"):
         module(tmp_path, enable_musan=True).train_dataloaders(module(folder).train_cuts())
 
@@ -171,10 +171,11 @@ def test_specaugment_masks_and_warps_only_where_there_are_no_frame_targets(folde
         new_values(list(module(folder, enable_spec_aug=True, spec_aug_time_warp_factor=0).train_dataloaders(bare))) == 1
     )
     assert random.getstate() == before[0] and torch.equal(torch.get_rng_state(), before[1])
-    with pytest.raises(EspressoError, match="warping would part the frames from their codes"):
+    with pytest.raises(EspressoError, match="warping would misalign the frames with their codes"):
         train(folder, enable_spec_aug=True, spec_aug_time_warp_factor=80)
 
 
+@pytest.mark.full
 def test_features_on_the_fly_are_the_stored_ones_and_our_steps(folder, tmp_path):
     data = module(folder, on_the_fly_feats=True)
     bare = data.train_cuts().drop_features()
