@@ -102,7 +102,8 @@ class Experiment:
         name = "continuous" if choice.is_continuous else name + "-product" * (self.options.layout == "product")
         name += self._hours_suffix * (not choice.is_continuous) + "-sp" * self.options.speed_perturb
         self.feats, self.fbank = frames / "feats", self.exp / "fbank/feats"
-        self.quant, self.tokens, self.measures = (frames / name / each for each in ("quantizer", "tokens", "measures"))
+        self.quant, self.tokens = frames / name / "quantizer", frames / name / "tokens"
+        self.measures = frames / name / f"measures{self._gmm_suffix}"
 
     def _name_model_folders(self) -> None:
         options = self.options

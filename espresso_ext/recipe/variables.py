@@ -143,7 +143,7 @@ def _has_kaldi(options: RecipeOptions) -> bool:
 
 def _stages_left_out(experiment: Experiment) -> Variables:
     """For each stage that cannot run, the reason to skip it or to stop there."""
-    options, skips, errors = experiment.options, {}, {}
+    options, skips, errors = experiment.options, dict[int, str](), dict[int, str]()
     if experiment.choice.is_continuous:
         skips |= dict.fromkeys((4, 5), "--quantizer is none")
     if not experiment.has_text:

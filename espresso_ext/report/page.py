@@ -56,7 +56,9 @@ def write_report(
     comparable = [each for each in systems if each.dev_alignments]
     focus = focus or min(comparable, key=lambda each: each.result["dev"]["wer"], default=None)
     rows = _rows([each for each in comparable if focus and each.has_the_references_of(focus)], focus, exp)
-    near = focus.model.parent / "measures" if focus and focus.spec else measured[0] if measured else None
+    near = measured[0] if measured else None
+    if focus and focus.spec:
+        near = focus.model.with_name(f"measures{_gmm_suffix(focus, work_dir)}")
     figures = {
         "version": VERSION,
         "sweep": sweep,
@@ -123,14 +125,18 @@ def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]
     return [total for total in totals.values() if total["steps"]]
 
 
+def _gmm_suffix(system: System, work_dir: Path) -> str:
+    """With another lexicon or other sizes, the names of the GMM, the model and the measures all end in this."""
+    suffixes = (folder.name.removeprefix("gmm") for folder in work_dir.glob("exp/gmm-*"))
+    return max(filter(system.model.name.endswith, suffixes), key=len, default="")
+
+
 def _examples(work_dir: Path, focus: System | None) -> list[Example]:
     if not focus:
         return []
     tokens = focus.model.parent / "tokens/dev" if focus.spec and focus.spec.codes else None
-    # A model's name ends as that of its GMM does, if the GMM is not the default one.
-    gmms = [each for each in work_dir.glob("exp/gmm-*") if focus.model.name.endswith(each.name.removeprefix("gmm"))]
     try:
-        phones = Phones(max(gmms, key=lambda each: len(each.name), default=work_dir / "exp/gmm") / "ali/dev")
+        phones = Phones(work_dir / f"exp/gmm{_gmm_suffix(focus, work_dir)}/ali/dev")
         return list(examples(DataDir(work_dir / "data/dev"), phones, tokens))
     except EspressoError as error:
         warn(f"the report shows no utterances: {str(error).splitlines()[0]}")
