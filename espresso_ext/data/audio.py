@@ -1,65 +1,49 @@
-"""Reading audio. Kaldi never opens a recording: all of it comes through here."""
+"""Reading audio, from any thread. PCM and FLAC are read in place, and all else from a copy that is decoded once."""
 
-import io
+import math
+import os
 import re
-import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import soundfile
 import soxr
+from cachetools import LRUCache, cached
+from soundfile import LibsndfileError, SoundFile
 
+from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest
+from espresso_ext.runtime.shell_words import files_named_in
 
-MAX_OVERRUN = 0.5
-"""Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments."""
+MAX_OVERRUN = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments.
 MAX_HOURS = 48
-"""Of a recording."""
 FOR_FFMPEG = frozenset({".3gp", ".aac", ".amr", ".m4a", ".m4b", ".mka", ".mkv", ".mov", ".mp4", ".webm", ".wma", ".wv"})
-SUFFIXES = FOR_FFMPEG | {
-    ".aif",
-    ".aiff",
-    ".au",
-    ".caf",
-    ".flac",
-    ".mp3",
-    ".oga",
-    ".ogg",
-    ".opus",
-    ".sph",
-    ".w64",
-    ".wav",
-}
-
-# Naming the containers keeps ffmpeg from playlists, which would have it open other files.
-_CONTAINERS = "aac,amr,asf,matroska,mov,nistsphere,ogg,wav,wv"
-_UNREADABLE = re.compile("not recognised|unimplemented|unsupported|unknown format", re.IGNORECASE)
+SUFFIXES = FOR_FFMPEG | set(".aif .aiff .au .caf .flac .mp3 .oga .ogg .opus .sph .w64 .wav".split())  # noqa: SIM905
 _BLOCK = 1 << 20
+_CACHE_BYTES, _CACHE_FILES = 4 << 30, 200
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
+_MP3_TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+$")  # Tags and padding, between the frames or after them.
 
 
 @dataclass(frozen=True)
 class Audio:
-    """One utterance: a file or a shell command that ends in `|`, and a stretch of it in seconds."""
+    """One utterance: a span in seconds of a file, of Kaldi's `archive:offset`, or of a command that ends in `|`."""
 
     utterance: str
     source: str
     start: float = 0.0
     end: float | None = None
-    channel: int | None = None
-    """Counted from 0. With none, the channels are averaged."""
+    channel: int | None = None  # Counted from 0. With None, the channels are averaged.
 
     @classmethod
     def of_file(cls, utterance: str, file: Path) -> "Audio":
-        """A file, whatever its name: `a|` is spelt `a|/`, which no shell is given and `Path` reads as `a|`."""
+        """A file of any name. The name `a|` is stored as `a|/`, so that it is never run as a command."""
         return cls(utterance, f"{file}/" if str(file).endswith("|") else str(file))
 
     @property
@@ -68,23 +52,24 @@ class Audio:
 
     @property
     def is_whole_file(self) -> bool:
-        return not (self.is_command or self.start or self.end) and self.channel is None
+        return not (self.is_command or self.start or self.end) and self.channel is None and Path(self.source).is_file()
 
-    def duration(self) -> float:
-        """Seconds, after every check that needs no decoding."""
-        with self._open() as (file, _, count):
-            return count / file.samplerate
+    def is_plain(self) -> bool:
+        return _open_in_place(self) is not None
 
     def header(self) -> tuple[int, int, int]:
-        """The whole recording's samples, rate and channels."""
-        with self._open() as (file, _, _):
-            return file.frames, file.samplerate, file.channels
+        """The whole recording's sample count, rate and channel count."""
+        sound, _ = _open(self)
+        return sound.frames, sound.samplerate, sound.channels
+
+    def duration(self) -> float:
+        samples, rate, _ = self.header()
+        return self.span(samples, rate)[1] / rate
 
     def span(self, samples: int, rate: int) -> tuple[int, int]:
-        """Its first sample and its count of them, in a recording of that many."""
-        duration = samples / rate
-        if self.end is not None and (self.start >= duration or self.end > duration + MAX_OVERRUN):
-            raise self._error(f"lasts {duration:.2f} s, short of the segment {self.start}-{self.end}")
+        """The utterance's first sample and sample count, in a recording of `samples` samples."""
+        if (self.start and self.start >= samples / rate) or (self.end or 0) > samples / rate + MAX_OVERRUN:
+            raise _error(self, f"lasts {samples / rate:.2f} s, short of the segment {self.start}-{self.end or 'end'}")
         first = round(self.start * rate)
         return first, (samples if self.end is None else min(round(self.end * rate), samples)) - first
 
@@ -92,92 +77,34 @@ class Audio:
         """Mono float32 samples at `rate`."""
         return np.concatenate(list(self.blocks(rate)))
 
-    def blocks(self, rate: int) -> Iterator[np.ndarray]:
-        """The same, a bounded number at a time. There is at least one block."""
-        with self._open() as (file, first, count):
-            if first and count:
-                file.seek(first)
-            # soundfile would seek after every read, and an MP3 decoder that seeks garbles its next frames.
-            file.seekable = lambda: False
-            resampler, done = soxr.ResampleStream(file.samplerate, rate, 1), 0
-            for start in range(0, max(count, 1), _BLOCK):
-                samples = file.read(min(_BLOCK, count - start), dtype="float32")
-                if file.channels > 1:
-                    samples = samples.mean(axis=1) if self.channel is None else samples[:, self.channel].copy()
-                done, is_last = done + len(samples), start + _BLOCK >= count
-                # An MP3's header gives its length only to a few frames.
-                if is_last and done < count - (4608 if file.format == "MP3" else 0):
-                    raise self._error(f"is truncated: it gave {done} of {count} samples")
-                if not np.isfinite(samples).all():
-                    raise self._error("holds samples that are NaN or infinite")
-                yield samples if file.samplerate == rate else resampler.resample_chunk(samples, is_last)
+    def blocks(self, rate: int, keep_int16: bool = False) -> Iterator[np.ndarray]:
+        """The same in one or more blocks. With `keep_int16`, 16-bit samples that need no arithmetic stay int16."""
+        sound, lock = _open(self)
+        first, count = self.span(sound.frames, sound.samplerate)
+        is_mixed = sound.channels > 1 and self.channel is None
+        resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
+        dtype = "int16" if keep_int16 and sound.subtype == "PCM_16" and not (is_mixed or resampler) else "float32"
+        for done in range(0, max(count, 1), _BLOCK):
+            try:
+                with lock:
+                    sound.seek(first + done)
+                    block = sound.read(size := min(_BLOCK, count - done), dtype, always_2d=True)
+            except LibsndfileError as error:
+                raise _error(self, f"is truncated or damaged ({error.error_string.rstrip('.')})") from None
+            if len(block) < size:
+                raise _error(self, f"is truncated: it gave {done + len(block)} of {count} samples")
+            block = block.mean(axis=1) if is_mixed else np.ascontiguousarray(block[:, self.channel or 0])
+            if not np.isfinite(block).all():
+                raise _error(self, "holds samples that are NaN or infinite")
+            yield resampler.resample_chunk(block, done + size == count) if resampler else block
 
     def identity(self) -> list[Any]:
-        """Changes when the audio does, without reading it."""
-        status = () if self.is_command else ((stat := self._file().stat()).st_size, stat.st_mtime_ns)
-        channel = () if self.channel is None else (self.channel,)
-        return [self.utterance, self.source, self.start, self.end, *status, *channel]
-
-    @contextmanager
-    def _open(self) -> Iterator[tuple[soundfile.SoundFile, int, int]]:
-        """The recording, with the first sample and the sample count of this utterance."""
-        try:
-            with self._sound_file() as file:
-                self._check_length(file)
-                if file.frames > MAX_HOURS * 3600 * file.samplerate:
-                    raise self._error(f"states no length, or one past the limit of {MAX_HOURS} hours")
-                if (self.channel or 0) >= file.channels:
-                    raise self._error(f"has no channel {self.channel}: it has {file.channels}, counted from 0")
-                yield file, *self.span(file.frames, file.samplerate)
-        except soundfile.LibsndfileError as error:
-            raise self._error(f"is truncated, damaged or not audio ({error.error_string.rstrip('.')})") from None
-        except subprocess.CalledProcessError as error:
-            said = error.stderr.decode(errors="replace").strip().split("\n")[-1]
-            raise self._error(f"failed with status {error.returncode} ({said or 'and no message'})") from None
-
-    def _sound_file(self) -> soundfile.SoundFile:
-        if self.is_command:
-            return soundfile.SoundFile(io.BytesIO(_run(self.source)))
-        file = self._file()
-        try:
-            return soundfile.SoundFile(file)
-        except soundfile.LibsndfileError as error:
-            needs_ffmpeg = file.suffix.lower() in FOR_FFMPEG or "unimplemented" in error.error_string
-            if needs_ffmpeg and not shutil.which("ffmpeg"):
-                raise EspressoError(
-                    f"utterance {self.utterance}: {self.source} is in a format that needs ffmpeg.",
-                    "Install ffmpeg, with your system's package manager or from conda-forge.",
-                ) from None
-            may_help = (needs_ffmpeg or _UNREADABLE.search(error.error_string)) and shutil.which("ffmpeg")
-            if may_help and (decoded := _decode(file.absolute(), file.stat().st_mtime_ns)):
-                return soundfile.SoundFile(decoded.name)
-            raise
-
-    def _check_length(self, file: soundfile.SoundFile) -> None:
-        """libsndfile reads a cut file short without an error. It says so in its log or, for SPHERE, nowhere."""
-        chunk = "riff|Riff size" if file.format in ("W64", "RF64") else "data|SSND|Data Size"
-        sizes = re.search(rf"^\s*(?:{chunk})\s*: (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-        if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
-            raise self._error(f"is truncated: it has {sizes[2]} of {sizes[1]} bytes of audio")
-        if re.search("lacks an end-of-stream bit|ended unexpectedly", file.extra_info):
-            raise self._error("is truncated: its last page is missing")
-        if file.format == "NIST" and not self.is_command:
-            with self._file().open("rb") as raw:
-                stated = re.search(rb"sample_count -i (\d+)", raw.read(1024))
-            # Some corpora count the samples of all channels.
-            if stated and file.frames < int(stated[1]) != file.frames * file.channels:
-                raise self._error(f"is truncated: it has {file.frames} of {int(stated[1])} samples")
-
-    def _file(self) -> Path:
-        if not Path(self.source).is_file():
-            raise self._error("is missing" + ("" if Path(self.source).is_absolute() else f" from {Path.cwd()}"))
-        return Path(self.source)
-
-    def _error(self, problem: str) -> EspressoError:
-        return EspressoError(
-            f"utterance {self.utterance}: {self.source} {problem}.",
-            "Restore the audio, correct its path (stage 1 does, after a move), or remove the utterance from its list.",
-        )
+        """The span, the source, and its file's size and time. The running step also records the source's files."""
+        files = files_named_in(self.source) if self.is_command else [_locate(self)[0]]
+        for file in files:
+            reads.note_recording(file)
+        status = () if self.is_command else ((stat := files[0].stat()).st_size, stat.st_mtime_ns)
+        return [self.utterance, self.source, self.start, self.end, *status, *({self.channel} - {None})]
 
 
 def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
@@ -186,46 +113,142 @@ def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
-def durations(audio: Mapping[str, Audio]) -> dict[str, float]:
-    """Each one's `duration`. A recording is opened once, however many segments it has."""
-    headers: dict[str, tuple[int, int, int]] = {}
+def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, float]:
+    """Each utterance's seconds. A compressed file is not decoded for the sake of segments that state their ends.
+
+    With `rough`, which is enough to share out work, nothing is decoded or run, and an unknown length counts as 10 s.
+    """
+    headers: dict[str, tuple[int, int] | None] = {}
     seconds = {}
     for key, each in audio.items():
-        samples, rate, _ = headers[each.source] = headers.get(each.source) or each.header()
-        seconds[key] = each.span(samples, rate)[1] / rate
+        if each.source not in headers:
+            sound = _open_in_place(each)
+            headers[each.source] = (sound.frames, sound.samplerate) if sound else None
+        if not (headers[each.source] or rough) and (each.is_command or each.end is None):
+            headers[each.source] = each.header()[:2]
+        header = headers[each.source]
+        seconds[key] = each.span(*header)[1] / header[1] if header else (each.end or each.start + 10) - each.start
     return seconds
 
 
 def audio_ids(audio: Iterable[Audio]) -> tuple[str, str]:
-    """A fingerprint that holds when the files are moved, and one that has their folders in it too."""
+    """Two fingerprints of the utterances: one without the files' folders, which survives a move, and one with them."""
     identities = [each.identity() for each in audio]
     moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
     return digest(moved), digest(identities)
 
 
-@lru_cache(maxsize=1)
-def _decode(file: Path, modified: int) -> IO[bytes] | None:
-    """A temporary file with ffmpeg's reading of it, which lasts while it is cached. None if ffmpeg finds any fault."""
-    copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
-    reading = ["-v", "error", "-xerror", "-format_whitelist", _CONTAINERS, "-i", f"file:{file}"]
-    command = [
-        "ffmpeg",
-        "-nostdin",
-        "-y",
-        *reading,
-        "-map",
-        "0:a:0",
-        "-c:a",
-        "pcm_f32le",
-        "-f",
-        "caf",
-        f"file:{copy.name}",
-    ]
-    done = subprocess.run(command, capture_output=True)
-    return None if done.returncode or done.stderr else copy
+def _error(audio: Audio, problem: str) -> EspressoError:
+    remedy = "Restore the audio, correct its path (after a move, run stage 1 again), or remove the utterance."
+    return EspressoError(f"utterance {audio.utterance}: {audio.source} {problem}.", remedy)
 
 
-@lru_cache(maxsize=1)  # A recording's segments usually follow one another.
-def _run(command: str) -> bytes:
-    shell = ["bash", "-o", "pipefail", "-c", command.removesuffix("|")]
-    return subprocess.run(shell, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+def _locate(audio: Audio) -> tuple[Path, int]:
+    """The file, and the offset of the recording in it."""
+    file, (archive, _, offset) = Path(audio.source), audio.source.rpartition(":")
+    if file.is_file():
+        return file, 0
+    if offset.isdecimal() and Path(archive).is_file():
+        return Path(archive), int(offset)
+    raise _error(audio, "is missing" if file.is_absolute() else f"is missing from {Path.cwd()}")
+
+
+def _open(audio: Audio) -> tuple[SoundFile, threading.Lock]:
+    """The recording, and a lock to hold from a seek to its read, because threads share a copy."""
+    sound, lock = (plain, threading.Lock()) if (plain := _open_in_place(audio)) else _copy(audio)
+    if (audio.channel or 0) >= sound.channels:
+        raise _error(audio, f"has no channel {audio.channel}: it has {sound.channels}, counted from 0")
+    return sound, lock
+
+
+def _open_in_place(audio: Audio) -> SoundFile | None:
+    if audio.is_command:
+        return None
+    path, offset = _locate(audio)
+    with path.open("rb", buffering=0) as file:
+        if not (sound := _open_plain(audio, file, offset)) and offset:
+            raise _error(audio, "is not the start of a PCM recording in that archive")
+    return sound
+
+
+def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | None:
+    """The recording if it is PCM or FLAC of a stated length, or else None. Its container must be whole."""
+    if (head := os.pread(file.fileno(), 1024, offset)).startswith(
+        b"OggS"
+    ):  # It has no length, but flags its last page.
+        file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
+        page = file.read().rpartition(b"OggS")[2]
+        if len(page) < 23 or not page[1] & 4 or len(page) < 23 + page[22] + sum(page[23 : 23 + page[22]]):
+            raise _error(audio, "is truncated: its last page is missing")
+        return None
+    try:
+        file.seek(offset)
+        sound = SoundFile(os.dup(file.fileno()))
+    except LibsndfileError:
+        return None
+    # libsndfile reads a truncated file without an error. It says so in its log or, for SPHERE, nowhere.
+    chunk = "riff|Riff size" if sound.format in ("W64", "RF64") else "data|SSND|Data Size"
+    sizes = re.search(rf"^\s*(?:{chunk})\s*: (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
+    if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
+        raise _error(audio, f"is truncated: it has {sizes[2]} of {sizes[1]} bytes of audio")
+    stated = re.match(rb"(?s)NIST.*?sample_count -i (\d+)", head)
+    if stated and sound.frames < int(stated[1]) != sound.frames * sound.channels:  # Some corpora count all channels.
+        raise _error(audio, f"is truncated: it has {sound.frames} of {int(stated[1])} samples")
+    has_length = offset or 0 < sound.frames <= MAX_HOURS * 3600 * sound.samplerate
+    return sound if has_length and re.fullmatch("PCM_.*|FLOAT|DOUBLE|[UA]LAW", sound.subtype) else None
+
+
+@cached(
+    LRUCache(
+        _CACHE_BYTES,
+        lambda copy: np.clip(4 * copy[0].frames * copy[0].channels, _CACHE_BYTES // _CACHE_FILES, _CACHE_BYTES),
+    ),
+    key=lambda audio: (os.getpid(), audio.source, audio.is_command or _locate(audio)[0].stat().st_ctime_ns),
+    condition=threading.Condition(),
+)
+def _copy(audio: Audio) -> tuple[SoundFile, threading.Lock]:
+    """The whole recording in a temporary file, which lasts while it is cached or being read."""
+    with tempfile.TemporaryFile(buffering=0) if audio.is_command else Path(audio.source).open("rb", 0) as file:
+        if audio.is_command:
+            shell = ["bash", "-o", "pipefail", "-c", audio.source.removesuffix("|")]
+            done = subprocess.run(shell, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE)
+            if done.returncode:
+                said = done.stderr.decode(errors="replace").strip().split("\n")[-1]
+                raise _error(audio, f"failed with status {done.returncode} ({said or 'and no message'})")
+        return _open_plain(audio, file) or _decode(audio, file), threading.Lock()
+
+
+def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
+    """FFmpeg's float32 samples of the first audio stream, end to end: gaps in the timestamps are ignored."""
+    import av
+
+    file.seek(0)
+    try:
+        # With no protocol allowed, a playlist cannot make FFmpeg open other files.
+        container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+        with container, tempfile.TemporaryFile() as copy:
+            stream, reached, first_byte = container.streams.audio[0], 0.0, math.inf
+            # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.
+            original = stream.name == "opus" and int.from_bytes(stream.extradata[12:16], "little")
+            rate = original if original in (8000, 12000, 16000, 24000) else stream.rate
+            converter, channels = av.AudioResampler("flt", None, rate, frame_size=1 << 16), stream.channels
+            for packet in container.demux():
+                if packet.size:
+                    first_byte = min(first_byte, packet.pos or 0)
+                    reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * float(packet.time_base))
+                if packet.stream is stream and not (packet.size and "mp3" in stream.name and _MP3_TAG.match(packet)):
+                    for frame in packet.decode():
+                        copy.writelines(block.to_ndarray() for block in converter.resample(frame))
+                        channels = frame.layout.nb_channels
+                if copy.tell() > MAX_HOURS * 3600 * rate * channels * 4:
+                    raise _error(audio, f"is longer than the limit of {MAX_HOURS} hours")
+            copy.writelines(block.to_ndarray() for block in converter.resample(None))
+            # Where no header states a length, FFmpeg guesses the one that the file's size and bit rate imply.
+            stated, size = (container.duration or 0) / av.time_base, container.size - first_byte
+            is_guess = math.isclose(stated * (stream.bit_rate or 0) / 8, size, rel_tol=1e-4, abs_tol=256)
+            if reached < stated - 0.1 and not is_guess:
+                raise _error(audio, f"is truncated: it has {reached:.2f} s of the {stated:.2f} s that it states")
+            copy.seek(0)
+            return SoundFile(os.dup(copy.fileno()), "r", rate, channels, "FLOAT", format="RAW")
+    except (av.FFmpegError, ValueError, IndexError) as error:
+        raise _error(audio, f"is truncated, damaged or not audio ({getattr(error, 'strerror', error)})") from None
