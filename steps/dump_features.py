@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Store one layer of a pretrained encoder for every utterance of a data dir.
 
-One pass serves several layers: give --layer 5,7,9 and an out_dir in which {layer} stands for each.
+One pass serves several layers: give --layer 5,7,9 and an out_dir in which {layer} stands for the layer's number.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.dump import dump_features
-from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS, FeatureSource
+from espresso_ext.encoders.source import DEFAULT_LAYER, PRECISIONS, WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.stores.opening import open_features
 
@@ -24,16 +24,18 @@ def main() -> None:
     parser.add_argument(
         "--encoder", default="facebook/wav2vec2-base-960h", help="a hub name, a folder, a fairseq .pt file, or fbank"
     )
-    parser.add_argument("--layer", type=layers, default="9", help="the transformer block, counted from 1")
+    parser.add_argument(
+        "--layer", type=layers, help=f"the transformer block, counted from 1 (default: {DEFAULT_LAYER})"
+    )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
         "--precision",
         choices=PRECISIONS,
         default="auto",
-        help="auto takes bf16 where it is faster and stays at cosine 0.999 of fp32; int8 is the fastest and coarser",
+        help="auto takes bf16 if it is faster and within cosine 0.999 of fp32; int8 is the fastest on a processor",
     )
     choice.add_argument("--precision-of", type=Path, help="use the precision of these features, such as train's")
-    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="of the stored features")
+    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="the stored type")
     parser.add_whole(WHOLE_SECONDS)
     parser.add_device()
     parser.add_jobs()
@@ -41,17 +43,19 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     data, checkpoint = DataDir(args.data_dir), Checkpoint.open(args.encoder)
-    if len(args.layer) > 1 and not (checkpoint.files and "{layer}" in str(args.out_dir)):
+    wanted = args.layer or [DEFAULT_LAYER]
+    if len(wanted) > 1 and not (checkpoint.files and "{layer}" in str(args.out_dir)):
         parser.error("several layers need an encoder that has layers, and {layer} in out_dir")
+    warn_of_unused_layer(checkpoint, args.layer[0] if args.layer else None)
 
     def of_layer(path: Path, layer: int) -> Path:
         return Path(str(path).replace("{layer}", str(layer)))
 
-    precision, deepest = args.precision, args.layer[-1]
+    precision, deepest = args.precision, wanted[-1]
     if args.precision_of:
         precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
     source = FeatureSource(checkpoint, deepest, precision, args.device, args.whole_up_to)
-    out_dirs = {layer: of_layer(args.out_dir, layer) for layer in args.layer}
+    out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
     dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
 
 

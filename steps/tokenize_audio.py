@@ -17,8 +17,12 @@ from espresso_ext.tokenizers.tokenizer import source_for, tokenize_audio
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--encoder", help="needed for another tool's quantizer, or if the encoder has moved")
-    parser.add_argument("--layer", type=int, help="counted from 1; needed for another tool's quantizer")
-    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="auto is that of the training features")
+    parser.add_argument(
+        "--layer", type=int, help="the transformer block, counted from 1; needed for another tool's quantizer"
+    )
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, default="auto", help="auto takes that of the quantizer's features"
+    )
     parser.add_whole(WHOLE_SECONDS)
     parser.add_device()
     parser.add_jobs()

@@ -1,43 +1,47 @@
-"""Choosing a back end for this machine."""
+"""Choosing between our C kernels and torch's back end."""
 
 import math
+import os
 import time
+from functools import cache
 
 import torch
 
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.runtime.errors import EspressoError
 
+BACK_END = "ESPRESSO_BACK_END"
+"""Set this variable to `torch` to run the GPU's code on a processor, in place of our kernels."""
 _CLEAR_LEAD = 1.4
-"""Timings are noisy, and a choice that flipped between runs would change results' last digits."""
+"""A rival must be this much faster. Timings are noisy, and a choice that flipped would change results' last digits."""
 
 
 def plain_ops(device: torch.device, precision: str = "fp32") -> TorchOps:
-    """Our kernels wherever they run."""
-    native = device.type == "cpu" and NativeOps.supports(precision)
-    return NativeOps(precision) if native else TorchOps(precision, device)
+    """Our kernels if they run on this device at this precision, and otherwise torch's back end."""
+    return NativeOps(precision) if _has_kernels(device, precision) else TorchOps(precision, device)
 
 
 def rough_ops(device: torch.device) -> TorchOps:
-    """bf16 if our kernels have it here, for searches in which a near miss does no harm."""
-    return plain_ops(device, "bf16" if device.type == "cpu" and NativeOps.supports("bf16") else "fp32")
+    """Our bf16 kernels if they run here, and otherwise fp32. This suits searches in which a near miss does no harm."""
+    return plain_ops(device, "bf16" if _has_kernels(device, "bf16") else "fp32")
 
 
 def fastest_ops(precision: str, device: torch.device) -> TorchOps:
-    """Our kernels, unless Intel's AMX makes torch's products clearly faster.
+    """Like `plain_ops`, but torch's back end is taken where Intel's AMX makes it clearly faster.
 
-    Nothing is timed elsewhere: on a busy machine two jobs could choose differently, and differ in their last digits.
+    Nothing is timed on other processors: on a busy machine, two jobs could choose differently.
     """
     ours = plain_ops(device, precision)
-    if precision == "fp32" or not torch.cpu._is_amx_tile_supported():
+    if precision == "fp32" or ours.name == TorchOps.name or not torch.cpu._is_amx_tile_supported():
         return ours
-    general = TorchOps(precision, device)
-    rival = ours.name != general.name and general.precision == precision
-    return general if rival and matrix_rate(general) > _CLEAR_LEAD * matrix_rate(ours) else ours
+    rival = TorchOps(precision, device)
+    torch_rate, our_rate = _processor_rates(precision)
+    return rival if rival.precision == precision and torch_rate > _CLEAR_LEAD * our_rate else ours
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Without instructions for it, bf16 is emulated at a tenth of fp32's speed."""
+    """Whether the device has bf16 instructions. Emulated bf16 runs at a tenth of fp32's speed."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return NativeOps.supports("bf16")
@@ -46,14 +50,11 @@ def has_bf16(device: torch.device) -> bool:
 def bf16_is_faster(device: torch.device) -> bool:
     if device.type == "cuda":
         return has_bf16(device)
-    rounded, exact = (
-        max(map(matrix_rate, (TorchOps(each, device), plain_ops(device, each)))) for each in ("bf16", "fp32")
-    )
-    return rounded > _CLEAR_LEAD * exact
+    return max(_processor_rates("bf16")) > _CLEAR_LEAD * max(_processor_rates("fp32"))
 
 
 def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 12) -> float:
-    """Operations a second in a linear layer, on one core."""
+    """The floating-point operations a second of a linear layer on one core."""
     threads, best = torch.get_num_threads(), math.inf
     torch.set_num_threads(1)
     try:
@@ -67,3 +68,17 @@ def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 
     finally:
         torch.set_num_threads(threads)
     return 2 * rows * size * size / best
+
+
+@cache
+def _processor_rates(precision: str) -> tuple[float, float]:
+    """The `matrix_rate` of torch's back end and of `plain_ops`."""
+    cpu = torch.device("cpu")
+    return matrix_rate(TorchOps(precision, cpu)), matrix_rate(plain_ops(cpu, precision))
+
+
+def _has_kernels(device: torch.device, precision: str) -> bool:
+    wanted = os.environ.get(BACK_END) or "auto"
+    if wanted not in ("auto", "torch"):
+        raise EspressoError(f"{BACK_END} is {wanted!r}.", "Set it to torch or auto, or unset it.")
+    return wanted == "auto" and device.type == "cpu" and NativeOps.supports(precision)

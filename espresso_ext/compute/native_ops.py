@@ -1,4 +1,4 @@
-"""The operations on our own kernels. What they leave out falls to torch."""
+"""The back end on our own C kernels, for x86-64 processors. Shapes that the kernels lack are left to torch."""
 
 import ctypes
 import threading
@@ -10,25 +10,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute import kernels
-from espresso_ext.compute.torch_ops import (
-    Hmm,
-    Layer,
-    Linear,
-    Passes,
-    PositionBias,
-    TorchOps,
-    UtteranceLayer,
-    log_totals,
-    rotate,
-)
+from espresso_ext.compute.attention import PositionBias
+from espresso_ext.compute.packing import Packing
+from espresso_ext.compute.torch_ops import Layer, Linear, TorchOps, UtteranceLayer, rotate
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
 _WIDE = 384
-"""From this many channels, the products that Winograd's form spares outweigh its additions."""
+"""With at least this many channels, Winograd's convolution saves more in products than it costs in additions."""
 
 
 class _Buffers(threading.local):
-    """Tensors whose memory is used again. Fresh pages for each layer's output would cost a tenth of the time."""
+    """A thread's pool of memory for layer outputs. Fresh pages for each output would cost a tenth of the time."""
 
     def __init__(self) -> None:
         self.free: list[np.ndarray] = []
@@ -39,7 +31,7 @@ class _Buffers(threading.local):
         if fits:
             buffer = self.free.pop(min(fits, key=lambda i: len(self.free[i])))
         else:
-            del self.free[-1:]  # Growing utterances must not leave a trail of small buffers.
+            del self.free[-1:]  # Otherwise ever longer utterances would leave many unused small buffers.
             buffer = _aligned(size + size // 4)
         view = buffer[:size].reshape(rows, columns)
         weakref.finalize(view, self.free.append, buffer)
@@ -47,13 +39,13 @@ class _Buffers(threading.local):
 
 
 def _aligned(size: int) -> np.ndarray:
-    """Floats that start on a cache line. numpy asks for huge pages where it can."""
+    """An array of floats that starts on a cache line. It comes from numpy, which asks for huge pages."""
     raw = np.empty(size + 16, np.float32)
     return raw[-raw.ctypes.data % 64 // 4 :][:size]
 
 
-class _Packed:
-    """A weight matrix in the kernels' layout. It passes to them as a pointer."""
+class _KernelMatrix:
+    """A weight matrix in the kernels' layout. ctypes passes it to them as a pointer."""
 
     def __init__(self, library: ctypes.CDLL, weight: Tensor, bias: Tensor | None) -> None:
         weight = weight.contiguous()
@@ -69,15 +61,15 @@ class _Packed:
 
 class NativeOps(TorchOps):
     name = "native"
-    hmm_batch = 8  # WIDE in hmm.c
+    packs_samples = False  # One utterance at a time stays in cache, and gives the same bits in any batch.
     _buffers = _Buffers()
 
     def __init__(self, precision: str) -> None:
         super().__init__(precision, torch.device("cpu"))
-        self.precision, self.batch_frames, self.chunk_frames = precision, 1000, 256
+        self.precision, self.activation_dtype, self.batch_frames = precision, torch.float32, 1000
         cpu = kernels.target_cpu()
         library = kernels.load(precision, cpu)
-        # Attention and the positional convolution have no int8 form, and take the fastest float.
+        # Attention and the positional convolution have no int8 form, so they use the fastest float kernels.
         floats = library if precision != "int8" else kernels.load("bf16", cpu) or kernels.load("fp32", cpu)
         assert library and floats
         self._library, self._floats = library, floats
@@ -112,7 +104,7 @@ class NativeOps(TorchOps):
         if (kernel, stride, dilation, gelu) == (3, 1, 1, False) and min(outputs, channels) >= _WIDE:
             return self._winograd(weight, bias)
         if (kernel, stride, dilation) != (3, 2, 1) or channels % 16 or 2 * channels > _MAX_INPUTS:
-            return super().conv(weight, bias, stride, gelu, dilation)
+            return self._conv_by_windows(weight, bias, stride, gelu, dilation)
         taps = weight.transpose(1, 2)
         whole = self._pack(taps.sum(1), bias)
         early, late = (self._pack(pair.flatten(1), None) for pair in (taps[:, :2], taps[:, 1:]))
@@ -139,10 +131,11 @@ class NativeOps(TorchOps):
         if width % 2:
             return super().positional(weight, bias, bare)
         pairs = zip(weight.transpose(1, 2).flatten(1).split(width), bias.split(width), strict=True)
-        groups = [_Packed(self._floats, *pair) for pair in pairs]
+        groups = [_KernelMatrix(self._floats, *pair) for pair in pairs]
 
-        def apply(x: Tensor, lengths: list[int]) -> Tensor:
-            y, scratch = self._buffers.empty(*x.shape), self._buffers.empty(max(lengths) + taps + 16, width)
+        def apply(x: Tensor, packing: Packing) -> Tensor:
+            lengths = packing.lengths.tolist()
+            y, scratch = self._buffers.empty(*x.shape), self._buffers.empty(packing.longest + taps + 16, width)
             for number, group in enumerate(groups):
                 at = 4 * number * width
                 for length in lengths:
@@ -154,41 +147,16 @@ class NativeOps(TorchOps):
 
         return apply
 
-    def attention(self, qkv: Tensor, lengths: list[int], heads: int, bias: PositionBias | None = None) -> Tensor:
+    def attention(self, qkv: Tensor, packing: Packing, heads: int, bias: PositionBias | None = None) -> Tensor:
         y = self._buffers.empty(len(qkv), qkv.shape[1] // 3)
         size, row = y.shape[1] // heads, 0
-        scratch = self._buffers.empty(1, self._floats.attention_words(max(lengths), size))
-        for length in lengths:
+        scratch = self._buffers.empty(1, self._floats.attention_words(packing.longest, size))
+        for length in packing.lengths.tolist():
             biases = (bias.gates[row:].contiguous(), bias.by_distance(length).contiguous()) if bias else (None, None)
             pointers = (None if each is None else each.data_ptr() for each in (qkv[row], y[row], scratch, *biases))
             self._floats.attention(length, heads, size, *pointers)
             row += length
         return y
-
-    def argmin(self, scores: Tensor) -> Tensor:
-        scores, found = scores.contiguous(), torch.empty(len(scores), dtype=torch.int64)
-        self._library.argmin(*scores.shape, scores.data_ptr(), found.data_ptr())
-        return found
-
-    def search(self, unary: Tensor, tables: Tensor, passes: Passes, start: Tensor) -> Tensor:
-        books, _, size = tables.shape
-        beams, orders = (torch.tensor(each) for each in zip(*passes, strict=True))
-        codes = start.clone(memory_format=torch.contiguous_format)
-        plan = len(passes), beams.data_ptr(), orders.data_ptr()
-        self._library.search(len(codes), books, size, unary.data_ptr(), tables.data_ptr(), *plan, codes.data_ptr())
-        return codes
-
-    def forward_backward(self, hmm: Hmm, likelihoods: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        count, frames, pdfs = likelihoods.shape
-        width, longest, states = 1 if count == 1 else self.hmm_batch, int(lengths.max()), len(hmm.start)
-        inputs = functional.pad(likelihoods[:, :longest].permute(1, 2, 0), (0, width - count), value=1).contiguous()
-        lengths, posteriors = functional.pad(lengths, (0, width - count)), inputs.new_zeros(frames, pdfs, width)
-        alphas, scales, ends = (inputs.new_empty(rows, width) for rows in ((longest + 3) * states, longest + 1, 1))
-        graph, data = (
-            tuple(x.data_ptr() for x in each) for each in (hmm, (lengths, inputs, alphas, scales, ends, posteriors))
-        )
-        self._library.forward_backward(states, len(hmm.arcs), *graph, width, longest, pdfs, *data)
-        return log_totals(scales, ends[0], lengths)[:count], posteriors.permute(2, 0, 1)[:count]
 
     def _winograd(self, weight: Tensor, bias: Tensor) -> Layer:
         """A convolution of width 3 in four products for two outputs, instead of six (Lavin and Gray, 2016)."""
@@ -204,5 +172,5 @@ class NativeOps(TorchOps):
 
         return apply
 
-    def _pack(self, weight: Tensor, bias: Tensor | None) -> _Packed:
-        return _Packed(self._library, rotate(weight) if self.precision == "int8" else weight, bias)
+    def _pack(self, weight: Tensor, bias: Tensor | None) -> _KernelMatrix:
+        return _KernelMatrix(self._library, rotate(weight) if self.precision == "int8" else weight, bias)

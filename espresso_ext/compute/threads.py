@@ -1,59 +1,74 @@
-"""A thread for each core, each with work of its own, so that cores never wait for one another."""
+"""Threads that work ahead of their consumer and give their results in order."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat, takewhile
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+import torch.utils.data
 
-from espresso_ext.compute.device import Shrinking
 from espresso_ext.runtime.launcher import available_cores
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_NAME = "espresso-worker"
+_WORKER = "espresso-worker"
 
 
 def num_workers(device: torch.device) -> int:
-    return 1 if device.type == "cuda" else available_cores()
-
-
-def _in_worker() -> bool:
-    return threading.current_thread().name.startswith(_NAME)
+    """One thread drives a GPU. A DataLoader's worker takes one core, because its siblings use the others."""
+    return available_cores() if device.type == "cpu" and torch.utils.data.get_worker_info() is None else 1
 
 
 def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item], device: torch.device) -> Iterator[Answer]:
-    """`function` of each item, in order. The calling thread reads a few items ahead meanwhile."""
+    """Apply a torch function to each item, in order.
+
+    Each core takes whole items and runs torch on one thread, so that cores never wait for one another. A single item
+    is computed by the calling thread, with all of torch's threads.
+    """
     items, workers, threads = iter(items), num_workers(device), torch.get_num_threads()
     first = list(islice(items, 2))
     items = chain(first, items)
-    if len(first) < 2 or _in_worker():
+    if len(first) < 2 or threading.current_thread().name.startswith(_WORKER):
         yield from map(function, items)
         return
+    pool = ThreadPoolExecutor(workers, _WORKER, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield from _map_ahead(pool, function, items, 2 * workers)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def read_ahead(readers: Iterable[Iterator[Item]]) -> Iterator[Iterator[Item]]:
+    """The same iterators, with their first two items read in advance on all the cores.
+
+    A file that is one block long is thereby read to its end and closed. The rest of a longer file is left to the
+    consumer, which bounds the memory.
+    """
+    workers = num_workers(torch.device("cpu"))
+    pool = ThreadPoolExecutor(workers)
+    yield from _map_ahead(pool, lambda reader: chain(list(islice(reader, 2)), reader), readers, 2 * workers)
+
+
+def prefetch(items: Iterator[Item], count: int) -> Iterator[Item]:
+    """The same items, of which a background thread keeps `count` ready."""
+    taken = _map_ahead(ThreadPoolExecutor(1), lambda source: list(islice(source, 1)), repeat(items), count)
+    yield from chain.from_iterable(takewhile(bool, taken))
+
+
+def _map_ahead(
+    pool: ThreadPoolExecutor, function: Callable[[Item], Answer], items: Iterable[Item], ahead: int
+) -> Iterator[Answer]:
     pending: deque[Future[Answer]] = deque()
-    pool = ThreadPoolExecutor(workers, _NAME, initializer=torch.set_num_threads, initargs=(1,))
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
-
-
-def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> Tensor:
-    """`function` of the tensors' rows, in blocks that stay in cache if it holds `width` values for each row."""
-    device = tensors[0].device
-    rows = max(48, (1 << 26 if device.type == "cuda" else 1 << 19) // max(width, 256))
-    blocks = (range(len(tensors[0]))[start : start + rows] for start in range(0, max(len(tensors[0]), 1), rows))
-    fitting = partial(Shrinking(len), lambda block: function(*(each[block.start : block.stop] for each in tensors)))
-    return torch.cat(list(chain.from_iterable(parallel_map(fitting, blocks, device))))

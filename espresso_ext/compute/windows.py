@@ -9,13 +9,14 @@ import numpy as np
 class Window(NamedTuple):
     values: np.ndarray
     keep: slice
-    """The window's outputs that count. Those of all the windows, end to end, are as many as the whole would give."""
+    """The outputs to keep. Together, the windows keep as many outputs as the uncut sequence would give."""
 
 
 def cut(pieces: Iterable[np.ndarray], hop: int, size: int, context: int, whole: int = 0) -> Iterator[Window]:
-    """Windows of `size` outputs, `context` of which at each seam are thrown away. `hop` values make an output.
+    """Cut a sequence into windows that give `size` outputs each, at one output for every `hop` values.
 
-    There is at least one piece and one window. A sequence of up to `whole` values is not cut.
+    On each side of a seam, `context` outputs are dropped. A sequence of up to `whole` values is not cut.
+    There must be at least one piece, and there is always at least one window.
     """
     held: list[np.ndarray] = []
     count, skip, limit = 0, 0, max(whole, size * hop)

@@ -1,4 +1,4 @@
-"""Stage 3: a data dir's audio to a feature store."""
+"""Stage 3: from a data dir's audio to a feature store."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio, audio_ids
+from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.source import FeatureSource
 from espresso_ext.runtime.errors import EspressoError
@@ -20,31 +20,29 @@ from espresso_ext.stores.filling import describe, fill_shards
 
 
 def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[int, Path], jobs: Jobs) -> None:
-    """Each layer of `out_dirs` gets the store that it would get alone, from one pass of the encoder."""
-    spec, (audio, formerly) = source.spec, audio_ids(data.audio.values())
-    settings, inputs = {"dtype": dtype} if dtype != "float32" else {}, {"audio": audio, "encoder": spec.weights}
+    """Fill a store for each layer in `out_dirs` in one pass of the encoder. Each is the same as if dumped alone."""
+    spec, settings = source.spec, {"dtype": dtype} if dtype != "float32" else {}
+    inputs, formerly = source.fingerprints(data.audio.values())
     outputs = {
-        layer: Output(
-            path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, {"audio": formerly}
-        )
+        layer: Output(path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly)
         for layer, path in sorted(out_dirs.items())
     }
 
     def build(stale: list[Output]) -> list[Result]:
         layers = [layer for layer, out in outputs.items() if out in stale]
         shards, writers = plan_shards(data.durations()), [StoreWriter(out.work, dtype, spec.dim) for out in stale]
-        file = stale[0].work / ".choice.json"
-        # What `auto` meant for the shards that are kept, it must mean for the rest.
+        choice_file = stale[0].work / ".choice.json"
+        # If an earlier run's shards are kept, the new ones must have the same precision.
         if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
-            write_json(file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
-        produce = partial(_produce, replace(source, layer=layers[-1]), layers[:-1], data.audio, dtype, file)
+            write_json(choice_file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
+        produce = partial(_produce, replace(source, layer=layers[-1]), layers[:-1], data.audio, dtype, choice_file)
         fill_shards(list(zip(stale, writers, strict=True)), shards, produce, jobs)
-        choice, results = read_json(file), []
+        choice, results = read_json(choice_file), []
         recordings = {each.source: each for each in data.audio.values()}.values()
         narrow_rate = source.checkpoint.narrow_rate(each.header()[1] for each in recordings)
         for layer, writer in zip(layers, writers, strict=True):
-            heard = replace(spec, layer=spec.layer and layer, narrow_rate=narrow_rate)
-            lengths = writer.finish(len(shards), {"spec": heard.to_dict(), "precision": choice["precision"]})
+            layer_spec = replace(spec, layer=spec.layer and layer, narrow_rate=narrow_rate)
+            lengths = writer.finish(len(shards), {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
             what = f"layer {layer}" if spec.layer else spec.encoder
             result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
             result["warnings"] += source.checkpoint.warnings
@@ -57,13 +55,13 @@ def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: di
 def _produce(
     source: FeatureSource, earlier: list[int], audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
 ) -> Iterator[Iterator[np.ndarray]]:
-    encoder = source.load_agreed(audio, choice)
-    encoder.earlier_layers = earlier
-    for utterance, pieces in zip(utterances, source.features(encoder, [audio[key] for key in utterances]), strict=True):
-        yield map(partial(_fitting, utterance=utterance, dtype=dtype), pieces)
+    model = source.load_agreed(audio, choice)
+    model.earlier_layers = earlier
+    for utterance, pieces in zip(utterances, source.features(model, [audio[key] for key in utterances]), strict=True):
+        yield map(partial(_within_range, utterance=utterance, dtype=dtype), pieces)
 
 
-def _fitting(features: np.ndarray, utterance: str, dtype: str) -> np.ndarray:
+def _within_range(features: np.ndarray, utterance: str, dtype: str) -> np.ndarray:
     if dtype != "float32" and (largest := np.abs(features).max(initial=0)) > np.finfo(dtype).max:
         raise EspressoError(f"utterance {utterance}: a feature of {largest:g} overflows {dtype}.", "Store float32.")
     return features

@@ -1,28 +1,50 @@
-"""The public `Encoder`: audio to the frames of one layer."""
+"""The public `Encoder`: from audio to the features of one layer."""
 
-from collections.abc import Iterator, Sequence
+import os
 from pathlib import Path
 
-import numpy as np
-
-from espresso_ext.data.audio import Audio
-from espresso_ext.encoders.source import FeatureSource
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.pipeline import AudioPipeline, PathLike
+from espresso_ext.encoders.source import BF16_IF_FAST, DEFAULT_LAYER, FeatureSource, warn_of_unused_layer
+from espresso_ext.runtime.errors import warn
 from espresso_ext.stores.spec import FrameSpec
 
 
-class Encoder:
-    """One layer of a pretrained encoder."""
+class Encoder(AudioPipeline):
+    """One layer of a pretrained speech encoder. Make one with `load`."""
+
+    codebook_size = num_codebooks = None
+    """Features have no codebooks."""
 
     def __init__(self, source: FeatureSource) -> None:
-        self._source, self._model = source, source.load({})
+        super().__init__(source, None)
+        self.dim = source.checkpoint.dim
+        """The number of values in a frame."""
+        self.frame_shift = source.checkpoint.hop / self.sample_rate
+        """The seconds from one frame to the next."""
+
+    @classmethod
+    def load(
+        cls, encoder: PathLike, layer: int | None = None, device: str = "cpu", *, precision: str = "fp32"
+    ) -> "Encoder":
+        """Load a hub name, a folder written by transformers, a fairseq .pt file, or "fbank".
+
+        `layer` is the transformer block, counted from 1, and 9 if it is not given. `device` is auto, cpu, cuda or
+        cuda:N. `precision` is fp32, bf16, int8, or auto for bf16 wherever the device has instructions for it.
+        """
+        checkpoint = Checkpoint.open(os.fspath(encoder))
+        warn_of_unused_layer(checkpoint, layer)
+        for message in checkpoint.warnings:
+            warn(message)
+        precision = BF16_IF_FAST if precision == "auto" else precision
+        return cls(FeatureSource(checkpoint, DEFAULT_LAYER if layer is None else layer, precision, str(device)))
 
     @classmethod
     def like(cls, spec: FrameSpec, precision: str, user: Path, encoder: str | None, device: str) -> "Encoder":
-        """The encoder of the features that the model in `user` was trained on."""
+        """The encoder of the features that the model in `user` was trained on. This is internal, as `FrameSpec` is."""
         source = FeatureSource.like(spec, precision, user, encoder, device)
         spec.check(source.spec, f"{user} was trained on", "the encoder given")
         return cls(source)
 
-    def encode_audio(self, audio: Sequence[Audio]) -> Iterator[np.ndarray]:
-        """The [T, D] frames of each utterance, in order."""
-        return (np.concatenate(list(pieces)) for pieces in self._source.features(self._model, list(audio)))
+    def __repr__(self) -> str:
+        return self._repr("dim", "frame_shift")

@@ -22,7 +22,7 @@ def load_encoder(checkpoint: Checkpoint, layer: int, precision: str, device: tor
 def load_fastest(
     checkpoint: Checkpoint, layer: int, device: torch.device, sample: Iterable[np.ndarray]
 ) -> EncoderModel:
-    """bf16 if it is faster here and its features of `sample` stay close to fp32's, and otherwise fp32."""
+    """The model in bf16 if that is faster here and close to fp32 on the waves of `sample`, and otherwise in fp32."""
     exact = load_encoder(checkpoint, layer, "fp32", device)
     if not bf16_is_faster(device):
         return exact
@@ -32,12 +32,12 @@ def load_fastest(
         [expected], [found] = exact([wave]), rounded([wave])
         if len(found):
             frames, distance = frames + len(found), distance + len(found) * (1 - mean_cosine(expected, found))
-        # A few frames can be far off, so only a clear pass ends the trial early.
+        # A few frames can be far off, so the trial ends early only if bf16 is well within the limit.
         if frames >= _ENOUGH_FRAMES and distance < frames * (1 - MIN_COSINE) / 2:
             break
     return rounded if distance < frames * (1 - MIN_COSINE) else exact
 
 
 def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
-    """The mean over frames."""
+    """The cosine similarity of each pair of frames, averaged."""
     return float(torch.cosine_similarity(torch.from_numpy(a), torch.from_numpy(b)).mean())

@@ -1,28 +1,33 @@
-"""An encoder as a step names it: which weights, layer and precision, and how long audio is cut. Only jobs load it."""
+"""The description of an encoder that a step needs: its weights, layer and precision, and how long audio is cut.
 
-from collections.abc import Iterator, Mapping
+It is cheap to make and to pickle. Only the jobs load torch and the weights.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import FileLock
 
-from espresso_ext.data.audio import Audio, resampled
+from espresso_ext.data.audio import Audio, audio_ids, resampled
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import read_json, write_json
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.files import digest, read_json, write_json
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
     from espresso_ext.encoders.base import EncoderModel
+    from espresso_ext.encoders.runner import FrameQuantizer
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
-_FAST_BF16 = "bf16 if fast"
-"""bf16 where there are instructions for it, and fp32 elsewhere."""
+BF16_IF_FAST = "bf16 if fast"
+"""The precision that means bf16 where the device has instructions for it, and fp32 elsewhere."""
+DEFAULT_LAYER = 9
 WHOLE_SECONDS, MAX_WHOLE_SECONDS = 100, 600
-"""An utterance up to this long is encoded whole. Attention is quadratic in its length."""
+"""The default and the limit of the longest utterance that is encoded whole. Attention's cost is quadratic in it."""
 _SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 24, 3
 
 
@@ -34,12 +39,14 @@ class FeatureSource:
     device: str
     whole_seconds: float = WHOLE_SECONDS
     narrow_rate: int | None = None
-    """The audio goes through this rate first."""
+    """If it is set, the audio is first resampled to this rate, to match the bandwidth of the training audio."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.layer, Integral):
+            raise EspressoError(f"the layer is {self.layer!r}.", "Give a whole number, counted from 1.")
         self.checkpoint.check_layer(self.layer)
-        if self.precision not in (*PRECISIONS, _FAST_BF16):
-            raise EspressoError(f"{self.precision!r} is no precision.", f"Give one of {', '.join(PRECISIONS)}.")
+        if self.precision not in (*PRECISIONS, BF16_IF_FAST):
+            raise EspressoError(f"{self.precision!r} is not a precision.", f"Give one of {', '.join(PRECISIONS)}.")
         if self.whole_seconds > MAX_WHOLE_SECONDS:
             raise EspressoError(
                 f"--whole-up-to {self.whole_seconds:g} is past the limit.", f"Give at most {MAX_WHOLE_SECONDS}."
@@ -47,7 +54,7 @@ class FeatureSource:
 
     @classmethod
     def like(cls, spec: FrameSpec, precision: str, user: Path, encoder: str | None, device: str) -> "FeatureSource":
-        """The source of features that `user` was trained on. `encoder` is for one that has moved."""
+        """The source of the features that the model in `user` was trained on. `encoder` is its new place, if any."""
         if not encoder and Path(spec.encoder).is_absolute() and not Path(spec.encoder).exists():
             raise EspressoError(
                 f"{user} was trained on {spec}, which is no longer there.", "Give the encoder's new place."
@@ -55,7 +62,7 @@ class FeatureSource:
         return cls(
             Checkpoint.open(encoder or spec.encoder),
             spec.layer,
-            _FAST_BF16 if precision == "bf16" else precision,
+            BF16_IF_FAST if precision == "bf16" else precision,
             device,
             narrow_rate=spec.narrow_rate,
         )
@@ -65,32 +72,38 @@ class FeatureSource:
         return replace(self.checkpoint.spec(self.layer), narrow_rate=self.narrow_rate)
 
     def settings(self) -> dict[str, object]:
-        """What shapes the features, beside the weights."""
+        """The settings that affect the features."""
         cutting = {"whole_seconds": self.whole_seconds} if self.whole_seconds != WHOLE_SECONDS else {}
-        is_learnt = bool(self.checkpoint.files)  # fbank has no layers, and one precision.
-        return ({"layer": self.layer, "precision": self.precision} if is_learnt else {}) | cutting
+        has_weights = bool(self.checkpoint.files)  # fbank has no layers, and only one precision.
+        return ({"layer": self.layer, "precision": self.precision} if has_weights else {}) | cutting
 
-    def load(self, audio: Mapping[str, Audio], precision: str | None = None) -> "EncoderModel":
-        """`audio` is what `auto` is tried on."""
+    def fingerprints(self, audio: Iterable[Audio]) -> tuple[dict[str, str], dict[str, str]]:
+        """The `inputs` and `formerly` of a step that encodes this audio. Earlier releases left out the config."""
+        (current, former), weights, config = audio_ids(audio), self.spec.weights, self.checkpoint.config_id
+        inputs = {"audio": current, "encoder": digest([weights, config]) if config else weights}
+        return inputs, {"audio": former, "encoder": weights}
+
+    def load(self, audio: Mapping[str, Audio] | None = None, precision: str | None = None) -> "EncoderModel":
+        """Load the model. The precision `auto` is decided by a trial on `audio`."""
         from espresso_ext.compute.backends import has_bf16
         from espresso_ext.compute.device import choose_device
         from espresso_ext.encoders.loading import load_encoder, load_fastest
 
         device, precision = choose_device(self.device), precision or self.precision
-        if precision == _FAST_BF16:
+        if precision == BF16_IF_FAST:
             precision = "bf16" if has_bf16(device) else "fp32"
         if precision == "auto":
-            return load_fastest(self.checkpoint, self.layer, device, self._sample(list(audio.values())))
+            return load_fastest(self.checkpoint, self.layer, device, self._sample(list((audio or {}).values())))
         return load_encoder(self.checkpoint, self.layer, precision, device)
 
     def load_agreed(self, audio: Mapping[str, Audio], choice: Path) -> "EncoderModel":
-        """The first job settles what `auto` means, in `choice`, for the others and for a resumed run."""
+        """Like `load`, but the first job writes its precision to the file `choice`, and all later jobs take that."""
 
         def load(precision: str) -> "EncoderModel":
-            encoder = self.load(audio, precision)
-            ops = encoder.ops
+            model = self.load(audio, precision)
+            ops = model.ops
             write_json(choice, {"precision": ops.precision, "back_end": ops.name, "device": str(ops.device)})
-            return encoder
+            return model
 
         with FileLock(f"{choice}.lock"):
             precision = read_json(choice)["precision"] if choice.exists() else self.precision
@@ -98,14 +111,17 @@ class FeatureSource:
                 return load(precision)
         return load(precision)
 
-    def features(self, encoder: "EncoderModel", audio: list[Audio]) -> Iterator[Iterator[np.ndarray]]:
-        """Each utterance's features, in pieces. They must be read in order."""
+    def features(
+        self, model: "EncoderModel", audio: Sequence[Audio], quantizer: "FrameQuantizer | None" = None
+    ) -> Iterator[Iterator[np.ndarray]]:
+        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order."""
+        from espresso_ext.compute.threads import read_ahead
         from espresso_ext.encoders.runner import encode_long
 
         rate, narrow = self.checkpoint.sample_rate, self.narrow_rate
         waves = (resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate) for each in audio)
-        for each, pieces in zip(audio, encode_long(encoder, waves, self.whole_seconds), strict=True):
-            yield map(partial(_finite, utterance=each.utterance), pieces)
+        utterances = zip((each.utterance for each in audio), read_ahead(waves), strict=True)
+        return encode_long(model, utterances, self.whole_seconds, quantizer)
 
     def _sample(self, audio: list[Audio]) -> Iterator[np.ndarray]:
         """The beginnings of a few utterances, spread over the whole set."""
@@ -114,9 +130,7 @@ class FeatureSource:
             yield next(each.blocks(rate))[: _SAMPLE_SECONDS * rate]
 
 
-def _finite(features: np.ndarray, utterance: str) -> np.ndarray:
-    if not np.isfinite(features).all():
-        raise EspressoError(
-            f"utterance {utterance}: its features are NaN or infinite.", "Check its audio and the encoder's weights."
-        )
-    return features
+def warn_of_unused_layer(checkpoint: Checkpoint, layer: int | None) -> None:
+    """`layer` is None if the user gave none."""
+    if layer is not None and not checkpoint.files:
+        warn(f"{checkpoint.name} has no layers, so layer {layer} is ignored.")

@@ -5,25 +5,29 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from espresso_ext.compute.torch_ops import Layer, Linear, PositionBias, TorchOps
+from espresso_ext.compute.attention import PositionBias
+from espresso_ext.compute.packing import Packing
+from espresso_ext.compute.torch_ops import Layer, Linear, TorchOps
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.runtime.errors import EspressoError
 
 
 class Weights:
-    """Makes the back end's layers from the checkpoint's names."""
+    """Looks up a checkpoint's weights by name, and makes the back end's layers from them."""
 
     def __init__(self, checkpoint: Checkpoint, ops: TorchOps) -> None:
         self.name, self.config, self.ops = checkpoint.name, checkpoint.config, ops
         self.tensors = checkpoint.tensors()
 
     def get(self, *spellings: str) -> Tensor:
+        """The weight with one of these names, in float32 on the device."""
         for name in spellings:
             if name in self.tensors:
                 return self.tensors[name].to(self.ops.device, torch.float32)
         raise EspressoError(f"{self.name} has no weight {spellings[0]}.", "Give weights that match its config.")
 
     def pair(self, name: str) -> tuple[Tensor, Tensor]:
+        """A layer's weight and bias. The bias is zero if the layer has none."""
         weight = self.get(f"{name}.weight")
         return weight, self.get(f"{name}.bias") if f"{name}.bias" in self.tensors else weight.new_zeros(len(weight))
 
@@ -35,7 +39,7 @@ class Weights:
 
 
 class Block:
-    """`position_bias` is a function of the attention's input."""
+    """Self-attention and a feed-forward network. `position_bias` computes WavLM's bias from the attention's input."""
 
     def __init__(
         self, weights: Weights, name: str, position_bias: Callable[[Tensor], PositionBias] | None = None
@@ -49,14 +53,14 @@ class Block:
         self.contract = weights.linear(f"{name}.feed_forward.output_dense")
         self.first_norm, self.second_norm = weights.norm(f"{name}.layer_norm"), weights.norm(f"{name}.final_layer_norm")
 
-    def __call__(self, x: Tensor, lengths: list[int]) -> Tensor:
+    def __call__(self, x: Tensor, packing: Packing) -> Tensor:
         if self.norm_first:
-            x = self.mix(self._attend(self.first_norm(x), lengths), add=x)
+            x = self.mix(self._attend(self.first_norm(x), packing), add=x)
             return self.contract(self.expand(self.second_norm(x)), add=x)
-        x = self.first_norm(self.mix(self._attend(x, lengths), add=x))
+        x = self.first_norm(self.mix(self._attend(x, packing), add=x))
         return self.second_norm(self.contract(self.expand(x), add=x))
 
-    def _attend(self, x: Tensor, lengths: list[int]) -> Tensor:
+    def _attend(self, x: Tensor, packing: Packing) -> Tensor:
         return self.ops.attention(
-            self.qkv(x), lengths, self.heads, self.position_bias(x) if self.position_bias else None
+            self.qkv(x), packing, self.heads, self.position_bias(x) if self.position_bias else None
         )

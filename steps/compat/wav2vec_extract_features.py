@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""fairseq's wav2vec-U feature dumper: DATA/SPLIT.tsv to SAVE_DIR/SPLIT.npy and SPLIT.lengths."""
+"""A drop-in for fairseq's wav2vec-U dumper: from DATA/SPLIT.tsv to SAVE_DIR/SPLIT.npy and SPLIT.lengths."""
 
 import shutil
 from pathlib import Path
@@ -12,6 +12,7 @@ from espresso_ext.data.tsv import Tsv
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
 from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.ownership import publishing
 from espresso_ext.stores.filling import describe
 from espresso_ext.stores.layouts.npy import write_npy
 
@@ -20,7 +21,7 @@ def main() -> None:
     parser = cli.Parser(__doc__, drop_in=True)
     parser.add_argument("data", type=Path, help="the folder of the tsv files")
     parser.add_argument("--split", required=True, help="which tsv to read")
-    parser.add_argument("--save-dir", type=Path, required=True, help="where to write")
+    parser.add_argument("--save-dir", type=Path, required=True, help="the folder to write in")
     parser.add_argument("--checkpoint", required=True, help="a fairseq .pt file, a hub name or a folder")
     parser.add_argument("--layer", type=int, default=14, help="the transformer block, counted from 0")
     parser.add_whole(WHOLE_SECONDS)
@@ -30,17 +31,17 @@ def main() -> None:
     if layers and args.layer not in range(layers):
         raise EspressoError(f"{args.checkpoint} has no layer {args.layer}.", f"Give a --layer from 0 to {layers - 1}.")
     audio, source = tsv.audio(), FeatureSource(checkpoint, args.layer + 1, "fp32", "auto", args.whole_up_to)
-    features = tqdm(source.features(source.load({}), audio), total=len(audio), disable=None, leave=False)
-    file = args.save_dir / f"{args.split}.npy"
-    lengths = write_npy(file, features, np.dtype(np.float32), checkpoint.dim)
-    for suffix in ("tsv", "wrd", "phn"):
-        labels = args.data / f"{args.split}.{suffix}"
-        if labels.exists() and not args.save_dir.samefile(args.data):
-            shutil.copyfile(labels, args.save_dir / labels.name)
+    features = tqdm(source.features(source.load(), audio), total=len(audio), disable=None, leave=False)
+    with publishing(args.save_dir) as staged:
+        lengths = write_npy(staged / f"{args.split}.npy", features, np.dtype(np.float32), checkpoint.dim)
+        for suffix in ("tsv", "wrd", "phn"):
+            labels = args.data / f"{args.split}.{suffix}"
+            if labels.exists() and not args.save_dir.samefile(args.data):
+                shutil.copyfile(labels, staged / f"{args.split}.{suffix}")
     result = describe(dict(zip(tsv.names, lengths, strict=True)), f"layer {args.layer} counted from 0")
     for message in checkpoint.warnings + result["warnings"]:
         warn(message)
-    print(f"{file}: {result['summary']}")
+    print(f"{args.save_dir / args.split}.npy: {result['summary']}")
 
 
 if __name__ == "__main__":

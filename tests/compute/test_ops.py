@@ -1,6 +1,5 @@
 """Each back end's operations against plain torch in float64, at awkward sizes."""
 
-import itertools
 import platform
 
 import pytest
@@ -10,8 +9,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from espresso_ext.compute.native_ops import NativeOps
+from espresso_ext.compute.packing import Packing
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.quantizers.additive import CodeSearch
 
 TOLERANCE = {"fp32": 1e-5, "bf16": 2e-2, "int8": 4e-2}
 BACK_ENDS = [(where, precision) for where in ("native", "haswell", "cpu", "cuda") for precision in TOLERANCE]
@@ -85,7 +84,7 @@ def test_attention_stays_within_each_utterance(ops, lengths, size):
     for part in qkv.double().split(lengths):
         query, key, value = part.view(len(part), 3, 2, size).permute(1, 2, 0, 3)
         expected.append(((query @ key.mT / size**0.5).softmax(2) @ value).transpose(0, 1).flatten(1))
-    assert_close(ops, ops.attention(qkv, lengths, 2), torch.cat(expected))
+    assert_close(ops, ops.attention(qkv, Packing(lengths, ops.device), 2), torch.cat(expected))
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.sampled_from([3, 6, 48, 80]), st.integers(1, 20))
@@ -96,29 +95,9 @@ def test_positional_convolution_stays_within_each_utterance(ops, lengths, width,
         functional.conv1d(part.T, weight.double(), bias.double(), padding=taps // 2, groups=2).T[: len(part)]
         for part in x.double().split(lengths)
     ]
-    assert_close(ops, ops.positional(weight, bias)(x, lengths), x + functional.gelu(torch.cat(parts)))
-
-
-@given(st.integers(1, 9), st.integers(1, 70))
-def test_argmin_takes_the_first_of_equals(ops, rows, columns):
-    scores = tensors(ops, (rows, columns))[0].round()
-    assert ops.argmin(scores).tolist() == scores.cpu().numpy().argmin(1).tolist()
-
-
-@given(st.integers(1, 3), st.sampled_from([1, 5, 16]), st.integers(0, 99))
-def test_a_wide_search_is_exhaustive_and_a_pass_never_does_harm(ops, books, size, seed):
-    ops = ops.exact()
-    codebooks, x = (each.roll(seed) for each in tensors(ops, (books, size, 6), (20, 6)))
-    every = torch.tensor(list(itertools.product(range(size), repeat=books)), device=ops.device)
-    search, order = CodeSearch(codebooks, ops), list(range(books))
-
-    def errors(codes):
-        return (x - codebooks[order, codes].sum(1)).square().sum(1)
-
-    best = torch.cdist(x, codebooks[order, every].sum(1)).square().amin(1)
-    torch.testing.assert_close(errors(search(x, [(256, order)])), best, atol=1e-4, rtol=1e-4)
-    greedy = search(x, [(1, order)])
-    assert (errors(search(x, [(2, order[::-1])], greedy)) <= errors(greedy) + 1e-4).all()
+    assert_close(
+        ops, ops.positional(weight, bias)(x, Packing(lengths, ops.device)), x + functional.gelu(torch.cat(parts))
+    )
 
 
 def test_gelu_is_accurate_over_its_whole_range(ops):

@@ -73,7 +73,9 @@ def test_an_utterance_does_not_depend_on_its_neighbours(tiny_encoder, precision)
 
 def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatch):
     def chosen(bf16_rate, least_cosine):
-        monkeypatch.setattr(backends, "matrix_rate", lambda ops: bf16_rate if ops.precision == "bf16" else 1)
+        monkeypatch.setattr(
+            backends, "_processor_rates", lambda precision: (bf16_rate if precision == "bf16" else 1,) * 2
+        )
         monkeypatch.setattr("espresso_ext.encoders.loading.MIN_COSINE", least_cosine)
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 

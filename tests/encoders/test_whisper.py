@@ -47,7 +47,7 @@ def test_features_match_transformers(tiny):
 
 def test_audio_past_30_s_goes_in_windows(tiny):
     lengths = [0, 200, 201, 479, 480, 480_160, 1_000_000]
-    features = encode_long(load_encoder(tiny[1], 1, "fp32", CPU), ([noise(length)] for length in lengths), 100)
+    features = encode_long(load_encoder(tiny[1], 1, "fp32", CPU), (("u", [noise(length)]) for length in lengths), 100)
     assert [sum(map(len, pieces)) for pieces in features] == [0, 0, 1, 1, 2, 1501, 3125]
 
 

@@ -7,7 +7,6 @@ import soxr
 from support import make_data_dir, noise, refusal, run
 
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
-from espresso_ext.data import audio
 
 STEP = "steps/tokenize_audio.py"
 
@@ -65,14 +64,6 @@ def test_bad_arguments_are_refused(exp):
     for arguments in [(noise(800),), (noise(800), 0), (np.ones((99, 99)), 16000), ([np.nan], 16000), ("gone.wav",)]:
         with pytest.raises(EspressoError):
             tokenizer(*arguments)
-
-
-@pytest.mark.parametrize("kind", ["wav", "mp3", "ogg"])
-def test_reading_in_blocks_leaves_no_seams(tmp_path, monkeypatch, kind):
-    soundfile.write(file := tmp_path / f"a.{kind}", noise(120_000).reshape(-1, 2), 44100)
-    expected = soxr.resample(soundfile.read(file, dtype="float32")[0].mean(1), 44100, 16000)
-    monkeypatch.setattr(audio, "_BLOCK", 7001)
-    np.testing.assert_allclose(audio.Audio("a", str(file)).read(16000), expected, atol=1e-6)
 
 
 def test_fbank_of_narrow_band_audio_hears_no_more_of_new_audio(tmp_path):

@@ -23,7 +23,7 @@ class Matrix(ctypes.Structure):
     ]
 
 
-# Pointers, longs and doubles.
+# Each letter is an argument: p for a pointer, l for a long and d for a double.
 _SIGNATURES = {
     "matrix_words": "ll",
     "pack_matrix": "pp",
@@ -41,7 +41,7 @@ _TYPES = {"p": ctypes.c_void_p, "l": ctypes.c_long, "d": ctypes.c_double}
 
 
 def target_cpu() -> str:
-    """ESPRESSO_CPU names an older processor to compile for, such as haswell."""
+    """The processor to compile for. ESPRESSO_CPU may name an older one, such as haswell."""
     return os.environ.get("ESPRESSO_CPU", "native")
 
 
