@@ -13,6 +13,7 @@ __all__ = [
     "DataModule",
     "Encoder",
     "EspressoError",
+    "EspressoWarning",
     "GigaSpeechDataModule",
     "Recognizer",
     "Tokenizer",
@@ -26,6 +27,7 @@ _MODULES = {
     "DataModule": "loading.module",
     "Encoder": "encoders.encoder",
     "EspressoError": "runtime.errors",
+    "EspressoWarning": "runtime.errors",
     "GigaSpeechDataModule": "loading.gigaspeech",
     "Recognizer": "recognition.recognizer",
     "Tokenizer": "tokenizers.tokenizer",
@@ -38,7 +40,7 @@ sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use: the job launcher starts hundreds of times in a recipe, and needs no numpy."""
+    """Import a public name on its first use. The job launcher starts hundreds of times, and needs none of them."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
