@@ -38,6 +38,13 @@ def check_device(name: str, remote: bool = False) -> None:
         raise EspressoError(f"--device is {name}, but {problem}")
 
 
+def usable_gpus(name: str) -> int:
+    """The number of this host's GPUs that jobs with this `--device` would share. It may start CUDA in this process."""
+    if name == "cpu" or not _torch_cuda() or _torch_problem(_driver_cuda()):
+        return 0
+    return 1 if name.startswith("cuda:") else _count_gpus()
+
+
 def unused_gpu() -> str | None:
     """If this machine has a GPU that the installed torch cannot use, a message with the cause and the remedy."""
     problem = _torch_problem(_driver_cuda())

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE as MAX_CODEBOOK_SIZE
 from espresso_ext.quantizers.kinds import check_number, check_option, check_sizes, find_kind
 from espresso_ext.runtime.errors import EspressoError
 

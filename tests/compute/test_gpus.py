@@ -53,6 +53,12 @@ def test_there_is_no_warning_without_a_gpu_or_with_a_usable_one(machine, count, 
         gpus.check_device(f"cuda:{count}")
 
 
+@pytest.mark.parametrize(("torch_cuda", "expected"), [(12, [0, 4, 4, 1]), (13, [0] * 4), (0, [0] * 4)])
+def test_only_the_gpus_that_jobs_can_use_are_counted(machine, torch_cuda, expected):
+    machine(4, torch_cuda)
+    assert [gpus.usable_gpus(name) for name in ("cpu", "auto", "cuda", "cuda:2")] == expected
+
+
 def test_a_gpu_that_the_user_has_hidden_draws_no_warning(machine, monkeypatch):
     machine(1, 0)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
