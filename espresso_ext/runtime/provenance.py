@@ -63,7 +63,7 @@ class Inputs:
         files, recordings = self.files, self.recordings
         self.restart(found)
         self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
-        self.recordings = self.recordings or recordings
+        self.recordings = self.recordings or take_stamps(Path(), recordings, _MAX_HASHED_BYTES)
 
     def outdating(self, found: Reads) -> list[str]:
         """The changed inputs that call for a new run, although its fingerprints are the same. It has read `found`.
@@ -82,7 +82,8 @@ class Inputs:
         """The recordings whose content the step has not read, under this path or under an earlier one."""
         if not self.recordings:
             return []
-        now = take_stamps(Path(), {file: self.recordings.get(file) for file in found.recordings}, _MAX_HASHED_BYTES)
+        known = {file: self.recordings.get(file) for file in found.recordings or self.recordings}
+        now = take_stamps(Path(), known, _MAX_HASHED_BYTES)
         by_checksum = {stamp.checksum: stamp for stamp in self.recordings.values()}
         by_time = {stamp[:2]: stamp for stamp in self.recordings.values()}
         return [

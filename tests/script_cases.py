@@ -1,0 +1,164 @@
+"""A tiny run of every script that writes something, and a work dir in which those runs are made on demand."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from inprocess import run_here
+from support import ROOT, noise, tiny_model
+
+EXEMPT = {
+    "utils/run.py": "a launcher, which writes only the log that it is given",
+    "utils/slurm.py": "a launcher, which writes only the log that it is given",
+    "utils/validate_data_dir.py": "writes nothing",
+    "steps/transcribe.py": "writes only to the standard output",
+    "steps/compat/dump_posteriors.py": "writes only to the standard output",
+    "steps/sweep.py": "runs run.sh once for each setting",
+} | dict.fromkeys(
+    [
+        f"steps/{name}.py"
+        for name in ("make_alignments", "score_gmm", "prepare_lfmmi", "prepare_student", "rescore_sets")
+    ],
+    "only calls other steps in turn",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    out: str
+    command: str
+    """`{out}` stands for the output. A word that is a path in the work dir is an input."""
+    is_quick: bool = False
+    copy_of: str = ""
+    """For a script that works in place, the folder that its output starts as."""
+
+    @property
+    def script(self):
+        return self.command.split()[0]
+
+    def words(self, out=None):
+        return [word.format(out=out or self.out) for word in shlex.split(self.command)]
+
+
+_GMM = "data/all mfcc lang"
+_TINY = "--epochs 1 --hidden-size 16 --num-layers 3"
+CASES = [
+    Case("data/all", "utils/import_data.py --normalize false corpus/list.csv {out}", True),
+    Case("data/sets", "utils/split_data_dir.py data/all {out}", True),
+    Case("data/some", "utils/subset_data_dir.py --utt-list corpus/some.list data/all {out}", True),
+    Case("data/both", "utils/combine_data_dirs.py data/sets/dev data/sets/test {out}", True),
+    Case("data/fixed", "utils/fix_data_dir.py {out}", True, copy_of="data/some"),
+    Case("export", "utils/export_data.py --to fairseq data/some {out}", True),
+    Case("data/sp", "utils/perturb_speed.py data/some {out}"),
+    Case("cuts", "utils/make_cuts.py data/some {out}"),
+    Case("english/lexicon.txt", "steps/make_lexicon.py data/some {out}"),
+    Case("dict", "steps/make_dictionary.py --lexicon corpus/lexicon.txt data/all data/some data/both {out}"),
+    Case("lm", "steps/train_lm.py --order 2 corpus/lm_text.txt corpus/lexicon.txt {out}"),
+    Case("lang", "steps/prepare_lang.py corpus/lexicon.txt {out}"),
+    Case("mfcc", "steps/make_mfcc.py data/all {out}"),
+    Case("gmm", f"steps/train_gmm.py --iterations 2 --gaussians 40 {_GMM} {{out}}"),
+    Case("ali", f"steps/align.py {_GMM} gmm {{out}}"),
+    Case("graph", "steps/make_graph.py lang lm/lm.arpa gmm {out}"),
+    Case("chain", f"steps/make_chain.py --leaves 20 {_GMM} gmm {{out}}"),
+    Case("numerators", "steps/make_numerators.py --alignments ali data/all lang chain {out}"),
+    Case("feats", "steps/dump_features.py --encoder encoder --layer 2 --precision fp32 data/all {out}"),
+    Case("km", "steps/train_quantizer.py --codebook-size 8 feats {out}"),
+    Case("tokens", "steps/tokenize_features.py km feats {out}"),
+    Case("direct", "steps/tokenize_audio.py km data/some {out}"),
+    Case("measures", "steps/measure_tokens.py --data-dir data/all --quantizer km --alignments ali tokens {out}"),
+    Case("labels", "utils/convert_store.py --to km --dedup tokens {out}"),
+    Case("hubert/km.bin", "utils/export_quantizer.py --to hubert km {out}"),
+    Case("exp/am", f"steps/train_am.py {_TINY} tokens ali tokens ali {{out}}"),
+    Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
+    Case("exp/decode", "steps/decode.py graph exp/am/final.pt tokens {out}"),
+    Case("rescored", "steps/rescore.py graph dict/lm.arpa exp/decode {out}"),
+    Case(
+        "exp/score",
+        "steps/score.py --command run.sh --max-lmwt 2 data/all exp/decode data/all exp/decode {out}",
+    ),
+    Case("recognizer", "steps/pack_recognizer.py --quantizer km graph exp/am exp/decode exp/score {out}"),
+    Case("report", "steps/make_report.py --system exp/score . {out}"),
+    Case(
+        "npy",
+        "steps/compat/wav2vec_extract_features.py export --split some --checkpoint encoder --layer 1 --save-dir {out}",
+    ),
+    Case("repcodec", "steps/compat/repcodec_tokenize.py npy --model km --tsv_path export/some.tsv --out_dir {out}"),
+    Case("memory", "utils/convert_store.py --to icefall feats {out}"),
+    Case(
+        "icefall",
+        "steps/compat/quantizer_train.py --output-layer-index 2 --bytes-per-frame 1 --memory-embedding-dim 48 "
+        "--mem-dir {out}",
+        copy_of="memory",
+    ),
+]
+
+
+def every_script():
+    return {str(file.relative_to(ROOT)) for folder in ("steps", "utils") for file in (ROOT / folder).rglob("*.py")}
+
+
+def write_corpus(folder):
+    """Twelve utterances by four speakers, in which each phone is a tone."""
+    lexicon, random = {"YES": ["Y", "EH", "S"], "NO": ["N", "OW"]}, np.random.default_rng(0)
+    pitch = {"Y": 300, "EH": 700, "S": 3000, "N": 450, "OW": 1500, "": 0}
+    folder.mkdir()
+    rows = ["path,text,speaker"]
+    for number in range(12):
+        words = random.choice(list(lexicon), 3).tolist()
+        phones = ["", *(phone for word in words for phone in lexicon[word]), ""]
+        tones = np.concatenate([0.4 * np.sin(np.arange(2400) * pitch[phone] * 2 * np.pi / 16000) for phone in phones])
+        soundfile.write(folder / f"s{number // 3}-{number:02d}.wav", tones + noise(len(tones), number) / 9, 16000)
+        rows.append(f"s{number // 3}-{number:02d}.wav,{' '.join(words)},s{number // 3}")
+    (folder / "list.csv").write_text("\n".join(rows) + "\n")
+    (folder / "some.list").write_text("s0-00\ns1-04\ns2-07\n")
+    (folder / "lexicon.txt").write_text("".join(f"{word} {' '.join(phones)}\n" for word, phones in lexicon.items()))
+    (folder / "lm_text.txt").write_text("YES NO\nNO NO YES\n")
+
+
+class WorkDir:
+    """The current folder, with the cases that have been run in it. `restore` undoes all that a test has done."""
+
+    def __init__(self):
+        write_corpus(Path("corpus"))
+        self._saved = {}
+        self._save()
+
+    def make(self, case):
+        """Run the case after those that it needs, unless that has been done."""
+        if Path(case.out).exists():
+            return
+        for word in [*case.words("-")[1:], case.copy_of]:
+            if word == "encoder" and not Path(word).exists():
+                tiny_model(Path(word))
+                self._save()
+            for earlier in CASES:
+                if Path(word).is_relative_to(earlier.out):
+                    self.make(earlier)
+        self.run(case)
+        self._save()
+
+    def run(self, case):
+        if case.copy_of and not Path(case.out).exists():
+            shutil.copytree(case.copy_of, case.out)
+        return run_here(*case.words())
+
+    def restore(self):
+        for path in sorted(Path().rglob("*"), reverse=True):
+            if path.is_dir():
+                if not any(path.iterdir()):
+                    path.rmdir()
+            elif self._saved.get(path) != (path.read_bytes(), path.stat().st_mtime_ns):
+                path.unlink()
+        for path, (content, modified) in self._saved.items():
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+                os.utime(path, ns=(modified, modified))
+
+    def _save(self):
+        files = filter(Path.is_file, Path().rglob("*"))
+        self._saved = {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
