@@ -56,7 +56,10 @@ CASES = [
     Case("data/sp", "utils/perturb_speed.py data/some {out}"),
     Case("cuts", "utils/make_cuts.py data/some {out}"),
     Case("english/lexicon.txt", "steps/make_lexicon.py data/some {out}"),
-    Case("dict", "steps/make_dictionary.py --lexicon corpus/lexicon.txt data/all data/some data/both {out}"),
+    Case(
+        "dict",
+        "steps/make_dictionary.py --normalize false --lm-text corpus/lm_text.txt data/all data/some data/both {out}",
+    ),
     Case("lm", "steps/train_lm.py --order 2 corpus/lm_text.txt corpus/lexicon.txt {out}"),
     Case("lang", "steps/prepare_lang.py corpus/lexicon.txt {out}"),
     Case("mfcc", "steps/make_mfcc.py data/all {out}"),
@@ -89,7 +92,7 @@ CASES = [
     Case("repcodec", "steps/compat/repcodec_tokenize.py npy --model km --tsv_path export/some.tsv --out_dir {out}"),
     Case("memory", "utils/convert_store.py --to icefall feats {out}"),
     Case(
-        "icefall",
+        "mvq",
         "steps/compat/quantizer_train.py --output-layer-index 2 --bytes-per-frame 1 --memory-embedding-dim 48 "
         "--mem-dir {out}",
         copy_of="memory",

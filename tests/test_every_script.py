@@ -129,7 +129,8 @@ def changed(content, chance):
 
 
 def results_in(out):
-    files = [file for file in files_of(out) if file.name != "step.json" and "log" not in file.parts]
+    """The output's contents, but for the files that hold the time of their making."""
+    files = [file for file in files_of(out) if not {"step.json", "log", "checkpoints"} & set(file.parts)]
     return {file: gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes() for file in files}
 
 

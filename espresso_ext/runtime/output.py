@@ -1,6 +1,7 @@
 """One step, one folder, one `step.json`: what lets a step be skipped, resumed or redone. See docs/outputs.md."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -121,7 +122,8 @@ class Output:
         if not (record := self.earlier()):
             return False
         inputs = Inputs(self.path, record)
-        if read and (changed := inputs.outdating(read)):
+        before = inputs.files | inputs.recordings
+        if read and (changed := inputs.update(read)):
             self._changed_inputs.extend(changed)
             warn(f"{some(changed)} changed since {self.path} was made; making it again.")
             return False
@@ -135,22 +137,19 @@ class Output:
         if not differing:
             ownership.announce_edits(self.path, edited)
             unchanged = {name: stamp for name, stamp in now.items() if name not in edited}
-            self._update_record(record, written | unchanged, inputs, read)
+            is_stored = inputs.files | inputs.recordings == before and record.get("folder") == reads.absolute(self.path)
+            self._update_record(record, written | unchanged, inputs if read and not is_stored else None)
         return not differing
 
     def _is_editable(self, name: str) -> bool:
         """Subfolders hold what nobody edits, such as a data dir's audio."""
         return self.editable and "/" not in name
 
-    def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs, read: Reads | None) -> None:
+    def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs | None) -> None:
         """Remember new stamps, so that the next check need not hash those files again."""
         updated = record | describe_files(written) | {"inputs": self.inputs, "key": self._keys()[0]}
-        before = (inputs.files | inputs.recordings, record.get("folder"))
         with suppress(OSError):  # On a full disk, the output is still up to date.
-            if read:
-                inputs.refresh(read)
-                if (inputs.files | inputs.recordings, reads.absolute(self.path)) != before:
-                    updated |= inputs.store(self.path, self.path)
+            updated |= inputs.store(self.path, self.path) if inputs else {}
             if updated != record:
                 write_json(self.path / RECORD, updated)
 
@@ -160,7 +159,7 @@ class Output:
         lease.take(self.lease)
         key = self.work / _KEY
         resumes = key.exists() and key.read_text() in [each + contents for each in self._keys()] + self._keys()
-        self._clear_log(keep_ours=resumes)
+        unknown = self._clear_log(resumes)
         if not resumes:
             self._remove_work()
             ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
@@ -170,21 +169,25 @@ class Output:
             yield
         finally:
             with suppress(OSError):
-                ownership.add_to_ledger(self.log, take_stamps(self.log, dict.fromkeys(_files_in(self.log))))
+                ours = dict.fromkeys(name for name in _files_in(self.log) if name not in unknown)
+                ownership.add_to_ledger(self.log, take_stamps(self.log, ours))
 
-    def _clear_log(self, keep_ours: bool) -> None:
-        """A run that was killed has not listed its logs, so these are told by their suffixes."""
+    def _clear_log(self, resumes: bool) -> list[str]:
+        """Move the user's files out of `log`, and remove ours unless the run resumes. Return those of unknown origin."""
         if self.log.is_file():
             ownership.set_aside(self.path, [self.log.name])
-        names = _files_in(self.log)
-        if (self.log / ownership.LEDGER).exists():
-            theirs = ownership.users_files(self.log, ownership.read_ledger(self.log), dict.fromkeys(names), False)
-        else:
-            was_killed = (self.work / _KEY).exists()
-            theirs = [] if was_killed and keep_ours else [name for name in names if not name.endswith((".log", ".sh"))]
-        ownership.set_aside(self.path, [f"{self.log.name}/{name}" for name in theirs])
-        for name in [ownership.LEDGER, *([] if keep_ours else names)]:
+        names, has_ledger = _files_in(self.log), (self.log / ownership.LEDGER).exists()
+        if has_ledger:
+            others = ownership.users_files(self.log, ownership.read_ledger(self.log), dict.fromkeys(names), False)
+        else:  # The last run was killed, or wrote no log. A job's files are NAME.sh and NAME.1.log.
+            jobs = {name.removesuffix(".1.log") for name in names if name.endswith(".1.log")}
+            others = [name for name in names if re.sub(r"\.(sh|\d+\.log)$", "", name) not in jobs]
+        if resumes and not has_ledger:
+            return others
+        ownership.set_aside(self.path, [f"{self.log.name}/{name}" for name in others])
+        for name in [ownership.LEDGER, *([] if resumes else names)]:
             (self.log / name).unlink(missing_ok=True)
+        return []
 
     def _remove_work(self) -> None:
         """The key goes last, since it marks the folder as ours."""

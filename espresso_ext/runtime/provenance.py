@@ -58,39 +58,20 @@ class Inputs:
         files = _with_steps_files(files) - self.files.keys() - self.recordings.keys()
         self.files |= _stamps_now(dict.fromkeys(files), _MAX_HASHED_BYTES)
 
-    def refresh(self, found: Reads) -> None:
-        """Update the files that an up-to-date run has read, and keep those that only the full run reads."""
-        files, recordings = self.files, self.recordings
-        self.restart(found)
-        self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
-        self.recordings = self.recordings or take_stamps(Path(), recordings, _MAX_HASHED_BYTES)
-
-    def outdating(self, found: Reads) -> list[str]:
-        """The changed inputs that call for a new run, although its fingerprints are the same. It has read `found`.
+    def update(self, found: Reads) -> list[str]:
+        """Take new stamps in a run with the same fingerprints that has read `found`. Return the changes that outdate it.
 
         Another step's files are left to the fingerprints, unless they were changed by hand.
         """
-        written = _steps_files(found.files)
+        written, files, recordings = _steps_files(found.files), self.files, self.recordings
         changed = [file for file, now in _changed(self._contents()).items() if not now.same_content(written.get(file))]
-        return sorted(changed + self._new_recordings(found))
+        self.restart(Reads(found.files, found.recordings or set(recordings)))
+        self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
+        return sorted(changed + _new_contents(self.recordings, recordings))
 
     def _contents(self) -> dict[str, Stamp]:
         """The files other than wav.scp. That one changes when the corpus moves, so its recordings stand for it."""
         return {file: stamp for file, stamp in self.files.items() if not file.endswith("/wav.scp")}
-
-    def _new_recordings(self, found: Reads) -> list[str]:
-        """The recordings whose content the step has not read, under this path or under an earlier one."""
-        if not self.recordings:
-            return []
-        known = {file: self.recordings.get(file) for file in found.recordings or self.recordings}
-        now = take_stamps(Path(), known, _MAX_HASHED_BYTES)
-        by_checksum = {stamp.checksum: stamp for stamp in self.recordings.values()}
-        by_time = {stamp[:2]: stamp for stamp in self.recordings.values()}
-        return [
-            file
-            for file, stamp in now.items()
-            if not any(map(stamp.same_content, (by_checksum.get(stamp.checksum), by_time.get(stamp[:2]))))
-        ]
 
     def fingerprint(self) -> str:
         """A fingerprint of the inputs' contents, wherever they lie. It is "" if there are none."""
@@ -118,9 +99,22 @@ def changed_inputs(folder: Path) -> list[Path]:
 
 def _changed(before: dict[str, Stamp]) -> dict[str, Stamp]:
     """The present stamps of the files that have changed."""
-    now = {file: found for file in before if (found := Stamp.of(Path(file)))}
-    now |= _stamps_now({file: before[file] for file in now if before[file].checksum})
+    now = {file: found for file, stamp in before.items() if not stamp.checksum and (found := Stamp.of(file))}
+    now |= _stamps_now({file: stamp for file, stamp in before.items() if stamp.checksum})
     return {file: stamp for file, stamp in now.items() if not stamp.same_content(before[file])}
+
+
+def _new_contents(now: dict[str, Stamp], before: dict[str, Stamp]) -> list[str]:
+    """The files whose content was not there before, under any path. [] if nothing is known of before."""
+    if not before or now == before:
+        return []
+    by_checksum = {stamp.checksum: stamp for stamp in before.values()}
+    by_time = {stamp[:2]: stamp for stamp in before.values()}
+    return [
+        file
+        for file, stamp in now.items()
+        if not any(map(stamp.same_content, (by_checksum.get(stamp.checksum), by_time.get(stamp[:2]))))
+    ]
 
 
 def _stamps_now(known: dict[str, Stamp | None], max_bytes: float = float("inf")) -> dict[str, Stamp]:
@@ -128,7 +122,7 @@ def _stamps_now(known: dict[str, Stamp | None], max_bytes: float = float("inf"))
     written = cache(lambda folder: written_files(find_record(Path(folder))))
     for file in known:
         folder, _, name = file.rpartition("/")
-        if (stamp := written(folder).get(name)) and stamp[:2] == (Stamp.of(Path(file)) or Stamp(-1))[:2]:
+        if (stamp := written(folder).get(name)) and stamp[:2] == (Stamp.of(file) or Stamp(-1))[:2]:
             known[file] = stamp
     return take_stamps(Path(), known, max_bytes)
 

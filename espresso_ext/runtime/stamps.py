@@ -1,6 +1,7 @@
 """Telling whether a file has changed: by its size and modification time first, and by its checksum if need be."""
 
 import math
+import os
 import stat
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -32,10 +33,10 @@ class Stamp(NamedTuple):
         return cls(int(size), int(modified), *rest)
 
     @classmethod
-    def of(cls, file: Path) -> "Stamp | None":
+    def of(cls, file: str) -> "Stamp | None":
         """The size and time of a file, without reading it. None if there is no regular file."""
         try:
-            status = file.stat()
+            status = os.stat(file)  # noqa: PTH116  A Path costs more than the call, and there may be a million.
         except OSError:
             return None
         return cls(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
@@ -55,7 +56,7 @@ def take_stamps(folder: Path, known: Mapping[str, Stamp | None], max_bytes: floa
     """
     stamps, unknown = {}, []
     for name, before in known.items():
-        if now := Stamp.of(folder / name):
+        if now := Stamp.of(name if name.startswith("/") else f"{folder}/{name}"):
             is_trusted = before is not None and before[:2] == now[:2] and now.size > _ALWAYS_HASHED_BYTES
             stamps[name] = before if before and is_trusted else now
             unknown += [] if is_trusted else [name]

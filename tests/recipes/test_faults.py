@@ -17,6 +17,7 @@ from support import RECIPE, attempt, command, refusal, run
 from espresso_ext import open_store
 from espresso_ext.runtime.files import checksum
 
+pytestmark = pytest.mark.full
 KILLS = int(os.environ.get("ESPRESSO_KILLS", 5))
 FOLDERS = {3: "feats", 4: "*/quantizer", 5: "*/tokens", 6: "*/tdnn-*", 7: "*/tdnn-*/decode"}
 
@@ -64,7 +65,7 @@ def result(stage, work):
 
 
 def finished_shards(work):
-    """Each one's place once its step has ended, and when it was written."""
+    """The final path of each shard that an interrupted run has finished, and the time when it was written."""
     shards = [note.with_name(f"{note.stem[1:]}.bin") for note in work.rglob("partial/.0????.json")]
     shards += [mark.with_name(f"lat.{mark.name.split('.')[2]}.gz") for mark in work.rglob("partial/.decode.*.done")]
     return {file.parent.parent / file.name: file.stat().st_mtime_ns for file in shards if file.exists()}
@@ -137,7 +138,7 @@ def test_a_damaged_shard_is_named_and_rebuilt_alone_by_one_of_two_runs(calm, tmp
     work = before(4, calm, tmp_path / "work")
     damaged, *others = sorted(folder_of(3, work).glob("train/*.bin"))
     written = [file.stat().st_mtime_ns for file in others]
-    damaged.write_bytes(damaged.read_bytes()[:-4] + bytes(4))
+    damaged.write_bytes(damage := damaged.read_bytes()[:-4] + bytes(4))
     assert f"{damaged.name} is missing or damaged" in refusal(RECIPE, *calm.options, *only(4, work))
 
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
@@ -145,6 +146,7 @@ def test_a_damaged_shard_is_named_and_rebuilt_alone_by_one_of_two_runs(calm, tmp
     said = "".join("".join(each.communicate()) for each in runs)
     assert [each.returncode for each in runs] == [0, 0] and said.count(f"{damaged.name} is missing, damaged") == 1
     assert result(3, work) == result(3, calm.work) and [file.stat().st_mtime_ns for file in others] == written != []
+    assert (damaged.parent / ".backup/1" / damaged.name).read_bytes() == damage
 
 
 def test_an_experiment_is_up_to_date_after_it_and_its_corpus_have_moved(calm, exp, tmp_path):

@@ -1,10 +1,12 @@
 import itertools
 import json
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
+from inprocess import contents
 from support import make_store
 
 from espresso_ext.runtime import stamps
@@ -164,6 +166,19 @@ def test_the_users_files_under_the_names_of_our_scratch_folders_are_kept(tmp_pat
     (tmp_path / name).write_text("mine")
     assert not write(tmp_path, a="ours") and write(tmp_path, source="y", a="ours")
     assert (tmp_path / ".backup/1" / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("source", ["x", "y"])
+def test_after_a_kill_only_the_jobs_own_logs_are_removed(tmp_path, source):
+    with pytest.raises(KeyboardInterrupt):
+        Output(tmp_path, "step", {}, {"source": "x"}).make(lambda out: signal.default_int_handler(0, None))
+    (tmp_path / "log").mkdir()
+    for name, text in {"job.sh": "ours", "job.1.log": "ours", "notes.log": "mine", "my.sh": "mine"}.items():
+        (tmp_path / "log" / name).write_text(text)
+    write(tmp_path, source=source, a="1")
+    write(tmp_path, source="z", a="2")
+    assert contents(tmp_path / ".backup") == {"1/log/notes.log": b"mine", "1/log/my.sh": b"mine"}
+    assert not (tmp_path / "log/job.sh").exists()
 
 
 def test_our_own_logs_are_replaced_without_a_backup(tmp_path):

@@ -120,4 +120,6 @@ def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
         return {"summary": f"{total} utterances from {len(sources)} data dirs", "warnings": warnings}
 
     files = [data.path / name for data in sources for name in table_names(data.path)]
-    return Output(out_dir, "combine_data_dirs", {}, {"data": digest_files(*files)}, editable=True).make(build)
+    formerly = {"data": digest_files(*files)}
+    inputs = {"data": digest([formerly, [data.audio_id() for data in sources]])}
+    return Output(out_dir, "combine_data_dirs", {}, inputs, formerly, editable=True).make(build)
