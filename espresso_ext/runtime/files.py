@@ -75,6 +75,12 @@ def write_lines(path: Path, lines: Iterable[object]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
+def visible_files(folder: Path) -> list[str]:
+    """The relative paths of the files below a folder, without those that are hidden or in a hidden folder."""
+    found = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return [str(name) for name in found if not any(part.startswith(".") for part in name.parts)]
+
+
 def link_or_copy(file: Path, copy: Path) -> None:
     """Make a hard link, or a copy if the disk allows none. Steps never write into a file, so the link stays valid."""
     with replacing(copy) as temporary:

@@ -16,7 +16,7 @@ from typing import Any
 
 from espresso_ext.runtime import home, lease, reads
 from espresso_ext.runtime.errors import EspressoError, in_script
-from espresso_ext.runtime.launcher import exit_code, exports, tail
+from espresso_ext.runtime.launcher import exit_code, exports, log_excerpt, tail
 from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.processes import descendants, stop
 from espresso_ext.runtime.script import run
@@ -41,6 +41,11 @@ class Jobs:
 
     cmd: str = "run.py"
     nj: int = 1
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the jobs run on this machine."""
+        return Path([*shlex.split(self.cmd), ""][0]).name in ("run.py", "run.pl")
 
     def shell(self, out: Output, name: str, script: str, count: int = 1, resumes: bool = False) -> None:
         """Run `script` in `out.work` for each $JOB from 1 to `count`. A failure anywhere in a pipe fails it.
@@ -162,12 +167,9 @@ def _cause(logs: list[Path], launcher_printed: str) -> EspressoError:
     text = re.sub(r"error: broken pipe.*(\n {7}.*)*", "", text)
     if ours := re.search(r"^error: (.*(?:\n {7}.*)*)", text, re.MULTILINE):
         return EspressoError(ours[1].replace("\n" + " " * 7, "\n"), f"(from {failed[0]})")
-    # Left out: the launcher's lines, the echo of the trap, and the C++ stack trace that follows Kaldi's errors.
-    noise = r'^\s*$|^#|^echo "Failed|Stack-Trace|\[0x[0-9a-f]+\]$|^kaldi::KaldiFatalError$'
-    lines = [line for line in text.split("\n") if not re.search(noise, line)]
-    ending = "\n".join(f"| {line[:300]}" for line in lines[-12:])
     status = "no status" if (code := exit_code(failed[0])) is None else f"status {code}"
-    return EspressoError(f"{len(failed)} of {len(logs)} jobs failed, with {status}. The end of {failed[0]}:", ending)
+    problem = f"{len(failed)} of {len(logs)} jobs failed, with {status}. The end of {failed[0]}:"
+    return EspressoError(problem, log_excerpt(failed[0]))
 
 
 def _serve(file: Path) -> None:

@@ -1,13 +1,13 @@
 """One step, one folder, one `step.json`: what lets a step be skipped, resumed or redone. See docs/outputs.md."""
 
 import os
-import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 import espresso_ext
 from espresso_ext.runtime import lease, ownership, reads
 from espresso_ext.runtime.errors import EspressoError, inform, some, warn
-from espresso_ext.runtime.files import digest, read_json, write_json
+from espresso_ext.runtime.files import digest, read_json, visible_files, write_json
+from espresso_ext.runtime.logs import logging_to
 from espresso_ext.runtime.provenance import OVERFLOW, Inputs
 from espresso_ext.runtime.reads import Reads
 from espresso_ext.runtime.records import (
@@ -83,8 +84,9 @@ class Output:
         return written is not None and written.same_content(take_stamps(self.path, {name: written}).get(name))
 
     def _keys(self) -> list[str]:
-        """The key of this run, and then the key that an earlier release gave it."""
-        return [digest([self.step, self.settings, self.inputs | changes]) for changes in ({}, self.formerly)]
+        """The key of this run, and then those that earlier releases may have given it."""
+        older = [each for size in range(len(self.formerly) + 1) for each in combinations(self.formerly.items(), size)]
+        return [digest([self.step, self.settings, self.inputs | dict(each)]) for each in older]
 
     def _check_folder(self, read: Reads | None) -> None:
         """Refuse a folder that is not this step's, or whose files the step reads."""
@@ -153,41 +155,17 @@ class Output:
             if updated != record:
                 write_json(self.path / RECORD, updated)
 
-    @contextmanager
-    def _working(self, contents: str) -> Iterator[None]:
-        """Prepare `work` and `log`. What an interrupted run with the same key and inputs left there is kept."""
+    def _open_work(self, contents: str) -> bool:
+        """Prepare `work`, and return whether it holds an interrupted run with the same key and the same `contents`."""
         lease.take(self.lease)
         key = self.work / _KEY
-        resumes = key.exists() and key.read_text() in [each + contents for each in self._keys()] + self._keys()
-        unknown = self._clear_log(resumes)
-        if not resumes:
-            self._remove_work()
-            ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
-            self.work.mkdir()
-            key.write_text(self._keys()[0] + contents)
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                ours = dict.fromkeys(name for name in _files_in(self.log) if name not in unknown)
-                ownership.add_to_ledger(self.log, take_stamps(self.log, ours))
-
-    def _clear_log(self, resumes: bool) -> list[str]:
-        """Move the user's files out of `log`, and remove ours unless the run resumes. Return those of unknown origin."""
-        if self.log.is_file():
-            ownership.set_aside(self.path, [self.log.name])
-        names, has_ledger = _files_in(self.log), (self.log / ownership.LEDGER).exists()
-        if has_ledger:
-            others = ownership.users_files(self.log, ownership.read_ledger(self.log), dict.fromkeys(names), False)
-        else:  # The last run was killed, or wrote no log. A job's files are NAME.sh and NAME.1.log.
-            jobs = {name.removesuffix(".1.log") for name in names if name.endswith(".1.log")}
-            others = [name for name in names if re.sub(r"\.(sh|\d+\.log)$", "", name) not in jobs]
-        if resumes and not has_ledger:
-            return others
-        ownership.set_aside(self.path, [f"{self.log.name}/{name}" for name in others])
-        for name in [ownership.LEDGER, *([] if resumes else names)]:
-            (self.log / name).unlink(missing_ok=True)
-        return []
+        if key.exists() and key.read_text().removesuffix(contents) in self._keys():
+            return True
+        self._remove_work()
+        ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
+        self.work.mkdir()
+        key.write_text(self._keys()[0] + contents)
+        return False
 
     def _remove_work(self) -> None:
         """The key goes last, since it marks the folder as ours."""
@@ -201,8 +179,8 @@ class Output:
     def _commit(self, result: Result, seconds: float, inputs: Inputs | None) -> None:
         from importlib import metadata
 
-        known = ownership.read_ledger(self.work)
-        stamps = take_stamps(self.work, {name: known.get(name) for name in _files_in(self.work)})
+        known = ownership.read_ledger(self.work)  # A StoreWriter lists its checksums there. Hidden files are scratch.
+        stamps = take_stamps(self.work, {name: known.get(name) for name in visible_files(self.work)})
         old = find_record(self.path)
         record = {
             "version": VERSION,
@@ -262,7 +240,7 @@ def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], lis
                     out._check_no_circle(read)
                 inputs.restart(read)
             for out in stale:
-                stack.enter_context(out._working(inputs.fingerprint()))
+                stack.enter_context(logging_to(out.log, resumes=out._open_work(inputs.fingerprint())))
             with reads.tracing() if read else nullcontext(Reads()) as read_by_build:
                 results = build(stale)
             seconds = (time.monotonic() - started) / len(stale)
@@ -294,9 +272,3 @@ def discard(folder: Path, step: str) -> None:
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):  # The user's other files stay.
         folder.rmdir()
-
-
-def _files_in(folder: Path) -> list[str]:
-    """The relative paths of the files in a folder. Names that start with a dot are scratch, and are left out."""
-    found = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    return [str(name) for name in found if not any(part.startswith(".") for part in name.parts)]

@@ -59,7 +59,7 @@ class Inputs:
         self.files |= _stamps_now(dict.fromkeys(files), _MAX_HASHED_BYTES)
 
     def update(self, found: Reads) -> list[str]:
-        """Take new stamps in a run with the same fingerprints that has read `found`. Return the changes that outdate it.
+        """Take new stamps for a run that has read `found`, and return the changed files that call for redoing it.
 
         Another step's files are left to the fingerprints, unless they were changed by hand.
         """

@@ -139,7 +139,7 @@ def test_a_damaged_shard_is_named_and_rebuilt_alone_by_one_of_two_runs(calm, tmp
     damaged, *others = sorted(folder_of(3, work).glob("train/*.bin"))
     written = [file.stat().st_mtime_ns for file in others]
     damaged.write_bytes(damage := damaged.read_bytes()[:-4] + bytes(4))
-    assert f"{damaged.name} is missing or damaged" in refusal(RECIPE, *calm.options, *only(4, work))
+    assert f"train/{damaged.name}" in refusal(RECIPE, *calm.options, *only(4, work))
 
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     runs = [subprocess.Popen(command(RECIPE, *calm.options, *only(3, work)), text=True, **pipes) for _ in range(2)]

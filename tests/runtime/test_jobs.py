@@ -95,7 +95,8 @@ def test_jobs_that_ask_for_a_gpu_each_get_their_own(tmp_path):
 def test_the_jobs_of_a_killed_run_end_when_the_next_takes_their_folder(tmp_path):
     script = "touch began; while true; do echo stale >result.1; sleep 0.05; done"
     code = f"import pathlib, test_jobs; test_jobs.run_script(pathlib.Path({str(tmp_path)!r}), {script!r})"
-    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT / "tests") as step:
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, env=environment) as step:
         wait_for((tmp_path / "partial/began").exists)
         step.kill()
     run_script(tmp_path, "echo fresh >result.$JOB; sleep 0.3")

@@ -106,7 +106,7 @@ def test_what_an_earlier_release_made_stays_up_to_date(tmp_path):
     make(tmp_path)
     record = json.loads((tmp_path / "step.json").read_text())
     (tmp_path / "step.json").write_text(json.dumps({name: record[name] for name in record if name != "checksums"}))
-    out = Output(tmp_path, "step", {"setting": 1}, {"source": "in a new way"}, formerly={"source": "x"})
+    out = Output(tmp_path, "step", {"setting": 1}, {"source": "new way"}, formerly={"source": "x", "dropped": "y"})
     assert out.make(lambda out: pytest.fail("made again"))["summary"] == "done"
 
 
