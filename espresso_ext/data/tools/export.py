@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from espresso_ext.data.audio import FOR_FFMPEG, SUFFIXES
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
 from espresso_ext.data.tools.flac import write_flac
@@ -69,16 +68,12 @@ def _audio_files(data: DataDir, stem: Path, staged: Path, rate: int | None) -> I
     """Each utterance's file and its number of samples. Audio that the format cannot point to is copied as FLAC."""
     for number, audio in enumerate(data.audio.values()):
         samples, own_rate, _ = audio.header()
-        if audio.is_whole_file and rate in (None, own_rate) and _is_plain(audio.source):
+        if audio.is_whole_file and rate in (None, own_rate) and "\t" not in audio.source and audio.is_plain():
             yield Path(audio.source).absolute(), samples
             continue
         name = audio.utterance.replace("%", "%25").replace("/", "%2F")  # No two ids get the same name.
         file = f"{stem.name}_audio/{number // 1000}/{name}.flac"
         yield stem.parent.absolute() / file, write_flac(staged / file, [audio], rate or own_rate)[0]
-
-
-def _is_plain(name: str) -> bool:
-    return "\t" not in name and Path(name).suffix.lower() in SUFFIXES - FOR_FFMPEG
 
 
 def tsv_of_files(path: Path, files: Sequence[Path], samples: Sequence[int]) -> Tsv:
