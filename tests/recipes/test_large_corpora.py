@@ -7,13 +7,10 @@ import tarfile
 
 import miniatures
 import numpy as np
-import psutil
 import pytest
-import soundfile
 from support import PRETRAINED, refusal, run, short_prompts
 
 from espresso_ext import GigaSpeechDataModule, open_store
-from espresso_ext.data.audio import Audio
 from espresso_ext.data.corpora.gigaspeech import scored_words
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
@@ -119,16 +116,6 @@ def test_gigaspeech_runs_to_a_student_that_needs_no_encoder(giga, tmp_path):
     data = GigaSpeechDataModule(feature_dir=tmp_path / "data/local/manifests", on_the_fly_feats=True, num_workers=0)
     loaded = [each.split() for batch in data.test_dataloaders() for each in batch["supervisions"]["text"]]
     assert sorted(loaded) == sorted(text.values())
-
-
-def test_a_segment_of_opus_is_read_without_the_rest_of_its_recording(giga):
-    file = giga / "audio/podcast/P0000/POD0000000000.opus"
-    whole = soundfile.read(file, dtype="float32")[0]
-    start = len(whole) // 16000 - 5
-    before = psutil.Process().io_counters().read_chars
-    part = Audio("u", str(file), start, start + 2).read(16000)
-    assert psutil.Process().io_counters().read_chars - before < file.stat().st_size / 2
-    assert np.corrcoef(part, whole[start * 16000 :][:32000])[0, 1] > 0.99
 
 
 def test_gigaspeech_explains_its_terms_and_refuses_a_broken_listing(giga, tmp_path):

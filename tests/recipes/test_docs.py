@@ -1,27 +1,40 @@
-"""Each command in the docs still parses, and each link leads somewhere."""
+"""Each command in the docs still parses, each Python example runs, and each link leads somewhere."""
 
 import json
 import re
-import runpy
 import shlex
+import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from types import ModuleType
 
+import numpy as np
 import pytest
+import soundfile
 from support import ROOT, run
 
-from espresso_ext import cli
+from espresso_ext.cli.parser import check_arguments
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.manifests import make_cuts
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("egs/*/RESULTS.md"))]
-OTHER_PROGRAMS = {".", "pip", "python3", "copy-matrix", "latgen-faster-mapped", "fairseq-train", "nvidia-smi"}
+OTHER_PROGRAMS = {
+    ".",
+    "pip",
+    "python3",
+    "copy-matrix",
+    "latgen-faster-mapped",
+    "fairseq-train",
+    "nvidia-smi",
+    "praat",
+    "micromamba",
+    "export",
+}
 OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh"}
+PATH_OPTIONS = {"--corpus-dir", "--musan-dir", "--lexicon", "--lm", "--lm-text", "--rescore-lm", "--align-with"}
 # In one write, since the programs of a pipe run at once.
 _RECORD = "import json, os, sys; os.write(1, json.dumps(sys.argv[1:]).encode() + bytes([10]))"
-
-
-class Parsed(Exception):
-    pass
 
 
 def commands(page, folder):
@@ -39,12 +52,6 @@ def commands(page, folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_each_command_parses(page, tmp_path, monkeypatch):
-    def parse_only(parser):
-        parse(parser)
-        raise Parsed
-
-    parse = cli.Parser.parse_args
-    monkeypatch.setattr(cli.Parser, "parse_args", parse_only)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     for peer in (
         "faiss",
@@ -58,18 +65,38 @@ def test_each_command_parses(page, tmp_path, monkeypatch):
         if program in OTHER_PROGRAMS or program == "espresso-ext":  # tests/test_install.py runs those of the latter.
             continue
         if str(program).endswith("run.sh"):
+            arguments = [re.sub("^/path/to/", "", each) for each in arguments]
+            for flag, name in pairwise(arguments):
+                if flag in PATH_OPTIONS:
+                    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+                    (tmp_path / name).touch()
             run(program.replace("my-recipe", "egs/TEMPLATE"), "--dry-run", *arguments, cwd=tmp_path)
             continue
-        monkeypatch.setattr(sys, "argv", [str(program), *arguments])
-        with pytest.raises(Parsed):
-            runpy.run_path(str(ROOT / program))["main"]()
+        check_arguments(str(program), arguments)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_each_link_leads_somewhere_and_python_compiles(page):
+def test_each_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-    for code in re.findall(r"(?s)```python\n(.*?)```", page.read_text()):
-        compile(code, page, "exec")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_python_examples_run(page, exp, tmp_path, monkeypatch):
+    """A page's examples run in order, in a folder with the files that they name."""
+    monkeypatch.chdir(tmp_path)
+    links = {"exp/km500": exp.model.with_name("quantizer"), "exp/feats": exp.feats / "dev", "egs/asterisk": exp.work}
+    links |= {"my/km": links["exp/km500"], "my/feats": links["exp/feats"]}
+    for name, target in links.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).symlink_to(target)
+    shutil.copytree(exp.model / "recognizer", "exp/recognizer")
+    speech = [each.read(16000) for each in list(DataDir(exp.work / "data/dev").audio.values())[:3]]
+    soundfile.write("talk.flac", np.concatenate(speech), 16000)
+    if "my/cuts" in page.read_text():
+        make_cuts([DataDir(exp.work / "data/train")], None, tmp_path / "my/cuts")
+    exec(compile("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), page, "exec"), {})
