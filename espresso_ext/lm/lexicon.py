@@ -132,16 +132,25 @@ def _skip_probabilities(lines: list[_Line], path: Path) -> None:
     one_is_phone = any("1" in line.rest and not _is_number(line.rest[0]) for line in lines) or any(
         line.rest[-1] == "1" for line in numbered
     )
-    skipped = 0
+    skipped = set()
     for line in numbered:
         if line.rest[0].isdecimal() and not in_every_line and (line.rest[0] != "1" or one_is_phone):
             continue
         numbers = list(takewhile(_is_number, line.rest))
         fractions = list(takewhile(lambda number: not number.isdecimal(), numbers[1:]))
         del line.rest[: 4 if 4 <= len(numbers) < len(line.rest) else 1 + len(fractions)]
-        skipped += 1
+        skipped.add(line.number)
     if skipped:
-        warn(f"{path}: the probabilities on {skipped} lines are ignored. All pronunciations count alike.")
+        warn(f"{path}: the probabilities on {len(skipped)} lines are ignored. All pronunciations count alike.")
+    if len(skipped) > len(lines) / 2:
+        phones = {phone for line in lines for phone in line.rest[line.number not in skipped :]}
+        for line in lines:
+            # A line may lack the probability, but then it starts with a phone.
+            if line.number not in skipped and line.rest[1:] and line.rest[0] not in phones:
+                raise EspressoError(
+                    f"{path}, line {line.number}: expected a probability, but found {line.rest[0][:80]!r}.",
+                    "Start its pronunciation with a number such as 1.0, as on the other lines.",
+                )
 
 
 def _check_phones(lines: list[_Line], path: Path) -> None:

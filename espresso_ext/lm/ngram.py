@@ -54,7 +54,7 @@ def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) ->
             ids.add(first[0])
         if words := [word for word in spell(line) if word not in SENTENCE_MARKS]:
             sentences.append(words)
-        if is_unprintable("".join(words)):
+        if is_unprintable("".join(words)) or "\x1b" in line:  # Normalising would glue a colour code to its word.
             raise EspressoError(f"{text}, line {number}: {line[:80]!r} has a control character.", "Remove it.")
     if not sentences:
         raise EspressoError(f"{text} has no words.", "Give a text file with a sentence on each line.")

@@ -77,6 +77,12 @@ def test_phones_that_are_numbers_stay_after_a_probability(read):
     assert read("yes 1 1 5 7 8\nno 0.5 12 1\n")[0] == {"yes": ["1 5 7 8"], "no": ["12 1"]}
 
 
+@pytest.mark.parametrize("cell", ["NaN", "n/a", "about 1.0", "１．０"])
+def test_a_damaged_probability_is_not_taken_for_a_phone(read, cell):
+    with pytest.raises(EspressoError, match="line 3: expected a probability"):
+        read(f"yes\t1.0\tY EH S\nno\t0.5\tN OW\nso\t{cell}\tS OW\n")
+
+
 @pytest.mark.parametrize("phrase", ["new york\tN UW Y AO R K", "new\u00a0york N UW Y AO R K"])
 def test_an_entry_of_two_words_is_not_read_as_one(read, phrase):
     lexicon, warning = read(f"yes\tY EH S\n{phrase}\nno\tN OW\n")

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import refusal
 
+from espresso_ext.data.text import Normalizer
 from espresso_ext.lm.ngram import arpa, read_sentences, train_lm
 from espresso_ext.runtime.errors import EspressoError
 
@@ -67,6 +68,12 @@ def test_a_file_that_is_not_sentences_is_refused(tmp_path, text, cause):
     (tmp_path / "text").write_bytes(text)
     with pytest.raises(EspressoError, match=cause):
         read_sentences(tmp_path / "text")
+
+
+def test_a_colour_code_is_refused_although_normalising_would_drop_its_escape(tmp_path):
+    (tmp_path / "text").write_text("\x1b[32myes\n")
+    with pytest.raises(EspressoError, match="control character"):
+        read_sentences(tmp_path / "text", Normalizer())
 
 
 @pytest.mark.parametrize("step", ["make_dictionary", "train_lm"])
