@@ -142,15 +142,19 @@ def _skip_probabilities(lines: list[_Line], path: Path) -> None:
         skipped.add(line.number)
     if skipped:
         warn(f"{path}: the probabilities on {len(skipped)} lines are ignored. All pronunciations count alike.")
-    if len(skipped) > len(lines) / 2:
-        phones = {phone for line in lines for phone in line.rest[line.number not in skipped :]}
-        for line in lines:
-            # A line may lack the probability, but then it starts with a phone.
-            if line.number not in skipped and line.rest[1:] and line.rest[0] not in phones:
-                raise EspressoError(
-                    f"{path}, line {line.number}: expected a probability, but found {line.rest[0][:80]!r}.",
-                    "Start its pronunciation with a number such as 1.0, as on the other lines.",
-                )
+    if len(lines) / 2 < len(skipped) < len(lines):
+        _check_unnumbered(lines, skipped, path)
+
+
+def _check_unnumbered(lines: list[_Line], numbered: set[int], path: Path) -> None:
+    """Among lines with probabilities, a line without one must start with a known phone. Else its number is damaged."""
+    phones = {phone for line in lines for phone in (line.rest if line.number in numbered else line.rest[1:])}
+    for line in lines:
+        if line.number not in numbered and len(line.rest) > 1 and line.rest[0] not in phones:
+            raise EspressoError(
+                f"{path}, line {line.number}: expected a probability, but found {line.rest[0][:80]!r}.",
+                "Start its pronunciation with a number such as 1.0, as on the other lines.",
+            )
 
 
 def _check_phones(lines: list[_Line], path: Path) -> None:

@@ -21,7 +21,10 @@ USAGE = "Usage: $cmd [--max-jobs-run N] [--num-threads N] [--gpu N] [JOB=1:N] <l
 SLOT = "ESPRESSO_SLOT"
 """The variable that numbers the jobs that run at once, from 0. With `--device auto` or `cuda`, it chooses the GPU."""
 MAX_JOBS = 100_000
-_PASSED_ON = ("PATH", "PYTHONPATH", "PYTHONUTF8", "PYTHONNOUSERSITE", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME")
+_PASSED_ON = (
+    *("PATH", "PYTHONPATH", "PYTHONUTF8", "PYTHONNOUSERSITE"),
+    *("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME", "ESPRESSO_BACK_END", "ESPRESSO_CPU"),
+)
 # Empty lines, the launcher's own lines, the echo of a job script's trap, and the stack trace after Kaldi's errors.
 _LOG_NOISE = re.compile(r'^\s*$|^#|^echo "Failed|Stack-Trace|\[0x[0-9a-f]+\]$|^kaldi::KaldiFatalError$')
 
