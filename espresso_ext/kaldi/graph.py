@@ -1,14 +1,13 @@
 """The decoding graph, HCLG, from a lang dir, an ARPA language model and a GMM's tree."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
-from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
+from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info, quote, require_kaldi, tree_info
 from espresso_ext.lm.arpa import read_unigrams, rename_words
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError, some
@@ -30,7 +29,11 @@ class Graph:
         self.tree_id: str | None
         if is_step(path) or not self.fst.exists():
             finished(path, "HCLG.fst", "the decoding graph", 2)
-            result, self.model = read_record(path)["result"], path / "final.mdl"
+            if (record := read_record(path))["step"] != "make_graph":
+                raise EspressoError(
+                    f"{path} holds the output of {record['step']}.", "Give the output of make_graph.py."
+                )
+            result, self.model = record["result"], path / "final.mdl"
             self.id, self.tree_id, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
             return
         folders = [model] if model else [path, path.resolve().parent]
@@ -64,8 +67,7 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
         for name in ("words.txt", "phones.txt"):
             shutil.copyfile(lang.path / name, out.work / name)
         copy_word_aligner(lang.path, out.work)
-        tree = subprocess.run(["tree-info", gmm.tree.absolute()], capture_output=True, text=True, check=True).stdout
-        shape = dict(line.split() for line in tree.splitlines())
+        shape = tree_info(gmm.tree)
         context = f"--context-size={shape['context-width']} --central-position={shape['central-position']}"
         folder = quote(lang.path)
         script = f"""arpa2fst --disambig-symbol='#0' --read-symbol-table=words.txt .lm.arpa G.fst

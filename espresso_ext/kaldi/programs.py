@@ -48,8 +48,17 @@ def each_job(stem: str, num_jobs: int) -> str:
 
 def model_info(model: Path, program: str = "am-info") -> dict[str, int]:
     """The counts that Kaldi reports for a model, such as `pdfs`. With gmm-info, they include `gaussians`."""
-    check_path(model)
-    done = subprocess.run([program, model.absolute()], capture_output=True, text=True, errors="replace")
+    return _read_counts(program, model, "model", r"number of (\S+) (\d+)")
+
+
+def tree_info(tree: Path) -> dict[str, int]:
+    """The tree's `num-pdfs`, `context-width` and `central-position`."""
+    return _read_counts("tree-info", tree, "tree", r"(\S+) (\d+)")
+
+
+def _read_counts(program: str, file: Path, kind: str, pattern: str) -> dict[str, int]:
+    check_path(file)
+    done = subprocess.run([program, file.absolute()], capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise EspressoError(f"Kaldi cannot read {model} as a model.", "Restore it, or run stage 2 again.")
-    return {name: int(count) for name, count in re.findall(r"number of (\S+) (\d+)", done.stdout)}
+        raise EspressoError(f"Kaldi cannot read {file} as a {kind}.", "Restore it, or run stage 2 again.")
+    return {name: int(count) for name, count in re.findall(pattern, done.stdout)}

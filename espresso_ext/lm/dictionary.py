@@ -41,6 +41,8 @@ def make_dictionary(
     def build(out: Output) -> Result:
         counts = {name: Counter(word for words in text.values() for word in words) for name, text in texts.items()}
         reader = _Reader(normalization, counts["train"])
+        if own:
+            reader.check_transcripts(counts["train"])
         sentences = list(texts["train"].values())
         if "lm_text" in own:
             sentences += reader.sentences(own["lm_text"])
@@ -93,6 +95,14 @@ class _Reader:
 
     def _normalizer(self) -> Normalizer:
         return Normalizer(self._mode, self._by_character)
+
+    def check_transcripts(self, train: Counter[str]) -> None:
+        spell = self._normalizer()
+        if _oov_rate(train, {word for word in train if spell(word) == [word]}) > _HIGH_OOV_RATE:
+            self.warnings.append(
+                "the transcripts are not normalised as your files now are, so their words will not match. "
+                "Give --normalize false, or import the corpus with the same --normalize."
+            )
 
     def sentences(self, text: Path) -> list[list[str]]:
         spell = self._normalizer()

@@ -45,7 +45,7 @@ def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: in
 
 def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) -> list[list[str]]:
     """The words of each line of an LM's training text, without any <s> and </s>."""
-    sentences, ids, number_of_lines = [], set(), 0
+    sentences, ids, number_of_lines = [], set[str](), 0
     for number, line in read_lines(text):
         if line == "\\data\\":
             raise EspressoError(f"{text} is an ARPA language model.", "Give it as --lm, or give plain text here.")

@@ -1,5 +1,7 @@
 """A GMM for two tones, with graphs of other words than it was trained on."""
 
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
@@ -71,6 +73,13 @@ def test_other_phones_are_named(work):
     lang = make_lang(work / "third", "up l m h\n")
     with pytest.raises(EspressoError, match=r"other phones.*only one of them has m\."):
         make_graph(lang, make_lm(work / "lm", "up", "up"), Gmm(work / "gmm"), work / "refused", Jobs())
+
+
+def test_a_damaged_tree_is_named(work, tmp_path):
+    gmm = shutil.copytree(work / "gmm", tmp_path / "gmm")
+    (gmm / "tree").write_text("damaged")
+    with pytest.raises(EspressoError, match=r"cannot read .*tree as a tree"):
+        make_graph(Lang(work / "lang"), make_lm(tmp_path / "lm", "LH", "LH HL"), Gmm(gmm), tmp_path / "graph", Jobs())
 
 
 def test_a_pipe_in_a_folders_name_is_refused_before_any_work(tmp_path):

@@ -99,6 +99,11 @@ def test_the_file_that_lacks_words_is_named(make, tmp_path):
     assert (tmp_path / "dict/log/missing_words.txt").read_text() == "B 2\nA 1\n"
 
 
+def test_transcripts_that_were_not_normalised_are_pointed_out(make):
+    assert "Give --normalize false" in make("YES NO", lm_text="YES YES").warnings
+    assert not make("YES NO", False, lm_text="YES YES").warnings
+
+
 def test_hand_edits_are_kept(make, tmp_path):
     make()
     with (tmp_path / "dict/lexicon.txt").open("a") as file:
