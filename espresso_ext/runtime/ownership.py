@@ -37,7 +37,7 @@ def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp 
     if editable and (unknown := [str(folder / name) for name in theirs if name not in old]):
         raise EspressoError(
             f"this would overwrite {some(unknown)}, which espresso-ext has no record of writing.",
-            "Write to another place. If it is an old output that you do not need, delete it and run again.",
+            "Write to another place, or delete the old version if you do not need it. To keep it, skip this step.",
         )
     if editable and (both := [name for name in theirs if name in old and not old[name].same_content(new[name])]):
         raise EspressoError(

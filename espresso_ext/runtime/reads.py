@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-_SOFTWARE = re.compile(r"\.(pyc?|so)$|/(site|dist)-packages/|\.(egg|dist)-info/")
+_NOT_INPUTS = re.compile(r"\.(pyc?|so)$|/(site|dist)-packages/|\.(egg|dist)-info/|/models--[^/]+/refs/")
+"""Code, and the hub cache's name of a model's latest revision, which changes even if only its README has."""
 
 
 @dataclass
@@ -87,7 +88,7 @@ def _install_hook() -> None:
         if isinstance(file, int) or flags & (os.O_WRONLY | os.O_RDWR):
             return
         name = absolute(os.fsdecode(file))
-        if not (name.startswith(ignored) or _SOFTWARE.search(name)):
+        if not (name.startswith(ignored) or _NOT_INPUTS.search(name)):
             _current.files.add(name)
 
     sys.addaudithook(hook)
