@@ -176,12 +176,11 @@ class Output:
         with suppress(OSError):
             self.work.rmdir()
 
-    def _commit(self, result: Result, seconds: float, inputs: Inputs | None) -> None:
+    def _new_record(self, result: Result, seconds: float, inputs: Inputs | None) -> Record:
         from importlib import metadata
 
         known = ownership.read_ledger(self.work)  # A StoreWriter lists its checksums there. Hidden files are scratch.
         stamps = take_stamps(self.work, {name: known.get(name) for name in visible_files(self.work)})
-        old = find_record(self.path)
         record = {
             "version": VERSION,
             "step": self.step,
@@ -193,14 +192,21 @@ class Output:
             "versions": {"espresso-ext": espresso_ext.__version__, "python": sys.version.split()[0]}
             | {library: metadata.version(library) for library in ("numpy", "torch")},
         } | describe_files(stamps)
-        if inputs:
-            record |= inputs.store(self.path, self.work)
+        return record | (inputs.store(self.path, self.work) if inputs else {})
+
+    def _check_replaceable(self, new: Record) -> None:
+        """Refuse new files that conflict with the user's."""
+        old = find_record(self.path)
         if not old and (self.path / RECORD).exists():  # It is damaged, so it cannot tell which files are ours.
-            ownership.set_aside(self.path, [RECORD, *ownership.users_files(self.path, {}, stamps, editable=False)])
-        for editable, files in self._changes(old, record):  # Any refusal comes while the old output is complete.
-            ownership.users_files(self.path, written_files(old), files, editable)
-        write_json(self.work / _OLD_RECORD, old)
-        write_json(self.work / _NEW_RECORD, record)
+            unknown = ownership.users_files(self.path, {}, written_files(new), editable=False)
+            ownership.set_aside(self.path, [RECORD, *unknown])
+        for editable, files in self._changes(old, new):
+            if editable:
+                ownership.users_files(self.path, written_files(old), files, editable)
+
+    def _commit(self, new: Record) -> None:
+        write_json(self.work / _OLD_RECORD, find_record(self.path))
+        write_json(self.work / _NEW_RECORD, new)
         self._move_up()
 
     def _changes(self, old: Record, new: Record) -> list[tuple[bool, dict[str, Stamp | None]]]:
@@ -233,20 +239,7 @@ def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], lis
         for out in sorted(outputs, key=lambda out: out.path):
             stack.enter_context(out._lock())
         if stale := [out for out in outputs if not out._is_fresh(read)]:
-            started = time.monotonic()
-            inputs = Inputs(stale[0].path, find_record(stale[0].path))
-            if read:
-                for out in stale:
-                    out._check_no_circle(read)
-                inputs.restart(read)
-            for out in stale:
-                stack.enter_context(logging_to(out.log, resumes=out._open_work(inputs.fingerprint())))
-            with reads.tracing() if read else nullcontext(Reads()) as read_by_build:
-                results = build(stale)
-            seconds = (time.monotonic() - started) / len(stale)
-            inputs.add_new(read_by_build, [out.path for out in outputs])
-            for out, result in zip(stale, results, strict=True):
-                out._commit(result, seconds, inputs if read else None)
+            _build(stale, build, read)
         records = [read_record(out.path) for out in outputs]
     for out, record in zip(outputs, records, strict=True):
         for message in record["result"].get("warnings", []):
@@ -255,6 +248,27 @@ def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], lis
         state = f"{record['seconds']} s" if out in stale else "up to date"
         inform(f"{out.path}: {summary} ({state}){newline}{details}")
     return [record["result"] for record in records]
+
+
+def _build(stale: list[Output], build: Callable[[list[Output]], list[Result]], read: Reads | None) -> None:
+    """Fill the folders. Every refusal comes before any of them is changed, so that a split's sets stay consistent."""
+    started, inputs = time.monotonic(), Inputs(stale[0].path, find_record(stale[0].path))
+    if read:
+        for out in stale:
+            out._check_no_circle(read)
+        inputs.restart(read)
+    with ExitStack() as logs, reads.tracing() if read else nullcontext(Reads()) as read_by_build:
+        for out in stale:
+            logs.enter_context(logging_to(out.log, resumes=out._open_work(inputs.fingerprint())))
+        results = build(stale)
+    seconds = (time.monotonic() - started) / len(stale)
+    inputs.add_new(read_by_build, [out.path for out in stale])
+    records = []
+    for out, result in zip(stale, results, strict=True):
+        records.append(out._new_record(result, seconds, inputs if read else None))
+        out._check_replaceable(records[-1])
+    for out, record in zip(stale, records, strict=True):
+        out._commit(record)
 
 
 def discard(folder: Path, step: str) -> None:

@@ -79,6 +79,14 @@ def test_an_edited_set_is_kept_and_followed(tmp_path, data):
     assert (sets / "train/text").read_text() == (tmp_path / "sub/text").read_text() == edited
 
 
+def test_a_split_that_conflicts_with_an_edit_changes_none_of_its_sets(tmp_path, data):
+    run_here(SPLIT, data, sets := tmp_path / "sets")
+    (sets / "test/text").write_text((sets / "test/text").read_text().replace(" A", " B"))
+    before = [read_tables(sets / name) for name in ("train", "dev", "test")]
+    assert "you have edited" in refusal_here(SPLIT, "--held-out", 0.3, data, sets)
+    assert [read_tables(sets / name) for name in ("train", "dev", "test")] == before
+
+
 def test_a_corpus_is_prepared_again_around_the_users_edit(tmp_path):
     def prepare(corpus, word="A", segment=None):
         write_data_dir(tmp_path / "data", [Utterance("u", "s", tmp_path / corpus / "u.wav", [word], segment)])
