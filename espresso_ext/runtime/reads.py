@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from espresso_ext.runtime.home import cache_dir
+
 _NOT_INPUTS = re.compile(r"\.(pyc?|so)$|/(site|dist)-packages/|\.(egg|dist)-info/|/models--[^/]+/refs/")
 """Code, and the hub cache's name of a model's latest revision, which changes even if only its README has."""
 
@@ -77,8 +79,7 @@ def _collecting(reads: Any) -> Iterator[Any]:
 
 @cache
 def _install_hook() -> None:
-    cache_dir = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "espresso-ext"  # noqa: PTH111
-    software = [Path(__file__).parent.parent, cache_dir, sysconfig.get_path("stdlib"), Path(sys.prefix) / "ssl"]
+    software = [Path(__file__).parent.parent, cache_dir(), sysconfig.get_path("stdlib"), Path(sys.prefix) / "ssl"]
     ignored = ("/proc/", "/sys/", "/etc/", "/dev/std", "/dev/fd/", *(f"{folder}/" for folder in software))
 
     def hook(event: str, arguments: tuple) -> None:
