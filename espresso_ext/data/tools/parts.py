@@ -48,7 +48,7 @@ def subset_data_dir(
     tables = read_tables(data.path)
 
     def build(out: Output) -> Result:
-        seconds = data.durations()
+        seconds = data.stated_durations()
         keys = list(seconds) if listed is None else sorted(listed)
         order = sorted(keys, key=seconds.__getitem__) if shortest else random.Random(seed).sample(keys, len(keys))
         totals = accumulate(seconds[key] for key in order)
@@ -56,10 +56,9 @@ def subset_data_dir(
         return _write_part(tables, seconds, kept[:utterances] or order[:1], out)
 
     settings = {"hours": hours, "shortest": shortest, "seed": seed} | ({"count": utterances} if utterances else {})
-    inputs = {"data": data.id()} | ({} if listed is None else {"listed": digest(sorted(listed))})
-    if others := {name: tables[name] for name in tables.keys() - {"wav.scp", "segments", "text", "utt2spk"}}:
-        inputs["other tables"] = digest(others)
-    return Output(out_dir, "subset_data_dir", settings, inputs, editable=True).make(build)
+    formerly = {"data": data.id()}
+    inputs = {"data": digest([formerly, tables])} | ({} if listed is None else {"listed": digest(sorted(listed))})
+    return Output(out_dir, "subset_data_dir", settings, inputs, formerly, editable=True).make(build)
 
 
 def listed_utterances(data: DataDir, file: Path, by_speaker: bool) -> set[str]:

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import DataDir, Tables, keyed_by, write_tables
 from espresso_ext.data.tools.flac import write_flac
 from espresso_ext.data.tools.parts import read_tables
@@ -38,7 +38,7 @@ def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs)
     def build(out: Output) -> Result:
         shards = [
             (f"-{number:05d}{suffix}", group)
-            for number, shard in enumerate(plan_shards(data.durations()))
+            for number, shard in enumerate(plan_shards(durations(data.audio, rough=True)))
             for suffix, group in _with_equal_labels(data, shard, carried).items()
         ]
         work = [(f"sp{speed:g}{name}", speed, group) for name, group in shards for speed in speeds]
