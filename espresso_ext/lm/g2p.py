@@ -1,0 +1,175 @@
+"""Guessing pronunciations in any language, with a joint-sequence model that is trained on a lexicon.
+
+The model is an n-gram model of graphones (Bisani and Ney, 2008; Novak, Minematsu and Hirose, 2016).
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, filterfalse, groupby
+
+import numpy as np
+
+from espresso_ext.data.text import graphemes
+from espresso_ext.lm.graphones import Entry, Spelling, align
+from espresso_ext.lm.lexicon import Lexicon, Pronunciation
+
+_ORDER = 7
+_DISCOUNTS = np.array([0, 0.8, 1.2, 1.5])
+"""What is taken from an n-gram's count of 0, 1, 2, and 3 or more."""
+_BEAM = 10
+_RUNS_PER_LETTER = 24
+_BATCH_WORDS = 500
+_MOST_LETTERS, _MOST_PHONES = 40, 80
+"""A longer entry is not trained on, since the cost of aligning it is quadratic in its length."""
+_MOST_GUESSED_LETTERS = 100
+_BOUNDARY = 0
+"""The token before and after each word."""
+_ACCENT = re.compile("[\u0300-\u036f]")
+_is_tag = re.compile(r"<.*>|\[.*\]|\{.*\}|\+\+.*\+\+|!SIL").fullmatch
+
+
+def guess_pronunciations(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
+    """Pronunciations, in the lexicon's own phones, for those of `words` that it lacks.
+
+    A word that the lexicon has in another letter case gets that entry's pronunciations. Any other gets one guess.
+    The result leaves out what cannot be guessed: tags such as <noise>, and words with a letter that the lexicon never
+    has, even without its accent. It also leaves out numbers, unless the lexicon spells its words by their letters.
+    """
+    missing = sorted({word for word in words if word and word not in lexicon and not _is_tag(word)})
+    if not missing:
+        return {}
+    known: Lexicon = {}
+    for word in sorted(filterfalse(_is_tag, lexicon)):
+        known[word.lower()] = list(dict.fromkeys(known.get(word.lower(), []) + lexicon[word]))
+    guesses = {word: list(known[word.lower()]) for word in missing if word.lower() in known}
+
+    examples = [
+        (spelling, phones)
+        for word, variants in known.items()
+        for phones in variants
+        if 0 < len(spelling := graphemes(word)) <= _MOST_LETTERS and 0 < len(phones) <= _MOST_PHONES
+    ]
+    letters = {letter for spelling, _ in examples for letter in spelling}
+    spellings = {word: spelling for word in missing if word not in guesses and (spelling := _spell(word, letters))}
+    if all(spelling == phones for spelling, phones in examples):
+        return guesses | {word: [spelling] for word, spelling in spellings.items()}
+    spellings = {word: spelling for word, spelling in spellings.items() if any(map(str.isalpha, word))}
+    if spellings:
+        said = _JointSequenceModel(examples).pronounce(spellings.values())
+        guesses |= {word: [said[spelling]] for word, spelling in spellings.items() if said[spelling]}
+    return guesses
+
+
+def _spell(word: str, letters: set[str]) -> Spelling:
+    """The word in these letters, or nothing if that is impossible. A letter that is not among them loses its accent."""
+    spelling = tuple(
+        letter if letter in letters else _ACCENT.sub("", unicodedata.normalize("NFD", letter))
+        for letter in graphemes(word)
+    )
+    return spelling if letters.issuperset(spelling) and len(spelling) <= _MOST_GUESSED_LETTERS else ()
+
+
+class _JointSequenceModel:
+    def __init__(self, examples: Sequence[Entry]) -> None:
+        paths = align(examples)
+        graphones = [graphone for graphone, _ in Counter(chain.from_iterable(paths)).most_common()]
+        tokens = {graphone: token for token, graphone in enumerate(graphones, 1)}
+        self._ngrams = _Ngrams([[tokens[graphone] for graphone in path] for path in paths])
+        self._runs: list[Pronunciation] = [(), *(run for _, run in graphones)]
+        self._is_spoken = np.array([bool(run) for run in self._runs])
+        # Each letter's commonest graphones. A row is filled up with _BOUNDARY.
+        self._choices: dict[str, list[int]] = defaultdict(lambda: [_BOUNDARY] * _RUNS_PER_LETTER)
+        for (letter, _), token in tokens.items():
+            if _BOUNDARY in (row := self._choices[letter]):
+                row[row.index(_BOUNDARY)] = token
+
+    def pronounce(self, spellings: Iterable[Spelling]) -> dict[Spelling, Pronunciation]:
+        said = {}
+        for _, group in groupby(sorted(spellings, key=len), len):
+            words = list(group)
+            for start in range(0, len(words), _BATCH_WORDS):
+                batch = words[start : start + _BATCH_WORDS]
+                paths = self._search(np.array([[self._choices[letter] for letter in word] for word in batch]))
+                for word, path in zip(batch, paths.tolist(), strict=True):
+                    said[word] = tuple(phone for token in path for phone in self._runs[token])
+        return said
+
+    def _search(self, choices: np.ndarray) -> np.ndarray:
+        """A beam search, from [words, letters, choices] tokens to each word's best [words, letters] tokens."""
+        words: np.ndarray = np.arange(len(choices))  # The word of each hypothesis.
+        paths: np.ndarray = np.zeros((len(words), 0), int)
+        scores = np.zeros(len(words))
+        states = self._ngrams.start(len(words))
+        for options in choices.transpose(1, 0, 2):
+            parents, columns = np.nonzero(options[words] != _BOUNDARY)
+            words = words[parents]
+            tokens = options[words, columns]
+            states, gains = self._ngrams.advance(states[parents], tokens)
+            scores = scores[parents] + gains
+            kept = _best_of_each(words, scores, _BEAM)
+            words, scores, states = words[kept], scores[kept], states[kept]
+            paths = np.column_stack([paths[parents[kept]], tokens[kept]])
+        scores += self._ngrams.advance(states, np.full(len(words), _BOUNDARY))[1]
+        scores[~self._is_spoken[paths].any(1)] = -np.inf
+        return paths[_best_of_each(words, scores, 1)]
+
+
+def _best_of_each(words: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of each word's `count` best hypotheses. `words` is sorted."""
+    ranks = np.arange(len(words)) - np.searchsorted(words, words)
+    return np.lexsort((-scores, words))[ranks < count]
+
+
+class _Ngrams:
+    """An interpolated Kneser-Ney model in arrays, which scores many hypotheses at once.
+
+    An n-gram's key joins the index of its history to its last token, and its index is its place among the sorted keys.
+    A state holds the indices of the n-grams of each length, from 0, that end a hypothesis, or -1 for unseen ones.
+    """
+
+    def __init__(self, sentences: list[list[int]]) -> None:
+        tokens = np.array([token for each in sentences for token in (_BOUNDARY, *each, _BOUNDARY)])
+        positions = np.array([position for each in sentences for position in range(len(each) + 2)])
+        self._size = tokens.max() + 1
+        self._keys, indices, firsts = [], [np.zeros_like(tokens)], []
+        for length in range(1, min(_ORDER, positions.max() + 1) + 1):
+            ends = np.flatnonzero(positions >= length - 1)
+            keys = indices[-1][ends - 1] * self._size + tokens[ends]
+            keys, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+            self._keys.append(keys)
+            firsts.append(ends[first])
+            indices.append(np.full_like(tokens, -1))
+            indices[-1][ends] = inverse
+
+        self._own, self._backoff = [], []
+        for length, keys in enumerate(self._keys, 1):
+            if length == len(self._keys):
+                counted = np.flatnonzero(positions >= length - 1)
+            else:  # An n-gram counts once for each token that can precede it, and each time that it starts a word.
+                counted = np.append(firsts[length], np.flatnonzero((positions == length - 1) & (positions > 0)))
+            counts = np.bincount(indices[length][counted], minlength=len(keys))
+            discounts, histories = _DISCOUNTS[np.minimum(counts, 3)], keys // self._size
+            totals = np.bincount(histories, counts)
+            self._own.append((counts - discounts) / totals[histories])
+            self._backoff.append(np.ones(indices[length - 1].max() + 1))
+            self._backoff[-1][histories] = np.bincount(histories, discounts)[histories] / totals[histories]
+
+    def start(self, count: int) -> np.ndarray:
+        return np.tile([0, _BOUNDARY] + [-1] * (len(self._keys) - 1), (count, 1))
+
+    def advance(self, states: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states after these tokens, and the tokens' log probabilities."""
+        after, probability = np.full_like(states, -1), np.full(len(tokens), 1 / self._size)
+        after[:, 0] = 0
+        for length, keys in enumerate(self._keys):
+            seen = np.flatnonzero(states[:, length] >= 0)
+            probability[seen] *= self._backoff[length][states[seen, length]]
+            seen = seen[after[seen, length] >= 0]  # An n-gram can exist only if its shorter ending does.
+            wanted = states[seen, length] * self._size + tokens[seen]
+            places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+            found = keys[places] == wanted
+            probability[seen[found]] += self._own[length][places[found]]
+            after[seen[found], length + 1] = places[found]
+        return after, np.log(probability)
