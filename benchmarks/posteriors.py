@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from espresso_ext import cli
+from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.ensemble import Ensemble, Named
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.objectives import Objective
@@ -50,7 +51,7 @@ def seconds(function: Callable[[], object]) -> float:
 
 
 def stage_7(graph: Graph, model: Path, inputs: Path, objective: type[Objective], dumping: float) -> None:
-    """Each part alone, through files, and then the step itself."""
+    """Time each program of the decoding pipe alone, through files, and then decode.py itself."""
     latgen = latgen_pipe(
         DecoderOptions(objective.acoustic_scale, 15, objective.lattice_beam, 7000),
         objective.lattice_scale,
@@ -78,7 +79,7 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--rounds", type=cli.positive, default=5, help="timed passes over the store")
     parser.add_argument("--graph", type=Path, help="also time the decoder, with this graph dir")
-    parser.add_argument("model", type=cli.model_files, help="final.pt, or its folder")
+    parser.add_argument("model", type=model_files, help="final.pt, or its folder")
     parser.add_argument("inputs", type=Path, help="a store of tokens or features")
     args = parser.parse_args()
     (ensemble, inputs), cpu = open_ensemble(args.model, args.inputs), torch.device("cpu")

@@ -7,13 +7,21 @@ from espresso_ext import cli
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.chain import make_chain
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import whole_number
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--leaves", type=cli.positive, default=200, help="the most pdfs in the tree")
-    parser.add_argument("--lm-states", type=cli.natural, default=200, help="the phone LM's states beyond its bigram's")
-    parser.add_argument("--subsampling", type=cli.positive, default=2, help="10 ms frames for each of the model's")
+    parser.add_argument("--leaves", type=whole_number(1, 1_000_000), default=200, help="the most pdfs in the tree")
+    parser.add_argument(
+        "--lm-states",
+        type=whole_number(0, 1_000_000),
+        default=200,
+        help="the phone LM's states, in addition to those of a bigram",
+    )
+    parser.add_argument(
+        "--subsampling", type=whole_number(1, 100), default=2, help="the number of 10 ms frames in one output frame"
+    )
     parser.add_cmd()
     for name in ("data_dir", "mfcc_dir", "lang_dir", "gmm_dir", "out_dir"):
         parser.add_argument(name, type=Path)

@@ -14,7 +14,7 @@ from espresso_ext.runtime.jobs import Jobs
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
-        "--alignments", type=Path, help="the GMM's: training then keeps each phone near its time in them"
+        "--alignments", type=Path, help="the GMM's alignments; training then keeps each phone near its time in them"
     )
     parser.add_jobs()
     for name in ("data_dir", "lang_dir", "chain_dir", "out_dir"):

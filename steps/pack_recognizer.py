@@ -1,21 +1,22 @@
 #!/usr/bin/env python3
-"""Gather all that transcribe.py needs, but the encoder, into one folder that can be copied elsewhere."""
+"""Gather everything that transcribe.py needs, except the encoder, into one folder that can be copied elsewhere."""
 
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.lattices import Lattices
-from espresso_ext.recognition.recognizer import pack_recognizer
+from espresso_ext.recognition.packing import pack_recognizer
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--quantizer", type=Path, help="that of the model's tokens, if it takes tokens")
+    parser.add_argument("--quantizer", type=Path, help="the quantizer of the model's inputs, if they are tokens")
     parser.add_argument("--transition-model", type=Path, help="as for decode.py")
     parser.add_argument("graph_dir", type=Path)
-    parser.add_argument("model", type=cli.model_files, help="final.pt or its folder; a:b for an ensemble")
-    parser.add_argument("dev_decode_dir", type=Path, help="gives the search's settings, and any rescoring")
+    parser.add_argument("model", type=model_files, help="final.pt or its folder; a:b for an ensemble")
+    parser.add_argument("dev_decode_dir", type=Path, help="gives the decoder's settings, and any rescoring")
     parser.add_argument("score_dir", type=Path, help="gives the LM weight and the insertion penalty")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()

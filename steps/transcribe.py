@@ -3,7 +3,7 @@
 
 text  `name words...`, a line for each file
 ctm   `name 1 start duration word confidence`, a line for each word
-json  an object on a line for each file: id, source, text, and words with their times and confidences
+json  a line for each file, with an object of id, source, text, and words with their times and confidences
 
 Times count from the start of the recording. For a data dir with segments, a CTM line names that recording.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir, find_audio
-from espresso_ext.recognition.recognizer import find_recognizer, transcribe
+from espresso_ext.recognition.recognizer import Recognizer
 
 
 def main() -> None:
@@ -24,10 +24,11 @@ def main() -> None:
     parser.add_argument("experiment_dir", type=Path, help="a model's folder after stage 8, or any folder above it")
     parser.add_argument("audio", type=Path, nargs="+", help="audio files, or a Kaldi data dir")
     args = parser.parse_args()
-    folder, audio = find_recognizer(args.experiment_dir), find_audio(args.audio)
-    recordings = DataDir(args.audio[0]).recording_of if args.audio[0].is_dir() else {}
-    for key, words in transcribe(folder, audio, args.encoder, args.device).items():
-        text = " ".join(word.word for word in words)
+    data = DataDir(args.audio[0]) if len(args.audio) == 1 and (args.audio[0] / "wav.scp").exists() else None
+    audio, recordings = (data.audio, data.recording_of) if data else (find_audio(args.audio), {})
+    recognizer = Recognizer.load(args.experiment_dir, args.device, encoder=args.encoder)
+    for key, transcript in recognizer.recognize(audio).items():
+        text, words = transcript.text, transcript.words
         if args.format == "json":
             timed = [word._asdict() for word in words]
             print(

@@ -1,7 +1,7 @@
 """The acoustic scores that a decoder takes, from one model or from several."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -71,15 +71,18 @@ class Ensemble:
         prior = read_prior(file, self.models[0].num_pdfs, self.files[0]) if file else self.prior
         return replace(self, prior=None if prior is None else floored(prior, floor))
 
-    def scores(
+    def scores(self, utterances: Iterable[Named], device: torch.device, *args: Any, **options: Any) -> Iterator[Named]:
+        """Compile the models, and run them once. The other arguments are those of `compiled`."""
+        return self.compiled(device, *args, **options)(utterances)
+
+    def compiled(
         self,
-        utterances: Iterable[Named],
         device: torch.device,
         precision: str = "fp32",
         max_tokens: int | None = None,
         batch_size: int | None = None,
-    ) -> Iterator[Named]:
-        """A matrix for each utterance, in order and as soon as it is ready.
+    ) -> Callable[[Iterable[Named]], Iterator[Named]]:
+        """A function that gives a matrix for each utterance, in order and as soon as it is ready.
 
         On a processor, each core takes whole batches. On a GPU, one thread sends a large batch and copies its scores
         back in one piece, while the calling thread reads the next batch and consumes the last one.
@@ -101,8 +104,12 @@ class Ensemble:
 
         frames = min(max_tokens or sys.maxsize, self._batch_frames(ops))
         fitting = partial(Shrinking(lambda batch: sum(len(frames) for _, frames in batch)), score)
-        parts = chain.from_iterable(parallel_map(fitting, _batches(utterances, frames, batch_size), device))
-        return chain.from_iterable(parts)
+
+        def score_all(utterances: Iterable[Named]) -> Iterator[Named]:
+            for parts in parallel_map(fitting, _batches(utterances, frames, batch_size), device):
+                yield from chain.from_iterable(parts)
+
+        return score_all
 
     def _batch_frames(self, ops: TorchOps) -> int:
         """The input frames in a batch. A processor's batches stay in its cache, and a GPU's hide its launches."""

@@ -1,5 +1,7 @@
-"""Stage 7's first half: acoustic models' scores for a store, as Kaldi matrices."""
+"""The first half of stage 7: a model's acoustic scores for a store, as Kaldi matrices."""
 
+import shlex
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.acoustic.ensemble import Ensemble, Named
+from espresso_ext.acoustic.inputs import open_inputs, with_spec_of_model
 from espresso_ext.acoustic.model import AcousticModel
-from espresso_ext.acoustic.targets import open_inputs
+from espresso_ext.acoustic.options import flag_of
 from espresso_ext.compute.device import choose_device
-from espresso_ext.kaldi.decode import Scorer, posterior_pipe
-from espresso_ext.kaldi.matrices import write_matrices
+from espresso_ext.kaldi.decode import Scorer
+from espresso_ext.kaldi.matrices import Wspecifier
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import digest, digest_files
@@ -21,25 +24,23 @@ from espresso_ext.stores.base import Store
 
 
 def open_ensemble(
-    files: list[Path], frames: Path, overrides: str = "{}", with_cmvn: bool = True
+    files: list[Path], frames: str | Path, overrides: str = "{}", with_cmvn: bool = True
 ) -> tuple[Ensemble, Store]:
-    """Models, and inputs that fit them."""
-    inputs = open_inputs(frames)
+    """Load the models and open their inputs, and check that the two fit."""
     changes = parse_dict(overrides, "--model-overrides")
+    inputs = open_inputs(frames)
     ensemble = Ensemble.load(files, inputs.spec, overrides=changes, with_cmvn=with_cmvn)
+    inputs = with_spec_of_model(inputs, ensemble.models[0].spec, files[0])
     ensemble.check_inputs(inputs.spec, frames)
     return ensemble, inputs
 
 
 def differences(trained: AcousticModel, used: AcousticModel, flags: Mapping[str, Any]) -> Iterator[str]:
-    """Where the flags of Espresso's dumper depart from a model's training."""
-    own = vars(trained.chunking) | {
-        "num_targets": trained.num_pdfs,
-        "feat_in_channels": trained.network.ends.in_channels,
-    }
-    for name, value in own.items():
+    """A message for each flag of Espresso's dumper that differs from how the model was trained."""
+    sizes = {"num_targets": trained.num_pdfs, "feat_in_channels": trained.network.ends.in_channels}
+    for name, value in (vars(trained.chunking) | sizes).items():
         if flags[name] != value and (flags[name] is not None or name == "chunk_width"):
-            yield f"was trained with --{name.replace('_', '-')} {value}, but the command line has {flags[name]}"
+            yield f"was trained with {flag_of(name)} {value}, but the command line has {flags[name]}"
     if (trained.cmvn is None) != (used.cmvn is None):
         yield f"was trained {'without' if trained.cmvn is None else 'with'} --global-cmvn-stats-path, unlike this run"
     if trained.objective.gives_posteriors != flags["apply_log_softmax"]:
@@ -48,19 +49,19 @@ def differences(trained: AcousticModel, used: AcousticModel, flags: Mapping[str,
 
 
 def dump_posteriors(
-    ensemble: Ensemble, inputs: Store, wspecifier: str, shard: int, num_shards: int, device: str, **options: Any
+    ensemble: Ensemble, inputs: Store, output: Wspecifier, shard: int, num_shards: int, device: str, **options: Any
 ) -> str:
-    """Returns a closing line. `options` are those of `Ensemble.scores`."""
+    """Write one shard's matrices, and return a summary line. `options` go to `Ensemble.scores`."""
     if not 0 <= shard < num_shards:
         raise EspressoError(f"there is no shard {shard}.", f"Give a --shard-id from 0 to {num_shards - 1}.")
     lengths = inputs.lengths()
-    mine = dict(enumerate(split(lengths, num_shards))).get(shard, [])
-    scored = [utterance for utterance in mine if lengths[utterance]]
-    if empty := [utterance for utterance in mine if not lengths[utterance]]:
+    in_shard = dict(enumerate(split(lengths, num_shards))).get(shard, [])
+    scored = [utterance for utterance in in_shard if lengths[utterance]]
+    if empty := [utterance for utterance in in_shard if not lengths[utterance]]:
         warn(f"{len(empty)} too short for one frame, and given no matrix: {some(empty)}.")
     started = time.monotonic()
     utterances = ((key, inputs.read_checked(key, 0, lengths[key])) for key in scored)
-    write_matrices(wspecifier, _finite(ensemble.scores(utterances, choose_device(device), **options)))
+    output.write(_finite(ensemble.scores(utterances, choose_device(device), **options)))
     seconds, frames = time.monotonic() - started, sum(lengths[key] for key in scored)
     rates = f"{len(scored) / seconds:.1f} utterances/s, {frames / seconds:.0f} frames/s"
     return f"wrote {len(scored)} matrices for {frames} frames in {seconds:.1f} s ({rates})"
@@ -74,28 +75,34 @@ def _finite(matrices: Iterator[Named]) -> Iterator[Named]:
 
 
 def network_scorer(
-    dumper: Path, files: list[Path], frames: Path, prior: Path | None, precision: str, device: str, nj: int
+    dumper: Path, files: list[Path], frames: str, prior: Path | None, precision: str, device: str, nj: int
 ) -> Scorer:
-    """`dumper` is the script that calls `dump_posteriors`."""
+    """What decode.py needs of a network. Each of its jobs runs the script `dumper` on one shard of `frames`."""
+    if frames.partition(":")[2].strip() == "-":
+        raise EspressoError("the decoding jobs cannot share the standard input.", "Give the inputs as a file.")
     ensemble, inputs = open_ensemble(files, frames)
-    ensemble.with_prior(prior, 0)
-    model, num_jobs, models = ensemble.models[0], min(nj, len(inputs)), digest_files(*files)
-    identities = {"model": digest([models, digest_files(prior)]) if prior else models, "frames": inputs.id}
-    options = ["--device", device, "--precision", precision] + (
-        [f"--state-prior-file={prior.absolute()}"] if prior else []
-    )
-    command = posterior_pipe(dumper, files, frames, options)
-    facts: dict[str, Any] = {"models": models, "precision": precision, "inputs": inputs.source}
-    facts |= {"frame_shift": model.frame_shift, "objective": model.objective.name}
+    ensemble.with_prior(prior, 0)  # A prior that does not fit is refused here, before any job starts.
+    model, models_id = ensemble.models[0], digest_files(*files)
+    arguments = [sys.executable, str(dumper.absolute()), f"--device={device}", f"--precision={precision}"]
+    arguments += [f"--state-prior-file={prior}"] if prior else []
+    operands = shlex.join([":".join(map(str, files)), frames, "ark:-"])
+    dump = f"{shlex.join(arguments)} --num-shards $NUM_JOBS --shard-id $((JOB - 1)) -- {operands}"
     return Scorer(
-        files[0],
-        model.tree,
-        model.num_pdfs,
-        identities,
-        inputs.lengths(),
-        num_jobs,
-        command,
-        facts,
+        path=files[0],
+        tree_id=model.tree,
+        num_pdfs=model.num_pdfs,
+        identities={"model": digest([models_id, digest_files(prior)]) if prior else models_id, "frames": inputs.id},
+        lengths=inputs.lengths(),
+        num_jobs=min(nj, len(inputs)),
+        # Relative paths, such as those inside an scp file, start from the current folder.
+        command=f"(cd {shlex.quote(str(Path.cwd()))} && exec {dump}) |\n  copy-matrix ark:- ark:-",
+        facts={
+            "models": models_id,
+            "precision": precision,
+            "inputs": inputs.source,
+            "frame_shift": model.frame_shift,
+            "objective": model.objective.name,
+        },
         prior=prior,
         lattice_scale=model.objective.lattice_scale,
     )

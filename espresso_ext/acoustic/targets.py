@@ -8,8 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from espresso_ext.acoustic.chunks import Chunking
-from espresso_ext.acoustic.cut_inputs import CutInputs, has_cut_inputs
-from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
+from espresso_ext.acoustic.cut_inputs import CutInputs
+from espresso_ext.acoustic.espresso_data import JsonStore
+from espresso_ext.acoustic.inputs import open_training_inputs
 from espresso_ext.acoustic.objectives.base import Targets
 from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
@@ -22,15 +23,6 @@ from espresso_ext.stores.opening import open_any
 from espresso_ext.stores.spec import MAX_DRIFT
 
 NO_PATH = "no path of its numerator fits the frames of"
-
-
-def open_inputs(path: Path) -> Store:
-    if has_cut_inputs(path):
-        return CutInputs(path)
-    store = JsonStore(path) if is_espresso_json(path) else open_any(path, "the tokens (and stage 3 the features)", 5)
-    if store.dtype.kind != "f" and not store.spec.codes:
-        raise EspressoError(f"{path} does not say which quantizer made it.", "Make the tokens with stage 5.")
-    return store
 
 
 class Supervised(ABC):
@@ -101,8 +93,8 @@ class Supervised(ABC):
         if not self.lengths:
             raise EspressoError(
                 f"no utterance of {self.inputs.path} has frames and a target in {self.targets_path}.",
-                f"Make both from the same data dir. The first has {some(frames, 2)}; "
-                f"the second {some(with_targets, 2) or 'none'}.",
+                f"Make both from the same data dir. The inputs have {some(frames, 3)}; "
+                f"the targets have {some(with_targets, 3) or 'no utterance'}.",
             )
 
 
@@ -113,7 +105,7 @@ class LabelledFrames(Supervised):
 
     @classmethod
     def open(cls, inputs: Path, targets: Path) -> "LabelledFrames":
-        return cls(open_inputs(inputs), open_alignments(targets))
+        return cls(open_training_inputs(inputs), open_alignments(targets))
 
     @classmethod
     def open_json(cls, file: Path, num_pdfs: int) -> "LabelledFrames":
@@ -173,7 +165,7 @@ class GraphedFrames(Supervised):
 
     @classmethod
     def open(cls, inputs: Path, targets: Path) -> "GraphedFrames":
-        store, numerators = open_inputs(inputs), Numerators(targets)
+        store, numerators = open_training_inputs(inputs), Numerators(targets)
         same_utterances(store, inputs, numerators.utterances, targets)
         data = cls(store, numerators.places, targets, numerators.num_pdfs)
         data.tree, data.targets_id, data.alignments = numerators.tree, numerators.id, numerators.alignments

@@ -12,11 +12,12 @@ from espresso_ext.kaldi.fst import read_fst
 from espresso_ext.kaldi.gmm import FEATURE_DIM, build_tree
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
-from espresso_ext.kaldi.programs import each_job, model_info, quote, require_kaldi
+from espresso_ext.kaldi.programs import check_path, each_job, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.runtime.reads import note_read
 from espresso_ext.runtime.sharding import split
 from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 
@@ -24,7 +25,7 @@ from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 def make_chain(
     corpus: Transcribed, gmm: Gmm, out_dir: Path, leaves: int, lm_states: int, subsampling: int, jobs: Jobs
 ) -> Result:
-    """A tree of left biphones, from the GMM's alignments at one frame in `subsampling`, and a phone LM's graph."""
+    """Build a tree of left biphones from the GMM's subsampled alignments, and a phone LM's denominator graph."""
     gmm.check_lang(corpus.lang)
     gmm.check_features(corpus.mfcc)
     lang, old, features, count = quote(corpus.lang.path), quote(gmm.model), corpus.mfcc.pipe(), len(corpus.mfcc.parts)
@@ -66,17 +67,19 @@ copy-transition-model {old} source.mdl"""
 def make_numerators(
     data: DataDir, lang: Lang, chain: Gmm, alignments: Path | None, out_dir: Path, jobs: Jobs
 ) -> Result:
-    """Every way to say each transcript, at any pace, with the phone LM's weights.
+    """Make a graph of each transcript's pronunciations, with self-loops and the phone LM's weights.
 
-    With `alignments`, the folder is also a store of their pdfs in the chain tree, which training keeps close to.
+    With `alignments`, the folder is also a store of their pdfs in the chain tree. Training stays close to those.
     """
     chain.check_lang(lang)
-    if not (chain.path / "den.fst").exists():
-        raise EspressoError(f"{chain.path} has no den.fst.", "Give the output of make_chain.py, or Kaldi's chain dir.")
+    check_path(chain.path)
+    if missing := [name for name in ("den.fst", "normalization.fst") if not (chain.path / name).exists()]:
+        raise EspressoError(
+            f"{chain.path} has no {missing[0]}.", "Give the output of make_chain.py, or Kaldi's chain dir."
+        )
     text, aligned = data.text(), open_alignments(alignments) if alignments else None
-    if aligned is not None and not (
-        is_step(chain.path) and read_record(chain.path)["result"]["source_tree"] == aligned.source["tree"]
-    ):
+    source_tree = read_record(chain.path)["result"].get("source_tree") if is_step(chain.path) else None
+    if aligned is not None and (source_tree is None or source_tree != aligned.source["tree"]):
         raise EspressoError(f"{chain.path} was not made from the GMM of {alignments}.", "Give that GMM's alignments.")
     parts = split({key: len(words) + 1 for key, words in text.items()}, jobs.nj)
 
@@ -85,6 +88,7 @@ def make_numerators(
         for stale in out.work.glob("fst.*"):
             stale.unlink()
         warnings = write_transcripts(data, lang, parts, out.work)
+        note_read(chain.path / "normalization.fst")
         shutil.copyfile(chain.path / "den.fst", out.work / "den.fst")
         script = f"""{lang.compile_graphs(quote(chain.tree), quote(chain.model))}
 chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fst ark:.graphs.$JOB \\
@@ -100,7 +104,7 @@ chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fs
                 f"{len(lost)} have phones in an order that the phone LM never saw, and no graph: {some(lost)}."
             )
         if aligned is not None:
-            _convert(aligned.path, chain, out, jobs)
+            _convert_alignments(aligned.path, chain, out, jobs)
         identity = digest_files(
             *out.work.glob("store.json"),
             out.work / "den.fst",
@@ -115,7 +119,7 @@ chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fs
     ).make(build)
 
 
-def _convert(alignments: Path, chain: Gmm, out: Output, jobs: Jobs) -> None:
+def _convert_alignments(alignments: Path, chain: Gmm, out: Output, jobs: Jobs) -> None:
     factor, model = read_record(chain.path)["settings"]["subsampling"], quote(chain.model)
     folder = quote(chain.path)
     script = f"""gunzip -c {quote(alignments)}/ali.*.gz |
@@ -142,7 +146,7 @@ class Numerators:
 
 
 def _topology(phones: list[str]) -> Iterator[str]:
-    """A phone can pass in one frame. Its first frame has one pdf, and any further frames another."""
+    """The chain topology: a phone has one pdf for its first frame, and another for any later frames."""
     yield from ("<Topology>", "<TopologyEntry>", "<ForPhones>", " ".join(phones), "</ForPhones>")
     yield "<State> 0 <ForwardPdfClass> 0 <SelfLoopPdfClass> 1 <Transition> 0 0.5 <Transition> 1 0.5 </State>"
     yield from ("<State> 1 </State>", "</TopologyEntry>", "</Topology>")

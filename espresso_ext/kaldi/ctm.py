@@ -8,7 +8,7 @@ from typing import NamedTuple
 from espresso_ext.kaldi.programs import quote
 
 WORD_ALIGNERS = {"word_boundary.int": "lattice-align-words", "align_lexicon.int": "lattice-align-words-lexicon"}
-"""The file of a lang dir's `phones` that each program needs. The first is there if the phones mark word positions."""
+"""Kaldi's word aligners, by the file in a lang dir's `phones` that each needs. The first needs word-position phones."""
 
 
 class Word(NamedTuple):
@@ -16,6 +16,10 @@ class Word(NamedTuple):
     start: float
     duration: float
     confidence: float
+
+    @property
+    def end(self) -> float:
+        return round(self.start + self.duration, 2)
 
     def shifted(self, seconds: float) -> "Word":
         return self._replace(start=round(self.start + seconds, 2))
@@ -25,14 +29,14 @@ class Word(NamedTuple):
 
 
 def copy_word_aligner(source: Path, target: Path) -> None:
-    """From a lang dir, a graph dir or a decode dir."""
+    """Copy the file that a word aligner needs, from a lang dir, a graph dir or a decode dir."""
     files = (folder / name for name in WORD_ALIGNERS for folder in (source, source / "phones"))
     if file := next(filter(Path.exists, files), None):
         shutil.copyfile(file, target / file.name)
 
 
 def ctm_pipe(folder: Path, model: Path, lm_weight: float, penalty: float, frame_shift: float) -> str:
-    """From lattices to the best path's CTM, with word numbers. `folder` has a file for one of the aligners.
+    """The shell pipe from lattices to the best path's CTM, with words as numbers. `folder` has an aligner's file.
 
     A confidence is the word's posterior in the lattice.
     """
@@ -47,7 +51,7 @@ def ctm_pipe(folder: Path, model: Path, lm_weight: float, penalty: float, frame_
 
 
 def parse_ctm(lines: Iterable[str], words: dict[str, str]) -> dict[str, list[Word]]:
-    """`words` spells each number."""
+    """Each utterance's words in a CTM. `words` maps a word's number to its spelling."""
     found: dict[str, list[Word]] = {}
     for utterance, _, start, duration, number, confidence in map(str.split, lines):
         found.setdefault(utterance, []).append(

@@ -1,8 +1,6 @@
 """Decoding to lattices, with a GMM or with an acoustic model's posteriors."""
 
-import shlex
 import shutil
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,11 +11,13 @@ from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
-from espresso_ext.kaldi.programs import model_info, quote, require_kaldi
+from espresso_ext.kaldi.programs import check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+
+_MIN_ACTIVE = 200
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ class DecoderOptions:
 
     def __str__(self) -> str:
         flags = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(self).items())
-        return " ".join([*flags, "--allow-partial=true"])
+        # Kaldi refuses a --max-active below its default --min-active.
+        least = [f"--min-active={self.max_active}"] if self.max_active < _MIN_ACTIVE else []
+        return " ".join([*flags, *least, "--allow-partial=true"])
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """What gives the decoder its acoustic scores."""
+    """The source of the decoder's acoustic scores: a GMM with its features, or a network with its inputs."""
 
     path: Path
     tree_id: str | None
@@ -43,7 +45,7 @@ class Scorer:
     lengths: Mapping[str, int]
     num_jobs: int
     command: str
-    """The pipe, up to the decoding program."""
+    """The shell pipe whose output the decoding program reads."""
     facts: dict[str, Any]
     """What later steps need to know about the lattices: their `frame_shift` and, for a network, its `objective`."""
     gmm: Path | None = None
@@ -60,13 +62,6 @@ def gmm_scorer(gmm: Gmm, mfcc: Mfcc) -> Scorer:
     return Scorer(gmm.path, gmm.tree_id, pdfs, identities, mfcc.lengths, len(mfcc.parts), mfcc.pipe(), facts, gmm.model)
 
 
-def posterior_pipe(dumper: Path, models: list[Path], frames: Path, options: list[str]) -> str:
-    shard = f"{shlex.join(options)} --num-shards $NUM_JOBS --shard-id $((JOB - 1))"
-    names = ":".join(map(quote, models))
-    return f"""{shlex.quote(sys.executable)} {quote(dumper)} {shard} {names} {quote(frames)} ark:- |
-  copy-matrix ark:- ark:-"""
-
-
 def latgen_pipe(
     search: DecoderOptions,
     lattice_scale: float,
@@ -75,7 +70,7 @@ def latgen_pipe(
     best: str,
     program: str = "latgen-faster-mapped",
 ) -> str:
-    """From scores to lattices. The best word sequences go to the file `best`."""
+    """The shell pipe from scores to lattices. It also writes the best word sequences to the file `best`."""
     pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t:{best}"
     return pipe + f" | lattice-scale --acoustic-scale={lattice_scale} ark:- ark:-" * (lattice_scale != 1)
 
@@ -87,6 +82,8 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
             f"({graph.num_pdfs} pdfs).",
             "Make the graph and the targets from the same GMM or chain dir, and train on those targets.",
         )
+    for path in (graph.fst, graph.model, out_dir):
+        check_path(path)
 
     def build(out: Output) -> Result:
         require_kaldi()

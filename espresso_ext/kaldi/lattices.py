@@ -27,6 +27,7 @@ class Lattices:
         self.utterances = [line for _, line in read_lines(path / "utterances")]
         self.words = {number: word for word, number in read_words(path).items()}
         record = read_record(path)
+        # `system` identifies what made the lattices, apart from their inputs. `facts` are the `Scorer`'s.
         self.system = {name: value for name, value in record["inputs"].items() if name in ("model", "graph")}
         self.facts: dict[str, Any] = record["result"].get("lattices", {"frame_shift": 0.01})
         self.system |= {"grammar": self.facts["grammar"]} if record["step"] == "rescore" else {}
@@ -34,7 +35,7 @@ class Lattices:
         self.id = digest_files(*archives, path / "words.txt")
 
     def best_paths(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[dict[str, list[str]]]:
-        """The hypotheses at each point of the grid."""
+        """The hypotheses for each pair of weights in `grid`."""
         require_kaldi()
         script = [f"gunzip -c {quote(self.path)}/lat.$JOB.gz >.lattices.$JOB"]
         for point, (lm_weight, penalty) in enumerate(grid):

@@ -1,64 +1,103 @@
-"""Writing matrices to a Kaldi wspecifier."""
+"""Writing matrices to a Kaldi wspecifier. No Kaldi program is needed."""
 
+import io
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from espresso_ext.kaldi.programs import require_kaldi
+from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import replacing
+from espresso_ext.runtime.ownership import publishing_file, refuse_inputs
 from espresso_ext.stores.layouts.ark import write_header
 
 Matrices = Iterable[tuple[str, np.ndarray]]
+_OPTIONS = {"ark", "scp", "t", "b", "f", "nf", "p"}
+
+
+class Wspecifier:
+    """Where matrices go: an archive in binary or text form, and optionally an scp file that indexes it."""
+
+    def __init__(self, text: str) -> None:
+        prefix, _, rest = text.partition(":")
+        options = prefix.split(",")
+        self.text, self._is_text = text, "t" in options
+        self._targets = [target.strip() for target in rest.split(",", int("scp" in options))]
+        count = 1 + ("scp" in options)
+        if "ark" not in options or set(options) - _OPTIONS or len(set(self._targets) - {""}) != count:
+            raise EspressoError(
+                f"{text!r} is not a wspecifier.",
+                "Give ark:-, ark:FILE, ark,t:FILE, ark,scp:ARK,SCP or 'ark:| COMMAND'.",
+            )
+        if count == 2 and not _is_file(self._targets[0]):
+            raise EspressoError(f"{text!r} asks for an scp of a stream.", "Give a file as the archive.")
+        if folders := [target for target in self._targets if Path(target).is_dir()]:
+            raise EspressoError(f"{folders[0]} is a folder.", "Give a file name in the wspecifier.")
+
+    def write(self, matrices: Matrices) -> None:
+        """A file appears only once it is complete, and never replaces a file of the user's or an input."""
+        try:
+            with ExitStack() as stack:
+                # The archive is opened last, so that it is in place before its index is.
+                *indexes, archive = (stack.enter_context(_open(target)) for target in reversed(self._targets))
+                for key, matrix in matrices:
+                    for index in indexes:
+                        index.write(f"{key} {self._targets[0]}:{archive.tell() + len(key.encode()) + 1}\n".encode())
+                    (_write_text if self._is_text else write_binary)(archive, key, matrix)
+                    archive.flush()
+        except BrokenPipeError:
+            raise EspressoError(
+                f"broken pipe: the program that reads {self.text!r} stopped before the last matrix.",
+                "Its own message, if it gave one, has the cause.",
+            ) from None
 
 
 def write_matrices(wspecifier: str, matrices: Matrices) -> None:
-    """We open pipes ourselves, because Kaldi lets the failure of one pass."""
-    kind, _, target = wspecifier.partition(":")
-    if "ark" not in kind.split(",") or not target.strip():
-        raise EspressoError(f"{wspecifier!r} is not a wspecifier.", "Give ark:-, ark:FILE or 'ark:| COMMAND'.")
-    command = target.strip()[1:] if target.strip().startswith("|") else None
-    try:
-        if kind != "ark":  # Text archives and scp files are Kaldi's to write.
-            require_kaldi()
-            if command:
-                _write_to(f'copy-matrix ark:- "$1" | {command}', matrices, f"{kind}:-")
-            else:
-                _write_to('copy-matrix ark:- "$1"', matrices, wspecifier)
-        elif command:
-            _write_to(command, matrices)
-        elif target == "-":
-            with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
-                _write(stdout, matrices)
-        elif Path(target).exists() and not Path(target).is_file():  # A named pipe or a device.
-            with Path(target).open("wb") as file:
-                _write(file, matrices)
-        else:
-            with replacing(Path(target)) as temporary, temporary.open("wb") as file:
-                _write(file, matrices)
-    except BrokenPipeError:
-        raise EspressoError(
-            f"broken pipe: the program that reads {wspecifier!r} stopped before the last matrix.",
-            "Its own message, if it gave one, has the cause.",
-        ) from None
+    Wspecifier(wspecifier).write(matrices)
 
 
-def _write_to(command: str, matrices: Matrices, *arguments: str) -> None:
-    with subprocess.Popen(["bash", "-o", "pipefail", "-c", command, "bash", *arguments], stdin=subprocess.PIPE) as sink:
-        assert sink.stdin
-        _write(sink.stdin, matrices)
-    if sink.returncode:
-        raise EspressoError(
-            f"`{command.strip()}` failed with status {sink.returncode}.", "Its own message, above, has the cause."
-        )
+def write_binary(file: IO[bytes], key: str, matrix: np.ndarray) -> None:
+    write_header(file, key, *matrix.shape)
+    file.write(matrix.astype("<f4", copy=False).tobytes())
 
 
-def _write(file: IO[bytes], matrices: Matrices) -> None:
-    for key, matrix in matrices:
-        write_header(file, key, *matrix.shape)
-        file.write(matrix.astype("<f4", copy=False).tobytes())
-        file.flush()
+def _write_text(file: IO[bytes], key: str, matrix: np.ndarray) -> None:
+    rows = io.StringIO()
+    np.savetxt(rows, matrix, "%.7g", newline=" \n  ")
+    file.write(f"{key}  [\n  {rows.getvalue().rstrip()} ]\n".encode())
+
+
+def _is_file(target: str) -> bool:
+    """False for the standard output, a command, a named pipe or a device."""
+    if target == "-" or target.startswith(("|", "/dev/stdout", "/dev/fd/")):
+        return False
+    return Path(target).is_file() or not Path(target).exists()
+
+
+@contextmanager
+def _open(target: str) -> Iterator[IO[bytes]]:
+    """We start a command ourselves, because Kaldi ignores the failure of one."""
+    if target.startswith("|"):
+        with subprocess.Popen(["bash", "-o", "pipefail", "-c", target[1:]], stdin=subprocess.PIPE) as command:
+            assert command.stdin
+            yield command.stdin
+        if command.returncode:
+            raise EspressoError(
+                f"`{target[1:].strip()}` failed with status {command.returncode}.",
+                "Its own message, above, has the cause.",
+            )
+    elif _is_file(target):
+        path = Path(target)
+        if read := reads.current():
+            refuse_inputs(path.parent, [path.name], read.files | read.recordings)
+        if path.exists() and not path.stat().st_size:  # Scripts often make the file first, with mktemp.
+            path.unlink()
+        with publishing_file(path) as temporary, temporary.open("wb") as file:
+            yield file
+    else:
+        with open(sys.stdout.fileno() if target == "-" else target, "wb", closefd=target != "-") as file:
+            yield file

@@ -1,161 +1,129 @@
-"""A folder with all that recognition needs, and audio to words with it."""
+"""The public `Recognizer`: audio to words, with a finished experiment."""
 
+import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
-from espresso_ext.data.tables import read_table
-from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
-from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
-from espresso_ext.kaldi.graph import Graph
-from espresso_ext.kaldi.lang import read_words
-from espresso_ext.kaldi.lattices import Lattices
-from espresso_ext.kaldi.matrices import Matrices, write_matrices
-from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.kaldi.rescore import rescoring_pipe
-from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.encoders.encoder import Encoder
+from espresso_ext.kaldi.ctm import Word
+from espresso_ext.recognition.decoder import Decoder
+from espresso_ext.recognition.packing import find_recognizer, member_name, read_header
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import (
-    check_version,
-    digest,
-    digest_files,
-    link_or_copy,
-    read_json,
-    read_lines,
-    write_json,
-)
-from espresso_ext.runtime.output import Output, Result, finished, read_record
 from espresso_ext.stores.spec import FrameSpec
+from espresso_ext.tokenizers.tokenizer import Tokenizer
 
-VERSION = 2
-HEADER = "recognizer.json"
-_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", *WORD_ALIGNERS)
-
-
-def pack_recognizer(
-    models: list[Path], quantizer: Path | None, graph: Graph, lattices: Lattices, scores: Path, out_dir: Path
-) -> Result:
-    """The search is that of `lattices`, and the weights are those that `scores` chose. Large files are hard links."""
-    finished(scores, "best_wer", "the scores", 8)
-    chosen, facts = read_record(scores)["result"], lattices.facts
-    if (facts.get("models"), lattices.system["graph"]) != (digest_files(*models), graph.id):
-        raise EspressoError(
-            f"{lattices.path} was not decoded with {models[0]} and {graph.path}.",
-            "Run stage 7 again, or correct the paths.",
-        )
-    if chosen.get("system") != lattices.system:
-        raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
-    codes = facts["inputs"]["spec"]["codes"]
-    if codes != (asdict(SavedQuantizer(quantizer).codes) if quantizer else None):
-        raise EspressoError(
-            f"{models[0]} takes {'the tokens of another quantizer' if codes else 'features'}.",
-            "Give its own --quantizer, or none for features.",
-        )
-    files = {f"final.{number}.pt": model for number, model in enumerate(models, 1)}
-    files |= {"HCLG.fst": graph.fst} | {name: lattices.path / name for name in _FROM_LATTICES}
-    if quantizer:
-        files |= {
-            f"quantizer/{name}": quantizer / name for name in ("step.json", "quantizer.json", "quantizer.safetensors")
-        }
-        finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
-    header = {"version": VERSION, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
-    header |= {name: chosen[name] for name in ("lm_weight", "penalty")}
-
-    def build(out: Output) -> Result:
-        for name, file in files.items():
-            if file.exists():
-                link_or_copy(file, out.work / name)
-        write_json(out.work / HEADER, header)
-        return {"summary": "ready for the step transcribe"}
-
-    return Output(out_dir, "pack_recognizer", {}, {"header": digest([header, lattices.system])}).make(build)
+PathLike = str | os.PathLike[str]
+Named = tuple[str, np.ndarray]
 
 
-def find_recognizer(folder: Path) -> Path:
-    """The folder itself, or the one in it that is best on dev."""
-    if not folder.is_dir():
-        raise EspressoError(f"{folder} is not a folder.", "Give the experiment's folder first, then the audio.")
-    found = sorted(file for file in folder.rglob(HEADER) if file.parent.name != "partial")
-    if not found:
-        raise EspressoError(f"{folder} holds no recognizer.", "Stage 8 packs one in the model's folder: run it first.")
-    best = min(found, key=lambda file: read_json(file).get("dev_wer", 100)).parent
-    if len(found) > 1:
-        warn(f"{folder} holds {len(found)} recognizers. Taking the best on dev: {best}.")
-    return best
+@dataclass(frozen=True)
+class Transcript:
+    """What was recognized in one recording."""
+
+    words: list[Word]
+    """Each has `word`, `confidence`, and `start`, `end` and `duration` in seconds."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(word.word for word in self.words)
+
+    def __str__(self) -> str:
+        return self.text
 
 
-def transcribe(folder: Path, audio: Mapping[str, Audio], encoder: str | None, device: str) -> dict[str, list[Word]]:
-    """Each utterance's words, timed from the start of its recording. Long audio is cut at its pauses."""
-    require_kaldi()
-    header = read_json(folder / HEADER)
-    check_version(folder / HEADER, header, VERSION)
-    durations(audio)  # Every file is checked before any is decoded.
-    parts = {
-        str(number): part for number, part in enumerate(p for each in audio.values() for p in split_at_pauses(each))
-    }
-    matrices = _scores(folder, header, parts, encoder, device)
-    first = next(matrices, None)  # Whatever is wrong with the models shows before the decoder starts.
-    found = _decode(folder, header, chain([first], matrices)) if first else {}
-    if lost := [f"{part.utterance} at {part.start:.1f} s" for key, part in parts.items() if key not in found]:
-        warn(f"{len(lost)} too short for one frame or without a lattice, and given no words: {some(lost)}.")
-    words: dict[str, list[Word]] = {key: [] for key in audio}
-    for key, part in parts.items():
-        words[part.utterance] += [word.shifted(part.start) for word in found.get(key, [])]
-    return words
+class Recognizer:
+    """An encoder, any quantizer, an acoustic model and a decoding graph. Make one with `load`.
 
+    It can be pickled. The copy loads its weights from the same files when it is first used.
+    """
 
-def _decode(folder: Path, header: dict[str, Any], matrices: Matrices) -> dict[str, list[Word]]:
-    """The words of each matrix that gives a lattice. Kaldi's log shows only if it fails."""
-    model, weights = folder / "final.mdl", (header["lm_weight"], header["penalty"])
-    pipe = [
-        latgen_pipe(
-            DecoderOptions(**header["search"]),
-            stored_objective(header, folder).lattice_scale,
-            model,
-            folder / "HCLG.fst",
-            "best",
-        )
-    ]
-    pipe += [rescoring_pipe(folder)] * (folder / "G.carpa").exists()
-    pipe.append(ctm_pipe(folder, model, *weights, header["frame_shift"]))
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        (scratch / "decode.sh").write_text(f"set -o pipefail\n{' | '.join(pipe)} >ctm\n", encoding="utf-8")
-        write_matrices(
-            f"ark:| cd {quote(scratch)}; bash decode.sh 2>log || {{ grep -m 3 ERROR log >&2; false; }}", matrices
-        )
-        spelling = {number: word for word, number in read_words(folder).items()}
-        found = parse_ctm((line for _, line in read_lines(scratch / "ctm")), spelling)
-        return {key: found.get(key, []) for key in read_table(scratch / "best", "part [words...]")}
+    def __init__(self, folder: Path, device: str, encoder: str | None) -> None:
+        self.path, self.device = folder.absolute(), device
+        """The recognizer's folder, and where its networks run."""
+        self._header = header = read_header(folder)
+        self._decoder, spec = Decoder(self.path, header), FrameSpec.from_dict(header["inputs"]["spec"])
+        self._spec = spec
+        self.frame_shift: float = spec.frame_shift
+        """Seconds from one frame of the acoustic model's inputs to the next."""
+        self.codebook_size: int | None = spec.codes.codebook_size if spec.codes else None
+        self.num_codebooks: int | None = spec.codes.num_codebooks if spec.codes else None
+        """Both are None if the model takes continuous features."""
+        self._front_end: Tokenizer | Encoder
+        if spec.codes:
+            self._front_end = Tokenizer.load(self.path / "quantizer", device, encoder=encoder)
+        elif spec.is_foreign:
+            raise EspressoError(
+                f"{folder} was trained on another tool's features.", "Dump those, and run steps/decode.py."
+            )
+        else:
+            self._front_end = Encoder.like(spec, header["inputs"]["precision"], folder, encoder, device)
+        self._score  # noqa: B018 (a damaged model is reported by `load`, and not by the first call)
 
+    @classmethod
+    def load(cls, experiment: PathLike, device: str = "cpu", *, encoder: PathLike | None = None) -> "Recognizer":
+        """Load the recognizer that stage 8 packed.
 
-def _scores(
-    folder: Path, header: dict[str, Any], parts: dict[str, Audio], encoder: str | None, device: str
-) -> Iterator[tuple[str, np.ndarray]]:
-    from espresso_ext.acoustic.ensemble import Ensemble
-    from espresso_ext.compute.device import choose_device
+        `experiment` is a model's folder or any folder above it. Among several recognizers, the best on dev is taken.
+        `encoder` is the new place of an encoder that has moved.
+        """
+        return cls(find_recognizer(Path(experiment)), device, os.fspath(encoder) if encoder else None)
 
-    spec = replace(FrameSpec.from_dict(header["inputs"]["spec"]), codes=None)
-    if spec.is_foreign:
-        raise EspressoError(f"{folder} was trained on another tool's features.", "Dump those, and run steps/decode.py.")
-    quantizer = SavedQuantizer(folder / "quantizer") if (folder / "quantizer").exists() else None
-    spec, precision = (quantizer.features, quantizer.precision) if quantizer else (spec, header["inputs"]["precision"])
-    source = FeatureSource.like(spec, precision, folder, encoder, device)
-    spec.check(source.spec, f"{folder} was trained on", "the encoder given")
-    ensemble = Ensemble.load([folder / f"final.{number}.pt" for number in range(1, header["members"] + 1)], None)
-    ensemble = ensemble.with_prior(folder / "prior.vec" if (folder / "prior.vec").exists() else None)
-    convert = quantizer.load(device).encode_pieces if quantizer else list
-    frames = (
-        np.concatenate(list(convert(pieces))) for pieces in source.features(source.load({}), list(parts.values()))
-    )
-    named = ((key, each) for key, each in zip(parts, frames, strict=True) if len(each))
-    yield from ensemble.scores(named, choose_device(device))
+    def __call__(self, audio: Any, rate: int | None = None) -> Transcript:
+        """Recognize an audio file, or an array or tensor of samples at `rate`. They may be of any length."""
+        import soundfile
+
+        from espresso_ext.encoders.waves import mono_wave
+
+        if isinstance(audio, str | os.PathLike):
+            return self._recognize_file(Path(audio))
+        samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
+        wave = mono_wave(samples, rate, rate)
+        assert rate  # mono_wave has checked it.
+        if not len(wave):
+            return Transcript([])
+        with tempfile.TemporaryDirectory() as scratch:  # Samples then take exactly the path that files take.
+            soundfile.write(file := Path(scratch, "samples.wav"), wave, round(rate), "FLOAT")
+            return self._recognize_file(file)
+
+    def recognize(self, audio: Mapping[str, Audio]) -> dict[str, Transcript]:
+        """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
+        durations(audio)  # Every file is checked before any is decoded.
+        parts = [(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
+        frames = self._front_end.encode_audio([part for _, part in parts])
+        matrices = self._score((str(number), each) for number, each in enumerate(frames) if len(each))
+        first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
+        found = self._decoder(chain([first], matrices)) if first else {}
+        words: dict[str, list[Word]] = {key: [] for key in audio}
+        for number, (key, part) in enumerate(parts):
+            words[key] += [word.shifted(part.start) for word in found.get(str(number), [])]
+        if lost := [f"{key} at {part.start:.1f} s" for n, (key, part) in enumerate(parts) if str(n) not in found]:
+            warn(f"{len(lost)} too short for one frame or without a lattice, and given no words: {some(lost)}.")
+        return {key: Transcript(each) for key, each in words.items()}
+
+    def __repr__(self) -> str:
+        return f"Recognizer({str(self.path)!r}, inputs={str(self._spec)!r}, device={self.device!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_score"}
+
+    def _recognize_file(self, file: Path) -> Transcript:
+        return self.recognize({file.stem: Audio.of_file(file.stem, file)})[file.stem]
+
+    @cached_property
+    def _score(self) -> Callable[[Iterable[Named]], Iterator[Named]]:
+        """The acoustic model, ready to run."""
+        from espresso_ext.acoustic.ensemble import Ensemble
+        from espresso_ext.compute.device import choose_device
+
+        files, prior = [self.path / member_name(n + 1) for n in range(self._header["members"])], self.path / "prior.vec"
+        ensemble = Ensemble.load(files, None).with_prior(prior if prior.exists() else None)
+        return ensemble.compiled(choose_device(self.device))

@@ -1,7 +1,7 @@
 """Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,25 +11,31 @@ import numpy as np
 
 from espresso_ext.data.corpora import gigaspeech
 from espresso_ext.data.datadir import DataDir, same_utterances
-from espresso_ext.data.tables import write_table
+from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.lattices import Lattices, Weights
+from espresso_ext.kaldi.programs import check_path
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, write_lines
+from espresso_ext.runtime.files import digest, read_lines, write_lines
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, Result, finished, read_record
-from espresso_ext.scoring.details import write_details
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.reads import untraced
+from espresso_ext.scoring.comparison import SETS
+from espresso_ext.scoring.details import speaker_lines, write_details
 from espresso_ext.scoring.wer import Errors, Transcripts
 
 RULES: dict[str, Callable[[list[str]], list[str]]] = {"none": list, "gigaspeech": gigaspeech.scored_words}
-"""What counts of a reference or a hypothesis."""
+"""Each set of rules maps a reference or a hypothesis to the words that are scored."""
 
 
 @dataclass(frozen=True)
 class Decoded:
+    """A data dir with its lattices."""
+
     data: DataDir
     references: Transcripts
     lattices: Lattices
     rules: str
+    speakers: dict[str, str]
 
     @classmethod
     def open(cls, data_dir: Path, decode_dir: Path, rules: str = "none") -> "Decoded":
@@ -38,7 +44,15 @@ class Decoded:
         same_utterances(lattices.utterances, decode_dir, references, data_dir)
         if not any(references.values()):
             raise EspressoError(f"{data_dir / 'text'} has no words.", "Scoring needs transcripts.")
-        return cls(data, references, lattices, rules)
+        return cls(data, references, lattices, rules, data.speakers_if_any())
+
+    def id(self) -> str:
+        """A fingerprint of everything that the scores, the speakers' table and the CTM depend on."""
+        places = {key: [self.data.recording_of[key], audio.start] for key, audio in self.data.audio.items()}
+        return digest([self.former_id(), self.speakers, places])
+
+    def former_id(self) -> str:
+        return digest([self.references, self.lattices.id, self.lattices.system])
 
     def hypotheses(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[Transcripts]:
         return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
@@ -56,6 +70,8 @@ def score(
             f"{dev.lattices.path} and {test.lattices.path} come from different models or graphs.",
             "Decode both sets with the same ones.",
         )
+    for each in (dev, test):
+        check_path(each.lattices.path)
 
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))
@@ -72,7 +88,7 @@ def score(
             for (name, value, flag), at_edge in zip(axes, edges, strict=True)
             if at_edge
         ]
-        warnings += _doubts(dev, test)
+        warnings += _caveats(dev, test)
         [on_test] = test.hypotheses(out, "test", [grid[best]], jobs)
         sets = {
             "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
@@ -94,15 +110,24 @@ def score(
 
     settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True, "cer": True}
     settings |= {} if dev.rules == "none" else {"rules": dev.rules}
-    inputs = {
-        name: digest([each.references, each.lattices.id, each.lattices.system])
-        for name, each in (("dev", dev), ("test", test))
-    }
-    return Output(out_dir, "score", settings, inputs).make(build)
+    decoded = {"dev": dev, "test": test}
+    formerly = {name: each.former_id() for name, each in decoded.items() if _is_current(out_dir / SETS[name], each)}
+    return Output(out_dir, "score", settings, {name: each.id() for name, each in decoded.items()}, formerly).make(build)
 
 
-def _doubts(dev: Decoded, test: Decoded) -> Iterator[str]:
-    """What would make the test WER mislead."""
+def _is_current(folder: Path, decoded: Decoded) -> bool:
+    """Older score dirs did not record speakers or segments. Theirs must be shown to be those of the data dir."""
+    if (decoded.data.path / "segments").exists():
+        return False
+    with untraced(), suppress(OSError, EspressoError):
+        hypotheses = {key: text.split() for key, text in read_table(folder / "hyp.txt", "utterance [words...]").items()}
+        written = [line for _, line in read_lines(folder / "wer_details/per_spk")]
+        return written == speaker_lines(decoded.references, hypotheses, decoded.speakers)
+    return False
+
+
+def _caveats(dev: Decoded, test: Decoded) -> Iterator[str]:
+    """Warnings about what could make the test WER misleading."""
     if shared := [key for key, words in test.references.items() if dev.references.get(key) == words]:
         yield f"{len(shared)} test utterances are in dev too, so the weights were tuned on them: {some(shared)}."
     vocabulary = set(RULES[test.rules](list(test.lattices.words.values())))
@@ -114,7 +139,7 @@ def _doubts(dev: Decoded, test: Decoded) -> Iterator[str]:
 def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:
     """The row and column with the fewest errors, and for each axis whether the best may lie beyond the grid.
 
-    A small dev set gives many ties. They go to the point whose surroundings are best, which is the safest.
+    A small dev set gives many ties. The point whose neighbours have the fewest errors wins, as the most robust.
     """
     rows, columns = np.indices(errors.shape)
 
@@ -136,7 +161,7 @@ def _write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -
     write_lines(folder / "best_cer", [cer_line := str(characters).replace("%WER", "%CER")])
     lost = [key for key in references if key not in hypotheses]
     figures = {"wer": errors.wer, "interval": errors.interval(), "cer": characters.wer, "cer_line": cer_line}
-    return {"line": str(errors), "no_hypothesis": lost} | figures
+    return {"line": str(errors), "no_hypothesis": lost, "references": digest(references)} | figures
 
 
 def _write_extras(
@@ -144,25 +169,10 @@ def _write_extras(
 ) -> None:
     """The error details, and a CTM timed from the start of each recording."""
     data, timed = decoded.data, decoded.lattices.timed_words(out, f"{name}_ctm", weights, jobs)
-    speakers = data.speakers() if (data.path / "utt2spk").exists() else {}
-    write_details(folder / "wer_details", decoded.references, hypotheses, speakers)
+    write_details(folder / "wer_details", decoded.references, hypotheses, decoded.speakers)
     rows = [
         (data.recording_of[key], word.shifted(data.audio[key].start)) for key, words in timed.items() for word in words
     ]
     write_lines(
         folder / "hyp.ctm", (word.line(name) for name, word in sorted(rows, key=lambda row: (row[0], row[1].start)))
     )
-
-
-def results_table(score_dirs: Sequence[Path]) -> str:
-    """A row for each system and, last, the last one's test lines in Kaldi's form."""
-    systems = [folder.absolute().parent for folder in score_dirs]
-    shared = Path(os.path.commonpath([system.parent for system in systems]))
-    lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
-    for folder, system in zip(score_dirs, systems, strict=True):
-        finished(folder, "best_wer", "the baseline's scores", 2)
-        result = read_record(folder)["result"]
-        interval = "{:.1f} to {:.1f}".format(*result["test"]["interval"])
-        figures = f"{result['dev']['wer']:7.2f}  {result['test']['wer']:8.2f}  {interval:>12}"
-        lines.append(f"{figures}  {result['lm_weight']:9}  {result['penalty']:7}  {system.relative_to(shared)}")
-    return "\n".join([*lines, result["test"]["cer_line"], result["test"]["line"]])

@@ -25,7 +25,7 @@ class Errors:
 
     @classmethod
     def count_characters(cls, references: Transcripts, hypotheses: Transcripts) -> "Errors":
-        """Spaces do not count, as in Kaldi."""
+        """The errors in characters. As in Kaldi, spaces do not count."""
         return cls.count(
             *({key: list("".join(words)) for key, words in each.items()} for each in (references, hypotheses))
         )
@@ -47,7 +47,7 @@ class Errors:
         return float(low), float(high)
 
     def minus(self, other: "Errors") -> "Errors":
-        """For two systems on the same utterances. If its `interval` holds 0, they differ by no more than noise."""
+        """The difference between two systems on the same utterances. If its `interval` holds 0, it may be noise."""
         return Errors(self.counts - other.counts * [0, 1, 1, 1])
 
     def __str__(self) -> str:

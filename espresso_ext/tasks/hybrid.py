@@ -31,7 +31,6 @@ from espresso_ext.runtime import script
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import read_json
-from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.tasks.criteria import objective_of
 from espresso_ext.tasks.cuts import CutDataset, CutEpochs
 from espresso_ext.tasks.datasets import FrameDataset, rows_of
@@ -102,7 +101,7 @@ class HybridTask(FairseqTask):
         data = TARGETS[kind].open(self.folder / paths["inputs"], self.folder / paths[kind])
         if name == self.cfg.train_subset and paths.get("teacher"):
             data.add_teacher(self.folder / paths["teacher"])
-        if isinstance(data.inputs, ArrayStore):
+        if data.inputs.checks_on_read:  # Otherwise each epoch's loader processes would repeat the checks.
             data.inputs.check_values()
         return data
 

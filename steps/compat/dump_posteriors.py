@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Espresso's posterior dumper: DATA/<gen-subset>.json to a binary archive on the standard output.
 
-As in Espresso, the chunks, the label delay and CMVN are those of the command line. Where they differ from the
+As in Espresso, the chunks, the label delay and CMVN come from the command line. Where they differ from the
 checkpoint's, there is a warning. fairseq's other generation and logging flags are accepted, and have no effect.
 """
 
@@ -12,9 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.chunks import Chunking, add_chunk_options
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, read_cmvn
+from espresso_ext.kaldi.matrices import Wspecifier
 from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.values import number
 
 _IGNORED = """user-dir seed log-format log-interval log-file tensorboard-logdir wandb-project num-workers
 data-buffer-size required-batch-size-multiple max-source-positions max-target-positions initial-state-prior-file
@@ -27,21 +30,21 @@ _IGNORED_SWITCHES = "skip-invalid-size-inputs-valid-test no-progress-bar quiet"
 def parse_args() -> argparse.Namespace:
     parser = cli.Parser(__doc__, drop_in=True)
     parser.add_argument("data", type=Path, help="the folder of the json files")
-    parser.add_argument("--path", type=cli.model_files, required=True, help="a checkpoint, or a:b for an ensemble")
-    parser.add_argument("--task", choices=["speech_recognition_hybrid"], help="the only one")
+    parser.add_argument("--path", type=model_files, required=True, help="a checkpoint, or a:b for an ensemble")
+    parser.add_argument("--task", choices=["speech_recognition_hybrid"], help="the only task that is supported")
     parser.add_argument("--gen-subset", default="test", help="the split")
     parser.add_argument("--max-tokens", type=cli.positive, default=12_000, help="the most input frames in a batch")
     parser.add_argument("--batch-size", "--max-sentences", type=cli.positive, help="the most utterances in a batch")
     parser.add_argument("--state-prior-file", type=Path, help="a Kaldi vector to use in place of the models' prior")
-    parser.add_argument("--state-prior-floor", type=cli.above_zero, default=PRIOR_FLOOR, help="the least prior")
+    parser.add_argument("--state-prior-floor", type=number(1e-300, 1), default=PRIOR_FLOOR, help="the smallest prior")
     parser.add_argument("--apply-log-softmax", action="store_true", help="for models trained by cross-entropy")
     parser.add_argument("--fp16", "--memory-efficient-fp16", action="store_true", help="half precision, on a GPU")
-    parser.add_argument("--cpu", action="store_true", help="even if there is a GPU")
+    parser.add_argument("--cpu", action="store_true", help="use the processor even if there is a GPU")
     parser.add_argument("--num-shards", type=cli.positive, default=1, help="parts to cut the utterances into")
     parser.add_argument("--shard-id", type=int, default=0, help="the part to write, counted from 0")
     parser.add_argument("--model-overrides", default="{}", help="a dict of the model's settings to change")
-    parser.add_argument("--num-targets", type=cli.positive, help="the checkpoint's own number is used")
-    parser.add_argument("--feat-in-channels", type=cli.positive, help="the checkpoint's own number is used")
+    parser.add_argument("--num-targets", type=cli.positive, help="only checked against the checkpoint")
+    parser.add_argument("--feat-in-channels", type=cli.positive, help="only checked against the checkpoint")
     parser.add_argument("--global-cmvn-stats-path", type=Path, help="an .npz file with the features' mean and std")
     add_chunk_options(parser)
     for names, action in ((_IGNORED, "store"), (_IGNORED_SWITCHES, "store_true")):
@@ -69,7 +72,7 @@ def main() -> None:
         "batch_size": args.batch_size,
     }
     line = dump_posteriors(
-        ensemble, inputs, "ark:-", args.shard_id, args.num_shards, "cpu" if args.cpu else "auto", **options
+        ensemble, inputs, Wspecifier("ark:-"), args.shard_id, args.num_shards, "cpu" if args.cpu else "auto", **options
     )
     if os.environ.get("LOGLEVEL", "INFO").upper() in ("INFO", "DEBUG"):
         print(line, file=sys.stderr)

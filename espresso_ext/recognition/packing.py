@@ -1,0 +1,113 @@
+"""A recognizer's folder: packing one after stage 8, and finding the best one in an experiment."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from espresso_ext.acoustic.objectives import stored_objective
+from espresso_ext.kaldi.ctm import WORD_ALIGNERS
+from espresso_ext.kaldi.graph import Graph
+from espresso_ext.kaldi.lattices import Lattices
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
+from espresso_ext.runtime.output import Output, Result, finished
+from espresso_ext.runtime.provenance import changed_inputs
+from espresso_ext.runtime.records import find_record
+from espresso_ext.scoring.comparison import read_scores, references_id
+
+VERSION = 2
+HEADER = "recognizer.json"
+_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", *WORD_ALIGNERS)
+_FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors")
+
+
+def pack_recognizer(
+    models: list[Path], quantizer: Path | None, graph: Graph, lattices: Lattices, scores: Path, out_dir: Path
+) -> Result:
+    """The decoder's settings come from `lattices`, and the LM weight and penalty from `scores`. Files are linked."""
+    chosen, facts = read_scores(scores), lattices.facts
+    if (facts.get("models"), lattices.system["graph"]) != (digest_files(*models), graph.id):
+        raise EspressoError(
+            f"{lattices.path} was not decoded with {models[0]} and {graph.path}.",
+            "Run stage 7 again, or correct the paths.",
+        )
+    if chosen.get("system") != lattices.system:
+        raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
+    codes = facts["inputs"]["spec"]["codes"]
+    if codes != (asdict(SavedQuantizer(quantizer).codes) if quantizer else None):
+        raise EspressoError(
+            f"{models[0]} takes {'the tokens of another quantizer' if codes else 'features'}.",
+            "Give its own --quantizer, or none for features.",
+        )
+    files = {member_name(number): model for number, model in enumerate(models, 1)}
+    files |= {"HCLG.fst": graph.fst} | {name: lattices.path / name for name in _FROM_LATTICES}
+    if quantizer:
+        finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
+        files |= {f"quantizer/{name}": quantizer / name for name in _FROM_QUANTIZER}
+    version_1 = {"version": 1, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
+    version_1 |= {name: chosen[name] for name in ("lm_weight", "penalty")}
+    objective = stored_objective(facts, lattices.path).name
+    header = version_1 | {"version": VERSION, "objective": objective, "references": references_id(scores, "dev")}
+
+    def build(out: Output) -> Result:
+        for name, file in files.items():
+            if file.exists():
+                link_or_copy(file, out.work / name)
+        write_json(out.work / HEADER, header)
+        return {"summary": "ready for transcribe.py"}
+
+    inputs, formerly = ({"header": digest([each, lattices.system])} for each in (header, version_1))
+    return Output(out_dir, "pack_recognizer", {}, inputs, formerly).make(build)
+
+
+def member_name(number: int) -> str:
+    """The file of an ensemble's member, counted from 1."""
+    return f"final.{number}.pt"
+
+
+def read_header(folder: Path) -> dict[str, Any]:
+    header = read_json(folder / HEADER)
+    check_version(folder / HEADER, header, VERSION)
+    return header
+
+
+def find_recognizer(folder: Path) -> Path:
+    """The folder itself if it is a recognizer, or else the recognizer below it that has the lowest dev WER.
+
+    Only those that were scored on the current dev references compete.
+    """
+    if not folder.is_dir():
+        raise EspressoError(f"{folder} is not a folder.", "Give the experiment's folder first, then the audio.")
+    below = (file.parent for file in sorted(folder.rglob(HEADER)))
+    found = [each for each in below if not {"partial", ".backup"} & set(each.relative_to(folder).parts)]
+    if not found:
+        raise EspressoError(f"{folder} holds no recognizer.", "Stage 8 packs one in the model's folder: run it first.")
+    if len(found) == 1:
+        return found[0]
+    references = {each: _dev_references(each) for each in found}
+    current = references[max(found, key=_recency)]
+    rivals = [each for each in found if references[each] == current]
+    best = min(rivals, key=lambda each: read_header(each).get("dev_wer", 100))
+    message = f"{folder} holds {len(found)} recognizers. Taking the best on dev: {best}."
+    if others := [str(each) for each in found if each not in rivals]:
+        message += f"\nThese were not compared, since they were scored on other dev references: {some(others)}."
+    elif current is None:
+        message += "\nThey do not record their dev references, which are assumed to be the same."
+    warn(message)
+    return best
+
+
+def _dev_references(recognizer: Path) -> str | None:
+    """Version 1 does not record them, but a recipe keeps the scores beside the recognizer."""
+    header, scores = read_header(recognizer), recognizer.parent / "score"
+    if "references" in header:
+        return header["references"]
+    scored = find_record(scores).get("result", {}).get("dev", {})
+    return references_id(scores, "dev") if scored and scored["wer"] == header.get("dev_wer") else None
+
+
+def _recency(recognizer: Path) -> tuple[bool, int]:
+    """Recognizers whose transcripts are unchanged since they were scored come first, and then the latest one."""
+    is_outdated = any(file.name == "text" for file in changed_inputs(recognizer.parent / "score"))
+    return not is_outdated, (recognizer / HEADER).stat().st_mtime_ns

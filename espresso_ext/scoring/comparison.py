@@ -1,0 +1,55 @@
+"""Comparing scored systems. Error rates are comparable only if they were counted against the same references."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.files import digest
+from espresso_ext.runtime.output import Result, finished, read_record
+from espresso_ext.scoring.details import read_alignments
+
+SETS: dict[Literal["dev", "test"], str] = {"dev": "dev", "test": "."}
+"""Where each set's files are in a score dir."""
+
+
+def read_scores(score_dir: Path) -> Result:
+    finished(score_dir, "best_wer", "the scores (and stage 2 the baseline's)", 8)
+    return read_record(score_dir)["result"]
+
+
+def references_id(score_dir: Path, name: Literal["dev", "test"]) -> str:
+    """A fingerprint of the references that one set was scored against."""
+    if recorded := read_scores(score_dir)[name].get("references"):
+        return recorded
+    # Older score dirs do not record it, but their error details hold every reference word.
+    rows = read_alignments(score_dir / SETS[name] / "wer_details")
+    return digest({key: [word for word, _, operation in row if operation != "I"] for key, row in rows.items()})
+
+
+def same_references(first: Path, second: Path) -> bool:
+    """Whether two score dirs have the same references, on dev and on test."""
+    return all(references_id(first, name) == references_id(second, name) for name in SETS)
+
+
+def results_table(score_dirs: Sequence[Path]) -> str:
+    """A row for each system, and then the last system's test results in Kaldi's form.
+
+    A system that was scored on other references than the last one is left out, with a warning.
+    """
+    systems = [folder.absolute().parent for folder in score_dirs]
+    shared = Path(os.path.commonpath([system.parent for system in systems]))
+    lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
+    for folder, system in zip(score_dirs, systems, strict=True):
+        if folder != score_dirs[-1] and not same_references(folder, score_dirs[-1]):
+            warn(
+                f"{folder} was scored on other references than {score_dirs[-1]}, so the table leaves it out.\n"
+                "To compare them, score it again. A recipe scores its GMM in stage 2."
+            )
+            continue
+        result = read_scores(folder)
+        interval = "{:.1f} to {:.1f}".format(*result["test"]["interval"])
+        figures = f"{result['dev']['wer']:7.2f}  {result['test']['wer']:8.2f}  {interval:>12}"
+        lines.append(f"{figures}  {result['lm_weight']:9}  {result['penalty']:7}  {system.relative_to(shared)}")
+    return "\n".join([*lines, result["test"]["cer_line"], result["test"]["line"]])
