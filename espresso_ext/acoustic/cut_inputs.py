@@ -10,6 +10,7 @@ import numpy as np
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.reads import note_recording
 from espresso_ext.stores.layouts.base import ForeignStore
 from espresso_ext.stores.layouts.cuts import MEMORY
 
@@ -20,6 +21,18 @@ def has_cut_inputs(path: Path) -> bool:
         return False
     first = next(iter(read_cuts(path, lazy=True)), None)
     return first is not None and (first.has_features or first.has_recording) and not first.has_custom(MEMORY)
+
+
+def note_files_of(cut: Any, audio: bool) -> None:
+    """Record a cut's audio or feature files as inputs of the running step. Only other processes open them."""
+    for each in [track.cut for track in cut.tracks] if hasattr(cut, "tracks") else [cut]:
+        if audio and getattr(each, "recording", None):
+            for source in each.recording.sources:
+                if source.type == "file":
+                    note_recording(source.source)
+        elif not audio and getattr(each, "features", None) and each.features.storage_path:
+            folder = Path(each.features.storage_path)
+            note_recording(folder / each.features.storage_key if folder.is_dir() else folder)
 
 
 class CutInputs(ForeignStore):
@@ -34,6 +47,7 @@ class CutInputs(ForeignStore):
         self.has_codes = first.has_custom("codebook_indexes")
 
         def shape(cut: Any) -> tuple[str, int, int]:
+            note_files_of(cut, self.on_the_fly)
             if self.on_the_fly:
                 return cut.id, count_frames(cut), fbank.dim
             if not cut.has_features:

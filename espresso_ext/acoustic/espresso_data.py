@@ -1,5 +1,6 @@
 """Espresso's json data: one object for each split, keyed by utterance."""
 
+import re
 from collections import Counter
 from itertools import starmap
 from pathlib import Path
@@ -11,6 +12,7 @@ from espresso_ext.data.audio import Audio
 from espresso_ext.kaldi.alignments import HeldAlignments
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import read_json
+from espresso_ext.runtime.reads import note_recording
 from espresso_ext.stores.layouts.ark import checked_place, kaldi_reader, matrix_shape, read_matrix
 from espresso_ext.stores.layouts.base import ForeignStore
 
@@ -27,6 +29,10 @@ class JsonStore(ForeignStore):
         for key, entry in self.entries.items():
             frames = str(entry.get("utt2num_frames", ""))
             shapes.append((key, int(frames), width) if frames.isdecimal() else (key, *self._shape(key)))
+            if "feat" in entry:  # Only Kaldi's reader opens these files, so they are recorded here.
+                note_recording(re.sub(r":\d+(\[.*\])?$", "", entry["feat"]))
+            else:
+                self._audio(key).identity()
         super().__init__(path, shapes, np.dtype(np.float32), [path], _FRAME_SHIFT)
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.acoustic.cut_inputs import CutInputs
+from espresso_ext.acoustic.cut_inputs import CutInputs, note_files_of
 from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
+from espresso_ext.data.manifests import read_cuts
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some
@@ -44,6 +45,11 @@ def train_am(
     check_augmentation(train, settings.chunking, bool(noise))
     if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
+    for path in [each.inputs.path for each in (train, valid)]:
+        if not os.path.lexists(path):
+            raise EspressoError(f"training reads its inputs many times, and {path} is a stream.", "Give a file.")
+    for cut in read_cuts(noise) if noise else ():
+        note_files_of(cut, audio=True)
     splits, targets = {"train": train, "valid": valid}, settings.objective.targets
 
     def build(out: Output) -> Result:
