@@ -94,6 +94,7 @@ def compile_gpu_kernels():
 
 
 @needs_triton
+@pytest.mark.full
 def test_the_gpu_kernels_agree_with_the_processor():
     in_a_fresh_python(compare_gpu_kernels, TRITON_INTERPRET="0" if DEVICE.type == "cuda" else "1")
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support import ROOT, command, refusal, shell
 
-from espresso_ext import open_store
+from espresso_ext import cli, open_store
 from espresso_ext.acoustic.espresso_data import JsonStore
 
 DROP_IN, STEP, SOFTMAX = "steps/compat/dump_posteriors.py", "steps/dump_posteriors.py", "--apply-log-softmax"
@@ -41,7 +41,7 @@ def dump(tmp_path, monkeypatch, capfdbinary):
 
     def run(script, arguments):
         monkeypatch.setattr(sys, "argv", [script, *shlex.split(arguments)])
-        runpy.run_path(str(ROOT / script))["main"]()
+        cli.run(runpy.run_path(str(ROOT / script))["main"])
         out, log = capfdbinary.readouterr()
         (tmp_path / "out.ark").write_bytes(out)
         return dict(open_store(tmp_path / "out.ark")) if out else {}, log.decode()
@@ -114,6 +114,7 @@ def test_a_prior_is_floored_and_must_fit(dump, tmp_path):
     assert "has 2 pdfs" in message and "has 34" in message
 
 
+@pytest.mark.full
 def test_a_checkpoints_settings_are_never_evaluated(tmp_path):
     stored = torch.load("checkpoints/tdnn_a.pt", weights_only=False)
     stored["cfg"]["model"].strides = f"open({str(tmp_path / 'ran')!r}, 'w')"

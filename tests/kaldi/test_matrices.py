@@ -15,12 +15,25 @@ def test_kaldi_reads_what_was_written(tmp_path, monkeypatch, form):
     assert " ".join(shell("copy-matrix ark:out ark,t:-").split()) == "é-語 [ 1.5 -2 3 4 ] z [ 1 1 ]"
 
 
+@pytest.mark.parametrize("options", ["ark,scp", "ark,t,scp"])
+def test_the_archive_and_its_index_are_those_that_kaldi_writes(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.ark").touch()  # As mktemp leaves it.
+    write_matrices(f"{options}:a.ark,a.scp", MATRICES)
+    shell(f"mkdir kaldi; copy-matrix scp:a.scp ark:- | (cd kaldi; copy-matrix ark:- {options}:a.ark,a.scp)")
+    for name in ("a.ark", "a.scp"):
+        assert (tmp_path / name).read_bytes() == (tmp_path / "kaldi" / name).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("form", "message"),
     [
         ("ark:| head -c 1 >/dev/null", "broken pipe"),
         ("ark:| cat >/dev/null; exit 3", "status 3"),
         ("ark,t:| cat >/dev/null; exit 3", "status 3"),
+        ("ark,scp:only.ark", "not a wspecifier"),
+        ("ark,scp:-,out.scp", "an scp of a stream"),
+        ("ark:.", "is a folder"),
         ("out.ark", "not a wspecifier"),
     ],
 )

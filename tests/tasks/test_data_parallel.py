@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 
 import pytest
@@ -6,26 +7,14 @@ from support import command, labelled_tokens, run, wait_for
 from espresso_ext.training.history import read_epochs
 
 # Dropout and masks are drawn by each process, so only training without them can be compared exactly.
-OPTIONS = [
-    "--epochs",
-    12,
-    "--max-tokens",
-    400,
-    "--hidden-size",
-    32,
-    "--dropout",
-    0,
-    "--mask-prob",
-    0,
-    "--device",
-    "cpu",
-]
+OPTIONS = shlex.split("--epochs 12 --max-tokens 400 --hidden-size 32 --dropout 0 --mask-prob 0 --device cpu")
 
 
 def losses(folder, part="train"):
     return [epoch[part] for epoch in read_epochs(folder / "log")]
 
 
+@pytest.mark.full
 def test_two_processes_follow_one_at_an_equal_batch_and_resume_on_two_nodes(tmp_path):
     step = ["steps/train_am.py", *OPTIONS, *labelled_tokens(tmp_path, 150)]
     run(*step, "--update-freq", 2, one := tmp_path / "one")

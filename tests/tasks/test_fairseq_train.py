@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,6 +47,7 @@ def set_up(flags, data="data"):
     return task, task.build_model(cfg.model), task.build_criterion(cfg.criterion)
 
 
+@pytest.mark.full
 def test_espressos_wsj_flags_train_a_model_that_can_be_dumped(tmp_path):
     np.savez(tmp_path / "cmvn.npz", mean=np.ones(24), std=np.full(24, 2))
     chunks = "--chunk-width 120 --chunk-left-context 12 --chunk-right-context 12 --label-delay -3"
@@ -74,7 +76,7 @@ def test_fairseqs_model_takes_espressos_checkpoints(name):
     task, _, _ = set_up(TDNN)
     model = task.build_model(stored["cfg"]["model"]).eval()
     model.load_state_dict(stored["model"], model_cfg=stored["cfg"]["model"])
-    key, frames = next(iter(JsonStore(ROOT.parent / "shared/reference/espresso/data/test.json").items()))
+    key, frames = next(iter(JsonStore(Path("data/test.json")).items()))
     scores = model(torch.tensor(frames)[None], torch.tensor([len(frames)]))[0].detach()
     scores = scores if model.state_prior is None else scores.log_softmax(1) - model.state_prior.log()
     np.testing.assert_allclose(scores, open_store(f"expected/{name}.ark")[key], atol=1e-4)
@@ -96,6 +98,15 @@ def test_a_subsampled_model_learns_every_third_label():
     )
 
 
+def test_a_batch_in_parts_has_the_loss_of_the_whole():
+    task, model, criterion = set_up(TDNN)
+    dataset = task.dataset("valid")
+    sample = dataset.collater([dataset[i] for i in range(len(dataset))])
+    whole = task.valid_step(sample, model, criterion)[2]
+    task._shrinking.too_large = 1  # As after running out of memory.
+    assert task.valid_step(sample, model, criterion)[2] == pytest.approx(whole)
+
+
 def test_each_epoch_draws_new_chunks_whose_labels_are_delayed():
     task, _, _ = set_up(f"{TDNN} --chunk-width 120 --chunk-left-context 6 --chunk-right-context 9 --label-delay -3")
     dataset, starts = task.dataset("valid"), set()
@@ -109,10 +120,11 @@ def test_each_epoch_draws_new_chunks_whose_labels_are_delayed():
     assert len(starts) > 5
 
 
+@pytest.mark.full
 def test_data_that_disagrees_is_refused_with_both_numbers(tmp_path):
     with pytest.raises(EspressoError, match=r"to 33 in .* --num-targets is 30|--num-targets is 30"):
         set_up(f"{TDNN} --num-targets 30")
-    entries = json.loads((ROOT.parent / "shared/reference/espresso/data/valid.json").read_text())
+    entries = json.loads(Path("data/valid.json").read_text())
     first, second, *_ = entries.values()
     first["alignment"] = second["alignment"]
     (tmp_path / "valid.json").write_text(json.dumps(entries))

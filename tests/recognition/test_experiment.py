@@ -1,0 +1,248 @@
+"""Decoding, scoring and recognition, with a tiny experiment: real Kaldi, noise as speech, and a random network."""
+
+import json
+import multiprocessing
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from support import ROOT, make_data_dir, make_store, noise, refusal, shell
+
+from espresso_ext import EspressoError, EspressoWarning, Recognizer, cli, open_store
+from espresso_ext.acoustic.arguments import model_files
+from espresso_ext.acoustic.model import AcousticModel
+from espresso_ext.acoustic.networks import Ends, build_network
+from espresso_ext.kaldi.programs import model_info
+from espresso_ext.recognition.packing import find_recognizer
+from espresso_ext.scoring.comparison import references_id
+from espresso_ext.stores.spec import CodeSpec
+
+GRID = ["--max-lmwt", 2, "--word-ins-penalty", 0]
+
+
+@contextmanager
+def inside(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        yield folder
+
+
+def step(script, *arguments):
+    """Run a script in this process, and return its exit status."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script, *map(str, arguments)])
+        try:
+            cli.run(runpy.run_path(str(ROOT / script))["main"])
+        except SystemExit as stop:
+            return stop.code
+    return 0
+
+
+def save_model(file, spec, ends):
+    torch.manual_seed(0)
+    network = build_network("speech_tdnn", {"hidden_sizes": 8, "kernel_sizes": 3, "dilations": 1}, ends)
+    network.fc_out.weight.data *= 20
+    AcousticModel(network, None, spec).save(file)
+
+
+def score(out, *flags):
+    assert not step("steps/score.py", *GRID, *flags, *["data", "decode"] * 2, f"{out}/score")
+    assert not step("steps/pack_recognizer.py", "graph", "final.pt", "decode", f"{out}/score", f"{out}/recognizer")
+
+
+def edit_json(file, change):
+    stored = json.loads(Path(file).read_text())
+    change(stored)
+    Path(file).write_text(json.dumps(stored))
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    with inside(tmp_path_factory.mktemp("experiment")) as folder:
+        make_data_dir(folder / "data", [8000, 12000, 9000])
+        Path("lexicon.txt").write_text("A a\nB b\n")
+        unigrams = "".join(f"-1 {word}\n" for word in ["<s>", "</s>", "A", "B"])
+        Path("lm.arpa").write_text(f"\\data\\\nngram 1=4\n\n\\1-grams:\n{unigrams}\n\\end\\\n")
+        assert not step("steps/prepare_lang.py", "lexicon.txt", "lang")
+        shell("mkdir mono; gmm-init-mono --shared-phones=lang/phones/sets.int lang/topo 3 mono/final.mdl mono/tree")
+        assert not step("steps/make_graph.py", "lang", "lm.arpa", "mono", "graph")
+        assert not step("steps/dump_features.py", "--encoder", "fbank", "data", "feats")
+        spec = open_store("feats").spec
+        save_model("final.pt", spec, Ends(spec.dim, model_info(Path("mono/final.mdl"))["pdfs"], ratio=1))
+        Path("a:b").mkdir()
+        shutil.copy("final.pt", "a:b")
+        assert not step("steps/decode.py", "--max-active", 100, "graph", "a:b", "feats", "decode")
+        score("exp/first")
+    return folder
+
+
+@pytest.fixture
+def work(built, tmp_path):
+    with inside(shutil.copytree(built, tmp_path / "a copy:1")) as folder:
+        yield folder
+
+
+def test_the_recognizer_gives_the_scored_hypotheses_from_a_file_or_from_samples(work, capfd):
+    recognizer = Recognizer.load("exp")
+    rows = [line.split() for line in Path("exp/first/score/hyp.ctm").read_text().splitlines() if line.startswith("u01")]
+    transcript = recognizer("data/1.wav")
+    assert rows and [(word.word, word.start) for word in transcript.words] == [(row[4], float(row[2])) for row in rows]
+    assert transcript.text == " ".join(row[4] for row in rows) and transcript.words[-1].end <= 0.75
+    samples, rate = soundfile.read("data/1.wav", dtype="int16")
+    assert recognizer(samples, rate) == recognizer((torch.tensor(samples / 32768, requires_grad=True), rate))
+    assert recognizer(samples, rate) == transcript
+    assert (recognizer.frame_shift, recognizer.codebook_size, recognizer.num_codebooks) == (0.01, None, None)
+    assert "exp/first/recognizer" in repr(recognizer) and "fbank" in repr(recognizer)
+    with pytest.warns(EspressoWarning, match="too short for one frame"):
+        assert recognizer(noise(10), 16000).words == []
+    with pytest.raises(EspressoError, match="sample rate"):
+        recognizer(samples)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
+def test_a_pickled_recognizer_works_in_another_process(work, method):
+    recognizer = Recognizer.load("exp")
+    with multiprocessing.get_context(method).Pool(1, torch.set_num_threads, (1,)) as pool:
+        assert pool.apply_async(recognizer, ["data/1.wav"]).get(120) == recognizer("data/1.wav")
+
+
+def test_kaldi_is_found_in_our_environment_without_path_sh(work, monkeypatch):
+    expected = Recognizer.load("exp")("data/1.wav")
+    monkeypatch.setenv("PATH", os.defpath)
+    assert Recognizer.load("exp")("data/1.wav") == expected and os.environ["PATH"] == os.defpath
+
+
+def test_kaldis_failure_becomes_an_error_with_its_cause(work):
+    Path("exp/first/recognizer/HCLG.fst").write_text("damaged")
+    with pytest.raises(EspressoError, match=r"Kaldi failed to decode .*ERROR"):
+        Recognizer.load("exp")(noise(80_000), 16000)
+
+
+def test_systems_on_other_references_are_not_compared(work, capsys):
+    score("exp/second", "--baseline", "exp/first/score")
+    assert " first\n" in capsys.readouterr().out
+    Path("data/text").write_text("u00 C\nu01 C\nu02 C\n")
+    score("exp/third", "--baseline", "exp/first/score")
+    table, warnings = capsys.readouterr()
+    assert " first\n" not in table and "exp/first/score was scored on other references" in warnings
+    assert "worse than the baseline" not in warnings
+
+    edit_json("exp/first/recognizer/recognizer.json", lambda header: header.update(dev_wer=0))
+    with pytest.warns(EspressoWarning, match="other dev references: exp/first/recognizer, exp/second/recognizer"):
+        assert find_recognizer(Path("exp")) == Path("exp/third/recognizer")
+    Path("data/text").write_text("u00 A\nu01 A\nu02 A\n")
+    with pytest.warns(EspressoWarning, match="other dev references: exp/third/recognizer"):
+        assert find_recognizer(Path("exp")) == Path("exp/first/recognizer")
+
+
+def test_older_scores_and_recognizers_get_their_references_from_the_error_details(work):
+    Path("data/text").write_text("u00 A B A\nu01\nu02 *** 語\n")
+    score("exp/old")
+    recorded = references_id(Path("exp/old/score"), "test")
+    edit_json("exp/old/score/step.json", lambda x: [x["result"][name].pop("references") for name in ("dev", "test")])
+    assert references_id(Path("exp/old/score"), "test") == recorded != references_id(Path("exp/first/score"), "test")
+    edit_json("exp/old/recognizer/recognizer.json", lambda x: [x.pop("references"), x.update(version=1)])
+    score("exp/new")
+    with pytest.warns(EspressoWarning, match=r"other dev references: exp/first/recognizer\.$"):
+        find_recognizer(Path("exp"))
+
+
+def test_scores_follow_the_speakers_and_the_segments(work):
+    Path("data/utt2spk").write_text("u00 anna\nu01 anna\nu02 ben\n")
+    score("exp/first")
+    rows = Path("exp/first/score/wer_details/per_spk").read_text().splitlines()[1:]
+    assert [row.split()[:2] for row in rows] == [["anna", "2"], ["ben", "1"]]
+    Path("data/segments").write_text("".join(f"u0{i} u00 {10 * i + 10} {10 * i + 11}\n" for i in range(3)))
+    score("exp/first")
+    rows = [line.split() for line in Path("exp/first/score/hyp.ctm").read_text().splitlines()]
+    assert rows and all(row[0] == "u00" and float(row[2]) >= 10 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "message"),
+    [
+        ("score", "--max-lmwt 100000000", "from 1 to 1,000"),
+        ("score", "--word-ins-penalty 0,nan", "not 'nan'"),
+        ("score", "--max-lmwt 1000 --word-ins-penalty 0,1,2,3,4,5,6,7,8,9,10", "11,000 pairs"),
+        ("score", "--min-lmwt 13", "which is 12"),
+        ("score", "--baseline nowhere", "nowhere is missing"),
+        ("decode", "--acoustic-scale inf", "not 'inf'"),
+        ("decode", "--max-active 99999999999", "from 2 to 2,147,483,647"),
+        ("decode", "--lattice-beam 1e300", "to 10000"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(work, capsys, script, flags, message):
+    inputs = ["data", "decode"] * 2 if script == "score" else ["graph", "final.pt", "feats"]
+    assert step(f"steps/{script}.py", *flags.split(), *inputs, "out")
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_pipe_sign_in_a_path_is_refused_by_name_and_a_colon_works(work):
+    shutil.copytree("graph", "gr|aph")
+    assert "gr|aph/HCLG.fst has a |" in refusal("steps/decode.py", "gr|aph", "final.pt", "feats", "out")
+    assert not Path("out").exists()
+    assert model_files("a:b:final.pt:a:b") == [Path("a:b/final.pt"), Path("final.pt"), Path("a:b/final.pt")]
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    with inside(tmp_path):
+        arrays = {key: np.arange(2 * size, dtype=np.uint8).reshape(-1, 2) % 9 for key, size in {"a": 5, "é": 8}.items()}
+        store = make_store(tmp_path / "tokens", arrays, codes=CodeSpec("mvq", 2, 9, "q" * 16))
+        save_model("final.pt", store.spec, Ends(2, 4, 9, ratio=2))
+        assert not step("utils/convert_store.py", "--to", "ark", "tokens", ".")
+        assert not step("steps/dump_posteriors.py", "final.pt", "tokens", "ark,scp:post.ark,post.scp")
+        yield store
+
+
+@pytest.mark.parametrize(
+    "inputs", ["scp:tokens.scp", "tokens.scp", "ark,s,cs:tokens.ark", "ark:copy-feats scp:tokens.scp ark:- |"]
+)
+def test_posteriors_take_tokens_through_any_rspecifier(tokens, capsys, inputs):
+    assert not step("steps/dump_posteriors.py", "final.pt", inputs, "ark:again.ark")
+    assert Path("again.ark").read_bytes() == Path("post.ark").read_bytes()
+    assert ("does not name its quantizer" in capsys.readouterr().err) == inputs.endswith("|")
+
+
+@pytest.mark.parametrize("value", ["9", "-1", "0.5"])
+def test_unnamed_tokens_must_be_codes_of_the_model(tokens, capsys, value):
+    assert step("steps/dump_posteriors.py", "final.pt", f"ark:echo 'u [ 1 {value} ]' |", "ark:out.ark")
+    assert f"utterance u: {value} is not a token from 0 to 8" in capsys.readouterr().err
+    assert not Path("out.ark").exists()
+
+
+@pytest.mark.parametrize("output", ["ark:tokens.ark", "ark,t:final.pt", "ark,scp:new.ark,tokens.scp", "ark:notes"])
+def test_posteriors_replace_no_input_and_no_file_of_the_users(tokens, output):
+    Path("notes").write_text("mine")
+    before = {file: file.read_bytes() for file in Path().glob("[!.]*") if file.is_file()}
+    assert step("steps/dump_posteriors.py", "final.pt", "scp:tokens.scp", output)
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_kaldi_io_reads_our_archives_and_we_read_its(tokens):
+    """It runs in a process of its own, because importing it changes PATH."""
+    if not find_spec("kaldi_io"):
+        pytest.skip("needs kaldi_io")
+    code = """import kaldi_io
+for name in ("tokens", "post"):
+    by_scp = dict(kaldi_io.read_mat_scp(f"{name}.scp"))
+    with open(f"{name}-copy.ark", "wb") as copy:
+        for key, matrix in kaldi_io.read_mat_ark(f"{name}.ark"):
+            assert (matrix == by_scp[key.encode("latin1").decode()]).all()
+            kaldi_io.write_mat(copy, matrix, key)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    np.testing.assert_equal(dict(open_store("tokens-copy.ark")), dict(tokens))
+    assert Path("post-copy.ark").read_bytes() == Path("post.ark").read_bytes()
+    for key, matrix in open_store("post-copy.ark").items():
+        np.testing.assert_allclose(np.exp(matrix).sum(1), np.ones(2 * len(tokens[key])), rtol=1e-5)
