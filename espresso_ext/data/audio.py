@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,10 +24,9 @@ from espresso_ext.runtime.shell_words import files_named_in
 
 MAX_OVERRUN = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments.
 MAX_HOURS = 48
-FOR_FFMPEG = frozenset({".3gp", ".aac", ".amr", ".m4a", ".m4b", ".mka", ".mkv", ".mov", ".mp4", ".webm", ".wma", ".wv"})
-SUFFIXES = FOR_FFMPEG | set(".aif .aiff .au .caf .flac .mp3 .oga .ogg .opus .sph .w64 .wav".split())  # noqa: SIM905
 _BLOCK = 1 << 20
-_CACHE_BYTES, _CACHE_FILES = 4 << 30, 200
+_CACHE_BYTES = 4 << 30
+_LOCKS = [threading.Lock() for _ in range(1009)]  # Threads share a copy, so each seek and its read hold one of these.
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
 _MP3_TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+$")  # Tags and padding, between the frames or after them.
 
@@ -57,36 +57,31 @@ class Audio:
     def is_plain(self) -> bool:
         return _open_in_place(self) is not None
 
+    def open(self) -> SoundFile:
+        """The whole recording, in a form that allows exact seeks."""
+        return _open_in_place(self) or _copy(self)
+
     def header(self) -> tuple[int, int, int]:
         """The whole recording's sample count, rate and channel count."""
-        sound, _ = _open(self)
+        sound = self.open()
         return sound.frames, sound.samplerate, sound.channels
 
     def duration(self) -> float:
-        samples, rate, _ = self.header()
-        return self.span(samples, rate)[1] / rate
-
-    def span(self, samples: int, rate: int) -> tuple[int, int]:
-        """The utterance's first sample and sample count, in a recording of `samples` samples."""
-        if (self.start and self.start >= samples / rate) or (self.end or 0) > samples / rate + MAX_OVERRUN:
-            raise _error(self, f"lasts {samples / rate:.2f} s, short of the segment {self.start}-{self.end or 'end'}")
-        first = round(self.start * rate)
-        return first, (samples if self.end is None else min(round(self.end * rate), samples)) - first
+        return self._span(sound := self.open())[1] / sound.samplerate
 
     def read(self, rate: int) -> np.ndarray:
         """Mono float32 samples at `rate`."""
         return np.concatenate(list(self.blocks(rate)))
 
-    def blocks(self, rate: int, keep_int16: bool = False) -> Iterator[np.ndarray]:
-        """The same in one or more blocks. With `keep_int16`, 16-bit samples that need no arithmetic stay int16."""
-        sound, lock = _open(self)
-        first, count = self.span(sound.frames, sound.samplerate)
+    def blocks(self, rate: int, keep_int16: bool = False, sound: SoundFile | None = None) -> Iterator[np.ndarray]:
+        """The same in blocks, from `sound` if it is open. `keep_int16` keeps 16-bit samples that need no arithmetic."""
+        first, count = self._span(sound := sound or self.open())
         is_mixed = sound.channels > 1 and self.channel is None
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
         dtype = "int16" if keep_int16 and sound.subtype == "PCM_16" and not (is_mixed or resampler) else "float32"
         for done in range(0, max(count, 1), _BLOCK):
             try:
-                with lock:
+                with _LOCKS[id(sound) % len(_LOCKS)]:
                     sound.seek(first + done)
                     block = sound.read(size := min(_BLOCK, count - done), dtype, always_2d=True)
             except LibsndfileError as error:
@@ -106,6 +101,16 @@ class Audio:
         status = () if self.is_command else ((stat := files[0].stat()).st_size, stat.st_mtime_ns)
         return [self.utterance, self.source, self.start, self.end, *status, *({self.channel} - {None})]
 
+    def _span(self, sound: SoundFile) -> tuple[int, int]:
+        """The utterance's first sample and sample count."""
+        samples, rate = sound.frames, sound.samplerate
+        if (self.channel or 0) >= sound.channels:
+            raise _error(self, f"has no channel {self.channel}: it has {sound.channels}, counted from 0")
+        if (self.start and self.start >= samples / rate) or (self.end or 0) > samples / rate + MAX_OVERRUN:
+            raise _error(self, f"lasts {samples / rate:.2f} s, short of the segment {self.start}-{self.end or 'end'}")
+        first = round(self.start * rate)
+        return first, (samples if self.end is None else min(round(self.end * rate), samples)) - first
+
 
 def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
     resampler = soxr.ResampleStream(rate, target, 1)
@@ -114,20 +119,14 @@ def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[
 
 
 def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, float]:
-    """Each utterance's seconds. A compressed file is not decoded for the sake of segments that state their ends.
-
-    With `rough`, which is enough to share out work, nothing is decoded or run, and an unknown length counts as 10 s.
-    """
-    headers: dict[str, tuple[int, int] | None] = {}
-    seconds = {}
-    for key, each in audio.items():
-        if each.source not in headers:
-            sound = _open_in_place(each)
-            headers[each.source] = (sound.frames, sound.samplerate) if sound else None
-        if not (headers[each.source] or rough) and (each.is_command or each.end is None):
-            headers[each.source] = each.header()[:2]
-        header = headers[each.source]
-        seconds[key] = each.span(*header)[1] / header[1] if header else (each.end or each.start + 10) - each.start
+    """Each utterance's seconds. `rough` decodes and runs nothing, and takes a length that is not stated for 10 s."""
+    seconds = {key: (each.end or each.start + 10) - each.start for key, each in audio.items()}
+    for _, group in groupby(sorted(audio, key=lambda key: audio[key].source), lambda key: audio[key].source):
+        first = audio[(keys := list(group))[0]]
+        # A compressed file is not worth decoding for segments that all state their ends.
+        is_exact = not rough and (first.is_command or any(audio[key].end is None for key in keys))
+        if (sound := first.open() if is_exact else _open_in_place(first)) is not None:
+            seconds |= {key: audio[key]._span(sound)[1] / sound.samplerate for key in keys}
     return seconds
 
 
@@ -153,14 +152,6 @@ def _locate(audio: Audio) -> tuple[Path, int]:
     raise _error(audio, "is missing" if file.is_absolute() else f"is missing from {Path.cwd()}")
 
 
-def _open(audio: Audio) -> tuple[SoundFile, threading.Lock]:
-    """The recording, and a lock to hold from a seek to its read, because threads share a copy."""
-    sound, lock = (plain, threading.Lock()) if (plain := _open_in_place(audio)) else _copy(audio)
-    if (audio.channel or 0) >= sound.channels:
-        raise _error(audio, f"has no channel {audio.channel}: it has {sound.channels}, counted from 0")
-    return sound, lock
-
-
 def _open_in_place(audio: Audio) -> SoundFile | None:
     if audio.is_command:
         return None
@@ -173,9 +164,7 @@ def _open_in_place(audio: Audio) -> SoundFile | None:
 
 def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | None:
     """The recording if it is PCM or FLAC of a stated length, or else None. Its container must be whole."""
-    if (head := os.pread(file.fileno(), 1024, offset)).startswith(
-        b"OggS"
-    ):  # It has no length, but flags its last page.
+    if (head := os.pread(file.fileno(), 1024, offset)).startswith(b"OggS"):  # Ogg flags its last page.
         file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
         page = file.read().rpartition(b"OggS")[2]
         if len(page) < 23 or not page[1] & 4 or len(page) < 23 + page[22] + sum(page[23 : 23 + page[22]]):
@@ -199,15 +188,12 @@ def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | N
 
 
 @cached(
-    LRUCache(
-        _CACHE_BYTES,
-        lambda copy: np.clip(4 * copy[0].frames * copy[0].channels, _CACHE_BYTES // _CACHE_FILES, _CACHE_BYTES),
-    ),
+    LRUCache(_CACHE_BYTES, lambda copy: np.clip(4 * copy.frames * copy.channels, _CACHE_BYTES >> 8, _CACHE_BYTES)),
     key=lambda audio: (os.getpid(), audio.source, audio.is_command or _locate(audio)[0].stat().st_ctime_ns),
     condition=threading.Condition(),
 )
-def _copy(audio: Audio) -> tuple[SoundFile, threading.Lock]:
-    """The whole recording in a temporary file, which lasts while it is cached or being read."""
+def _copy(audio: Audio) -> SoundFile:
+    """The recording in a temporary file, which lasts while it is cached or being read. The cache holds at most 256."""
     with tempfile.TemporaryFile(buffering=0) if audio.is_command else Path(audio.source).open("rb", 0) as file:
         if audio.is_command:
             shell = ["bash", "-o", "pipefail", "-c", audio.source.removesuffix("|")]
@@ -215,7 +201,7 @@ def _copy(audio: Audio) -> tuple[SoundFile, threading.Lock]:
             if done.returncode:
                 said = done.stderr.decode(errors="replace").strip().split("\n")[-1]
                 raise _error(audio, f"failed with status {done.returncode} ({said or 'and no message'})")
-        return _open_plain(audio, file) or _decode(audio, file), threading.Lock()
+        return _open_plain(audio, file) or _decode(audio, file)
 
 
 def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
@@ -228,21 +214,22 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
         container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
         with container, tempfile.TemporaryFile() as copy:
             stream, reached, first_byte = container.streams.audio[0], 0.0, math.inf
+            codec = stream.codec_context
             # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.
-            original = stream.name == "opus" and int.from_bytes(stream.extradata[12:16], "little")
+            original = codec.name == "opus" and int.from_bytes((codec.extradata or b"")[12:16], "little")
             rate = original if original in (8000, 12000, 16000, 24000) else stream.rate
             converter, channels = av.AudioResampler("flt", None, rate, frame_size=1 << 16), stream.channels
             for packet in container.demux():
                 if packet.size:
                     first_byte = min(first_byte, packet.pos or 0)
                     reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * float(packet.time_base))
-                if packet.stream is stream and not (packet.size and "mp3" in stream.name and _MP3_TAG.match(packet)):
-                    for frame in packet.decode():
-                        copy.writelines(block.to_ndarray() for block in converter.resample(frame))
+                if packet.stream is stream and not (packet.size and "mp3" in codec.name and _MP3_TAG.match(packet)):
+                    for frame in stream.decode(packet):
+                        copy.writelines(block.to_ndarray().data for block in converter.resample(frame))
                         channels = frame.layout.nb_channels
                 if copy.tell() > MAX_HOURS * 3600 * rate * channels * 4:
                     raise _error(audio, f"is longer than the limit of {MAX_HOURS} hours")
-            copy.writelines(block.to_ndarray() for block in converter.resample(None))
+            copy.writelines(block.to_ndarray().data for block in converter.resample(None))
             # Where no header states a length, FFmpeg guesses the one that the file's size and bit rate imply.
             stated, size = (container.duration or 0) / av.time_base, container.size - first_byte
             is_guess = math.isclose(stated * (stream.bit_rate or 0) / 8, size, rel_tol=1e-4, abs_tol=256)

@@ -164,7 +164,8 @@ def _compute(utterances: list[Audio], rate: int, folder: Path, job: int) -> dict
     """Run Kaldi on the waveforms. Each utterance that has a frame gets its frame count and its entry for an scp."""
     options = [f"--sample-frequency={rate}", "--use-energy=false", "--dither=0"]
     command = ["compute-mfcc-feats", *options, "ark:-", f"ark,scp:.pieces.{job}.ark,.pieces.{job}.scp"]
-    hop, owners, lengths = int(FRAME_SHIFT * rate), [], Counter[str]()
+    hop, lengths = int(FRAME_SHIFT * rate), Counter[str]()
+    owners: list[str] = []  # The utterance of each piece.
     with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, cwd=folder) as kaldi:
         assert kaldi.stdin
         for audio in utterances:

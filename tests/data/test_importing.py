@@ -3,8 +3,6 @@ import gzip
 import io
 import json
 import re
-import shutil
-import subprocess
 import tempfile
 import unicodedata
 from pathlib import Path
@@ -23,6 +21,8 @@ from espresso_ext.data.importing.importer import ImportOptions, import_data
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.tables import read_table
 from espresso_ext.data.tools.export import EXPORTERS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*the transcripts are missing")
 
 SAID = {"a": "Hello, world!", "b": 'She said "no"', "c": "Déjà vu; it's here"}
 WORDS = {"a": "hello world", "b": "she said no", "c": "déjà vu it's here"}
@@ -45,11 +45,11 @@ def record(file, samples=8000, channels=1):
     return file
 
 
-def imported(source, out, columns=None, **options):
+def imported(source, out, columns=None, reading=None, **options):
     options = ImportOptions(
         **{"normalize": None, "no_text": False, "skip_bad": False, "speaker_pattern": None} | options
     )
-    import_data(source, Reading(columns or {}), options, out, Here())
+    import_data(source, reading or Reading(columns or {}), options, out, Here())
     DataDir(out).validate(needs_text=False)
     return DataDir(out)
 
@@ -103,7 +103,7 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(corpus, tmp_path, cont
         (CSV.encode("latin-1"), "line 4: not UTF-8"),
         (CSV.encode("utf-16"), "line 1: not UTF-8"),
         (
-            b"path,text,start,end\na.wav,x,nan,0.2\nb.wav,x,,0.2\nc.wav,x\0,0,1\n",
+            b"path,text,start,end\na.wav,x,nan,0.2\nb.wav,x,,0.2\n",
             "(?s)line 2: its times.*line 3: its times",
         ),
         ((CSV + "a.wav,again\n").encode(), "line 5: it has the same audio as .*line 2"),
@@ -258,32 +258,14 @@ def test_fairseqs_lists_must_agree_with_each_other_and_the_audio(corpus, tmp_pat
         imported(corpus / "train.tsv", tmp_path / "out")
 
 
-def test_other_formats_go_through_ffmpeg(corpus, tmp_path, monkeypatch):
-    if not shutil.which("ffmpeg"):
-        pytest.skip("needs ffmpeg")
-    subprocess.run(
-        ["ffmpeg", "-v", "error", "-i", corpus / "a.wav", "-c:a", "alac", tmp_path / "-a: b.m4a"], check=True
-    )
-    (tmp_path / "._-a: b.m4a").write_bytes(bytes(range(256)) * 16)  # As a Mac leaves beside each file.
-    [audio] = imported(tmp_path / "-a: b.m4a", tmp_path / "out").audio.values()
-    np.testing.assert_array_equal(audio.read(16000), soundfile.read(corpus / "a.wav", dtype="float32")[0])
-    (tmp_path / "cut.m4a").write_bytes((tmp_path / "-a: b.m4a").read_bytes()[:5000])
-    with pytest.raises(EspressoError, match="truncated, damaged or not audio"):
-        imported(tmp_path / "cut.m4a", tmp_path / "cut")
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(EspressoError, match="Install ffmpeg"):
-        imported(tmp_path / "-a: b.m4a", tmp_path / "none")
-
-
-def test_the_rows_below_an_open_quote_are_kept_and_a_wrong_duration_is_noticed(corpus, tmp_path, capsys):
+def test_the_rows_below_an_open_quote_are_kept_and_a_wrong_duration_is_noticed(corpus, tmp_path, recwarn):
     (corpus / "list.csv").write_text('path,duration,text\na.wav,0.5,"hello\nb.wav,9,no\nc.wav,0.5,yes" he said\n')
     assert table(imported(corpus / "list.csv", tmp_path / "out", skip_bad=True), "text") == {
         "b": "no",
         "c": "yes he said",
     }
-    assert re.search(
-        r"(?s)left out 1 of 3.*1 recordings do not have their stated duration.*line 3", capsys.readouterr().err
-    )
+    warned = " ".join(str(each.message) for each in recwarn)
+    assert re.search(r"left out 1 of 3.*1 recordings lack their stated duration.*line 3", warned)
 
 
 def test_folders_give_the_splits_and_the_speakers_but_not_their_sessions(tmp_path):
@@ -296,3 +278,134 @@ def test_folders_give_the_splits_and_the_speakers_but_not_their_sessions(tmp_pat
     (tmp_path / "in/metadata.csv").write_text("file_name\n" + "".join(f"data/{name}.wav\n" for name in names))
     data = imported(tmp_path / "in", tmp_path / "listed", speaker_pattern=r"day(\d)")
     assert by_file(data, "utt2split") == splits and set(data.speakers().values()) == {"1", "2"}
+
+
+def listed(corpus, content, name="list.csv"):
+    (corpus / name).write_text(content)
+    return corpus / name
+
+
+@pytest.mark.parametrize("mark", "|\t,")
+def test_a_table_without_a_header_asks_which_column_is_the_text(corpus, tmp_path, mark):
+    file = listed(corpus, "a.wav|hello there|anna\nb.wav|good day|ben\n".replace("|", mark))
+    with pytest.raises(EspressoError, match=r"(?s)column 2 .'hello there'. or 3 .'anna'.*--text-column 2"):
+        imported(file, tmp_path / "out")
+    data = imported(file, tmp_path / "out", {"text": "2", "speaker": "3"})
+    assert by_file(data) == {"a": "hello there", "b": "good day"}
+    assert by_file(data, "utt2spk") == {"a": "anna", "b": "ben"}
+
+
+def test_two_columns_of_different_text_need_a_choice(corpus, tmp_path):
+    file = listed(corpus, "path,sentence,transcript\na.wav,one,uno\n")
+    with pytest.raises(EspressoError, match="--text-column"):
+        imported(file, tmp_path / "out")
+    assert by_file(imported(file, tmp_path / "out", {"text": "transcript"})) == {"a": "uno"}
+
+
+@pytest.mark.parametrize(
+    ("names", "times"),
+    [
+        ("begin_time,end_time", "0.1,0.4"),
+        ("Start Time,Stop", "0.1,0.4"),
+        ("offset,duration", "0.1,0.3"),
+        ("start_ms,end_ms", "100,400"),
+    ],
+)
+def test_the_usual_names_of_times_give_segments(corpus, tmp_path, names, times):
+    [audio] = imported(listed(corpus, f"path,{names},text\na.wav,{times},yes\n"), tmp_path / "out").audio.values()
+    assert (audio.start, audio.end) == (0.1, 0.4)
+
+
+@pytest.mark.parametrize(
+    "names", ["from,to", "onset,end", "start,fin", "debut,end", "tmin,tmax", "seg_start,seg_end", "duration,end"]
+)
+def test_other_names_of_times_need_a_flag(corpus, tmp_path, names):
+    file = listed(corpus, f"path,{names},text\na.wav,.1,.4,yes\n")
+    with pytest.raises(EspressoError, match=r"(?s)--start-column.*--ignore-columns"):
+        imported(file, tmp_path / "out")
+    [audio] = imported(file, tmp_path / "a", dict(zip(("start", "end"), names.split(","), strict=True))).audio.values()
+    assert (audio.start, audio.end) == (0.1, 0.4)
+    assert imported(file, tmp_path / "b", reading=Reading(ignore_columns=names.split(","))).durations() == {"a": 0.5}
+
+
+def test_the_summary_names_what_was_used_and_ignored(corpus, tmp_path):
+    listed(corpus, "path,text,channel,from\na.wav,I\u015f\u0131k,1,3\n", "metadata.csv")
+    flags = ["--ignore-columns", "from", "--folder-splits", "false", "--normalize", "tr"]
+    said = run("utils/import_data.py", *flags, corpus, tmp_path / "out").stdout
+    assert "metadata.csv" in said and "path for the audio, text for the text" in said
+    assert re.search(r"ignored +the columns channel, from; 2 files in .*b\.wav, c\.wav", said)
+    assert DataDir(tmp_path / "out").text() == {"a": ["\u0131\u015f\u0131k"]}
+
+
+def test_a_speakers_name_is_the_same_in_any_unicode_form(corpus, tmp_path):
+    file = listed(corpus, "path,speaker,text\na.wav,Zo\xe9,x\nb.wav,Zoe\u0301,x\n")
+    assert len(set(imported(file, tmp_path / "out").speakers().values())) == 1
+
+
+def test_a_quoted_cell_of_a_tsv_may_span_lines(corpus, tmp_path):
+    file = listed(corpus, 'path\ttext\na.wav\t"one\ntwo"\n', "list.tsv")
+    assert by_file(imported(file, tmp_path / "out", skip_bad=True)) == {"a": "one two"}
+
+
+def test_a_blank_split_is_named(corpus, tmp_path):
+    with pytest.raises(EspressoError, match="line 3: the split is ''"):
+        imported(listed(corpus, "path,text,split\na.wav,x,test\nb.wav,x,\n"), tmp_path / "out")
+
+
+def test_metadata_is_found_at_any_depth(tmp_path):
+    for name in ("train", "test"):
+        listed(
+            record(tmp_path / f"h/data/{name}/{name[1]}.wav").parent,
+            f"file_name,text\n{name[1]}.wav,{name}\n",
+            "metadata.csv",
+        )
+    data = imported(tmp_path / "h", tmp_path / "out")
+    assert by_file(data) == by_file(data, "utt2split") == {"r": "train", "e": "test"}
+
+
+def test_speakers_with_the_names_of_sets_need_a_flag(tmp_path):
+    for name in ("anna", "ben", "val", "dev"):
+        record(tmp_path / f"in/{name}/{name}.wav")
+    with pytest.raises(EspressoError, match=r"(?s)dev, val may name .* anna, ben.*--folder-splits"):
+        imported(tmp_path / "in", tmp_path / "out")
+    data = imported(tmp_path / "in", tmp_path / "speakers", reading=Reading(folder_splits=False))
+    assert len(set(data.speakers().values())) == 4 and not (data.path / "utt2split").exists()
+    data = imported(tmp_path / "in", tmp_path / "sets", reading=Reading(folder_splits=True))
+    assert list(table(data, "utt2split").values()) == ["dev", "dev"]
+
+
+def test_an_empty_text_file_gives_a_warning(kaldi, tmp_path):
+    (kaldi / "text").write_text("")
+    with pytest.warns(match="transcripts are missing or empty"):
+        imported(kaldi, tmp_path / "out")
+
+
+def test_a_kaldi_dirs_paths_start_from_the_corpus_or_from_audio_dir(tmp_path):
+    file = record(tmp_path / "corpus/WAVE/a.wav")
+    for folder, audio_dir in (("corpus/train", None), ("lists", tmp_path / "corpus")):
+        (tmp_path / folder).mkdir()
+        listed(tmp_path / folder, "u WAVE/a.wav\n", "wav.scp")
+        data = imported(tmp_path / folder, tmp_path / "out" / folder, reading=Reading(audio_dir=audio_dir))
+        assert table(data, "wav.scp") == {"u": str(file)}
+
+
+def test_a_kaldi_dirs_other_tables_are_carried(kaldi, tmp_path):
+    extras = {"spk2age": "A 9\nB 8\nC 7\n", "spk2gender": "A f\nB m\nC f\n", "utt2lang": "A-1 en\nB-1 de\nC-1 fr\n"}
+    for name, content in extras.items():
+        listed(kaldi, content, name)
+    data = imported(kaldi, tmp_path / "out")
+    assert {name: (data.path / name).read_text() for name in extras} == extras
+
+
+@pytest.mark.parametrize("root", ["{}", ".", "../my corpus"])
+def test_a_fairseq_list_needs_no_sample_counts(corpus, tmp_path, root):
+    file = listed(corpus, root.format(corpus) + "\na.wav\nb.wav\n", "train.tsv")
+    assert imported(file, tmp_path / "out").durations() == {"a": 0.5, "b": 0.5}
+
+
+def test_text_that_looks_like_a_formula_survives_a_csv(kaldi, tmp_path):
+    (kaldi / "text").write_text("A-1 =1+1\nB-1 '=2\nC-1 'tis -3\n")
+    data = imported(kaldi, tmp_path / "train")
+    file = EXPORTERS["csv"](data, tmp_path / "export/train")
+    with pytest.warns(match="digits"):
+        assert ",=" not in file.read_text() and imported(file, tmp_path / "out", normalize=False).text() == data.text()

@@ -1,1 +1,1 @@
-"""A corpus as its owner keeps it, to a data dir."""
+"""Making a data dir of a corpus, in whatever layout its owner keeps it."""

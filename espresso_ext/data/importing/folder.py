@@ -1,68 +1,56 @@
 """A folder of recordings, with or without a transcript beside each."""
 
-import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from espresso_ext.data.audio import SUFFIXES, Audio
-from espresso_ext.data.importing.entries import Entry, Reading, set_named
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading, set_named
+from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
 
-_TRANSCRIPTS = (".txt", ".lab")
+
+def walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Every file below a folder, following links. Hidden files and our own steps' folders are left out."""
+    if folder.resolve() in seen or (seen and (folder / ".lease").exists()):
+        return
+    seen.add(folder.resolve())
+    for is_folder, name in sorted((each.is_dir(), each.name) for each in folder.iterdir()):
+        if not name.startswith((".", "__MACOSX")):
+            yield from walk(folder / name, seen) if is_folder else [folder / name]
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Every file below it, through links, but for hidden ones and what our own steps made."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        if (place := Path(parent).resolve()) in seen or ".lease" in files:
-            folders.clear()
-            continue
-        seen.add(place)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
-
-
-def read_folder(folder: Path, reading: Reading) -> Iterator[Entry]:
-    files = list(walk(folder))
-    recordings = [file for file in files if file.suffix.lower() in SUFFIXES]
-    texts: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: file.suffix.lower() != ".lab"):
-        if file.suffix.lower() in _TRANSCRIPTS:
-            texts.setdefault(_key(file.with_suffix("")), file)
+def read_folder(folder: Path, files: list[Path], reading: Reading) -> Iterator[Entry]:
+    """The transcript of a.wav is the first of a.lab, a.txt, a.wav.lab and a.wav.txt that exists."""
+    by_name = {_plain(file): file for file in files}
+    recordings = [file for file in files if AUDIO_NAME.search(file.name)]
     speakers = speakers_of({file.parent.relative_to(folder) for file in recordings}, reading)
-    used = set()
+    reading.note("read as", "a folder of recordings")
     for file in recordings:
         entry = Entry(str(file), Audio.of_file("", file.absolute()))
         entry.speaker = speakers.get(file.parent.relative_to(folder))
-        if transcript := texts.get(_key(file.with_suffix(""))) or texts.get(_key(file)):
-            used.add(transcript)
+        names = (_plain(stem) + suffix for stem in (file.with_suffix(""), file) for suffix in (".lab", ".txt"))
+        if transcript := next(filter(None, map(by_name.get, names)), None):
+            reading.note("text", f"the {transcript.suffix.lower()} file beside each recording")
+            reading.used.add(transcript)
             try:
                 entry.text = " ".join(line for _, line in read_lines(transcript))
             except EspressoError as error:
-                entry.problem = " ".join(str(error).split("\n"))
+                entry.problem = str(error)
         yield entry
-    if unused := sorted(str(file.relative_to(folder)) for file in set(texts.values()) - used):
-        reading.warnings.append(f"{len(unused)} text files have no recording of the same name: {some(unused)}.")
 
 
 def speakers_of(folders: set[Path], reading: Reading) -> dict[Path, str]:
-    """Each one's name, unless it is a set's or all have the same. If names recur, as session1 may, its parent's."""
-    names = {folder: _below_set(folder.parts) for folder in folders}
-    while (distinct := set(filter(None, names.values()))) and len({each[-1] for each in distinct}) < len(distinct):
-        if min(map(len, distinct)) == 1:
+    """Each folder's speaker: its name below any set's folder, or its parent's if names such as session1 recur."""
+    names = {each: each.parts if reading.folder_splits is False else _below_set(each.parts) for each in folders}
+    while (paths := set(filter(None, names.values()))) and len({each[-1] for each in paths}) < len(paths):
+        if min(map(len, paths)) == 1:
             break
         names = {folder: each[:-1] for folder, each in names.items()}
     speakers = {folder: each[-1] for folder, each in names.items() if each}
     if len(set(speakers.values())) < 2:
         return {}
-    reading.speakers_from = "their folders (if those are wrong, give --speaker-pattern)"
+    reading.note("speakers", "from the folders' names (if those are wrong, give --speaker-pattern)")
     return speakers
 
 
@@ -70,5 +58,5 @@ def _below_set(parts: tuple[str, ...]) -> tuple[str, ...]:
     return next((parts[place + 1 :] for place, part in enumerate(parts) if set_named(part)), parts)
 
 
-def _key(path: Path) -> str:
+def _plain(path: Path) -> str:
     return unicodedata.normalize("NFC", str(path)).lower()

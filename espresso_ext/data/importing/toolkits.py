@@ -3,68 +3,71 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.datadir import parse_segment
+from espresso_ext.data.datadir import keyed_by, parse_segment
 from espresso_ext.data.importing.entries import Entry, Reading
 from espresso_ext.data.importing.folder import speakers_of
-from espresso_ext.data.importing.table import json_rows
+from espresso_ext.data.importing.rows import json_rows
 from espresso_ext.data.tools.parts import read_tables
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import raw_lines
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import raw_lines, read_lines
 
 LHOTSE_KINDS = ("cuts", "supervisions", "recordings")
 
 
-def read_kaldi(folder: Path) -> Iterator[Entry]:
-    """Durations come from the audio, so a rounded `utt2dur` does no harm."""
+def read_kaldi(folder: Path, reading: Reading) -> Iterator[Entry]:
+    """Relative paths start from the recipe's folder, which is the current one or lies above the data dir."""
     tables = read_tables(folder)
-    recordings = {key: _absolute(value, folder) for key, value in tables["wav.scp"].items()}
-    listing = "segments" if "segments" in tables else "wav.scp"
+    files = [re.sub(r":\d+$", "", source) for source in tables["wav.scp"].values() if not source.endswith("|")]
+    root = reading.find_root(files, [Path.cwd(), folder.absolute(), *folder.absolute().parents[:2]])
+    recordings = {key: each if each[-1:] in "|" else str(root / each) for key, each in tables["wav.scp"].items()}
+    extras = [name for name in tables if re.match("(utt|spk|reco)2", name)]
+    listing, taken = "segments" if "segments" in tables else "wav.scp", {"wav.scp", "segments", "text", *extras}
+    reading.note("read as", f"the Kaldi data dir {folder}, with {', '.join(name for name in tables if name in taken)}")
+    if others := sorted({file.name for file in folder.glob("[!.]*") if file.is_file()} - taken - {"spk2utt"}):
+        reading.note("ignored", f"{some(others, 10)} in {folder}")
     for key in sorted({key for name in (listing, "text", "utt2spk") for key in tables.get(name, ())}):
         text, speaker, split = (tables.get(name, {}).get(key) for name in ("text", "utt2spk", "utt2split"))
         entry = Entry(f"{folder}, utterance {key}", None, text, speaker, split, is_prepared=True)
-        if lacking := [name for name in (listing, "utt2spk") if name in tables and not tables[name].get(key)]:
-            entry.problem = f"it is not in {lacking[0]}"
-        elif speaker and len(speaker.split()) > 1:
-            entry.problem = "its line in utt2spk has more than a speaker"
-        elif listing == "wav.scp":
-            entry.audio = Audio(key, recordings[key])
-        else:
-            try:
+        try:
+            if lacking := [name for name in (listing, "utt2spk") if name in tables and not tables[name].get(key)]:
+                raise EspressoError(f"it is not in {lacking[0]}")
+            if speaker and len(speaker.split()) > 1:
+                raise EspressoError("its line in utt2spk has more than a speaker")
+            if listing == "wav.scp":
+                entry.audio = Audio(key, recordings[key])
+            else:
                 entry.audio = parse_segment(key, tables[listing][key], recordings, "segments")
                 entry.recording = tables[listing][key].split()[0]
-            except EspressoError as error:
-                entry.problem = " ".join(str(error).split("\n"))
+        except EspressoError as error:
+            entry.problem = str(error)
+        keys = {"utterance": key, "speaker": speaker or key, "recording": entry.recording or key}
+        entry.extras = {name: tables[name][own] for name in extras if (own := keys[keyed_by(name)]) in tables[name]}
         yield entry
 
 
-def _absolute(source: str, folder: Path) -> str:
-    """Kaldi's relative paths start from the recipe's folder, which is the current one or lies above the data dir."""
-    if not source or source.endswith("|"):
-        return source
-    starts = (Path.cwd(), folder.absolute(), *folder.absolute().parents[:2])
-    return str(next((start / source for start in starts if (start / source).is_file()), Path(source).absolute()))
-
-
-def is_fairseq(file: Path, top: list[str]) -> bool:
-    """Whether most of its first lines below the root have a name and a count of samples, in any spelling."""
-    counted = [row for row in top[1:] if re.fullmatch(r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?', row)]
-    return file.suffix.lower() == ".tsv" and (
-        2 * len(counted) >= max(len(top[1:]), 1) or file.with_suffix(".wrd").exists()
-    )
+def is_fairseq(file: Path) -> bool:
+    """Whether a .tsv has a .wrd, or a root line above rows that mostly hold a count of samples or a bare file name."""
+    root, *rows = [line for _, line in islice(read_lines(file), 30)] or [""]
+    has_root = "/" in root or (file.parent / root[:200]).is_dir()
+    counted = r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?'
+    alike = sum(bool(re.fullmatch(counted, row) or (has_root and "\t" not in row)) for row in rows)
+    return file.suffix.lower() == ".tsv" and (2 * alike >= max(len(rows), 1) or file.with_suffix(".wrd").exists())
 
 
 def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
     tsv, words = Tsv.read(file), file.with_suffix(".wrd")
-    starts = [reading.audio_dir] if reading.audio_dir else [Path(tsv.root), file.parent / tsv.root]
-    root = next((start for start in starts if any((start / name).exists() for name in tsv.names[:200])), starts[0])
+    root = reading.find_root(tsv.names, [Path(tsv.root), file.parent / tsv.root])
+    reading.note("read as", f"fairseq's {file}" + f", with {words.name}" * words.exists())
+    reading.used.add(words)
     texts: list[str | None] = [None] * len(tsv.names)
     if words.exists():
-        # A blank line is an empty transcript only if the lines do not add up otherwise.
+        # Blank lines count as empty transcripts only if there are too few lines without them.
         lines = [line.strip() for line in raw_lines(words)]
         filled = list(filter(None, lines))
         if len(tsv.names) not in (len(lines), len(filled)):
@@ -75,12 +78,12 @@ def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
         texts = list(filled if len(filled) == len(tsv.names) else lines)
     speakers = speakers_of({Path(name).parent for name in tsv.names}, reading)
     for number, (name, samples, text) in enumerate(zip(tsv.names, tsv.samples, texts, strict=True), 1):
-        audio, speaker = Audio.of_file("", (root / name).absolute()), speakers.get(Path(name).parent)
+        audio, speaker = Audio.of_file("", root / name), speakers.get(Path(name).parent)
         yield Entry(f"{file}, recording {number}", audio, text, speaker, samples=samples, is_prepared=True)
 
 
 def lhotse_kind(first: dict[str, Any]) -> str | None:
-    """Of a manifest, by its first record."""
+    """The kind of a lhotse manifest, told from its first record."""
     if str(first.get("type")).endswith("Cut") or "supervisions" in first:
         return "cuts"
     if {"recording_id", "start", "duration"} <= first.keys() and not any("path" in name for name in first):
@@ -88,46 +91,43 @@ def lhotse_kind(first: dict[str, Any]) -> str | None:
     return "recordings" if "sources" in first else None
 
 
-def lhotse_sibling(file: Path, kind: str, other: str) -> Path:
-    return file.with_name(file.name.replace(kind, other))
-
-
-def read_lhotse(file: Path, kind: str) -> Iterator[Entry]:
-    """An entry for each supervision, or for a whole cut or recording that has none."""
-    if kind == "recordings" and file != (said := lhotse_sibling(file, kind, "supervisions")) and said.exists():
+def read_lhotse(file: Path, kind: str, reading: Reading) -> Iterator[Entry]:
+    """An entry for each supervision, and for each whole cut or recording that has none."""
+    said, listing = (file.with_name(file.name.replace(kind, other)) for other in ("supervisions", "recordings"))
+    if kind == "recordings" and file != said and said.exists():
         file, kind = said, "supervisions"
     recordings: dict[object, dict[str, Any]] = {}
     if kind == "supervisions":
-        listing = lhotse_sibling(file, kind, "recordings")
         if listing == file or not listing.exists():
             raise EspressoError(
                 f"{file} has supervisions, but no manifest of their recordings lies beside it.",
                 "Name the two alike, with `supervisions` and `recordings` in their names, or give cuts.",
             )
         recordings = {each.get("id"): each for _, each in json_rows(listing) if isinstance(each, dict)}
+        reading.used.add(listing)
+    reading.note("read as", f"lhotse's {kind} in {file}")
+    roots = [reading.audio_dir] if reading.audio_dir else [Path(), file.parent]
     for where, item in json_rows(file):
         try:
             if isinstance(item, str):
                 raise EspressoError(item)
             if kind == "supervisions":
-                yield _lhotse_entry(where, recordings.get(item["recording_id"]), item, 0, file)
+                yield _lhotse_entry(where, recordings.get(item["recording_id"]), item, 0, roots)
             elif kind == "recordings":
-                yield _lhotse_entry(where, item, {"start": 0} | item, 0, file)
+                yield _lhotse_entry(where, item, {"start": 0} | item, 0, roots)
             else:
-                for said in item.get("supervisions") or [item | {"start": 0}]:
+                for each in item.get("supervisions") or [item | {"start": 0}]:
                     name = {"id": item["id"]} if len(item.get("supervisions") or ()) == 1 else {}
-                    yield _lhotse_entry(where, item.get("recording"), said | name, item.get("start", 0), file)
+                    yield _lhotse_entry(where, item.get("recording"), each | name, item.get("start", 0), roots)
         except EspressoError as error:
             yield Entry(where, problem=str(error))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
-            yield Entry(where, problem=f"this is not as lhotse writes {kind} ({type(error).__name__}: {error})")
+            yield Entry(where, problem=f"expected one of lhotse's {kind} ({type(error).__name__}: {error})")
 
 
-def _lhotse_entry(
-    where: str, recording: dict[str, Any] | None, said: dict[str, Any], offset: float, file: Path
-) -> Entry:
+def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: float, roots: list[Path]) -> Entry:
     if not recording:
-        raise EspressoError("it has no recording. Cuts that are mixed, or of features alone, cannot be imported")
+        raise EspressoError("it has no recording. Mixed cuts, and cuts that have only features, cannot be imported")
     if any(each["name"] != "Resample" for each in recording.get("transforms") or ()):
         raise EspressoError("its audio is transformed as it is read. Save it first, with lhotse's save_audios")
     every = [channel for source in recording["sources"] for channel in source["channels"]]
@@ -135,11 +135,10 @@ def _lhotse_entry(
     wanted = wanted if isinstance(wanted, list) else [wanted]
     source = next((each for each in recording["sources"] if set(wanted) <= set(each["channels"])), None)
     if not source or len(wanted) not in (1, len(source["channels"])):
-        raise EspressoError(f"its channels {wanted} are neither one nor all of a file's")
+        raise EspressoError(f"it has the channels {wanted}. Give one channel of a file, or all of them")
     if source["type"] != "file":
-        raise EspressoError(f"its audio is a {source['type']}. Give files: only a Kaldi wav.scp may hold commands")
-    path = Path(source["source"])
-    path = path if path.exists() or not (file.parent / path).exists() else file.parent / path
+        raise EspressoError(f"its audio is a {source['type']}. Give a file: only a Kaldi wav.scp may hold commands")
+    path = max((root / source["source"] for root in roots), key=Path.exists)
     audio = Audio.of_file(str(said["id"]), path.absolute())
     start = float(offset + said["start"])
     end = start + float(said["duration"])
