@@ -1,0 +1,1 @@
+"""Timed annotations of a recording: Praat TextGrids, ELAN files and subtitles."""

@@ -1,0 +1,101 @@
+"""Voice activity detection with Silero VAD, and cutting a recording into utterances at its pauses."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from espresso_ext.compute.windows import cut
+from espresso_ext.data.audio import Audio
+
+MAX_UTTERANCE_SECONDS = 20.0
+"""Encoders and acoustic models are trained on utterances of seconds, and do worse on minutes."""
+_RATE, _HOP = 16000, 512  # The detector gives one probability for each 512 samples.
+_WINDOW, _CONTEXT = 1024, 64  # In hops: half a minute, of which two seconds settle the detector's state.
+_BATCH = 16  # Windows that the detector takes at once.
+_THRESHOLD = 0.3  # Below the detector's default of 0.5, because to lose speech is worse than to keep noise.
+_MARGIN = 0.2  # Seconds of each neighbouring pause that an utterance keeps, for the weak sounds at its edges.
+
+
+class Span(NamedTuple):
+    """Seconds from the start of the recording."""
+
+    start: float
+    end: float
+
+
+def speech_spans(audio: Audio) -> list[Span]:
+    """The stretches of speech, in order. Each is short enough for an utterance, and a pause of 0.1 s ends one."""
+    _, spans_from_probabilities = _silero()
+    found = spans_from_probabilities(
+        list(_probabilities(audio)),
+        threshold=_THRESHOLD,
+        min_speech_duration_ms=60,
+        max_speech_duration_s=MAX_UTTERANCE_SECONDS - 2 * _MARGIN,
+        audio_length_samples=int(audio.duration() * _RATE),
+    )
+    return [Span(audio.start + each["start"] / _RATE, audio.start + each["end"] / _RATE) for each in found]
+
+
+def utterances(audio: Audio, spans: list[Span], max_pause: float = 1.0) -> list[Audio]:
+    """Parts of `audio` that hold its speech `spans`, last at most 20 s and do not overlap.
+
+    A pause of over `max_pause` seconds always ends an utterance. Speech that is still too long is cut at its longest
+    pauses. The parts keep the id of `audio`.
+    """
+    groups = _grouped(spans, max_pause)
+    middles = [(before.end + after.start) / 2 for before, after in pairwise(groups)]
+    limits = [audio.start, *middles, audio.start + audio.duration()]
+    return [
+        replace(audio, start=max(start - _MARGIN, limits[number]), end=min(end + _MARGIN, limits[number + 1]))
+        for number, (start, end) in enumerate(groups)
+    ]
+
+
+def _grouped(spans: list[Span], max_pause: float) -> list[Span]:
+    """Join neighbouring spans across the shortest pauses first, for as long as the result is short enough."""
+    pauses = sorted((after.start - before.end, number) for number, (before, after) in enumerate(pairwise(spans)))
+    last_of = {number: number for number in range(len(spans))}  # Each group's last span, by its first.
+    first_of = dict(last_of)  # And its first span, by its last.
+    for pause, number in pauses:
+        first, last = first_of[number], last_of[number + 1]
+        if pause <= max_pause and spans[last].end - spans[first].start <= MAX_UTTERANCE_SECONDS - 2 * _MARGIN:
+            del first_of[number], last_of[number + 1]
+            last_of[first], first_of[last] = last, first
+    return [Span(spans[first].start, spans[last].end) for first, last in last_of.items()]
+
+
+def _probabilities(audio: Audio) -> Iterator[float]:
+    """The probability of speech in each hop."""
+    import torch
+
+    detector, _ = _silero()
+    windows = cut(audio.blocks(_RATE), _HOP, _WINDOW, _CONTEXT)
+    while batch := list(islice(windows, _BATCH)):
+        samples = torch.zeros(len(batch), max(len(batch[0].values), _HOP))
+        for row, (values, _) in zip(samples, batch, strict=True):
+            row[: len(values)] = torch.from_numpy(_at_full_scale(values))
+        found = detector.audio_forward(samples, _RATE)
+        for row, (values, keep) in zip(found, batch, strict=True):
+            yield from row[: math.ceil(len(values) / _HOP)][keep].tolist()
+
+
+def _at_full_scale(samples: np.ndarray) -> np.ndarray:
+    """The detector misses very quiet speech, which the encoder would still hear."""
+    return samples / max(np.abs(samples).max(initial=0), 1e-4)
+
+
+@cache
+def _silero() -> tuple[Any, Any]:
+    """The detector, and the function that turns its probabilities into spans."""
+    import torch
+
+    threads = torch.get_num_threads()
+    import silero_vad
+
+    torch.set_num_threads(threads)  # Importing silero_vad leaves torch with one thread.
+    return silero_vad.load_silero_vad(), silero_vad.get_speech_timestamps_from_probs
