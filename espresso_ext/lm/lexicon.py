@@ -20,6 +20,12 @@ _FORM = "Write a line of `word phone...` for each pronunciation, with spaces or 
 _is_number = re.compile(r"-?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?").fullmatch
 _is_reserved_phone = re.compile(r"<eps>|#.*|.*_[BEIS]").fullmatch
 _OTHER_SEPARATOR = re.compile(r'.+[,;|].*|".+"')
+# HTML, or marks around all the phones. SAMPA uses some of these marks, but not in pairs.
+_has_markup = re.compile(
+    r'</\w+>|<br ?/?>|&#?\w{2,};|^".*[^_]"$|^[“„].+[”“]$|^\*\*.+\*\*$|^/[^/]+ [^/]+/$|^\[[^\]]+ [^\[]+\]$'
+).search
+_has_stray_mark = re.compile(r'["“”]|.[,;]$').search
+_has_extra_column = re.compile(r"\S+\t(?:[^\t ]*\t)*\S+ +[^\t#]+\t\s*[^\s#]").match
 
 
 @dataclass(slots=True)
@@ -48,6 +54,7 @@ def read_lexicon(path: Path) -> Lexicon:
     lines = _without_phrases(lines, path)
     _skip_probabilities(lines, path)
     _check_phones(lines, path)
+    _check_markup(lines, path)
 
     lexicon: Lexicon = {}
     words = {line.word.lower() for line in lines}
@@ -169,8 +176,28 @@ def _check_phones(lines: list[_Line], path: Path) -> None:
             phone = min(reserved.intersection(line.rest))
             raise EspressoError(f"{where}: Kaldi reserves the phone name {phone}.", "Rename the phone.")
     if suspects := [line for line in lines if not prose.isdisjoint(line.rest)]:
-        shown = some((f"line {line.number} ({line.text[:40]!r})" for line in suspects), 3)
+        shown = _show(suspects)
         warn(f"{path}: {shown} may be a title or a note, since no other line has the same phones. If so, remove it.")
+
+
+def _check_markup(lines: list[_Line], path: Path) -> None:
+    """Refuse markup among the phones, and warn of what may be punctuation or another column of a table."""
+    for line in lines:
+        if _has_markup(" ".join(line.rest)):
+            raise EspressoError(
+                f"{path}, line {line.number}: {line.text[:80]!r} has quotes, brackets or markup among its phones.",
+                "Remove them, and leave only the phones after the word.",
+            )
+    marked = set(filter(_has_stray_mark, {phone for line in lines for phone in line.rest}))
+    suspects = [line for line in lines if not marked.isdisjoint(line.rest)]
+    if 0 < len(suspects) <= len(lines) / 4:  # In more lines than that, it is a mark of stress.
+        warn(f"{path}: a phone on {_show(suspects)} has a quote, comma or semicolon. If that is a slip, remove it.")
+    if suspects := [line for line in lines if _has_extra_column(line.text)]:
+        warn(f"{path}: the last column is read as more phones on {_show(suspects)}. If it is not, remove it.")
+
+
+def _show(lines: list[_Line]) -> str:
+    return some((f"line {line.number} ({line.text[:40]!r})" for line in lines), 3)
 
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:
