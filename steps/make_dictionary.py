@@ -2,7 +2,8 @@
 """Write <out_dir>/lexicon.txt and lm.arpa for a corpus in any language, and report its OOV rates.
 
 Unless you give your own, the lexicon spells each word by its letters, and the LM is trained on train's transcripts.
-The words that cannot be recognised are listed in <out_dir>/missing_words.txt.
+The words that cannot be recognised are listed in <out_dir>/missing_words.txt, and those with guessed pronunciations
+in <out_dir>/guessed_words.txt.
 """
 
 from pathlib import Path
@@ -11,12 +12,19 @@ from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.dictionary import make_dictionary
 from espresso_ext.lm.ngram import MAX_ORDER
-from espresso_ext.runtime.values import normalization, whole_number
+from espresso_ext.runtime.values import boolean, normalization, whole_number
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
+    parser.add_argument(
+        "--guess-pronunciations",
+        type=boolean,
+        default=False,
+        metavar="true|false",
+        help="guess the words that --lexicon lacks, with a model that is trained on it",
+    )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--lm", type=Path, help="an ARPA language model, plain or .gz")
     choice.add_argument("--lm-text", type=Path, help="more text for the LM, with a sentence on each line")
@@ -38,7 +46,9 @@ def main() -> None:
     args = parser.parse_args()
     train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
     own = {name: file for name in ("lexicon", "lm", "lm_text") if (file := getattr(args, name))}
-    make_dictionary(train, dev, test, own, args.normalize, args.order, args.min_count, args.out_dir)
+    make_dictionary(
+        train, dev, test, own, args.normalize, args.order, args.min_count, args.out_dir, args.guess_pronunciations
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
 from espresso_ext.data.text import Normalizer, graphemes
 from espresso_ext.lm.arpa import SENTENCE_MARKS, read_unigrams, rename_words
-from espresso_ext.lm.characters import character_pronunciations
+from espresso_ext.lm.g2p import character_pronunciations, guess_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon, write_lexicon
 from espresso_ext.lm.ngram import UNKNOWN, read_sentences, write_lm
 from espresso_ext.runtime.errors import EspressoError, some
@@ -15,10 +15,11 @@ from espresso_ext.runtime.files import digest, digest_files, write_lines
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.values import Normalization
 
-MISSING_WORDS = "missing_words.txt"
+MISSING_WORDS, GUESSED_WORDS = "missing_words.txt", "guessed_words.txt"
 _RULES_VERSION = 2
 """Of the rules by which the user's own files are read. A dictionary that was read by older rules is made again."""
 _HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 10, 50
+_GUESSING_ADVICE = "With --guess-pronunciations true, make_dictionary.py guesses them."
 
 
 def make_dictionary(
@@ -30,9 +31,11 @@ def make_dictionary(
     order: int,
     min_count: int,
     out_dir: Path,
+    guess: bool = False,
 ) -> Result:
     """Write lexicon.txt and lm.arpa. `own` holds the user's `lexicon`, `lm` and `lm_text`, where they are given.
 
+    With `guess`, the words of train, dev and the LM that the user's lexicon lacks get guessed pronunciations.
     No text of dev or test reaches the LM. The set of phones does not depend on `lm` or `lm_text`, so one acoustic
     model serves every LM.
     """
@@ -52,12 +55,18 @@ def make_dictionary(
             lm_words = set(spellings.values())
         else:
             lm_words = {word for words in sentences for word in words} - RESERVED_WORDS - {UNKNOWN}
+        wanted = lm_words.union(counts["train"], counts["dev"])  # Dev's words are there so that dev can be aligned.
         if "lexicon" in own:
             lexicon = reader.lexicon(own["lexicon"])
-            reader.warnings += _check_coverage(counts["train"], lexicon, own["lexicon"], out)
-            lm_words = lm_words if "lm" in own else set(lexicon) - {UNKNOWN}
-        else:  # Dev's words are there so that dev can be aligned.
-            lexicon = _graphemic_lexicon(counts["train"], lm_words.union(counts["dev"]))
+            if "lm" not in own:
+                lm_words |= lexicon.keys() - {UNKNOWN}
+            if guess and _oov_rate(counts["train"], lexicon.keys() | {UNKNOWN}) < _UNUSABLE_OOV_RATE:
+                guessed = guess_pronunciations(lexicon, wanted)
+                reader.warnings += _list_guesses(guessed, counts["train"], own["lexicon"], out)
+                lexicon |= guessed
+            reader.warnings += _check_coverage(counts["train"], lexicon, own["lexicon"], guess, out)
+        else:
+            lexicon = _graphemic_lexicon(counts["train"], wanted)
         vocabulary = lm_words & lexicon.keys()
         if not vocabulary:
             raise EspressoError(
@@ -80,6 +89,7 @@ def make_dictionary(
     inputs = {name: digest(text) for name, text in texts.items()} | {name: digest_files(f) for name, f in own.items()}
     settings = {"normalize": normalization, "order": order, "min_count": min_count}
     settings |= {"rules": _RULES_VERSION} if own else {}
+    settings |= {"guess": True} if guess and "lexicon" in own else {}
     return Output(out_dir, "make_dictionary", settings, inputs, editable=True).make(build)
 
 
@@ -149,11 +159,10 @@ class _Reader:
             self.warnings.append(f"{file}: left out {len(words)} words, because {reason}: {some(words)}.")
 
 
-def _graphemic_lexicon(train_words: Collection[str], other_words: set[str]) -> Lexicon:
+def _graphemic_lexicon(train_words: Collection[str], words: set[str]) -> Lexicon:
     """Each word is spelt by its letters. A letter that is not in train gets no model, so its words are left out."""
     letters = {letter for word in train_words if word != UNKNOWN for letter in graphemes(word)}
-    words = other_words.union(train_words) - {UNKNOWN}
-    return {word: [spelling] for word in words if letters.issuperset(spelling := graphemes(word))}
+    return {word: [spelling] for word in words - {UNKNOWN} if letters.issuperset(spelling := graphemes(word))}
 
 
 def _oov_rate(counts: Counter[str], vocabulary: Collection[str]) -> float:
@@ -165,7 +174,20 @@ def _write_missing(file: Path, counts: Counter[str], vocabulary: Collection[str]
     write_lines(file, (f"{word} {count}" for word, count in counts.most_common() if word not in vocabulary))
 
 
-def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, out: Output) -> list[str]:
+def _list_guesses(guessed: Lexicon, train: Counter[str], file: Path, out: Output) -> list[str]:
+    """Write the guesses as lines of a lexicon, with train's commonest words first, and return a warning on them."""
+    words = sorted(guessed, key=lambda word: (-train[word], word))
+    write_lines(out.work / GUESSED_WORDS, (" ".join([word, *phones]) for word in words for phones in guessed[word]))
+    if not words:
+        return []
+    share = 100 * sum(train[word] for word in words) / max(train.total(), 1)
+    return [
+        f"guessed the pronunciations of {len(words)} words that {file} lacks ({share:.3g}% of the training "
+        f"transcripts' words): {some(words)}. They are listed in {GUESSED_WORDS}. To correct one, add it to {file}."
+    ]
+
+
+def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, guess: bool, out: Output) -> list[str]:
     """A warning if the lexicon lacks words of train. It is refused if it lacks half of them."""
     if not (rate := _oov_rate(train, lexicon.keys() | {UNKNOWN})):
         return []
@@ -175,7 +197,8 @@ def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, out: Outp
     if _oov_rate(Counter(word.lower() for word in train.elements()), {word.lower() for word in lexicon}) < rate / 2:
         remedy = "Their letter case differs. Give the same --normalize here as when the transcripts were imported."
     if rate < _UNUSABLE_OOV_RATE:
-        return [f"{problem} They are listed in {MISSING_WORDS}. {remedy}"]
+        guessing = "Numbers, tags and words with new letters are not guessed." if guess else _GUESSING_ADVICE
+        return [f"{problem} They are listed in {MISSING_WORDS}. {remedy} {guessing}"]
     _write_missing(out.log / MISSING_WORDS, train, lexicon)
     raise EspressoError(f"{problem} They are listed in {out.log / MISSING_WORDS}.", remedy)
 

@@ -22,7 +22,7 @@ _BEAM = 10
 _RUNS_PER_LETTER = 24
 _BATCH_WORDS = 500
 _MOST_LETTERS, _MOST_PHONES = 40, 80
-"""A longer entry is not trained on, since the cost of aligning it is quadratic in its length."""
+_MOST_VARIANTS = 3
 _MOST_GUESSED_LETTERS = 100
 _BOUNDARY = 0
 """The token before and after each word."""
@@ -45,12 +45,7 @@ def guess_pronunciations(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
         known[word.lower()] = list(dict.fromkeys(known.get(word.lower(), []) + lexicon[word]))
     guesses = {word: list(known[word.lower()]) for word in missing if word.lower() in known}
 
-    examples = [
-        (spelling, phones)
-        for word, variants in known.items()
-        for phones in variants
-        if 0 < len(spelling := graphemes(word)) <= _MOST_LETTERS and 0 < len(phones) <= _MOST_PHONES
-    ]
+    examples = _examples(known)
     letters = {letter for spelling, _ in examples for letter in spelling}
     spellings = {word: spelling for word in missing if word not in guesses and (spelling := _spell(word, letters))}
     if all(spelling == phones for spelling, phones in examples):
@@ -60,6 +55,35 @@ def guess_pronunciations(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
         said = _JointSequenceModel(examples).pronounce(spellings.values())
         guesses |= {word: [said[spelling]] for word, spelling in spellings.items() if said[spelling]}
     return guesses
+
+
+def character_pronunciations(lexicon: Lexicon, compounds: Sequence[tuple[list[str], Pronunciation]]) -> Lexicon:
+    """For a script without spaces: the commonest pronunciations of the characters that have no entry in `lexicon`.
+
+    Each compound is the characters of a longer word, with that word's pronunciation.
+    """
+    entries = list(filter(_is_short, ((tuple(characters), phones) for characters, phones in compounds)))
+    if all(character in lexicon for characters, _ in entries for character in characters):
+        return {}
+    entries += filter(_is_short, (((word,), phones) for word, variants in lexicon.items() for phones in variants))
+    found: dict[str, Counter[Pronunciation]] = defaultdict(Counter)
+    for character, phones in chain.from_iterable(align(entries)):
+        if phones and character not in lexicon:
+            found[character][phones] += 1
+    return {key: [phones for phones, _ in counts.most_common(_MOST_VARIANTS)] for key, counts in found.items()}
+
+
+def _is_short(entry: Entry) -> bool:
+    """A long entry is not trained on, since the cost of aligning it is quadratic in its length."""
+    spelling, phones = entry
+    return 0 < len(spelling) <= _MOST_LETTERS and 0 < len(phones) <= _MOST_PHONES
+
+
+def _examples(lexicon: Lexicon) -> list[Entry]:
+    """The entries to learn from. A phone that stands only for whole words, as in `sil SIL`, is no sound of a letter."""
+    entries = [(graphemes(word), phones) for word, variants in lexicon.items() for phones in variants]
+    sounds = {phone for spelling, phones in entries if len(phones) > 1 or len(spelling) < 3 for phone in phones}
+    return [(spelling, phones) for spelling, phones in filter(_is_short, entries) if phones[0] in sounds]
 
 
 def _spell(word: str, letters: set[str]) -> Spelling:

@@ -9,6 +9,7 @@ from espresso_ext.lm.arpa import read_unigrams
 from espresso_ext.lm.dictionary import make_dictionary
 from espresso_ext.lm.lexicon import read_lexicon
 from espresso_ext.lm.ngram import arpa
+from espresso_ext.runtime.output import read_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
 RUSSIAN = ("да нет да", "да дан", "нет тен тен zed")
@@ -20,14 +21,14 @@ def lm_of(text):
 
 @pytest.fixture
 def make(tmp_path):
-    def make(texts=RUSSIAN, mode=True, **files):
+    def make(texts=RUSSIAN, mode=True, guess=False, **files):
         sets = [tmp_path / name for name in ("train", "dev", "test")]
         for folder, text in zip(sets, [texts] * 3 if isinstance(texts, str) else texts, strict=True):
             write_tables(folder, {"wav.scp": {"u": "u.wav"}, "text": {"u": text}})
         for name, text in files.items():
             (tmp_path / name).write_bytes(text.encode())
         own, out = {name: tmp_path / name for name in files}, tmp_path / "dict"
-        result = make_dictionary(*map(DataDir, sets), own, mode, 2, 1, out)
+        result = make_dictionary(*map(DataDir, sets), own, mode, 2, 1, out, guess)
         return SimpleNamespace(
             lexicon={word: list(map(" ".join, each)) for word, each in read_lexicon(out / "lexicon.txt").items()},
             words=set(read_unigrams(out / "lm.arpa")),
@@ -97,6 +98,41 @@ def test_the_file_that_lacks_words_is_named(make, tmp_path):
     with pytest.raises(EspressoError, match=r"(?s)lacks 100%.*log/missing_words.txt.*letter case"):
         make("A B B", lexicon=lexicon)
     assert (tmp_path / "dict/log/missing_words.txt").read_text() == "B 2\nA 1\n"
+
+
+SMALL = "da D A\nnet N E T"
+
+
+def test_words_that_the_lexicon_lacks_are_guessed_and_listed(make, tmp_path):
+    made = make(("da da da net net tan ten ten да", "da and", "dent"), lexicon=SMALL, guess=True, lm_text="ned")
+    assert (tmp_path / "dict/guessed_words.txt").read_text() == "ten T E N\ntan T A N\nand A N D\nned N E D\n"
+    assert "of 4 words" in made.warnings and "(33.3% of" in made.warnings and "are not guessed" in made.warnings
+    assert made.words == {"da", "net", "tan", "ten", "ned", "<unk>"} and "and" in made.lexicon
+    assert made.missing == "да 1\nand 1\ndent 1\n"
+
+
+def test_the_words_of_ones_own_lm_are_guessed(make):
+    made = make("da net", lexicon=SMALL, lm=lm_of("da ten"), guess=True)
+    assert made.lexicon["ten"] == ["T E N"] and "of 1 words" in made.warnings
+
+
+def test_nothing_is_guessed_unless_it_is_asked_for(make, tmp_path):
+    make("da net ten", lexicon=SMALL, guess=True)
+    made = make("da net ten", lexicon=SMALL)
+    assert made.lexicon.keys() == {"da", "net"} and "--guess-pronunciations true" in made.warnings
+    assert not (tmp_path / "dict/guessed_words.txt").exists()
+
+
+def test_guessing_leaves_a_dictionary_of_letters_up_to_date(make, tmp_path):
+    make()
+    key = read_record(tmp_path / "dict")["key"]
+    make(guess=True)
+    assert read_record(tmp_path / "dict")["key"] == key
+
+
+def test_guessing_does_not_hide_a_lexicon_of_the_wrong_language(make):
+    with pytest.raises(EspressoError, match="lacks 75%"):
+        make("da ten tan and", lexicon=SMALL, guess=True)
 
 
 def test_transcripts_that_were_not_normalised_are_pointed_out(make):
