@@ -409,3 +409,14 @@ def test_text_that_looks_like_a_formula_survives_a_csv(kaldi, tmp_path):
     file = EXPORTERS["csv"](data, tmp_path / "export/train")
     with pytest.warns(match="digits"):
         assert ",=" not in file.read_text() and imported(file, tmp_path / "out", normalize=False).text() == data.text()
+
+
+@pytest.mark.parametrize("other", ["BEN", "ben.", "\uff42en"])
+def test_speakers_that_are_spelt_nearly_alike_give_a_warning(corpus, tmp_path, other):
+    with pytest.warns(match="spelt in several ways, which are kept apart: ben"):
+        imported(listed(corpus, f"path,speaker,text\na.wav,ben,x\nb.wav,{other},x\n"), tmp_path / "out")
+
+
+def test_a_compressed_file_is_imported_under_any_name(tmp_path):
+    soundfile.write(tmp_path / "-a: b.MP3", noise(8000), 16000)
+    assert list(imported(tmp_path / "-a: b.MP3", tmp_path / "out").durations().values()) == [0.5]

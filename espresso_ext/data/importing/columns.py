@@ -54,12 +54,12 @@ def _choose_columns(file: Path, rows: list[dict[str, Any]], reading: Reading) ->
     """Each role's column. If a wrong choice could change the text, the times or the splits, the user must choose."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     examples = {name: next(filter(None, (_cell(row, name) for row in rows)), "") for name in names}
+    usable = [name for name in names if _plain(name) not in map(_plain, reading.ignore_columns)]
     shown = {name: f"{name} ({example[:40]!r})" for name, example in examples.items()}
     found = match_columns(names, reading)
     if names[:1] == ["1"]:
         found.setdefault("audio", ["1"])
-        rest = [name for name in names if examples[name] and [name] not in found.values()]
-        rest = [name for name in rest if name not in reading.ignore_columns]
+        rest = [name for name in usable if examples[name] and [name] not in found.values()]
         found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(rows) else rest)
     for role in ("audio", *reading.columns):
         if role not in found:
@@ -73,8 +73,7 @@ def _choose_columns(file: Path, rows: list[dict[str, Any]], reading: Reading) ->
     unused = [name for name in names if name not in columns.values()]
     has_start, has_end = "start" in columns, "end" in columns or ("start" in columns and "duration" in columns)
     suspects = unused + found.get("duration", []) * (has_end and not has_start)
-    numbers = [name for name in suspects if re.fullmatch(r"\.?\d[\d.,:]* ?m?s?", examples[name])]
-    numbers = [name for name in numbers if _plain(name) not in map(_plain, reading.ignore_columns)]
+    numbers = [name for name in suspects if name in usable and re.fullmatch(r"\.?\d[\d.,:]* ?m?s?", examples[name])]
     if not (has_start and has_end) and (times := [n for n in numbers if has_start or has_end or _TIME_NAME.search(n)]):
         raise EspressoError(
             f"{file}: the start or end of a segment could be in {some(map(shown.__getitem__, times))}.",

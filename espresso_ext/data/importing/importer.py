@@ -64,6 +64,10 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
             warnings.append(f"{len(off)} recordings lack their stated duration, and are used whole: {some(off, 3)}.")
         if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
             warnings.append(f"{len(digits)} transcripts have digits, which are better as words: {some(digits, 3)}.")
+        speakers = sorted({each.entry.speaker for each in sound if each.entry.speaker})
+        bare = Counter(unicodedata.normalize("NFKC", name).casefold().strip(".") for name in speakers)
+        if alike := [name for name, count in bare.items() if count > 1]:
+            warnings.append(f"these speakers are spelt in several ways, which are kept apart: {some(alike)}.")
         return {"summary": _summary(tables, sound, reading, spell), "warnings": warnings}
 
     facts = [(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries]
@@ -174,10 +178,8 @@ def _problem_of_length(sound: Sound, has_text: bool) -> str | None:
 
 
 def _refusal(problems: list[str], total: int, out: Output) -> EspressoError:
-    write_lines(out.log / "problems.txt", problems)
-    lines = [f"{len(problems)} of the {total} entries have a problem:", *problems[:_SHOWN]]
-    if len(problems) > _SHOWN:
-        lines.append(f"and {len(problems) - _SHOWN} more, all in {out.log / 'problems.txt'}.")
+    write_lines(log := out.log / "problems.txt", problems)
+    lines = [f"{len(problems)} of the {total} entries have a problem (all are in {log}):", *problems[:_SHOWN]]
     remedy = "Correct them, or give --skip-bad to go on without them." if len(problems) < total else "Correct them."
     if all(" is missing" in each for each in problems):
         remedy += " If the list has relative paths, give the folder where they start as --audio-dir."
