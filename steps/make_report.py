@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write <out_dir>/report.html, which needs no other file, and its figures as report.json.
 
-It compares every system that has been scored in a recipe's work dir, and shows one in detail.
+It shows one system in detail, and compares it with all in the work dir that were scored on the same references.
 """
 
 from pathlib import Path

@@ -10,7 +10,7 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.report.examples import Example, examples
-from espresso_ext.report.systems import System
+from espresso_ext.report.systems import System, best_current
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.output import RECORD, read_record
@@ -36,8 +36,8 @@ def write_report(
 ) -> tuple[Path, list[dict[str, Any]]]:
     """Write the report, and return the page's path and its row for each system.
 
-    The page compares every system in the work dir, and shows `focus` in detail. `measured` lists the folders of the
-    token measures to show, or is None for all of them.
+    The page shows `focus` in detail, and compares it with every system in the work dir that was scored on the same
+    references. `measured` lists the folders of the token measures to show, or is None for all of them.
     """
     exp, steps = work_dir / "exp", dict(_steps(work_dir))
     systems = [
@@ -54,8 +54,8 @@ def write_report(
             f"{exp} has no scores or measures.", "Stage 8 makes them: run it first, or correct the path."
         )
     comparable = [each for each in systems if each.dev_alignments]
-    focus = focus or min(comparable, key=lambda each: each.result["dev"]["wer"], default=None)
-    rows = _rows([each for each in comparable if focus and each.has_the_references_of(focus)], focus, exp)
+    focus = focus or (best_current(comparable) if comparable else None)
+    rows = _rows([each for each in comparable if focus and each.references == focus.references], focus, exp)
     near = measured[0] if measured else None
     if focus and focus.spec:
         near = focus.model.with_name(f"measures{_gmm_suffix(focus, work_dir)}")

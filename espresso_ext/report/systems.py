@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.runtime.output import RECORD, finished, read_record
+from espresso_ext.scoring.comparison import SETS, is_outdated, references_id
 from espresso_ext.scoring.details import errors_of, read_alignments
 from espresso_ext.scoring.wer import Errors
 from espresso_ext.stores.spec import FrameSpec
@@ -35,12 +36,10 @@ class System:
     def dev_errors(self) -> Errors:
         return errors_of(self.dev_alignments)
 
-    def has_the_references_of(self, other: "System") -> bool:
-        said = (
-            {key: [word for word, _, kind in row if kind != "I"] for key, row in each.dev_alignments.items()}
-            for each in (self, other)
-        )
-        return next(said) == next(said)
+    @cached_property
+    def references(self) -> list[str]:
+        """Fingerprints of its dev and test references. Only systems that share both can be compared."""
+        return [references_id(self.scores, name) for name in SETS]
 
     def excess_over(self, other: "System") -> tuple[float, float]:
         """The 95% confidence interval of this system's dev WER minus the other's."""
@@ -67,6 +66,13 @@ class System:
 
 def _result(folder: Path) -> dict[str, Any]:
     return read_record(folder)["result"] if (folder / RECORD).exists() else {}
+
+
+def best_current(systems: Sequence[System]) -> System:
+    """The best on dev, among those with the references of the latest system whose transcripts are unchanged."""
+    latest = max(systems, key=lambda each: (not is_outdated(each.scores), (each.scores / "best_wer").stat().st_mtime))
+    rivals = (each for each in systems if each.references == latest.references)
+    return min(rivals, key=lambda each: each.result["dev"]["wer"])
 
 
 def choose(systems: Sequence[System]) -> tuple[System, list[System]]:

@@ -8,6 +8,7 @@ from typing import Literal
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.output import Result, finished, read_record
+from espresso_ext.runtime.provenance import changed_inputs
 from espresso_ext.scoring.details import read_alignments
 
 SETS: dict[Literal["dev", "test"], str] = {"dev": "dev", "test": "."}
@@ -31,6 +32,11 @@ def references_id(score_dir: Path, name: Literal["dev", "test"]) -> str:
 def same_references(first: Path, second: Path) -> bool:
     """Whether two score dirs have the same references, on dev and on test."""
     return all(references_id(first, name) == references_id(second, name) for name in SETS)
+
+
+def is_outdated(score_dir: Path) -> bool:
+    """Whether the transcripts that it was scored against have been edited since."""
+    return any(file.name == "text" for file in changed_inputs(score_dir))
 
 
 def results_table(score_dirs: Sequence[Path]) -> str:

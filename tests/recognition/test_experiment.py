@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.kaldi.programs import model_info
 from espresso_ext.recognition.packing import find_recognizer
+from espresso_ext.report import page
 from espresso_ext.scoring.comparison import references_id
 from espresso_ext.stores.spec import CodeSpec
 
@@ -145,6 +145,50 @@ def test_systems_on_other_references_are_not_compared(work, capsys):
         assert find_recognizer(Path("exp")) == Path("exp/first/recognizer")
 
 
+def test_the_report_compares_only_systems_with_the_current_dev_and_test_references(work):
+    def shown():
+        with pytest.warns(EspressoWarning, match="shows no utterances"), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(page, "_render", lambda *_: "")  # Plots are slow, and test_sweep.py has them.
+            return [row["name"] for row in page.write_report(Path(), None, None, None, Path("report"))[1]]
+
+    shutil.copytree("data", "test")
+    Path("test/text").write_text("u00 C\nu01 C\nu02 C\n")
+    assert not step("steps/score.py", *GRID, "data", "decode", "test", "decode", "exp/other-test/score")
+    assert shown() == ["other-test"]
+    Path("test/text").write_text("u00 B\nu01 B\nu02 B\n")
+    assert shown() == ["first"]
+    Path("data/text").write_text("u00 C\nu01 C\nu02 C\n")
+    score("exp/respelt")
+    edit_json("exp/first/score/step.json", lambda record: record["result"]["dev"].update(wer=0))
+    assert shown() == ["respelt"]
+    assert json.loads(Path("report/report.json").read_text())["other_systems"] == 2
+
+
+def test_a_recognizer_in_the_first_format_gives_the_same_words(work):
+    expected, folder = Recognizer.load("exp")("data/1.wav"), Path("exp/first/recognizer")
+    edit_json(folder / "recognizer.json", lambda x: [x.pop("references"), x.pop("objective"), x.update(version=1)])
+    model = torch.load(folder / "final.1.pt")
+    del model["objective"]
+    torch.save(model | {"version": 2, "is_chain": False}, folder / "final.1.pt")
+    assert expected.words and Recognizer.load("exp")("data/1.wav") == expected
+
+
+def test_the_scoring_command_replaces_no_file_of_the_users(work):
+    score("exp/first", "--command", "run.sh")
+    score("exp/first", "--command", "run.sh --seed 1")
+    file = Path("exp/first/score/command.txt")
+    assert file.read_text() == "run.sh --seed 1\n"
+    file.write_text("my notes")
+    score("exp/first", "--command", "run.sh --seed 2")
+    assert "my notes" in [each.read_text() for each in file.parent.rglob("command.txt")]
+
+
+def test_ids_that_do_not_match_are_shown_from_both_sides(work, capsys):
+    shell("cp -r data other; sed -i s/^u0/v0/ other/{text,wav.scp,utt2spk}; rm -f other/spk2utt other/utt2dur")
+    assert step("steps/score.py", *["other", "decode"] * 2, "out")
+    assert "u00" in (message := capsys.readouterr().err) and "v00" in message
+
+
 def test_older_scores_and_recognizers_get_their_references_from_the_error_details(work):
     Path("data/text").write_text("u00 A B A\nu01\nu02 *** 語\n")
     score("exp/old")
@@ -231,8 +275,6 @@ def test_posteriors_replace_no_input_and_no_file_of_the_users(tokens, output):
 
 def test_kaldi_io_reads_our_archives_and_we_read_its(tokens):
     """It runs in a process of its own, because importing it changes PATH."""
-    if not find_spec("kaldi_io"):
-        pytest.skip("needs kaldi_io")
     code = """import kaldi_io
 for name in ("tokens", "post"):
     by_scp = dict(kaldi_io.read_mat_scp(f"{name}.scp"))
