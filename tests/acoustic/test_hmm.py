@@ -4,6 +4,8 @@ Without a GPU, the Triton kernels run in Triton's interpreter, and are compiled 
 """
 
 import os
+import re
+import runpy
 import struct
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ROOT
 
 from espresso_ext.acoustic import hmm
 from espresso_ext.acoustic.hmm import host
@@ -113,3 +116,8 @@ def test_a_gpu_gives_the_same_results_every_time_on_long_utterances(arcs):
     expected = host.forward_backward(*batch)
     for _ in range(3):
         assert_same(hmm.forward_backward(*batch), expected)
+
+
+def test_the_benchmark_runs_at_its_tiny_size():
+    lines = list(runpy.run_path(str(ROOT / "benchmarks/gpu_acoustic.py"))["measure"]("cpu", True))
+    assert len(lines) == 3 and re.search(r"cross-entropy: \d+\.\d\d times", lines[1]) and "times real time" in lines[2]

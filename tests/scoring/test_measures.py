@@ -67,15 +67,18 @@ def test_a_case_worked_by_hand_in_huberts_files(tmp_path):
     assert "--frame-shift" in refusal(STEP, *known, "--frame-shift", 0.1, tmp_path / "dev.km", tmp_path / "out")
 
 
+@pytest.mark.full
 def test_the_error_and_the_probe_take_all_the_codebooks(tmp_path):
     features = make_store(tmp_path / "feats", {f"u{i}": blobs(400, i) for i in range(250)})
     run("steps/train_quantizer.py", "--num-codebooks", 2, "--codebook-size", 4, features.path, tmp_path / "q")
     run("steps/tokenize_features.py", tmp_path / "q", features.path, tmp_path / "tokens")
     tokens = open_store(tmp_path / "tokens")
     write_lines(tmp_path / "phones", (" ".join([key, *map(str, tokens[key][:, 1].repeat(2))]) for key in tokens))
+    # The error is measured on 20,000 frames at most, and the probe needs more than that.
+    features = make_store(tmp_path / "fewer", {key: features[key] for key in list(features)[:50]})
     known = ["--quantizer", tmp_path / "q", "--features", features.path, "--alignments", tmp_path / "phones"]
     found = measured(tmp_path, *known, tokens.path)
-    frames, codes = (np.concatenate(list(store.values())) for store in (features, tokens))
+    frames, codes = (np.concatenate([store[key] for key in features]) for store in (features, tokens))
     rebuilt = load_quantizer(tmp_path / "q").decode(codes)
     explained = metrics.r2_score(frames.astype(float), rebuilt, multioutput="variance_weighted")
     assert found["reconstruction_error"] == pytest.approx(1 - explained, rel=1e-4)

@@ -78,15 +78,24 @@ def test_a_model_file_names_its_objective_or_has_the_older_flag(tmp_path):
 def test_the_docs_example_objective_takes_one_file_and_one_table_entry(tmp_path):
     for name in ("espresso_ext", "steps", "utils"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "egs/an4").mkdir(parents=True)
+    for name in ("egs/an4/run.sh", "egs/an4/cmd.sh"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    (tmp_path / "path.sh").touch()  # The tests' own environment serves.
     section = (ROOT / "docs/acoustic-models.md").read_text().partition("## Adding an objective")[2]
     folder = tmp_path / "espresso_ext/acoustic/objectives"
     (folder / "focal.py").write_text(re.search(r"(?s)```python\n(.*?)```", section)[1])
     table = (folder / "__init__.py").read_text().replace("        CrossEntropy,\n", "        CrossEntropy, Focal,\n")
     (folder / "__init__.py").write_text(table.replace("\nOBJECTIVES", "from .focal import Focal\nOBJECTIVES", 1))
 
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    recipe = shlex.split("egs/an4/run.sh --dry-run --stage 6 --criterion focal --am-options --focal-gamma=1")
+    printed = subprocess.check_output(recipe, cwd=tmp_path, env=variables, text=True)
+    assert re.search(r"train_am.py .*--criterion focal .*--focal-gamma 1 .*/tdnn-focal", printed)
+
     flags = ["--criterion=focal", "--focal-gamma=1", "--epochs=12", "--max-tokens=300", "--hidden-size=32"]
     command = [sys.executable, "steps/train_am.py", *flags, *labelled_tokens(tmp_path), "my:am"]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True)
     record, log = json.loads((tmp_path / "my:am/step.json").read_text()), tmp_path / "my:am/log/train_am.1.log"
     assert record["settings"]["focal_gamma"] == 1 and "'focal_gamma': 1.0" in log.read_text()
     assert record["result"]["dev_loss"] < 0.5 and torch.load(tmp_path / "my:am/final.pt")["objective"] == "focal"
