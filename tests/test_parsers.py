@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from support import make_store
 
 from espresso_ext import EspressoError, open_store
-from espresso_ext.acoustic.history import read_epochs
 from espresso_ext.data.datadir import parse_segment
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.kaldi.alignments import parse_pdfs
@@ -20,6 +19,7 @@ from espresso_ext.kaldi.ctm import Word, parse_ctm
 from espresso_ext.kaldi.fst import read_fst
 from espresso_ext.runtime.slurm import sbatch_command
 from espresso_ext.stores.convert import convert_store
+from espresso_ext.training.history import read_epochs
 
 NAME = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
 HUNDREDTHS = st.integers(0, 99).map(lambda count: count / 100)

@@ -45,10 +45,12 @@ class CutInputs(ForeignStore):
         first = next(iter(self.cuts))
         self.on_the_fly, fbank = not first.has_features, Checkpoint.open(FBANK)
         self.has_codes = first.has_custom("codebook_indexes")
+        rates: set[int] = set()
 
         def shape(cut: Any) -> tuple[str, int, int]:
             note_files_of(cut, self.on_the_fly)
             if self.on_the_fly:
+                rates.add(cut.sampling_rate)
                 return cut.id, count_frames(cut), fbank.dim
             if not cut.has_features:
                 raise EspressoError(f"{path}: cut {cut.id} has no features.", "Give all the cuts features, or none.")
@@ -56,7 +58,7 @@ class CutInputs(ForeignStore):
 
         super().__init__(path, map(shape, self.cuts), np.dtype(np.float32), [path], first.frame_shift)
         if self.on_the_fly:
-            spec = replace(fbank.spec(0), narrow_rate=fbank.narrow_rate(cut.sampling_rate for cut in self.cuts))
+            spec = replace(fbank.spec(0), narrow_rate=fbank.narrow_rate(rates))
             self.source = {"spec": spec.to_dict(), "precision": "fp32"}
         self._ahead: Iterator[Any] = iter(())
         self._last: tuple[str, np.ndarray] = "", np.empty(0)

@@ -74,7 +74,7 @@ class JsonStore(ForeignStore):
 
 
 def is_espresso_json(path: Path) -> bool:
-    """It is a JSON object. lhotse's manifests are lists, and our own JSON files are known by their names."""
+    """Whether the file is a JSON object, and none of our own JSON files. lhotse's manifests are lists."""
     if path.suffix != ".json" or not path.is_file() or path.name in ("step.json", "store.json"):
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -74,7 +74,7 @@ class MmiLoss:
         return Losses(total, mmi, failed)
 
     def _allowed_pdfs(self, numerators: list[Numerator], outputs: Tensor) -> Tensor:
-        """[B, T, pdfs], true for the pdfs that the alignment has within `tolerance` frames, or for all without one."""
+        """A [B, T, pdfs] mask of the pdfs that the alignment has within `tolerance` frames. No alignment allows all."""
         _, frames, pdfs = outputs.shape
         reach = min(self.tolerance, frames)
         near = np.arange(frames)[:, None] + np.arange(-reach, reach + 1)

@@ -1,6 +1,6 @@
 """The `espresso-ext` command, and what the scripts in steps/ and utils/ share."""
 
-from espresso_ext.cli.parser import Parser, fill, model_files
+from espresso_ext.cli.parser import Parser, fill
 from espresso_ext.cli.sets import run
 from espresso_ext.runtime.values import above_zero, boolean, from_zero, natural, one_of, positive, share
 
@@ -10,7 +10,6 @@ __all__ = [
     "boolean",
     "fill",
     "from_zero",
-    "model_files",
     "natural",
     "one_of",
     "positive",

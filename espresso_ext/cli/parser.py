@@ -58,15 +58,6 @@ class Parser(argparse.ArgumentParser):
     def add_device(self) -> None:
         self.add_argument("--device", type=device_name, default="auto", help="auto, cpu, cuda or cuda:N")
 
-    def add_scoring(self) -> None:
-        self.add_argument("--state-prior-file", type=Path, help="a Kaldi vector to use in place of the models' prior")
-        self.add_argument(
-            "--precision",
-            choices=["fp32", "bf16", "fp16", "int8"],
-            default="fp32",
-            help="the precision of the network's matrix products; fp16 is for GPUs",
-        )
-
     def add_whole(self, default: float) -> None:
         self.add_argument(
             "--whole-up-to",
@@ -118,12 +109,6 @@ def check_arguments(script: str, arguments: list[str]) -> None:
 def runs_here(launcher: str) -> bool:
     """Whether a job launcher runs its jobs on this machine, rather than through a queue."""
     return re.match(r"\s*(\S*/)?run\.p[yl]\b", launcher) is not None
-
-
-def model_files(names: str) -> list[Path]:
-    """The model files that an argument names. `a:b` is an ensemble, and a folder stands for its final.pt."""
-    paths = [Path(names)] if Path(names).exists() else map(Path, names.split(":"))
-    return [path / "final.pt" if path.is_dir() else path for path in paths]
 
 
 def fill(settings: type[Dataclass], args: argparse.Namespace) -> Dataclass:

@@ -67,7 +67,7 @@ def _unknown(numbers: dict[str, str]) -> str:
 
 
 def _check_words(lm: Path, numbers: dict[str, str]) -> list[str]:
-    """A warning on the graph's words that the LM lacks. It is refused if it lacks them all."""
+    """Warn about the graph's words that the LM lacks. An LM that lacks them all is refused."""
     words = {word for word in numbers if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
     if not (lacking := sorted(words - read_unigrams(lm).keys())):
         return []

@@ -24,11 +24,10 @@ def without_repeats(codes: np.ndarray) -> np.ndarray:
 
 
 def rates(utterances: Sequence[np.ndarray], size: int, frame_shift: float) -> dict[str, float]:
-    """Bit rates and codebook use. The entropy rates treat each codebook separately, and ignore context."""
+    """Bit rates by entropy, and codebook use. The rates treat each codebook separately, and ignore context."""
     codes, runs = np.concatenate(utterances), np.concatenate(list(map(without_repeats, utterances)))
     counts, seconds = code_counts(codes, size), len(codes) * frame_shift
     return {
-        "bit_rate": float(codes.shape[1] * np.log2(size) / frame_shift),
         "entropy_bit_rate": sum(map(entropy, counts)) / frame_shift,
         "deduplicated_bit_rate": sum(map(entropy, code_counts(runs, size))) * len(runs) / seconds,
         "deduplicated_tokens_per_second": len(runs) / seconds,

@@ -20,7 +20,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished
 from espresso_ext.scoring import information
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.spec import MAX_DRIFT
+from espresso_ext.stores.spec import MAX_DRIFT, CodeSpec
 
 VERSION = 1
 _FRAMES, _PROBED_FRAMES, _RECONSTRUCTED_FRAMES = 2_000_000, 200_000, 20_000
@@ -103,9 +103,11 @@ def _measure(given: MeasureInputs, device: str, folder: Path) -> Result:
         )
     shift = given.frame_shift or spec.frame_shift
     if not (known or given.codebook_size):
-        warnings.append(f"assuming {size} codes and {shift} s a frame. If not, give --codebook-size and --frame-shift.")
+        remedy = "If that is wrong, give --codebook-size and --frame-shift."
+        warnings.append(f"assuming {size} codes and {shift} s a frame. {remedy}")
 
-    figures: dict[str, Any] = information.rates(list(codes.values()), size, shift)
+    nominal = replace(spec, frame_shift=shift, codes=CodeSpec("", tokens.width, size, "")).bit_rate
+    figures: dict[str, Any] = {"bit_rate": nominal} | information.rates(list(codes.values()), size, shift)
     counts = {"codes": information.code_counts(np.concatenate(list(codes.values())), size)}
     speakers = _speakers(given.data)
     speakers = {key: speakers[name] for key, name in _matched(codes, speakers, given.data).items()} if speakers else {}
@@ -159,7 +161,7 @@ def _matched(codes: Codes, others: Any, holder: Any) -> dict[str, str]:
     if not (found := {key: name for key, name in names.items() if name in others}):
         raise EspressoError(
             f"{holder.path} has none of the tokens' utterances, such as {some(codes, 2)}. It has {some(others, 2)}.",
-            "Give those of the same set, with the same ids.",
+            "Give inputs that come from one data dir, with the same utterance ids.",
         )
     return found
 

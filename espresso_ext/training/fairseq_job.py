@@ -60,7 +60,7 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
 
 
 def _device_setup(settings: TrainingSettings, device: str) -> tuple[list[str], list[str], dict[str, str]]:
-    """What puts fairseq on its devices: Python's arguments before the module, fairseq's flags, and the environment."""
+    """The launcher's arguments, fairseq's flags and the environment variables that select the devices."""
     chosen, count, nodes = choose_device(device), settings.num_processes, settings.num_nodes
     flags, variables = [f"--distributed-world-size={count * nodes}"], {}
     if chosen.type == "cpu":

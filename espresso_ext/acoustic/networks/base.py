@@ -60,7 +60,7 @@ class Network(nn.Module, ABC):
     """Its model's name in fairseq, followed by the names of its other architectures."""
     Config: ClassVar[type]
     SORTED_BATCHES = 8
-    """How many of the back end's batches `compiled` should get at once, so that it can sort them by length."""
+    """The number of the back end's batches that `compiled` takes at once, so that it can sort them by length."""
 
     def __init__(self, config: Any, ends: Ends) -> None:
         super().__init__()
