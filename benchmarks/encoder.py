@@ -2,15 +2,14 @@
 """Our encoder beside the usual transformers loop and ONNX Runtime, on the same audio and cores.
 
 Each system reads the audio and computes the features; loading a model is not timed. The systems take turns, and
-each one's median round counts. Run `local/install.sh benchmark` first. docs/encoder.md has the figures.
+the median of each one's rounds is reported. Run `local/install.sh benchmark` first. docs/encoder.md has the figures.
 """
 
-import math
 import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import onnxruntime
 import onnxruntime.quantization
 import torch
 import transformers
+from transformers_peer import CutModel, System, loop, one_at_a_time, operations
 
 from espresso_ext import cli
 from espresso_ext.compute import kernels
@@ -31,35 +31,7 @@ from espresso_ext.encoders.loading import load_encoder, mean_cosine
 from espresso_ext.encoders.runner import encode_all
 from espresso_ext.runtime.launcher import available_cores
 
-System = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]
 CPU = torch.device("cpu")
-
-
-class CutModel(torch.nn.Module):
-    """transformers' model, with nothing after the layer asked for."""
-
-    def __init__(self, checkpoint: Checkpoint, layer: int) -> None:
-        super().__init__()
-        self.model = transformers.AutoModel.from_pretrained(checkpoint.name).eval()
-        self.model.encoder.layers = self.model.encoder.layers[:layer]
-        if self.model.config.do_stable_layer_norm:
-            self.model.encoder.layer_norm = torch.nn.Identity()
-
-    def forward(self, wave: torch.Tensor) -> torch.Tensor:
-        return self.model(wave).last_hidden_state[0]
-
-
-def one_at_a_time(checkpoint: Checkpoint, forward: Callable[[np.ndarray], np.ndarray]) -> System:
-    def prepare(wave: np.ndarray) -> np.ndarray:
-        return ((wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) if checkpoint.normalize else wave)[None]
-
-    return lambda waves: (forward(prepare(wave)) for wave in waves)
-
-
-def loop(checkpoint: Checkpoint, layer: int, dtype: torch.dtype, device: torch.device) -> System:
-    model = CutModel(checkpoint, layer).to(device, dtype)
-    forward = torch.inference_mode()(lambda wave: model(torch.from_numpy(wave).to(device, dtype)).float().cpu().numpy())
-    return one_at_a_time(checkpoint, forward)
 
 
 def onnx_systems(checkpoint: Checkpoint, layer: int) -> dict[tuple[str, str], System]:
@@ -79,19 +51,8 @@ def onnx_systems(checkpoint: Checkpoint, layer: int) -> dict[tuple[str, str], Sy
         return {("ONNX Runtime", "fp32"): system(exact), ("ONNX Runtime", "int8"): system(small)}
 
 
-def operations(config: dict, layer: int, samples: int) -> float:
-    """Multiplications and additions in the model as it is published."""
-    total, channels, frames, width = 0.0, 1, samples, config["hidden_size"]
-    for outputs, kernel, stride in zip(config["conv_dim"], config["conv_kernel"], config["conv_stride"], strict=True):
-        frames = (frames - kernel) // stride + 1
-        total, channels = total + frames * outputs * kernel * channels, outputs
-    positional = config["num_conv_pos_embeddings"] * width / config["num_conv_pos_embedding_groups"]
-    block = 4 * width + 2 * config["intermediate_size"] + 2 * frames
-    return 2 * (total + frames * width * (channels + positional + layer * block))
-
-
 def processor_rate(precision: str) -> float:
-    """The best rate of one large product, in torch's kernels or ours, times the cores."""
+    """The best rate of one large product on one core, in torch or in our kernels, times the number of cores."""
     candidates = [TorchOps(precision, CPU), *([NativeOps(precision)] if NativeOps.supports(precision) else [])]
     return available_cores() * max(matrix_rate(ops, rows=960, size=1536, repeats=8) for ops in candidates)
 
@@ -101,24 +62,22 @@ def main() -> None:
     parser.add_argument("--encoder", default="facebook/wav2vec2-base-960h", help="a hub name or a folder")
     parser.add_argument("--layer", type=int, default=9, help="the transformer block, counted from 1")
     parser.add_argument("--rounds", type=cli.positive, default=3, help="timed passes over the audio")
-    parser.add_argument("--device", default="cpu", help="cpu or cuda; ONNX Runtime runs only on cpu")
     parser.add_argument("data_dir", type=Path, help="such as egs/an4/data/test")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    checkpoint, audio, device = Checkpoint.open(args.encoder), DataDir(args.data_dir).audio, torch.device(args.device)
+    checkpoint, audio = Checkpoint.open(args.encoder), DataDir(args.data_dir).audio
 
-    rates = {precision: processor_rate(precision) for precision in ("fp32", "bf16", "int8") if device == CPU}
-    systems = {("loop", "fp32"): loop(checkpoint, args.layer, torch.float32, device)}
+    rates = {precision: processor_rate(precision) for precision in ("fp32", "bf16", "int8")}
+    systems = {("loop", "fp32"): loop(checkpoint, args.layer, torch.float32, CPU)}
     precisions = ["fp32", "bf16", "int8"]
-    if rates and rates["bf16"] < rates["fp32"]:
+    if rates["bf16"] < rates["fp32"]:
         precisions.remove("bf16")
     else:
-        systems["loop", "bf16"] = loop(checkpoint, args.layer, torch.bfloat16, device)
-    if device == CPU:
-        systems |= onnx_systems(checkpoint, args.layer)
+        systems["loop", "bf16"] = loop(checkpoint, args.layer, torch.bfloat16, CPU)
+    systems |= onnx_systems(checkpoint, args.layer)
     for precision in precisions:
-        encoder = load_encoder(checkpoint, args.layer, precision, device)
+        encoder = load_encoder(checkpoint, args.layer, precision, CPU)
         systems[f"ours ({encoder.ops.name})", precision] = partial(encode_all, encoder)
 
     def read() -> Iterable[np.ndarray]:
@@ -151,7 +110,7 @@ def main() -> None:
         print(
             f"| {key[0]} | {key[1]} | {seconds / spent:.1f} | {baseline / spent:.2f} "
             f"| {min(by_round):.2f} to {max(by_round):.2f} | {error:.1e} | {mean_cosine(features[key], expected):.5f} "
-            f"| {work / spent / rates.get(key[1], math.nan):.0%} |"
+            f"| {work / spent / rates[key[1]]:.0%} |"
         )
 
 

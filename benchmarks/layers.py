@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""dump_features.py with several layers in one pass, beside the deepest alone. egs/an4/RESULTS.md has the figure."""
+"""Time dump_features.py on several layers in one pass and on the deepest alone. See egs/an4/RESULTS.md."""
 
 import tempfile
 from pathlib import Path
@@ -11,8 +11,8 @@ from espresso_ext import cli
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--layer", default="5,7,9,11", help="with commas between them, and the deepest last")
-    parser.add_argument("--rounds", type=cli.positive, default=2, help="runs of each, in turn")
+    parser.add_argument("--layer", default="5,7,9,11", help="layers separated by commas, the deepest last")
+    parser.add_argument("--rounds", type=cli.positive, default=2, help="the number of runs of each")
     parser.add_argument("data_dir", type=Path, help="such as egs/an4/data/dev")
     args = parser.parse_args()
     for _ in range(args.rounds):
