@@ -1,1 +1,1 @@
-"""Fast arithmetic: the back ends that all the models run on, and the threads that drive them."""
+"""The back ends that all the models run on (our C kernels and torch), and the threads that drive them."""

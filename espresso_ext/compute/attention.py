@@ -13,8 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute.packing import Packing
+from espresso_ext.runtime.errors import warn
 
 _FEWEST_QUERIES = 16
+_TRITON_HEAD_SIZES = (16, 32, 64, 128)
 
 
 class PositionBias(NamedTuple):
@@ -31,13 +33,15 @@ def attend(qkv: Tensor, packing: Packing, bias: PositionBias | None, max_scores:
 
     A bias is built for about `max_scores` pairs of a query and a key at a time.
     """
-    size = qkv.shape[3]
+    heads, size = qkv.shape[2:]
     is_fused = has_fused_kernels(qkv.device) and size % 8 == 0 and size <= 256
-    if is_fused and bias is None and qkv.dtype != torch.float32:
-        return _flash(*qkv.unbind(1), packing)
-    return _by_groups(
-        qkv, packing, bias, max_scores, _efficient if is_fused else functional.scaled_dot_product_attention
-    )
+    if is_fused and qkv.dtype != torch.float32:
+        if bias is None:
+            return _flash(qkv, packing)
+        if qkv.is_cuda and size in _TRITON_HEAD_SIZES and triton_works(qkv.device, qkv.dtype, heads, size):
+            return _in_triton(qkv, packing, bias)
+    kernel = _efficient if is_fused else functional.scaled_dot_product_attention
+    return _by_groups(qkv, packing, bias, max_scores, kernel)
 
 
 @cache
@@ -47,9 +51,36 @@ def has_fused_kernels(device: torch.device) -> bool:
     return is_ampere and torch.backends.cuda.is_flash_attention_available()
 
 
-def _flash(query: Tensor, key: Tensor, value: Tensor, packing: Packing) -> Tensor:
+@cache
+def triton_works(device: torch.device, dtype: torch.dtype, heads: int, size: int) -> bool:
+    """Whether Triton can build our kernel for this GPU, and it gives torch's results on a small example."""
+    random, lengths = torch.Generator().manual_seed(0), [150, 1, 64]
+    shapes = (sum(lengths), 3, heads, size), (sum(lengths), heads), (heads, 511)
+    qkv, gates, table = (torch.randn(shape, generator=random, device="cpu").to(device, dtype) for shape in shapes)
+    bias = PositionBias(gates, lambda frames: table[:, 256 - frames : 255 + frames])
+    packing = Packing(lengths, device)
+    expected = _by_groups(qkv.float(), packing, bias, 1 << 24, functional.scaled_dot_product_attention)
+    try:
+        torch.testing.assert_close(_in_triton(qkv, packing, bias).float(), expected, atol=0.04, rtol=0.02)
+    except Exception as error:  # Triton has no common class for a missing compiler, an old card or an old driver.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        warn(
+            f"WavLM's attention runs in torch, which is slower. Our GPU kernel failed with {cause}\n"
+            "It needs Triton, which comes with PyPI's CUDA torch, and a C compiler."
+        )
+        return False
+    return True
+
+
+def _in_triton(qkv: Tensor, packing: Packing, bias: PositionBias) -> Tensor:
+    from espresso_ext.compute import biased_attention
+
+    return biased_attention.attend(qkv, packing, *bias)
+
+
+def _flash(qkv: Tensor, packing: Packing) -> Tensor:
     """The call behind `torch.nn.attention.varlen.varlen_attn`, which torch before 2.10 lacks."""
-    offsets, longest = packing.offsets, packing.longest
+    (query, key, value), offsets, longest = qkv.unbind(1), packing.offsets, packing.longest
     return torch.ops.aten._flash_attention_forward(
         query, key, value, offsets, offsets, longest, longest, dropout_p=0.0, is_causal=False, return_debug_mask=False
     )[0]

@@ -54,11 +54,7 @@ class TorchOps:
     def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Linear:
         """x W' + b, followed by GELU or by the addition of `add`."""
         if gelu and self.device.type == "cuda" and self.dtype != torch.float32:
-            # cuBLAS applies GELU inside the product. It uses the tanh form, which is within 5e-4 of the exact one.
-            matrix, bias, gelu = weight.to(self.dtype).contiguous().T, bias.to(self.dtype), False
-
-            def product(x: Tensor) -> Tensor:
-                return torch._addmm_activation(bias, x.to(self.dtype), matrix, use_gelu=True)
+            product, gelu = self._product_with_gelu(weight, bias), False
         else:
             product = self._int8_product(weight, bias) if self.precision == "int8" else self._product(weight, bias)
 
@@ -139,6 +135,11 @@ class TorchOps:
             return lambda x: multiply(x.to(self.dtype).contiguous(), packed, bias, "none", [], "")
         return lambda x: functional.linear(x.to(self.dtype), weight, bias)
 
+    def _product_with_gelu(self, weight: Tensor, bias: Tensor) -> Layer:
+        """cuBLAS applies GELU inside the product. It uses the tanh form, which is within 5e-4 of the exact one."""
+        matrix, bias = weight.to(self.dtype).contiguous().T, bias.to(self.dtype)
+        return lambda x: torch._addmm_activation(bias, x.to(self.dtype), matrix, use_gelu=True)
+
     def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
         """Each row is scaled by itself, so that a frame's result does not depend on the other frames."""
         integers, weight_step = quantize_rows(rotate(weight))
@@ -172,11 +173,16 @@ def rotate(matrix: Tensor) -> Tensor:
     Rotating both operands leaves their product as it is, and spreads out the few large values that would otherwise
     set a row's int8 step.
     """
-    pair = matrix.new_tensor([[1, 1], [1, -1]])
-    hadamard = pair.kron(pair).kron(pair).kron(pair) / 4
     whole = matrix.shape[1] // 256 * 256
-    mixed = hadamard @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
+    mixed = _hadamard(matrix.device) @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
     return torch.cat([mixed.flatten(1), matrix[:, whole:]], 1)
+
+
+@cache
+def _hadamard(device: torch.device) -> Tensor:
+    """The orthonormal Hadamard matrix of size 16. It is kept, because a plain copy to a GPU waits for the device."""
+    pair = torch.tensor([[1, 1], [1, -1]], dtype=torch.float32, device=device)
+    return pair.kron(pair).kron(pair).kron(pair) / 4
 
 
 def quantize_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.files import digest, digest_files, replacing
+from espresso_ext.runtime.home import cache_dir
 
 SOURCES = Path(__file__).parent
 _NEEDS = {"fp32": {"__AVX2__", "__FMA__"}, "bf16": {"__AVX512BF16__", "__AVX512BW__"}, "int8": {"__AVX2__", "__FMA__"}}
@@ -55,8 +56,7 @@ def load(precision: str, cpu: str) -> ctypes.CDLL | None:
         if not _NEEDS[precision] <= features:
             return None
         key = digest([digest_files(*sorted(SOURCES.glob("*.[ch]"))), sorted(features), _FLAGS])
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "espresso-ext"
-        file = folder / f"{precision}-{key}.so"
+        file = cache_dir() / f"{precision}-{key}.so"
         if not file.exists():
             with replacing(file) as temporary:
                 _compile(cpu, *_FLAGS, f"-D{precision.upper()}", *map(str, SOURCES.glob("*.c")), "-o", str(temporary))
