@@ -11,6 +11,7 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.dump import dump_features
 from espresso_ext.encoders.source import DEFAULT_LAYER, PRECISIONS, WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
+from espresso_ext.runtime import reads
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.stores.opening import open_features
 
@@ -53,7 +54,8 @@ def main() -> None:
 
     precision, deepest = args.precision, wanted[-1]
     if args.precision_of:
-        precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
+        with reads.untraced():  # Only their precision is used, and that is among the settings.
+            precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
     source = FeatureSource(checkpoint, deepest, precision, args.device, args.whole_up_to)
     out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
     dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))

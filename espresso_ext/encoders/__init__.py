@@ -1,1 +1,1 @@
-"""Audio to frames."""
+"""Pretrained speech encoders, which turn audio into frames of features."""

@@ -1,4 +1,4 @@
-"""What every encoder model takes and gives."""
+"""The base class of the encoder models, and the batch of audio that they take."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

@@ -126,7 +126,7 @@ class Checkpoint:
                 else:
                     tensors.update(torch.load(file, map_location="cpu", weights_only=True))
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
-                raise EspressoError(f"{file} is damaged, or holds more than weights.", "Fetch it again.") from None
+                raise EspressoError(f"{file} is damaged, or holds more than weights.", "Download it again.") from None
         prefix = {r"^(model|wav2vec2|hubert|wavlm|data2vec_audio)\.": ""}
         # Whisper names the weights of its blocks as fairseq does.
         return fairseq_files.renamed(tensors, prefix | fairseq_files.BLOCK_RENAMES)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.source import FeatureSource
 from espresso_ext.runtime.errors import EspressoError
@@ -30,16 +30,17 @@ def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: di
 
     def build(stale: list[Output]) -> list[Result]:
         layers = [layer for layer, out in outputs.items() if out in stale]
-        shards, writers = plan_shards(data.durations()), [StoreWriter(out.work, dtype, spec.dim) for out in stale]
+        shards = plan_shards(durations(data.audio, rough=True))
+        writers = [StoreWriter(out.work, dtype, spec.dim) for out in stale]
         choice_file = stale[0].work / ".choice.json"
         # If an earlier run's shards are kept, the new ones must have the same precision.
         if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
             write_json(choice_file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
+        is_resumed = bool(kept) or any(map(writers[0].has, range(len(shards))))
         produce = partial(_produce, replace(source, layer=layers[-1]), layers[:-1], data.audio, dtype, choice_file)
-        fill_shards(list(zip(stale, writers, strict=True)), shards, produce, jobs)
+        fill_shards(list(zip(stale, writers, strict=True)), shards, produce, source.limit_jobs(jobs))
         choice, results = read_json(choice_file), []
-        recordings = {each.source: each for each in data.audio.values()}.values()
-        narrow_rate = source.checkpoint.narrow_rate(each.header()[1] for each in recordings)
+        narrow_rate = source.checkpoint.narrow_rate(_sample_rates(data, stale[0].work, is_resumed))
         for layer, writer in zip(layers, writers, strict=True):
             layer_spec = replace(spec, layer=spec.layer and layer, narrow_rate=narrow_rate)
             lengths = writer.finish(len(shards), {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
@@ -57,8 +58,18 @@ def _produce(
 ) -> Iterator[Iterator[np.ndarray]]:
     model = source.load_agreed(audio, choice)
     model.earlier_layers = earlier
-    for utterance, pieces in zip(utterances, source.features(model, [audio[key] for key in utterances]), strict=True):
+    # Only fbank's spec depends on the recordings' sample rates.
+    note_rate = None if source.checkpoint.files else cache(lambda rate: choice.with_name(f".rate.{rate}").touch())
+    features = source.features(model, [audio[key] for key in utterances], note_rate=note_rate)
+    for utterance, pieces in zip(utterances, features, strict=True):
         yield map(partial(_within_range, utterance=utterance, dtype=dtype), pieces)
+
+
+def _sample_rates(data: DataDir, work: Path, is_resumed: bool) -> Iterator[int]:
+    """The recordings' rates. The jobs left a file for each rate, but shards kept from an earlier run did not."""
+    if is_resumed:
+        return (each.header()[1] for each in {each.source: each for each in data.audio.values()}.values())
+    return (int(file.suffix[1:]) for file in work.glob(".rate.*"))
 
 
 def _within_range(features: np.ndarray, utterance: str, dtype: str) -> np.ndarray:

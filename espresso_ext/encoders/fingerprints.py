@@ -1,11 +1,11 @@
 """Fingerprints of an encoder's weights, cached so that an up-to-date run does not read gigabytes."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from espresso_ext.runtime import reads
 from espresso_ext.runtime.files import digest, digest_files, replacing
+from espresso_ext.runtime.home import cache_dir
 
 _MIN_CACHED_BYTES = 20_000_000
 """Smaller files take only milliseconds to hash."""
@@ -20,8 +20,7 @@ def digest_large_files(files: list[Path]) -> str:
         reads.note_read(file)
     # A copy can keep a file's modification time, but nothing can set its status change time.
     stamps = [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "espresso-ext"
-    entry = cache / "fingerprints" / digest([[str(file.resolve()) for file in files], stamps])
+    entry = cache_dir() / "fingerprints" / digest([[str(file.resolve()) for file in files], stamps])
     with suppress(OSError):
         if fingerprint := entry.read_text():
             return fingerprint

@@ -3,7 +3,7 @@
 It is cheap to make and to pickle. Only the jobs load torch and the weights.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from filelock import FileLock
 
+from espresso_ext.compute.gpus import usable_gpus
 from espresso_ext.data.audio import Audio, audio_ids, resampled
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest, read_json, write_json
+from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ class FeatureSource:
             raise EspressoError(f"{self.precision!r} is not a precision.", f"Give one of {', '.join(PRECISIONS)}.")
         if self.whole_seconds > MAX_WHOLE_SECONDS:
             raise EspressoError(
-                f"--whole-up-to {self.whole_seconds:g} is past the limit.", f"Give at most {MAX_WHOLE_SECONDS}."
+                f"--whole-up-to {self.whole_seconds:g} is too long.", f"Give at most {MAX_WHOLE_SECONDS} seconds."
             )
 
     @classmethod
@@ -78,10 +80,15 @@ class FeatureSource:
         return ({"layer": self.layer, "precision": self.precision} if has_weights else {}) | cutting
 
     def fingerprints(self, audio: Iterable[Audio]) -> tuple[dict[str, str], dict[str, str]]:
-        """The `inputs` and `formerly` of a step that encodes this audio. Earlier releases left out the config."""
+        """The fingerprints of the audio and the encoder, and their earlier form, which left out the config."""
         (current, former), weights, config = audio_ids(audio), self.spec.weights, self.checkpoint.config_id
         inputs = {"audio": current, "encoder": digest([weights, config]) if config else weights}
         return inputs, {"audio": former, "encoder": weights}
+
+    def limit_jobs(self, jobs: Jobs) -> Jobs:
+        """At most one local job for each GPU, since one process fills a GPU and reads audio on all its cores."""
+        gpus = usable_gpus(self.device) if jobs.nj > 1 and jobs.is_local and self.checkpoint.files else 0
+        return replace(jobs, nj=min(jobs.nj, gpus)) if gpus else jobs
 
     def load(self, audio: Mapping[str, Audio] | None = None, precision: str | None = None) -> "EncoderModel":
         """Load the model. The precision `auto` is decided by a trial on `audio`."""
@@ -112,15 +119,27 @@ class FeatureSource:
         return load(precision)
 
     def features(
-        self, model: "EncoderModel", audio: Sequence[Audio], quantizer: "FrameQuantizer | None" = None
+        self,
+        model: "EncoderModel",
+        audio: Sequence[Audio],
+        quantizer: "FrameQuantizer | None" = None,
+        note_rate: Callable[[int], None] | None = None,
     ) -> Iterator[Iterator[np.ndarray]]:
-        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order."""
+        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order.
+
+        `note_rate` is called with each recording's own sample rate. Asking later could decode the recording again.
+        """
         from espresso_ext.compute.threads import read_ahead
         from espresso_ext.encoders.runner import encode_long
 
         rate, narrow = self.checkpoint.sample_rate, self.narrow_rate
-        waves = (resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate) for each in audio)
-        utterances = zip((each.utterance for each in audio), read_ahead(waves), strict=True)
+
+        def read(each: Audio) -> Iterator[np.ndarray]:
+            if note_rate:
+                note_rate(each.header()[1])
+            yield from resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
+
+        utterances = zip((each.utterance for each in audio), read_ahead(map(read, audio)), strict=True)
         return encode_long(model, utterances, self.whole_seconds, quantizer)
 
     def _sample(self, audio: list[Audio]) -> Iterator[np.ndarray]:

@@ -92,8 +92,8 @@ def tokenize_audio(
     jobs: Jobs,
 ) -> Result:
     def build(out: Output) -> Result:
-        seconds = durations(audio)
-        result = fill_tokens(out, spec, seconds, partial(_produce, quantizer, source, spec, audio), jobs)
+        produce = partial(_produce, quantizer, source, spec, audio)
+        result = fill_tokens(out, spec, durations(audio, rough=True), produce, source.limit_jobs(jobs))
         write_table(out.work / "utt2source", {key: each.source for key, each in audio.items()})
         result["warnings"] += source.checkpoint.warnings
         return result

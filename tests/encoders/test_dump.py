@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import lhotse
@@ -9,6 +8,9 @@ import soundfile
 from support import make_data_dir, noise, refusal, relative_error, run
 
 from espresso_ext import open_store
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.source import FeatureSource
+from espresso_ext.runtime.jobs import Jobs
 
 STEP = "steps/dump_features.py"
 
@@ -31,21 +33,15 @@ def test_features_do_not_depend_on_the_number_of_jobs(tmp_path, options):
     assert json.loads((tmp_path / "one/step.json").read_text())["result"]["precision"] in ("fp32", "bf16")
 
 
-def test_a_failed_run_resumes_and_changed_audio_is_noticed(tmp_path, options):
+def test_a_failed_run_resumes_and_changed_audio_is_noticed(tmp_path, options, monkeypatch):
     data, out = make_data_dir(tmp_path / "data", [500_000] * 8), tmp_path / "out"
-    late = data / "7.wav"
-    soundfile.write(late, noise(500_000), 16000, format="FLAC")
-    whole, status = late.read_bytes(), late.stat()
-
-    def rewrite(content):
-        late.write_bytes(content)
-        os.utime(late, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-    rewrite(whole[:9000].ljust(len(whole), b"\0"))  # Only decoding shows this.
+    late, table = data / "7.wav", data / "wav.scp"
+    table.write_text(table.read_text().replace(str(late), f'test -z "$IS_OFFLINE" && cat {late} |'))
+    monkeypatch.setenv("IS_OFFLINE", "yes")  # This makes a run fail with no change to its inputs.
     arguments = [*options, "--precision", "fp32", "--nj", 2, data, out]
     assert "utterance u07" in refusal(STEP, *arguments)
     written = (out / "partial/00000.bin").stat().st_mtime_ns
-    rewrite(whole)
+    monkeypatch.delenv("IS_OFFLINE")
     run(STEP, *arguments)
     assert (out / "00000.bin").stat().st_mtime_ns == written and len(open_store(out)) == 8
 
@@ -67,12 +63,34 @@ def test_long_audio_keeps_its_frame_count_and_can_be_stored_as_fp16(tmp_path, op
 
 def test_fbank_is_lhotses(tmp_path):
     data = make_data_dir(tmp_path / "data", [1_700_079, 399, 400, 8080])
-    run(STEP, "--encoder", "fbank", data, tmp_path / "out")
+    assert "no layers" not in run(STEP, "--encoder", "fbank", data, tmp_path / "out").stderr
+    again = run(STEP, "--encoder", "fbank", "--layer", 3, data, tmp_path / "out")
+    assert "warning: fbank has no layers, so layer 3 is ignored" in again.stderr and "up to date" in again.stdout
     store = open_store(tmp_path / "out")
     assert store.spec.frame_shift == 0.01 and store.source["precision"] == "fp32" and len(store["u01"]) == 0
     for number in (0, 2, 3):
         expected = lhotse.Fbank().extract(soundfile.read(data / f"{number}.wav", dtype="float32")[0], 16000)
         np.testing.assert_allclose(store[f"u0{number}"], expected, atol=1e-3)
+
+
+def test_an_edited_config_makes_new_features(tmp_path, tiny_encoder):
+    copy, out = shutil.copytree(tiny_encoder, tmp_path / "copy"), tmp_path / "out"
+    step = [STEP, "--encoder", copy, "--layer", 2, "--precision", "fp32", make_data_dir(tmp_path / "data", [4000]), out]
+    run(*step)
+    before, config = open_store(out).read("u00"), json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"do_stable_layer_norm": True}))
+    run(*step)
+    assert relative_error(open_store(out)["u00"], before) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("gpus", "asked", "started"),
+    [(2, Jobs(nj=8), 2), (4, Jobs(nj=3), 3), (0, Jobs(nj=8), 8), (1, Jobs("slurm.py", 8), 8)],
+)
+def test_this_machine_runs_at_most_one_job_for_each_gpu(tiny_encoder, monkeypatch, gpus, asked, started):
+    monkeypatch.setattr("espresso_ext.encoders.source.usable_gpus", lambda device: gpus)
+    assert FeatureSource(Checkpoint.open(str(tiny_encoder)), 1, "fp32", "auto").limit_jobs(asked).nj == started
+    assert FeatureSource(Checkpoint.open("fbank"), 1, "fp32", "auto").limit_jobs(asked) == asked
 
 
 @pytest.mark.parametrize("layer", [0, 4, -1])
