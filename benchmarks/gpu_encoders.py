@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +72,7 @@ def save_models(model: Model, folder: Path, device: str, tiny: bool) -> Checkpoi
     """Write an encoder with random weights, and a k-means quantizer of its features in the subfolder `kmeans`."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # From transformers' WavLM.
     torch.manual_seed(0)
     kind = getattr(transformers, model.kind)
     config = kind.config_class(num_hidden_layers=model.layer, **model.config | (_TINY if tiny else {}))
@@ -77,8 +80,12 @@ def save_models(model: Model, folder: Path, device: str, tiny: bool) -> Checkpoi
     transformers.Wav2Vec2FeatureExtractor(do_normalize=True).save_pretrained(folder)
     frames, counts = Encoder.load(folder, model.layer, device).encode_batch(make_waves(3, 6 if tiny else 400))
     arrays = [each[:count] for each, count in zip(frames, counts.tolist(), strict=True)]
-    fit_quantizer(arrays, "kmeans", codebook_size=8 if tiny else 500, device=device).save(folder / "kmeans")
-    return Checkpoint.open(str(folder))
+    quantizer = fit_quantizer(arrays, "kmeans", codebook_size=8 if tiny else 500, device=device)
+    checkpoint = Checkpoint.open(str(folder))
+    quantizer.features = checkpoint.spec(model.layer)
+    with redirect_stdout(None):  # In a script, saving prints a line.
+        quantizer.save(folder / "kmeans")
+    return checkpoint
 
 
 def median_seconds(function: Callable[[], object], device: torch.device, rounds: int) -> float:
@@ -131,7 +138,7 @@ def measure_model(model: Model, device_name: str, tiny: bool) -> Iterator[str]:
         folder, layer = Path(name), model.layer
         checkpoint = save_models(model, folder, str(device), tiny)
         quantizer = load_quantizer(folder / "kmeans", str(device))
-        tokenizer = Tokenizer.load(folder / "kmeans", str(device), encoder=folder, layer=layer, precision="bf16")
+        tokenizer = Tokenizer.load(folder / "kmeans", str(device), precision="bf16")
         rounded, exact = (load_encoder(checkpoint, layer, precision, device) for precision in ("bf16", "fp32"))
         reference = loop(checkpoint, layer, torch.float32, device)
         centroids = torch.tensor(quantizer.arrays["codebooks"][0], device=device)
@@ -175,7 +182,7 @@ def measure_corpus(device: str, tiny: bool) -> Iterator[str]:
     """tokenize_audio.py from start to end. The corpus is 20 hard links to each file of an hour of FLAC."""
     waves, copies = (make_waves(1, 2), 2) if tiny else (make_waves(14, 3600), 20)
     with tempfile.TemporaryDirectory() as name:
-        folder, data = Path(name, "model"), Path(name, "data")
+        folder, data, tokens = (Path(name, part) for part in ("model", "data", "tokens"))
         save_models(BASE, folder, device, tiny)
         data.mkdir()
         for number, wave in enumerate(waves):
@@ -184,19 +191,12 @@ def measure_corpus(device: str, tiny: bool) -> Iterator[str]:
                 (data / f"{copy}-{number}.flac").hardlink_to(first)
         files = sorted(data.glob("*.flac"))
         (data / "wav.scp").write_text("".join(f"{file.stem} {file}\n" for file in files), encoding="utf-8")
-        options = ["--device", device, "--encoder", folder, "--layer", str(BASE.layer), "--precision", "bf16"]
-        step = [
-            sys.executable,
-            home.ROOT / "steps/tokenize_audio.py",
-            *options,
-            folder / "kmeans",
-            data,
-            data / "tokens",
-        ]
+        options = ["--device", device, "--precision", "bf16"]
+        step = [sys.executable, home.ROOT / "steps/tokenize_audio.py", *options, folder / "kmeans", data, tokens]
         start = time.perf_counter()
         subprocess.run(list(map(str, step)), check=True, stdout=subprocess.DEVNULL)
         spent = time.perf_counter() - start
-        assert len(open_store(data / "tokens")) == len(files)
+        assert len(open_store(tokens)) == len(files)
     seconds = copies * sum(map(len, waves)) / RATE
     yield f"tokenize_audio.py: {seconds / 3600:.3g} hours of FLAC, {available_cores()} cores, {spent:.1f} s in all"
     yield f"times real time: {verdict(seconds / spent, CORPUS_TARGET, ',.0f')}"

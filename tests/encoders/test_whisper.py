@@ -5,6 +5,7 @@ import torch
 import transformers
 from support import noise, relative_error
 
+from espresso_ext.compute.backends import BACK_END
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.loading import load_encoder, mean_cosine
 from espresso_ext.encoders.runner import encode_long
@@ -38,7 +39,9 @@ def tiny(tmp_path_factory):
     return model.encoder.eval(), Checkpoint.open(str(folder))
 
 
-def test_features_match_transformers(tiny):
+@pytest.mark.parametrize("back_end", ["auto", "torch"])
+def test_features_match_transformers(tiny, back_end, monkeypatch):
+    monkeypatch.setenv(BACK_END, back_end)
     waves = [noise(length, length) for length in (320, 16_100, 480_000)]
     for layer in (1, 2, 3):
         for features, wave in zip(load_encoder(tiny[1], layer, "fp32", CPU)(waves), waves, strict=True):
