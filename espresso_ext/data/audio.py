@@ -1,4 +1,4 @@
-"""Reading audio, from any thread. PCM and FLAC are read in place, and all else from a copy that is decoded once."""
+"""Thread-safe audio reading. PCM and FLAC are read in place. Other audio is decoded once, to a temporary file."""
 
 import math
 import os
@@ -74,7 +74,7 @@ class Audio:
         return np.concatenate(list(self.blocks(rate)))
 
     def blocks(self, rate: int, keep_int16: bool = False, sound: SoundFile | None = None) -> Iterator[np.ndarray]:
-        """The same in blocks, from `sound` if it is open. `keep_int16` keeps 16-bit samples that need no arithmetic."""
+        """Mono samples in blocks, from `sound` if given. With `keep_int16`, unchanged 16-bit audio stays int16."""
         first, count = self._span(sound := sound or self.open())
         is_mixed = sound.channels > 1 and self.channel is None
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
@@ -94,7 +94,7 @@ class Audio:
             yield resampler.resample_chunk(block, done + size == count) if resampler else block
 
     def identity(self) -> list[Any]:
-        """The span, the source, and its file's size and time. The running step also records the source's files."""
+        """The id, source, span, and the file's size and time. The source's files are recorded as the step's inputs."""
         files = files_named_in(self.source) if self.is_command else [_locate(self)[0]]
         for file in files:
             reads.note_recording(file)
@@ -119,7 +119,7 @@ def resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[
 
 
 def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, float]:
-    """Each utterance's seconds. `rough` decodes and runs nothing, and takes a length that is not stated for 10 s."""
+    """Each utterance's duration. With `rough`, nothing is decoded or run, and an unknown duration counts as 10 s."""
     seconds = {key: (each.end or each.start + 10) - each.start for key, each in audio.items()}
     for _, group in groupby(sorted(audio, key=lambda key: audio[key].source), lambda key: audio[key].source):
         first = audio[(keys := list(group))[0]]
@@ -163,12 +163,13 @@ def _open_in_place(audio: Audio) -> SoundFile | None:
 
 
 def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | None:
-    """The recording if it is PCM or FLAC of a stated length, or else None. Its container must be whole."""
+    """The recording if it is PCM or FLAC of a stated length, or else None. A truncated file is an error."""
     if (head := os.pread(file.fileno(), 1024, offset)).startswith(b"OggS"):  # Ogg flags its last page.
         file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
         page = file.read().rpartition(b"OggS")[2]
         if len(page) < 23 or not page[1] & 4 or len(page) < 23 + page[22] + sum(page[23 : 23 + page[22]]):
             raise _error(audio, "is truncated: its last page is missing")
+    if head.startswith((b"OggS", b"ID3", b"\xff")):  # libsndfile would print warnings about MP3 files.
         return None
     try:
         file.seek(offset)
@@ -214,7 +215,7 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
         container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
         with container, tempfile.TemporaryFile() as copy:
             stream, reached, first_byte = container.streams.audio[0], 0.0, math.inf
-            codec = stream.codec_context
+            codec, formats = stream.codec_context, set()
             # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.
             original = codec.name == "opus" and int.from_bytes((codec.extradata or b"")[12:16], "little")
             rate = original if original in (8000, 12000, 16000, 24000) else stream.rate
@@ -225,8 +226,10 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
                     reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * float(packet.time_base))
                 if packet.stream is stream and not (packet.size and "mp3" in codec.name and _MP3_TAG.match(packet)):
                     for frame in stream.decode(packet):
+                        formats.add((frame.rate, channels := frame.layout.nb_channels))
+                        if len(formats) > 1:
+                            raise _error(audio, "changes its sample rate or channels part way. Convert it to FLAC")
                         copy.writelines(block.to_ndarray().data for block in converter.resample(frame))
-                        channels = frame.layout.nb_channels
                 if copy.tell() > MAX_HOURS * 3600 * rate * channels * 4:
                     raise _error(audio, f"is longer than the limit of {MAX_HOURS} hours")
             copy.writelines(block.to_ndarray().data for block in converter.resample(None))

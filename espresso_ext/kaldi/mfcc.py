@@ -58,7 +58,7 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
     def build(out: Output) -> Result:
         require_kaldi()
         calls = [(audio, sample_rate, out.work, job) for job, audio in enumerate(_by_recording(data, jobs.nj), 1)]
-        raw = {key: found for answer in jobs.call(out, _compute, calls) for key, found in answer.items()}
+        raw = {key: found for answer in jobs.call(out, compute_mfccs, calls) for key, found in answer.items()}
         lengths = {key: raw[key][0] for key in sorted(raw)}
         parts = _parts(data, lengths, jobs.nj)
         write_table(out.work / ".utt2spk", {key: speakers[key] for key in raw})
@@ -160,7 +160,7 @@ def _copy_part(places: dict[str, tuple[Path, int, int]], archive: Path) -> None:
     write_table(archive.with_suffix(".scp"), listing)
 
 
-def _compute(utterances: list[Audio], rate: int, folder: Path, job: int) -> dict[str, tuple[int, str]]:
+def compute_mfccs(utterances: list[Audio], rate: int, folder: Path, job: int) -> dict[str, tuple[int, str]]:
     """Run Kaldi on the waveforms. Each utterance that has a frame gets its frame count and its entry for an scp."""
     options = [f"--sample-frequency={rate}", "--use-energy=false", "--dither=0"]
     command = ["compute-mfcc-feats", *options, "ark:-", f"ark,scp:.pieces.{job}.ark,.pieces.{job}.scp"]

@@ -207,3 +207,12 @@ def test_a_recording_is_decoded_once_for_all_its_segments_until_it_changes(tmp_p
     source = encode(tmp_path / "a.mp3", "mp3", "libmp3lame")
     assert [len(Audio("u", source, start, start + 1).read(8000)) for start in (2, 0, 1)] == [8000] * 3 and calls == [1]
     assert Audio("u", encode(tmp_path / "a.mp3", "mp3", "libmp3lame", seconds=1)).duration() == 1
+
+
+def test_joined_mp3s_are_read_whole_unless_their_rates_differ(tmp_path, capfd):
+    for rate in (16000, 44100):
+        encode(tmp_path / str(rate), "mp3", "libmp3lame", rate, seconds=1)
+    (tmp_path / "same").write_bytes((tmp_path / "16000").read_bytes() * 3)
+    assert Audio("u", str(tmp_path / "same")).duration() == pytest.approx(3.15, abs=0.15) and not capfd.readouterr().err
+    with pytest.raises(EspressoError, match="changes its sample rate"):
+        Audio("u", f"cat {tmp_path}/16000 {tmp_path}/44100 |").duration()

@@ -24,7 +24,7 @@ def test_an_utterance_in_pieces_has_the_mfccs_of_the_whole(tmp_path, monkeypatch
     found = []
     for job, piece_frames in enumerate((100, 10_000)):
         monkeypatch.setattr(mfcc, "_PIECE_FRAMES", piece_frames)
-        frames, place = mfcc._compute([Audio("u", str(tmp_path / "a.wav"))], 16000, tmp_path, job)["u"]
+        frames, place = mfcc.compute_mfccs([Audio("u", str(tmp_path / "a.wav"))], 16000, tmp_path, job)["u"]
         write_table(tmp_path / "feats.1.scp", {"u": place})
         found.append(features(tmp_path)["u"])
         assert len(found[-1]) == frames == (samples - 400) // 160 + 1
