@@ -6,6 +6,7 @@ table without a header, by number from 1. Times are in seconds, or in millisecon
 
 The source is one of these, or a folder with one for each of train, dev and test:
   a folder of audio, with or without a .txt or .lab file beside each recording
+  a folder of long recordings, with a TextGrid, an ELAN .eaf, an SRT or a WebVTT file beside each
   a CSV, TSV or JSON Lines table, as of Common Voice, Hugging Face, NeMo or LJSpeech
   a Kaldi data dir, fairseq's .tsv with its .wrd, or lhotse's cuts, supervisions or recordings
 """
@@ -43,6 +44,13 @@ def main() -> None:
         metavar="true|false",
         help="whether folders and lists with names such as train, dev and test are sets; by default, if all have them",
     )
+    parser.add_argument(
+        "--tier",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="the annotations' tiers that transcribe a speaker, with * for any text; by default, those with utterances",
+    )
     parser.add_argument("--speaker-pattern", type=pattern, help="a regular expression that finds the speaker in a path")
     parser.add_argument(
         "--normalize",
@@ -59,7 +67,8 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()
     columns = {role: name for role in COLUMNS if (name := getattr(args, f"{role}_column"))}
-    reading = Reading(columns, args.audio_dir, args.ignore_columns.split(","), args.folder_splits)
+    tiers = [name for names in args.tier for name in names.split(",") if name.strip()]
+    reading = Reading(columns, args.audio_dir, args.ignore_columns.split(","), args.folder_splits, tiers, args.no_text)
     import_data(args.source, reading, cli.fill(ImportOptions, args), args.data_dir, Jobs(args.cmd, args.nj))
 
 

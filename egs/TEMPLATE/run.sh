@@ -17,6 +17,7 @@ normalize=true        # false keeps the case and punctuation of all text; tr and
 skip_bad=false        # go on without the entries that have a problem
 no_text=false         # leave out the transcripts, and end with the tokens
 speaker_pattern=      # a regular expression whose group finds the speaker in a recording's path
+tier=                 # the tiers of TextGrids or ELAN files that transcribe a speaker, such as 'Ann,Bob' or 'tx@*'
 import_options=       # more options for import_data.py, such as '--text-column words'
 lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
 lm=                   # an ARPA language model; if empty, a trigram of the training transcripts

@@ -11,7 +11,7 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 KALDI_STAGES = (2, 6, 7, 8)
 _VERSION = 1
 _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "import_options"), (1,)),
+    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "import_options"), (1,)),
     **dict.fromkeys(("lexicon", "lm", "lm_text"), KALDI_STAGES),
     "normalize": (1, 2),
 }

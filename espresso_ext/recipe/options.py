@@ -82,6 +82,7 @@ class RecipeOptions:
     skip_bad: bool = _option(boolean, False)
     no_text: bool = _option(boolean, False)
     speaker_pattern: str = _option(_pattern, "")
+    tier: str = _option(str, "")
     import_options: tuple[str, ...] = _option(_words, ())
     speed_perturb: bool = _option(boolean, False)
 

@@ -32,6 +32,7 @@ def first_variables(experiment: Experiment) -> Variables:
     options = experiment.options
     importing = ["--normalize", str(options.normalize).lower()]
     importing += [f"--speaker-pattern={options.speaker_pattern}"] * bool(options.speaker_pattern)
+    importing += [f"--tier={options.tier}"] * bool(options.tier)
     importing += [flag(name) for name in ("skip_bad", "no_text") if getattr(options, name)]
     return {
         "data": experiment.data,

@@ -19,3 +19,9 @@ class Interval(NamedTuple):
 class Tier:
     name: str
     intervals: list[Interval]
+    participant: str | None = None
+    """Who speaks, where the file says so apart from the name: ELAN's participant, or a subtitle's voice."""
+    parent: str | None = None
+    """The tier on which this one depends, in ELAN."""
+    kind: str = ""
+    """ELAN's tier type, such as `translation`."""

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,8 +41,12 @@ class Reading:
     audio_dir: Path | None = None
     ignore_columns: Iterable[str] = ()
     folder_splits: bool | None = None
+    tiers: Sequence[str] = ()  # The patterns of --tier.
+    no_text: bool = False
     report: dict[str, list[str]] = field(default_factory=dict)
     used: set[Path] = field(default_factory=set)  # The lists and transcripts that were read.
+    tiers_left_out: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
 
     def note(self, topic: str, text: str) -> None:
         if text not in self.report.setdefault(topic, []):

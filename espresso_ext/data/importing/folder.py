@@ -22,14 +22,14 @@ def walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 def read_folder(folder: Path, files: list[Path], reading: Reading) -> Iterator[Entry]:
     """The transcript of a.wav is the first of a.lab, a.txt, a.wav.lab and a.wav.txt that exists."""
-    by_name = {_plain(file): file for file in files}
+    by_name = {plain_name(file): file for file in files}
     recordings = [file for file in files if AUDIO_NAME.search(file.name)]
     speakers = speakers_of({file.parent.relative_to(folder) for file in recordings}, reading)
     reading.note("read as", "a folder of recordings")
     for file in recordings:
         entry = Entry(str(file), Audio.of_file("", file.absolute()))
         entry.speaker = speakers.get(file.parent.relative_to(folder))
-        names = (_plain(stem) + suffix for stem in (file.with_suffix(""), file) for suffix in (".lab", ".txt"))
+        names = (plain_name(stem) + suffix for stem in (file.with_suffix(""), file) for suffix in (".lab", ".txt"))
         if transcript := next(filter(None, map(by_name.get, names)), None):
             reading.note("text", f"the {transcript.suffix.lower()} file beside each recording")
             reading.used.add(transcript)
@@ -58,5 +58,6 @@ def _below_set(parts: tuple[str, ...]) -> tuple[str, ...]:
     return next((parts[place + 1 :] for place, part in enumerate(parts) if set_named(part)), parts)
 
 
-def _plain(path: Path) -> str:
+def plain_name(path: Path) -> str:
+    """The path in a form that ignores letter case and Unicode form."""
     return unicodedata.normalize("NFC", str(path)).lower()

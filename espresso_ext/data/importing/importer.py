@@ -41,6 +41,8 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
         raise EspressoError(f"{source} has no recordings.", "Give a folder of audio files, a table or a manifest.")
     if reading.columns and "columns" not in reading.report:
         raise EspressoError(f"{source} is not a table with those columns.", "Give the table, or no --*-column.")
+    if reading.tiers and "tiers" not in reading.report and not any(entry.problem for entry in entries):
+        raise EspressoError(f"{source} has no TextGrids, ELAN files or subtitles to read.", "Give no --tier.")
     has_text = not options.no_text and any(entry.text for entry in entries)
     spell = Normalizer(True if options.normalize is None else options.normalize)
     _check_entries(entries, options, spell if has_text else None)
@@ -54,7 +56,7 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
         if problems and not (options.skip_bad and sound):
             raise _refusal(problems, len(entries), out)
         write_tables(out.work, tables := tables_of(sound))
-        warnings = spell.warnings()
+        warnings = reading.warnings + spell.warnings()
         if problems:
             write_lines(out.work / "left_out.txt", problems)
             warnings.append(f"left out {len(problems)} of {len(entries)} entries: see {out_dir / 'left_out.txt'}.")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from espresso_ext.data.annotations.utterances import ANNOTATION_SUFFIXES, cut_by_annotations, with_companions
 from espresso_ext.data.importing import rows, toolkits
 from espresso_ext.data.importing.columns import match_columns, read_table
 from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading, set_named
@@ -23,8 +24,9 @@ def read_source(source: Path, reading: Reading) -> Iterable[Entry]:
         return toolkits.read_kaldi(source if source.is_dir() else source.parent, reading)
     if source.is_dir():
         return _read_dir(source, reading)
-    if AUDIO_NAME.search(source.name):
-        return read_folder(source.parent, [source], reading)
+    if AUDIO_NAME.search(source.name) or source.suffix.lower() in ANNOTATION_SUFFIXES:
+        files = with_companions(source)
+        return cut_by_annotations(read_folder(source.parent, files, reading), files, reading)
     if source.name.lower().endswith(_BINARY):
         raise EspressoError(f"{source} is not a text table.", "Unpack it, or save it as CSV in UTF-8.")
     if (kind := _kind(source, reading)) in toolkits.LHOTSE_KINDS:
@@ -54,7 +56,7 @@ def _read_dir(folder: Path, reading: Reading) -> list[Entry]:
             entry.listed_in = (part.relative_to(folder).parts if len(parts) > 1 else ()) + entry.listed_in
             entries.append(entry)
     if not parts:
-        entries = list(read_folder(folder, files, reading))
+        entries = cut_by_annotations(read_folder(folder, files, reading), files, reading)
     heard = {Path(entry.audio.source) for entry in entries if entry.audio}
     read = reading.used - {folder}  # A subfolder that was read has named its own unused files.
     if unused := [file for file in files if not read & {file, file.parent} and file.absolute() not in heard]:

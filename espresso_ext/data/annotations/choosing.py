@@ -1,0 +1,102 @@
+"""Telling the tiers that transcribe speech from those that hold words, phones, translations or notes."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import combinations, pairwise
+from statistics import median
+
+import numpy as np
+
+from espresso_ext.data.annotations.tiers import Interval, Tier
+from espresso_ext.runtime.errors import EspressoError, some
+
+WORDS, PHONES = "words", "phones"
+_CONTENTS = {
+    "translations": "translations?|transl|ft[a-z]?|gls|traductions?|traducci[oó]n|tradução|übersetzung|перевод",
+    PHONES: "phones?|phonemes?|phonèmes?|phn|phon|syll|syllables?|mau|kan|laute|fonemas?",
+    "glosses": "gloss|glosses|ge|gl|morph|morphemes?|mb|pos|ps|lemmas?",
+    WORDS: "words?|wrd|mots?|wort|wörter|palabras?|слова",
+    "notes": "notes?|nt|comments?|ref|segnum|tones?|tobi|gestures?|gaze|events?|noises?|silences",
+}
+"""What a tier holds, by a word in its name or its type. The short ones are those of Toolbox, FLEx and MAUS."""
+_MAX_PAUSE, _MAX_SECONDS = 0.3, 20.0  # For joining a word tier into utterances.
+
+
+def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
+    """The tiers that seem to hold utterances, and the reason for leaving out each of the others."""
+    by_name = {tier.name: tier for tier in tiers}
+    reasons = {tier.name: reason for tier in tiers if (reason := contents(tier))}
+    for tier in tiers:
+        # The text of Toolbox files is in a tier that depends on one of reference numbers.
+        if tier.parent in by_name and (contents(by_name[tier.parent]) != "notes" or by_name[tier.parent].parent):
+            reasons.setdefault(tier.name, f"depends on {tier.parent}")
+    chosen = [tier for tier in tiers if tier.name not in reasons]
+    if not chosen:
+        raise EspressoError(
+            f"it has no tier of utterances, only {some(f'{name} ({why})' for name, why in reasons.items())}.",
+            "Name a tier with --tier. A tier of words is then joined into utterances.",
+        )
+    for first, second in combinations(chosen, 2):
+        are_two_people = first.participant and second.participant and first.participant != second.participant
+        if not are_two_people and _are_parallel(first, second):
+            raise EspressoError(
+                f"the tiers {first.name!r} and {second.name!r} overlap so much that they may label the same speech.",
+                "Name the tiers that transcribe a speaker with --tier.",
+            )
+    return chosen, reasons
+
+
+def is_named(name: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern of --tier is this name, or matches it with * and ?. Letter case does not matter."""
+    name, *patterns = (unicodedata.normalize("NFC", each).strip().casefold() for each in (name, *patterns))
+    return any(name == pattern or fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+
+
+def contents(tier: Tier) -> str | None:
+    """What the tier holds, if that is not utterances."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{3})", " ", f"{tier.name} {tier.kind}").lower())
+    words = [word for word in words if word not in (tier.participant or "").lower().split()]
+    named = (what for what, pattern in _CONTENTS.items() if any(re.fullmatch(pattern, word) for word in words))
+    return next(named, None) or _contents_by_shape(tier.intervals)
+
+
+def joined_words(words: Sequence[Interval]) -> list[Interval]:
+    """Utterances of at most 20 s, which end at each pause between the words."""
+    joined: list[Interval] = []
+    for word in words:
+        last = joined[-1] if joined else None
+        if last and -1e-6 < word.start - last.end < _MAX_PAUSE and word.end - last.start <= _MAX_SECONDS:
+            joined[-1] = Interval(last.start, word.end, f"{last.text} {word.text}")
+        else:
+            joined.append(word)
+    return joined
+
+
+def _contents_by_shape(intervals: Sequence[Interval]) -> str | None:
+    """Words and phones are short labels with no space, and mostly follow each other with no pause."""
+    if len(intervals) < 5 or np.mean([" " in each.text for each in intervals]) > 0.1:
+        return None
+    if np.mean([after.start - before.end < 0.02 for before, after in pairwise(intervals)]) < 0.5:
+        return None
+    seconds = median(each.end - each.start for each in intervals)
+    return PHONES if seconds < 0.13 else WORDS if seconds < 0.7 else None
+
+
+def _are_parallel(first: Tier, second: Tier) -> bool:
+    """Whether one tier lies within the other, and either fills much of it or shares its boundaries.
+
+    A listener's `mhm` also lies within the other speaker's turns, but does neither.
+    """
+    small, large = sorted((first, second), key=_seconds)
+    inner, outer = (np.array([each[:2] for each in tier.intervals]) for tier in (small, large))
+    lengths = outer[:, 1] - outer[:, 0]
+    covered_by = np.stack([lengths.cumsum() - lengths, lengths.cumsum()], axis=1)  # Seconds of `large` up to each time.
+    shared = np.diff(np.interp(inner, outer.ravel(), covered_by.ravel())).sum()
+    same_boundaries = np.isin(inner.round(2), outer.round(2)).mean()
+    return bool(shared > 0.8 * _seconds(small) and (shared > 0.4 * _seconds(large) or same_boundaries > 0.5))
+
+
+def _seconds(tier: Tier) -> float:
+    return sum(end - start for start, end, _ in tier.intervals)

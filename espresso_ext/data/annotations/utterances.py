@@ -1,0 +1,187 @@
+"""Cutting a folder's recordings into the utterances of their TextGrids, ELAN files or subtitles."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+from espresso_ext.data.annotations.choosing import WORDS, contents, is_named, joined_words, speech_tiers
+from espresso_ext.data.annotations.reading import read_tiers
+from espresso_ext.data.annotations.speakers import name_speakers, person
+from espresso_ext.data.annotations.tiers import Interval, Tier
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.ids import file_ids
+from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading
+from espresso_ext.data.importing.folder import plain_name
+from espresso_ext.data.text import normalize
+from espresso_ext.runtime.errors import EspressoError, some
+
+ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".vtt", ".srt")
+"""Of a recording's annotations, the first in this order is read. Each format can say more than the next."""
+_PAUSE_LABELS = ("sil", "sp", "spn")
+_TOLERANCE = 0.0015  # Seconds by which rounding may make neighbouring intervals overlap.
+
+
+def with_companions(file: Path) -> list[Path]:
+    """A recording with the annotations beside it, or an annotation with its recording."""
+    beside = sorted(file.parent.iterdir())
+    if AUDIO_NAME.search(file.name):
+        return [file, *_pair([file], beside).get(file, [])]
+    return [*filter(None, _pair([each for each in beside if AUDIO_NAME.search(each.name)], [file])), file]
+
+
+def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Reading) -> list[Entry]:
+    """Replace the entry of each annotated recording by those of its utterances.
+
+    Without --tier, a .txt or .lab file comes first, since an annotation beside it is often an aligner's output.
+    """
+    recordings = {Path(entry.where): entry for entry in whole}
+    if reading.no_text and not reading.tiers:
+        return list(recordings.values())
+    paired = _pair(list(recordings), files)
+    if has_text := {file for file, entry in recordings.items() if entry.text and not reading.tiers}:
+        if passed := [each.name for file in sorted(has_text) for each in paired.pop(file, [])]:
+            reading.warnings.append(
+                f"{some(passed, 3)}: not read, because the recording has a .txt or .lab file too. "
+                "To cut it by the annotation, give --tier with the tiers' names, or --tier '*' for all."
+            )
+        if len(has_text) == len(recordings):
+            return list(recordings.values())
+    no_audio = "there is no audio for this annotation. Put its recording beside it, with the same name"
+    problems = [Entry(str(file), problem=no_audio) for file in paired.pop(None, [])]
+    tiers: dict[Path, tuple[Path, list[Tier]]] = {}
+    for recording in filter(None, paired):
+        annotations = paired[recording]
+        try:
+            file = _choose_file(annotations, recording, reading)
+            tiers[recording] = file, _choose_tiers(file, recording, reading)
+        except EspressoError as error:
+            problems.append(Entry(str(annotations[0]), problem=str(error).replace(str(annotations[0]), "the file")))
+    # A video and the sound taken from it share a name, and are one recording.
+    annotated = {plain_name(file.with_suffix("")) for file in paired if file}
+    others = [entry for file, entry in recordings.items() if plain_name(file.with_suffix("")) not in annotated]
+    return [*others, *_utterances(tiers, recordings, reading), *problems]
+
+
+def _pair(recordings: list[Path], files: list[Path]) -> dict[Path | None, list[Path]]:
+    """Each recording's annotations, and under None those that have no recording.
+
+    An annotation belongs to the recording of its name beside it or, failing that, to the only one in another folder.
+    """
+    by_stem: dict[str, dict[Path, Path]] = defaultdict(dict)
+    for file in sorted(recordings, key=lambda file: file.suffix.lower() not in (".wav", ".flac")):
+        for name in (file.stem, file.name):
+            by_stem[plain_name(Path(name))].setdefault(file.parent, file)
+    paired = defaultdict(list)
+    for file in files:
+        if file.suffix.lower() in ANNOTATION_SUFFIXES:
+            stems = list(accumulate(plain_name(Path(file.stem)).split("."), "{}.{}".format))  # story, story.en
+            places = [by_stem[stem] for stem in reversed(stems) if stem in by_stem]
+            found = [each[file.parent] for each in places if file.parent in each]
+            found += [recording for each in places if len(each) == 1 for recording in each.values()]
+            paired[found[0] if found else None].append(file)
+    return dict(paired)
+
+
+def _tag(file: Path, recording: Path) -> str:
+    """`en` for story.en.srt."""
+    parts = file.stem.split(".")[recording.stem.count(".") + 1 :]
+    return ".".join(part for part in parts if f".{part.lower()}" != recording.suffix.lower())
+
+
+def _choose_file(annotations: list[Path], recording: Path, reading: Reading) -> Path:
+    named = [file for file in annotations if _tag(file, recording) and is_named(_tag(file, recording), reading.tiers)]
+    files = sorted(named or annotations, key=lambda file: ANNOTATION_SUFFIXES.index(file.suffix.lower()))
+    is_subtitles = files[0].suffix.lower() in (".srt", ".vtt")
+    rivals = [file for file in files if is_subtitles or file.suffix.lower() == files[0].suffix.lower()]
+    if len({file.with_suffix("") for file in rivals}) > 1:
+        raise EspressoError(
+            f"{recording.name} has several annotations: {some(str(file) for file in rivals)}.",
+            "Keep the one that transcribes the speech, or choose it as --tier en chooses story.en.srt.",
+        )
+    reading.used.add(files[0])
+    reading.note("text", f"the {files[0].suffix} file of each recording")
+    return files[0]
+
+
+def _choose_tiers(file: Path, recording: Path, reading: Reading) -> list[Tier]:
+    if not (tiers := read_tiers(file, recording)):
+        raise EspressoError("it has no labelled intervals.", "Transcribe the recording, or remove the file.")
+    tag = _tag(file, recording)
+    is_subtitles = file.suffix.lower() in (".srt", ".vtt")
+    if is_subtitles and (
+        not reading.tiers or (is_named(tag, reading.tiers) if tag else not any(t.name for t in tiers))
+    ):
+        return tiers
+    if reading.tiers:
+        chosen = [tier for tier in tiers if is_named(tier.name, reading.tiers)]
+        reasons = {tier.name: "not in --tier" for tier in tiers if tier not in chosen}
+        if not chosen:
+            names = some((repr(name) for name in (tag, *reasons) if name), 20)
+            raise EspressoError(
+                f"--tier {','.join(reading.tiers)} names none of its tiers: {names}.", "Add one of them."
+            )
+    else:
+        chosen, reasons = speech_tiers(tiers)
+    reading.tiers_left_out.update(f"{name or 'unnamed'} ({why})" for name, why in reasons.items())
+    return [
+        replace(tier, intervals=joined_words([each for each in tier.intervals if _has_words(each)]))
+        if not is_subtitles and contents(tier) == WORDS
+        else tier
+        for tier in chosen
+    ]
+
+
+def _has_words(interval: Interval) -> bool:
+    return interval.text not in _PAUSE_LABELS and bool(normalize(interval.text))
+
+
+def _utterances(
+    tiers: dict[Path, tuple[Path, list[Tier]]], recordings: dict[Path, Entry], reading: Reading
+) -> list[Entry]:
+    ids = dict(zip(tiers, file_ids(list(tiers)), strict=True))
+    people = {ids[recording]: set(map(person, chosen)) for recording, (_, chosen) in tiers.items()}
+    speakers = name_speakers(people, {ids[file]: owner for file in ids if (owner := recordings[file].speaker)})
+    entries: list[Entry] = []
+    wordless, crosstalk = Counter[str](), 0
+    for recording, (file, chosen) in tiers.items():
+        spoken = []
+        for tier in chosen:
+            wordless.update(each.text for each in tier.intervals if not _has_words(each))
+            speech = replace(tier, intervals=list(filter(_has_words, tier.intervals)))
+            entries += _entries(file, speech, recording, speakers[ids[recording], person(tier)])
+            spoken += speech.intervals
+        crosstalk += sum(each.start < end - 0.1 for each, end in _with_latest_end(sorted(spoken)))
+    if tiers:
+        taken = dict.fromkeys(tier.name or "unnamed" for _, chosen in tiers.values() for tier in chosen)
+        reading.note("tiers", some(taken, 10))
+        reading.report["speakers"] = ["from the tiers (if those are wrong, give --tier or --speaker-pattern)"]
+    if left_out := sorted(reading.tiers_left_out):
+        reading.note("tiers", f"left out {some(left_out, 20)}")
+    if wordless:
+        reading.note("tiers", f"left out {wordless.total()} intervals with no words: {some(map(repr, wordless))}")
+    if crosstalk:
+        reading.warnings.append(f"{crosstalk} utterances start while another speaker is talking, and are kept.")
+    if reused := sorted({name for (_, name), speaker in speakers.items() if name and name != speaker}):
+        reading.note("speakers", f"{some(reused)}: taken for other people in each recording or speaker's folder")
+    recordings_of = Counter(speaker for (_, name), speaker in speakers.items() if name == speaker)
+    if len(tiers) > 1 and (everywhere := sorted(name for name, count in recordings_of.items() if count == len(tiers))):
+        reading.note("speakers", f"{some(everywhere)}: taken for the same person in all {len(tiers)} recordings")
+    return entries
+
+
+def _entries(file: Path, tier: Tier, recording: Path, speaker: str) -> Iterator[Entry]:
+    for (start, end, text), latest_end in _with_latest_end(tier.intervals):
+        where = ", ".join([str(file), *[f"tier {tier.name!r}"] * bool(tier.name), f"{start:.3f} to {end:.3f} s"])
+        entry = Entry(where, replace(Audio.of_file("", recording.absolute()), start=start, end=end), text, speaker)
+        if not 0 <= start < end < float("inf"):
+            entry.problem = "it does not end after it starts. Correct its times"
+        elif start < latest_end - _TOLERANCE:
+            entry.problem = f"it overlaps an interval that ends at {latest_end:.3f} s. Move one of the two boundaries"
+        yield entry
+
+
+def _with_latest_end(intervals: list[Interval]) -> Iterator[tuple[Interval, float]]:
+    """Each of the sorted intervals, with the latest end among those before it."""
+    return zip(intervals, accumulate((each.end for each in intervals), max, initial=0.0), strict=False)

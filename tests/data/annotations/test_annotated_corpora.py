@@ -1,0 +1,308 @@
+"""Importing recordings with annotations, as Praat, ELAN and subtitle tools save them."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pympi
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from inprocess import refusal_here, run_here
+from support import noise
+
+from espresso_ext import EspressoError
+from espresso_ext.data.annotations.reading import read_tiers
+from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier
+from espresso_ext.data.annotations.writing import write_tiers
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.importing.entries import Reading
+from espresso_ext.data.importing.sources import read_source
+from espresso_ext.data.tables import read_table
+
+IMPORT = "utils/import_data.py"
+SAID = [Interval(0.5, 2.0, 'She said "no"'), Interval(2.0, 3.25, "Déjà vu"), Interval(5.0, 6.0, "42")]
+REPLY = [Interval(7.0, 8.0, "oh well")]
+WORDS = [
+    Interval(*each) for each in [(0.5, 1, "She"), (1, 1.5, "said"), (1.5, 2, "no"), (2, 2.5, "sp"), (2.5, 3, "hm")]
+]
+
+
+@pytest.fixture(autouse=True)
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record("story.wav")
+
+
+def record(name):
+    (file := Path("in", name)).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(file, noise(80000), 8000, format="WAV")
+
+
+def annotate(name, **tiers):
+    write_tiers(Path("in", name), [Tier(*each) for each in tiers.items()], 60)
+
+
+def read(*tiers, source="in", **options):
+    """Each utterance's speaker, start, end and text, or its problem."""
+    return [
+        f"{each.where}: {each.problem}" if each.problem else (each.speaker, each.audio.start, each.audio.end, each.text)
+        for each in read_source(Path(source), Reading(tiers=tiers, **options))
+    ]
+
+
+def by(speaker, intervals):
+    return [(speaker, *each) for each in intervals]
+
+
+def subtitles(name, text, *tiers):
+    Path("in", name).write_text(text, encoding="utf-8")
+    return read(*tiers)
+
+
+def test_all_formats_import_to_the_same_segments_texts_and_speakers():
+    record("tale.wav")
+    found = []
+    for suffix in SUFFIXES.values():
+        annotate(f"story{suffix}", story=SAID)
+        annotate(f"tale{suffix}", tale=REPLY)
+        out = f"out{suffix}"
+        assert f"the {suffix} file" in run_here(IMPORT, "--nj", 1, "in", out)
+        found.append([Path(out, name).read_text() for name in ("segments", "text", "utt2spk")])
+        for file in Path("in").glob(f"*{suffix}"):
+            file.unlink()
+    assert found == 4 * found[:1]
+    data, texts = DataDir(Path(out)), read_table(Path(out, "text"), "utterance words...")
+    assert [(data.speakers()[key], each.start, each.end, texts[key]) for key, each in data.audio.items()] == [
+        ("story", 0.5, 2, "she said no"),
+        ("story", 2, 3.25, "déjà vu"),
+        ("story", 5, 6, "42"),
+        ("tale", 7, 8, "oh well"),
+    ]
+
+
+@given(
+    st.lists(st.text(st.characters(categories=["L", "N", "S"]) | st.sampled_from('"&<>{}\\'), min_size=1), max_size=5),
+    st.sampled_from([".TextGrid", ".eaf", ".vtt"]),
+)
+def test_what_is_written_is_read_back(tmp_path_factory, labels, suffix):
+    intervals = [Interval(number * 1.5, number * 1.5 + 1.125, label) for number, label in enumerate(labels)]
+    write_tiers(file := tmp_path_factory.getbasetemp() / f"a{suffix}", [Tier("Ann", intervals)], 10)
+    found = [each for tier in read_tiers(file) for each in tier.intervals]
+    assert [each._replace(text=each.text.replace("\u2060", "")) for each in found] == intervals
+
+
+@pytest.mark.skipif(not shutil.which("praat_nogui"), reason="needs Praat (Debian: praat)")
+@pytest.mark.parametrize("form", ["text", "short text", "binary"])
+@pytest.mark.parametrize("encoding", ["UTF-8", "try ASCII, then UTF-16"])
+def test_textgrids_that_praat_saves(form, encoding):
+    script = f'''
+        Text writing preferences: "{encoding}"
+        Create TextGrid: -1, 10, "Mary John bell", "bell"
+        Insert boundary: 1, 0.00005
+        Insert boundary: 1, 2
+        Set interval text: 1, 2, "ʃe said" + newline$ + """no"""
+        Insert point: 3, 1.5, "ding"
+        Save as {form} file: "in/story.TextGrid"
+    '''
+    Path("make.praat").write_text(script, encoding="utf-8")
+    subprocess.run(["praat_nogui", "--no-pref-files", "--run", "make.praat"], check=True)
+    if form == "binary":
+        assert "choose Save as text file" in read()[0]
+        return
+    content = (file := Path("in/story.TextGrid")).read_bytes()
+    assert content.startswith(b"\xfe\xff") == ("16" in encoding)
+    assert read() == [("Mary", 0.00005, 2, 'ʃe said "no"')]
+    for size in range(0, len(content) - 8, 6):
+        file.write_bytes(content[:size])
+        with pytest.raises(EspressoError, match=r"story\.TextGrid"):
+            read_tiers(file)
+
+
+def test_only_tiers_of_utterances_are_speakers_and_the_summary_names_the_rest():
+    phones = [Interval(number / 10, (number + 1) / 10, "a") for number in range(9)]
+    annotate(
+        "story.TextGrid", Ann=SAID, Bob=[*REPLY, Interval(8, 9, "[laughs]")], words=WORDS, x=phones, Translation=SAID
+    )
+    assert read() == by("Ann", SAID) + by("Bob", REPLY)
+    printed = run_here(IMPORT, "--nj", 1, "in", "out")
+    assert "left out Translation (translations), words (words), x (phones)" in printed and "'[laughs]'" in printed
+    assert "1 utterances" in run_here(IMPORT, "--nj", 1, "--tier", "bob", "in", "bob")
+    assert read("a*") == by("Ann", SAID)
+    assert "names none of its tiers: 'Ann', 'Bob', 'words'" in read("Cy")[0]
+
+
+def test_a_tier_that_runs_beside_another_needs_a_choice_but_a_listener_does_not():
+    annotate("story.TextGrid", Ann=SAID, English=SAID[:1])
+    assert "'Ann' and 'English' overlap" in read()[0]
+    annotate("story.TextGrid", Ann=SAID, Bob=[Interval(1, 1.4, "mhm")])
+    assert "1 utterances start while another speaker is talking" in run_here(IMPORT, "--nj", 1, "in", "out")
+
+
+def test_a_word_tier_is_joined_into_utterances_only_on_request():
+    annotate("story.TextGrid", **{"Ann - words": WORDS, "Ann - phones": WORDS})
+    assert "no tier of utterances" in read()[0]
+    assert read("*words") == [("Ann", 0.5, 2, "She said no"), ("Ann", 2.5, 3, "hm")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "speakers"),
+    [
+        (["Mary"], ["Mary"], ["story", "tale"]),
+        (["transcription"], ["default"], ["story", "tale"]),
+        (["A", "B"], ["A", "B"], ["story_A", "story_B", "tale_A", "tale_B"]),
+        (["Speaker 1", "Ann"], ["Speaker 1", "Ann"], ["story_Speaker 1", "Ann", "tale_Speaker 1", "Ann"]),
+        (["S1"], ["S2"], ["S1", "S2"]),
+        (["tx@Ann"], ["Ann"], ["Ann", "Ann"]),
+    ],
+)
+def test_a_role_is_another_person_in_each_recording_and_a_name_is_not(first, second, speakers):
+    record("tale.wav")
+    annotate("story.TextGrid", **dict(zip(first, [SAID[:1], REPLY], strict=False)))
+    annotate("tale.TextGrid", **dict(zip(second, [SAID[:1], REPLY], strict=False)))
+    assert [each[0] for each in read()] == speakers
+
+
+def test_a_speakers_folder_names_tiers_that_name_nobody():
+    Path("in/story.wav").unlink()
+    for name in ("ann/1", "ann/2", "bob/1"):
+        record(f"{name}.wav")
+        annotate(f"{name}.TextGrid", Mary=REPLY)
+    assert [each[0] for each in read()] == ["ann", "ann", "bob"]
+
+
+def test_elan_participants_dependent_tiers_and_offset():
+    document = pympi.Eaf()
+    document.add_linked_file("file:///C:/field/story.wav", mimetype="audio/x-wav", time_origin=1000)
+    document.add_linguistic_type("same", "Symbolic_Association", False)
+    document.add_linguistic_type("parts", "Symbolic_Subdivision", False)
+    document.add_tier("ref@A", part="Ann Lee")
+    document.add_tier("tx@A", "same", "ref@A", part="Ann Lee")
+    document.add_tier("English", "same", "tx@A")
+    document.add_tier("pieces", "parts", "tx@A")
+    document.add_tier("second", part="Bob")
+    document.add_annotation("ref@A", 0, 2000, "story.001")
+    document.add_annotation("second", 3000, 4000, "ja")
+    document.add_ref_annotation("tx@A", "ref@A", 500, "guten Tag")
+    (parent,) = document.tiers["tx@A"][1]
+    for tier, key, text in [("English", "a90", "good day"), ("pieces", "a91", "guten"), ("pieces", "a92", "Tag")]:
+        document.tiers[tier][1][key] = (parent, text, None, None)
+    document.to_file("in/story.eaf")
+    assert read() == [("Ann Lee", 1, 3, "guten Tag"), ("Bob", 4, 5, "ja")]
+    assert read("pieces") == [("pieces", 1, 3, "guten Tag")]
+    Path("in/story.eaf").write_text(Path("in/story.eaf").read_text()[:-200])
+    assert "damaged, or is not an ELAN file" in read()[0]
+
+
+def test_webvtt_voices_markup_comments_and_ids():
+    text = """WEBVTT - a title
+
+STYLE
+::cue { color: red }
+
+intro
+00:00.500 --> 00:02.000 align:start
+<v.loud Ann Lee>Tom &amp; <i>Jer</i>ry
+<00:01.000><c> were</c><00:01.500><c> here</c>
+
+NOTE checked at 10:30
+twice
+
+2
+00:00:01.900 --> 00:00:03.000
+<v Bob><ruby>漢<rt>kan</rt></ruby></v>
+
+00:04.000 --> 00:05.000
+<v Bob>Yes.</v> <v Ann Lee>No.</v>
+"""
+    assert subtitles("story.en-GB.vtt", text) == [
+        ("Ann Lee", 0.5, 2, "Tom & Jerry were here"),
+        ("Bob", 1.9, 3, "漢"),
+        ("story_unnamed", 4, 5, "Yes. No."),
+    ]
+    assert read("Bob") == [("Bob", 1.9, 3, "漢")] and len(read("en-gb")) == 3
+
+
+def srt(*cues):
+    return "".join(f"{n}\n00:00:0{a},000 --> 00:00:0{b},000\n{text}\n\n" for n, (a, b, text) in enumerate(cues, 1))
+
+
+def test_srt_markup_sounds_and_speaker_labels_are_not_words():
+    cues = [
+        (0, 1, '{\\an8}<font color="red">Look: one</font>\n2'),
+        (1, 2, "♪ ♪"),
+        (2, 3, "(sighs)"),
+        (3, 4, "BOB: Hi\n7"),
+    ]
+    assert subtitles("story.srt", srt(*cues)) == [("story_unnamed", 0, 1, "Look: one 2"), ("BOB", 3, 4, "Hi 7")]
+    cues = [(0, 1, "Ann Lee: a"), (1, 2, "Bob: b"), (2, 3, "Ann Lee: c")]
+    assert subtitles("story.srt", srt(*cues)) == [("Ann Lee", 0, 1, "a"), ("Ann Lee", 2, 3, "c"), ("Bob", 1, 2, "b")]
+
+
+@pytest.mark.parametrize(
+    "cues",
+    [
+        [(0, 1, " \na"), (1, 1, "a\n "), (1, 2, "a\nb"), (2, 3, "b\nb"), (3, 4, "b\nc"), (4, 5, "c\nd")],
+        [(0, 2, "a"), (1, 3, "b"), (2, 4, "b"), (3, 5, "c"), (4, 5, "d")],
+    ],
+)
+def test_rolling_captions_give_each_line_once(cues):
+    assert subtitles("story.srt", srt(*cues)) == [("story", n, n + 1, text) for n, text in enumerate("abbcd")]
+
+
+def test_subtitles_in_two_languages_need_a_choice():
+    subtitles("story.en.srt", srt((0, 1, "yes")))
+    assert "has several annotations" in subtitles("story.fr.srt", srt((0, 1, "oui")))[0]
+    assert read("fr") == [("story", 0, 1, "oui")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "story.srt",
+            srt((0, 3, "a"), (2, 4, "b")),
+            "story.srt, 2.000 to 4.000 s: it overlaps an interval that ends at 3",
+        ),
+        ("story.srt", srt((3, 2, "a")), "3.000 to 2.000 s: it does not end after it starts"),
+        (
+            "story.srt",
+            srt((0, 1, "a"), (8, 9, "b")).replace(":09", ":19"),
+            "lasts 10.00 s, short of the segment 8.0-19",
+        ),
+        ("other.srt", srt((0, 1, "a")), "other.srt: there is no audio for this annotation"),
+        ("story.srt", srt((0, 1, "a"), (2, 3, "b")).replace("2,000 --", "2,000 -"), "line 6: expected a cue's times"),
+        ("story.srt", "just some words", "has no subtitles with times"),
+        ("story.vtt", "WEBVTT\n", "has no labelled intervals"),
+        ("story.TextGrid", "just some words", "is not a TextGrid"),
+    ],
+)
+def test_a_bad_annotation_is_named_with_its_fault(name, text, message):
+    Path("in", name).write_text(text)
+    assert message in refusal_here(IMPORT, "--nj", 1, "in", "out")
+
+
+def test_overlapping_intervals_of_a_textgrid_are_refused():
+    annotate("story.TextGrid", Ann=SAID)
+    (file := Path("in/story.TextGrid")).write_text(file.read_text().replace("xmin = 2 ", "xmin = 1.5 "))
+    assert "tier 'Ann', 1.500 to 3.250 s: it overlaps" in read()[1]
+
+
+def test_an_annotation_finds_its_recording():
+    record("story.mp4")
+    annotate("STORY.eaf", Ann=SAID)
+    assert read() == read(source="in/story.wav") == read(source="in/STORY.eaf") == by("Ann", SAID)
+    Path("in/elan").mkdir()
+    Path("in/STORY.eaf").rename("in/elan/story.EAF")
+    assert read() == by("Ann", SAID)
+
+
+def test_a_plain_transcript_or_no_text_leaves_the_recording_whole():
+    annotate("story.TextGrid", Ann=SAID)
+    assert read(no_text=True) == [(None, 0, None, None)]
+    Path("in/story.txt").write_text("hello")
+    assert read() == [(None, 0, None, "hello")] and read("Ann") == by("Ann", SAID)
+    assert "story.TextGrid: not read" in run_here(IMPORT, "--nj", 1, "in", "out")
+    Path("in/story.TextGrid").unlink()
+    assert "Give no --tier" in refusal_here(IMPORT, "--tier", "Ann", "in", "other")
