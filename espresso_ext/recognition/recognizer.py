@@ -98,8 +98,7 @@ class Recognizer:
         """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
         durations(audio)  # Every file is checked before any is decoded.
         parts = [(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
-        frames = self._front_end.encode_audio([part for _, part in parts])
-        matrices = self._score((str(number), each) for number, each in enumerate(frames) if len(each))
+        matrices = self.acoustic_scores([part for _, part in parts])
         first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
         found = self._decoder(chain([first], matrices)) if first else {}
         words: dict[str, list[Word]] = {key: [] for key in audio}
@@ -108,6 +107,11 @@ class Recognizer:
         if lost := [f"{key} at {part.start:.1f} s" for n, (key, part) in enumerate(parts) if str(n) not in found]:
             warn(f"{len(lost)} too short for one frame or without a lattice, and given no words: {some(lost)}.")
         return {key: Transcript(each) for key, each in words.items()}
+
+    def acoustic_scores(self, audio: list[Audio]) -> Iterator[Named]:
+        """The decoder's [T, pdfs] input for each short utterance that has a frame, under its position in the list."""
+        frames = self._front_end.encode_audio(audio)
+        return self._score((str(number), each) for number, each in enumerate(frames) if len(each))
 
     def __repr__(self) -> str:
         return f"Recognizer({str(self.path)!r}, inputs={str(self._spec)!r}, device={self.device!r})"
@@ -126,4 +130,6 @@ class Recognizer:
 
         files, prior = [self.path / member_name(n + 1) for n in range(self._header["members"])], self.path / "prior.vec"
         ensemble = Ensemble.load(files, None).with_prior(prior if prior.exists() else None)
+        self.log_prior = np.log(np.ones(1) if ensemble.prior is None else ensemble.prior, dtype=np.float32)
+        """What the scores lack to be log posteriors."""
         return ensemble.compiled(choose_device(self.device))

@@ -25,7 +25,8 @@ from espresso_ext.runtime.sharding import split
 from espresso_ext.runtime.values import Normalization
 
 MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000  # The time to align an utterance grows with the product of the two.
-_SHOWN = 200
+_LONG_SECONDS, _SHOWN = 60, 200
+_CUT_THEM = "Give the utterances' times, or --align-with <a trained experiment> to run.sh or segment_recordings.py"
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,47 @@ class ImportOptions:
     speaker_pattern: str | None
 
 
+class Corpus:
+    """A corpus's checked entries. With `is_uncut`, they may be of any length, and their text stays as it is written."""
+
+    def __init__(self, source: Path, reading: Reading, options: ImportOptions, is_uncut: bool = False) -> None:
+        if not (entries := list(read_source(source, reading))):
+            raise EspressoError(f"{source} has no recordings.", "Give a folder of audio files, a table or a manifest.")
+        if reading.columns and "columns" not in reading.report:
+            raise EspressoError(f"{source} is not a table with those columns.", "Give the table, or no --*-column.")
+        if reading.tiers and "tiers" not in reading.report and not any(entry.problem for entry in entries):
+            raise EspressoError(f"{source} has no TextGrids, ELAN files or subtitles to read.", "Give no --tier.")
+        self.source, self.entries, self.options, self._is_uncut = source, entries, options, is_uncut
+        self.has_text = not options.no_text and any(entry.text for entry in entries)
+        self.spell = Normalizer(True if options.normalize is None else options.normalize)
+        _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
+        _split_by_names(entries, reading)
+        if options.speaker_pattern:
+            reading.report["speakers"] = ["from --speaker-pattern"]
+        self.id = digest([(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries])
+
+    def decode(self, out: Output, jobs: Jobs) -> tuple[list[Sound], list[str]]:
+        """The usable entries, and a line for each of the others. Those are refused, unless --skip-bad is given."""
+        sound = _decode_all(self.entries, self.has_text and not self._is_uncut, out, jobs)
+        problems = [_printable(f"{each.where}: {each.problem.rstrip('.')}.") for each in self.entries if each.problem]
+        if problems and not (self.options.skip_bad and sound):
+            raise _refusal(problems, len(self.entries), out)
+        return sound, problems
+
+
 def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
-    if not (entries := list(read_source(source, reading))):
-        raise EspressoError(f"{source} has no recordings.", "Give a folder of audio files, a table or a manifest.")
-    if reading.columns and "columns" not in reading.report:
-        raise EspressoError(f"{source} is not a table with those columns.", "Give the table, or no --*-column.")
-    if reading.tiers and "tiers" not in reading.report and not any(entry.problem for entry in entries):
-        raise EspressoError(f"{source} has no TextGrids, ELAN files or subtitles to read.", "Give no --tier.")
-    has_text = not options.no_text and any(entry.text for entry in entries)
-    spell = Normalizer(True if options.normalize is None else options.normalize)
-    _check_entries(entries, options, spell if has_text else None)
-    _split_by_names(entries, reading)
-    if options.speaker_pattern:
-        reading.report["speakers"] = ["from --speaker-pattern"]
+    corpus = Corpus(source, reading, options)
 
     def build(out: Output) -> Result:
-        sound = _decode_all(entries, has_text, out, jobs)
-        problems = [_printable(f"{each.where}: {each.problem.rstrip('.')}.") for each in entries if each.problem]
-        if problems and not (options.skip_bad and sound):
-            raise _refusal(problems, len(entries), out)
+        sound, problems = corpus.decode(out, jobs)
         write_tables(out.work, tables := tables_of(sound))
-        warnings = reading.warnings + spell.warnings()
+        warnings = reading.warnings + corpus.spell.warnings()
         if problems:
             write_lines(out.work / "left_out.txt", problems)
-            warnings.append(f"left out {len(problems)} of {len(entries)} entries: see {out_dir / 'left_out.txt'}.")
-        if not (has_text or options.no_text):
+            warnings.append(f"left out {len(problems)} of {len(corpus.entries)} entries: see {out_dir}/left_out.txt.")
+        if long := [each.entry.where for each in sound if corpus.has_text and each.seconds > _LONG_SECONDS]:
+            warnings.append(f"{len(long)} transcripts are too long to train well: {some(long, 3)}. {_CUT_THEM}.")
+        if not (corpus.has_text or options.no_text):
             warnings.append("the transcripts are missing or empty. If a column has them, give --text-column.")
         if off := [entry.where for entry, _, found, _ in sound if entry.seconds and abs(entry.seconds - found) > 0.5]:
             warnings.append(f"{len(off)} recordings lack their stated duration, and are used whole: {some(off, 3)}.")
@@ -70,10 +87,9 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
         bare = Counter(unicodedata.normalize("NFKC", name).casefold().strip(".") for name in speakers)
         if alike := [name for name, count in bare.items() if count > 1]:
             warnings.append(f"these speakers are spelt in several ways, which are kept apart: {some(alike)}.")
-        return {"summary": _summary(tables, sound, reading, spell), "warnings": warnings}
+        return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings}
 
-    facts = [(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries]
-    return Output(out_dir, "import_data", vars(options), {"entries": digest(facts)}, editable=True).make(build)
+    return Output(out_dir, "import_data", vars(options), {"entries": corpus.id}, editable=True).make(build)
 
 
 def _identity(audio: Audio | None) -> object:
@@ -86,7 +102,7 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text.replace(".\n", ". "))
 
 
-def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normalizer | None) -> None:
+def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normalizer | None, is_uncut: bool) -> None:
     """Set each entry's final text and speaker, and find the problems that show without decoding any audio."""
     seen: dict[tuple, Entry] = {}
     for entry in entries:
@@ -108,9 +124,9 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
             entry.problem = "it has no transcript. Add one, or give --no-text to make only tokens"
         elif bad := [w for w in words if w in RESERVED_WORDS or _printable(w) != w or is_unprintable(w)]:
             entry.problem = f"{bad[0]!r} is reserved or unprintable. Remove it, or give --normalize true"
-        elif len(words) > MAX_WORDS:
-            entry.problem = f"its transcript is longer than the limit of {MAX_WORDS} words. Cut it into segments"
-        entry.text = " ".join(words) if spell else None
+        elif len(words) > MAX_WORDS and not is_uncut:
+            entry.problem = f"its transcript is longer than the limit of {MAX_WORDS} words. {_CUT_THEM}"
+        entry.text = (entry.text if is_uncut else " ".join(words)) if spell else None
         entry.speaker = entry.speaker and unicodedata.normalize("NFC", entry.speaker)
 
 
@@ -173,7 +189,7 @@ def _problem_of_length(sound: Sound, has_text: bool) -> str | None:
     entry, _, seconds, (samples, rate, _) = sound
     if has_text and seconds > MAX_TRANSCRIBED_SECONDS:
         limit = f"it lasts {seconds:.0f} s, and the limit for one transcript is {MAX_TRANSCRIBED_SECONDS} s"
-        return f"{limit}. Give segments with a start and an end, or --no-text to make only tokens"
+        return f"{limit}. {_CUT_THEM}. --no-text makes only tokens"
     if seconds and entry.samples is not None and abs(entry.samples - samples) > rate / 4:
         return f"the list gives it {entry.samples} samples, but it has {samples}. Make the list again"
     return None if seconds else "its audio is empty"

@@ -1,0 +1,58 @@
+"""The options that say how to read a corpus, for import_data.py and the steps that take what it takes."""
+
+import argparse
+import re
+from pathlib import Path
+
+from espresso_ext.cli.parser import Parser, fill
+from espresso_ext.data.importing.columns import COLUMNS
+from espresso_ext.data.importing.entries import Reading
+from espresso_ext.data.importing.importer import ImportOptions
+from espresso_ext.runtime.values import boolean, normalization
+
+
+def pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def add_corpus_options(parser: Parser) -> None:
+    for role, usual in COLUMNS.items():
+        parser.add_argument(
+            f"--{role}-column", metavar="NAME", help=f"by default, one of: {', '.join(re.split('[ ,]', usual))}"
+        )
+    parser.add_argument("--ignore-columns", default="", metavar="A,B", help="columns that must not be used")
+    parser.add_argument("--audio-dir", type=Path, help="the folder where the corpus's relative paths start")
+    parser.add_argument(
+        "--folder-splits",
+        type=boolean,
+        metavar="true|false",
+        help="whether folders and lists with names such as train, dev and test are sets; by default, if all have them",
+    )
+    parser.add_argument(
+        "--tier",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="the annotations' tiers that transcribe a speaker, with * for any text; by default, those with utterances",
+    )
+    parser.add_argument("--speaker-pattern", type=pattern, help="a regular expression that finds the speaker in a path")
+    parser.add_argument(
+        "--normalize",
+        type=normalization,
+        metavar="true|false|tr|az",
+        help="normalise Unicode, case and punctuation; by default, Kaldi, fairseq and lhotse text is left as it is",
+    )
+    parser.add_argument("--no-text", action="store_true", help="leave out the transcripts")
+    parser.add_argument(
+        "--skip-bad", action="store_true", help="go on without bad entries, and list them in left_out.txt"
+    )
+
+
+def corpus_options(args: argparse.Namespace) -> tuple[Reading, ImportOptions]:
+    columns = {role: name for role in COLUMNS if (name := getattr(args, f"{role}_column"))}
+    tiers = [name for names in args.tier for name in names.split(",") if name.strip()]
+    reading = Reading(columns, args.audio_dir, args.ignore_columns.split(","), args.folder_splits, tiers, args.no_text)
+    return reading, fill(ImportOptions, args)
