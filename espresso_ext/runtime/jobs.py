@@ -163,7 +163,7 @@ def _cause(logs: list[Path], launcher_printed: str) -> EspressoError:
     if not failed:
         return EspressoError("the job launcher failed:", launcher_printed.strip().removeprefix("error: "))
     text = "\n".join(tail(failed[0], 200))
-    # Our own message says it best, unless it only reports that the next program in the pipe went away.
+    # Prefer our own error message, unless it only reports that the next program in the pipe has ended.
     text = re.sub(r"error: broken pipe.*(\n {7}.*)*", "", text)
     if ours := re.search(r"^error: (.*(?:\n {7}.*)*)", text, re.MULTILINE):
         return EspressoError(ours[1].replace("\n" + " " * 7, "\n"), f"(from {failed[0]})")

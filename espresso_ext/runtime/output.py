@@ -1,4 +1,4 @@
-"""One step, one folder, one `step.json`: what lets a step be skipped, resumed or redone. See docs/outputs.md."""
+"""A step's output folder, and the logic that skips, resumes or redoes the step. See docs/outputs.md."""
 
 import os
 import shutil
@@ -37,7 +37,7 @@ from espresso_ext.runtime.stamps import Stamp, take_stamps
 __all__ = ["RECORD", "Output", "Result", "discard", "finished", "is_step", "make_together", "read_record"]
 
 Result = dict[str, Any]
-"""What a step found. A script prints its `summary` and each of its `warnings` on every run."""
+"""A step's summary, warnings and figures. A script prints the `summary` and the `warnings` on every run."""
 
 _KEY, _NEW_RECORD, _OLD_RECORD = ".key", ".record", ".old-record"
 """Files in the work folder: the key of the run, and the two records while the files are being swapped."""
@@ -52,7 +52,7 @@ class Output:
     settings: dict[str, Any]
     inputs: dict[str, str]
     formerly: dict[str, str] = field(default_factory=dict)
-    """Fingerprints in `inputs` as an earlier release computed them. What it made with them is up to date too."""
+    """The fingerprints in `inputs` as an earlier release computed them, so that its outputs stay up to date."""
     editable: bool = False
     """Whether users edit the files by hand, as in a data dir, a lexicon or an LM. Their edits are then kept."""
     _changed_inputs: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
@@ -84,14 +84,14 @@ class Output:
         return written is not None and written.same_content(take_stamps(self.path, {name: written}).get(name))
 
     def _keys(self) -> list[str]:
-        """The key of this run, and then those that earlier releases may have given it."""
+        """The fingerprint of the step, its settings and its inputs, followed by those of earlier releases."""
         older = [each for size in range(len(self.formerly) + 1) for each in combinations(self.formerly.items(), size)]
         return [digest([self.step, self.settings, self.inputs | dict(each)]) for each in older]
 
     def _check_folder(self, read: Reads | None) -> None:
         """Refuse a folder that is not this step's, or whose files the step reads."""
         if self.path.is_file():
-            raise EspressoError(f"the output, {self.path}, is a file.", "End the command with a folder to write.")
+            raise EspressoError(f"the output, {self.path}, is a file.", "End the command with the output folder.")
         record = find_record(self.path)
         if record and record["step"] != self.step:
             raise EspressoError(f"{self.path} holds the output of {record['step']}.", "Give another folder.")
@@ -118,6 +118,7 @@ class Output:
             return lock.acquire()
 
     def _is_fresh(self, read: Reads | None) -> bool:
+        """Whether the folder is up to date. If a file is the reason that it is not, a warning names that file."""
         self._changed_inputs.clear()
         if (self.work / _NEW_RECORD).exists():
             self._move_up()
@@ -144,7 +145,7 @@ class Output:
         return not differing
 
     def _is_editable(self, name: str) -> bool:
-        """Subfolders hold what nobody edits, such as a data dir's audio."""
+        """Files in subfolders, such as a data dir's audio, are never treated as editable."""
         return self.editable and "/" not in name
 
     def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs | None) -> None:
@@ -168,7 +169,7 @@ class Output:
         return False
 
     def _remove_work(self) -> None:
-        """The key goes last, since it marks the folder as ours."""
+        """Remove `work` if it is ours. The key is removed last, since it marks the folder as ours."""
         if (self.work / _KEY).exists():
             for entry in [each for each in self.work.iterdir() if each.name != _KEY]:
                 shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()

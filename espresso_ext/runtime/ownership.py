@@ -25,7 +25,8 @@ BACKUP = ".backup"
 def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp | None], editable: bool) -> list[str]:
     """The user's files among those that a writer is about to replace, or to remove (None in `new`).
 
-    `old` is what we wrote there last. An `editable` file stays in place, so it is refused if our version has changed.
+    `old` has the stamps of what we wrote there last. With `editable`, the user's files must stay in place, so this
+    raises an error if we never wrote such a file, or if our own version of it has changed too.
     """
     now = take_stamps(folder, {name: old.get(name) for name in new})
     theirs = [
@@ -98,7 +99,7 @@ def refuse_inputs(folder: Path, names: Iterable[str], read: Iterable[str]) -> No
         if file.rpartition("/")[2] in basenames and os.path.realpath(file) in outputs:
             raise EspressoError(
                 f"the output in {folder} would replace {file}, from which it is made.",
-                "Give an output that is apart from the inputs.",
+                "Write the output to another place.",
             )
 
 
@@ -140,7 +141,7 @@ def publish_lines(file: Path, lines: Iterable[object], editable: bool = True) ->
 
 
 def read_ledger(folder: Path) -> dict[str, Stamp]:
-    """What we wrote to the folder last. A damaged line is skipped, so its file counts as the user's."""
+    """The stamps of the files that we wrote to the folder. A file whose line is damaged counts as the user's."""
     stamps = {}
     with reads.untraced(), suppress(FileNotFoundError):
         for line in (folder / LEDGER).read_bytes().splitlines():
@@ -152,7 +153,7 @@ def read_ledger(folder: Path) -> dict[str, Stamp]:
 
 
 def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None]) -> None:
-    """None marks a file that we have removed. An append needs no lock, so parallel jobs can share a folder."""
+    """Record files as ours, or with None as removed. Appending needs no lock, so parallel jobs can share a folder."""
     entries = [{"version": VERSION, "name": name, "stamp": stamp and str(stamp)} for name, stamp in stamps.items()]
     with (folder / LEDGER).open("ab") as file:
         file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())

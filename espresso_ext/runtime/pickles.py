@@ -24,7 +24,7 @@ _TORCH_NAMES = [
     *("typing.Any", "typing.Dict", "typing.List", "typing.Tuple", "_operator.getitem", "collections.defaultdict"),
     *("fairseq.data.dictionary.Dictionary", "numpy.dtype", "numpy.ndarray"),
 ]
-"""The names in fairseq's checkpoints beside the weights. They are never imported, but read as `_Inert`."""
+"""The classes and functions that fairseq's checkpoints refer to. They are never imported, but read as `_Inert`."""
 
 
 class _Inert:

@@ -43,7 +43,7 @@ class Inputs:
                 self.files[file] = Stamp.parse(stamp)
 
     def restart(self, found: Reads) -> None:
-        """Hold only the files in `found`, as they are now. The earlier stamps spare hashing those that are the same."""
+        """Replace the lists with the files in `found`. A file whose earlier stamp still fits is not hashed again."""
         files = _with_steps_files(found.files) - found.recordings
         self.files = _stamps_now({file: self.files.get(file) for file in files}, _MAX_HASHED_BYTES)
         known = {file: self.recordings.get(file) for file in found.recordings}
@@ -61,7 +61,7 @@ class Inputs:
     def update(self, found: Reads) -> list[str]:
         """Take new stamps for a run that has read `found`, and return the changed files that call for redoing it.
 
-        Another step's files are left to the fingerprints, unless they were changed by hand.
+        A file that another step wrote is returned only if it was changed by hand. The fingerprints cover the rest.
         """
         written, files, recordings = _steps_files(found.files), self.files, self.recordings
         changed = [file for file, now in _changed(self._contents()).items() if not now.same_content(written.get(file))]
@@ -70,7 +70,7 @@ class Inputs:
         return sorted(changed + _new_contents(self.recordings, recordings))
 
     def _contents(self) -> dict[str, Stamp]:
-        """The files other than wav.scp. That one changes when the corpus moves, so its recordings stand for it."""
+        """All files except wav.scp, which changes when the corpus moves. Its recordings are compared instead."""
         return {file: stamp for file, stamp in self.files.items() if not file.endswith("/wav.scp")}
 
     def fingerprint(self) -> str:
@@ -105,7 +105,7 @@ def _changed(before: dict[str, Stamp]) -> dict[str, Stamp]:
 
 
 def _new_contents(now: dict[str, Stamp], before: dict[str, Stamp]) -> list[str]:
-    """The files whose content was not there before, under any path. [] if nothing is known of before."""
+    """The files in `now` whose content is not in `before` under any path. Empty if `before` is empty."""
     if not before or now == before:
         return []
     by_checksum = {stamp.checksum: stamp for stamp in before.values()}
@@ -136,5 +136,5 @@ def _steps_files(files: Iterable[str]) -> dict[str, Stamp]:
 
 
 def _with_steps_files(files: set[str]) -> set[str]:
-    """A record changes on every run, so it stands for its step's files. Kaldi's programs read those unseen."""
+    """Replace each step.json with the files that its step wrote, since we cannot trace what Kaldi reads of them."""
     return {file for file in files | _steps_files(files).keys() if not file.endswith(f"/{RECORD}")}

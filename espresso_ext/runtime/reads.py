@@ -14,7 +14,7 @@ from typing import Any
 from espresso_ext.runtime.home import cache_dir
 
 _NOT_INPUTS = re.compile(r"\.(pyc?|so)$|/(site|dist)-packages/|\.(egg|dist)-info/|/models--[^/]+/refs/")
-"""Code, and the hub cache's name of a model's latest revision, which changes even if only its README has."""
+"""Code is not an input. Nor is the hub cache's pointer to a model's latest revision, which a new README changes."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ def note_read(file: str | os.PathLike[str]) -> None:
 
 
 def note_recording(file: str | os.PathLike[str]) -> None:
-    """Add an audio file. Its path does not follow a work dir that is moved, because wav.scp's does not."""
+    """Add an audio file. It is recorded by its absolute path, because moving a work dir does not change wav.scp."""
     if _current is not None:
         _current.recordings.add(absolute(file))
 

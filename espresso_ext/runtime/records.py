@@ -36,7 +36,7 @@ def find_record(folder: Path) -> Record:
 
 
 def has_damaged_record(folder: Path) -> bool:
-    """Whether a step.json that cannot be read is empty or starts as ours do, so that it is not another tool's."""
+    """Whether an unreadable step.json is ours rather than another tool's: it is empty, or starts as ours do."""
     file, start = folder / RECORD, b'{\n  "version": 1,\n  "step"'
     return file.is_file() and start.startswith(file.read_bytes()[: len(start)])
 

@@ -27,7 +27,7 @@ def run(main: Callable[[], object]) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """Raise only once. Ctrl-C comes from the terminal and again from the parent, and clean-up must not be cut."""
+    """Raise KeyboardInterrupt only once. The parent sends Ctrl-C a second time, which must not stop the clean-up."""
     for number in _STOPS:
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt

@@ -147,7 +147,7 @@ def _run_array(sbatch: list[str], jobs: list[Job], threads: int, at_once: int) -
 
 
 def _environment() -> dict[str, str]:
-    """Ours, without the variables that would hide our jobs from squeue and scancel, or make sbatch wait for them."""
+    """The environment without the variables that would hide our jobs from squeue and scancel, or make sbatch wait."""
     return {name: value for name, value in os.environ.items() if not _HARMFUL_VARIABLE.fullmatch(name)}
 
 
@@ -158,12 +158,12 @@ def _ask_slurm(*command: str) -> subprocess.CompletedProcess[str]:
 def _wait(array: SubmittedArray, logs: list[Path]) -> list[str]:
     """Wait until every job has ended, and return their states.
 
-    The logs are read every 2 s at the most, and the wait ends as soon as all of them show success. squeue is asked
+    The logs are read at least every 2 s, and the wait ends as soon as all of them show success. squeue is asked
     too, at growing intervals, because a job that Slurm ends may leave no last line in its log.
     """
     states, started = [""] * len(logs), time.monotonic()
     asked = answered = started
-    # --all takes in hidden partitions. Each line is marked, since --clusters adds a heading of its own.
+    # --all includes hidden partitions. Each line is marked, since --clusters adds a heading of its own.
     query = ["squeue", *array.cluster_flags, "--all", "--noheader", "--array", "--states=all", f"--jobs={array.id}"]
     while not all(state in _ENDED or state == _FORGOTTEN for state in states):
         time.sleep(min(0.1 + (time.monotonic() - started) / 50, 2))

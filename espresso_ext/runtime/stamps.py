@@ -14,7 +14,7 @@ from espresso_ext.runtime.files import checksum
 from espresso_ext.runtime.launcher import available_cores
 
 _ALWAYS_HASHED_BYTES = 1 << 12
-"""A file this small is read as quickly as its time, and may be edited within one tick of the file system's clock."""
+"""Small files are always hashed. That costs little, and catches an edit within one tick of the file system's clock."""
 
 
 class Stamp(NamedTuple):
@@ -71,7 +71,7 @@ def take_stamps(folder: Path, known: Mapping[str, Stamp | None], max_bytes: floa
 
 
 def _checksum(file: Path) -> str:
-    """Several steps that run in one process may have read the same large file, which is then hashed once."""
+    """The file's checksum. A large file's is cached, since several steps in one process may have read it."""
     status = file.stat()
     if status.st_size < 1 << 24:
         return checksum(file)

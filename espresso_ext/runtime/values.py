@@ -11,7 +11,7 @@ INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
 
 Normalization = bool | str
-"""Whether text is normalised. The code of a language means that it is, with that language's lower case."""
+"""Whether text is normalised. A language code means yes, with that language's rules for lower case."""
 DOTLESS_I_LANGUAGES = ("tr", "az")
 
 

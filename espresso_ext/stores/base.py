@@ -23,7 +23,7 @@ class Store(Mapping[str, np.ndarray]):
     source: dict
     """What the frames are: their `spec` and `precision`, or an alignment's tree."""
     checks_on_read = False
-    """Whether reading finds all that `check_values` finds, and remembers what it has checked."""
+    """Whether reading verifies the data, so that a full pass need not call `check_values` first."""
 
     @property
     def spec(self) -> FrameSpec:

@@ -39,7 +39,7 @@ class Conversion:
             return replace(self.listed, path=path) if self.listed else unnamed
         audio = [self.data.audio[key] for key in self.store]
         if parts := [each.utterance for each in audio if not each.is_whole_file]:
-            raise EspressoError(f"a tsv cannot hold the segments or commands of {some(parts)}.", "Drop --data-dir.")
+            raise EspressoError(f"a tsv cannot hold the segments or commands of {some(parts)}.", "Omit --data-dir.")
         files = [Path(each.source).absolute() for each in audio]
         return tsv_of_files(path, files, [each.header()[0] for each in audio])
 
@@ -151,7 +151,7 @@ def convert_store(
             write_lines(staged / durations.name, (" ".join(map(str, [key, *short.durations(key)])) for key in short))
         if _differs(staged / file.name, file) and "{name}" not in layout.file and file != out:
             raise EspressoError(
-                f"{file} is there already.", "Every set gets that name: give a new folder, or delete it."
+                f"{file} is there already.", "This layout gives every set that name. Use another folder, or delete it."
             )
         earlier_file = file.stat().st_ino if file.exists() else None
     if earlier_file not in (None, file.stat().st_ino):

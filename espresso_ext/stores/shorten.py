@@ -106,14 +106,18 @@ def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentenceP
     except RuntimeError:
         known = False
     if not known:
-        raise EspressoError(f"{file} is no BPE model for {codes} codes.", "Make one of these tokens with --bpe-size.")
+        raise EspressoError(
+            f"{file} is not a BPE model for {codes} codes.", "Train one on these tokens with --bpe-size."
+        )
     if (note := file.with_suffix(".json")).exists():
         made, given = read_json(note), _purpose(tokens, dedup)
         check_version(note, made, VERSION)
         if made["dedup"] != dedup:
-            raise EspressoError(f"{file} was made with{'out' * dedup} --dedup.", "Apply it in the same way.")
+            raise EspressoError(
+                f"{file} was made with{'out' * dedup} --dedup.", f"Use it with{'out' * dedup} --dedup too."
+            )
         if made["quantizer"] and given["quantizer"] not in (None, made["quantizer"]):
-            raise EspressoError(f"{file} is for another quantizer's tokens.", "Make one of these with --bpe-size.")
+            raise EspressoError(f"{file} is for another quantizer's tokens.", "Train a new one with --bpe-size.")
     return model
 
 
@@ -122,7 +126,8 @@ def _check_for_bpe(tokens: Store) -> int:
     codes = codebook_size(tokens)
     if tokens.width != 1 or codes > _MAX_CODES:
         raise EspressoError(
-            f"{tokens.path} has {tokens.width} codebooks of {codes}.", f"BPE takes one, of up to {_MAX_CODES} codes."
+            f"{tokens.path} has {tokens.width} codebooks of {codes}.",
+            f"BPE needs a single codebook of at most {_MAX_CODES} codes.",
         )
     return codes
 

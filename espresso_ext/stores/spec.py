@@ -1,4 +1,4 @@
-"""What a frame is. This travels with every store, quantizer and model, so that a mismatch is refused."""
+"""The description of frames that every store, quantizer and model holds, so that a mismatch is refused."""
 
 import math
 from dataclasses import asdict, dataclass, field, replace
@@ -73,7 +73,10 @@ class FrameSpec:
         return replace(cls(**stored), codes=stored["codes"] and CodeSpec(**stored["codes"]))
 
     def check(self, found: "FrameSpec", subject: str, holder: object) -> None:
-        """Refuse frames of the spec `found`, from `holder`, unless they fit. `subject` is like "km was trained on"."""
+        """Refuse the frames of `holder`, whose spec is `found`, unless they match this spec.
+
+        `subject` starts the error message, as in "exp/km500 was trained on".
+        """
         foreign = self.is_foreign or found.is_foreign
         if found.is_foreign and self.codes and found.dim == self.codes.num_codebooks:
             raise EspressoError(

@@ -11,7 +11,7 @@ from espresso_ext.data.audio import Audio
 def write_flac(file: Path, utterances: Iterable[Audio], rate: int, speed: float = 1) -> list[int]:
     """Write the utterances end to end as 16-bit mono, and return the sample at which each one ends.
 
-    Audio that is resampled to a lower rate than it is then played at sounds faster, which gives the `speed`.
+    To change the speed, the audio is resampled to `rate / speed`, and stored as if its rate were `rate`.
     """
     file.parent.mkdir(parents=True, exist_ok=True)
     ends = [0]

@@ -1,4 +1,4 @@
-"""Data dirs made of other data dirs: a subset, a union, and the parts of a split."""
+"""Making data dirs from other data dirs: a subset, a union, and the parts of a split."""
 
 import random
 from collections.abc import Collection
@@ -19,7 +19,7 @@ def read_tables(folder: Path) -> Tables:
 
 
 def keep(tables: Tables, utterances: Collection[str]) -> Tables:
-    """The lines of these utterances, and of their recordings and speakers."""
+    """The tables with only the lines of these utterances, their recordings and their speakers."""
     utterances = set(utterances)
     recordings = {tables["segments"][key].split()[0] for key in utterances} if "segments" in tables else utterances
     speakers = {tables.get("utt2spk", {}).get(key, key) for key in utterances}
@@ -44,7 +44,10 @@ def subset_data_dir(
     seed: int,
     out_dir: Path,
 ) -> Result:
-    """Keep random utterances, or the shortest, from those `listed`: at most `hours` and `utterances`, at least one."""
+    """Write a subset of random utterances, or of the shortest, chosen from `listed` if that is given.
+
+    `hours` and `utterances` are upper limits, but at least one utterance is kept.
+    """
     tables = read_tables(data.path)
 
     def build(out: Output) -> Result:

@@ -20,7 +20,7 @@ _UNTRUE_OF_COPIES = ("utt2num_frames", "feats.scp", "vad.scp", "cmvn.scp", "reco
 
 
 class _Copy(NamedTuple):
-    """Where an utterance's copy at one speed lies."""
+    """The recording and the times of an utterance's copy at one speed."""
 
     utterance: str
     speed: float
@@ -30,7 +30,10 @@ class _Copy(NamedTuple):
 
 
 def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs) -> Result:
-    """The copies are segments of long FLAC files in the new data dir. Their ids start as Kaldi's do: `sp0.9-`."""
+    """Write a data dir with a copy of each utterance at each speed.
+
+    The copies are segments of long FLAC files. Their ids get Kaldi's prefixes, such as `sp0.9-`.
+    """
     tables = read_tables(data.path)
     essential = {"utt2spk": data.speakers(), "text": {key: " ".join(words) for key, words in data.text().items()}}
     carried = {name: tables[name] for name in tables if name not in _MEASURED_AGAIN + _UNTRUE_OF_COPIES} | essential
@@ -58,7 +61,7 @@ def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs)
 
 
 def _with_equal_labels(data: DataDir, shard: list[str], tables: Tables) -> dict[str, list[Audio]]:
-    """Group the utterances that agree in every reco2* table, and so can share a file. The keys end the files' names."""
+    """Group the utterances that agree in every reco2* table, and so can share a file. Keys are file name suffixes."""
     labels = [table for name, table in tables.items() if keyed_by(name) == "recording"]
     groups = defaultdict(list)
     for key in shard:
@@ -81,7 +84,7 @@ def _write(work: list[tuple[str, float, list[Audio]]], folder: Path) -> list[_Co
 
 
 def _tables_of(copies: list[_Copy], data: DataDir, carried: Tables, audio_dir: Path) -> Tables:
-    """The tables that place the copies, and the `carried` ones under the copies' ids."""
+    """The copies' wav.scp, segments and durations, and the `carried` tables with the copies' ids."""
     new: Tables = {name: {} for name in (*_MEASURED_AGAIN, *carried)}
     for key, speed, recording, start, end in copies:
         prefix, speaker = f"sp{speed:g}-" if speed != 1 else "", carried["utt2spk"][key]

@@ -14,7 +14,7 @@ _FEWEST_GROUPS, _LEAST_FOR_TRAIN = 4, 0.4
 
 
 def choose_sets(data: DataDir, share: float, seed: int) -> tuple[dict[str, list[str]], str]:
-    """Each set's utterances, and how they were chosen. `utt2split` fixes those of dev and test."""
+    """Each set's utterances, and a phrase that says how they were chosen. Sets that `utt2split` names are kept."""
     given = read_table(data.path / "utt2split", "utterance set") if (data.path / "utt2split").exists() else {}
     if strange := sorted(set(given.values()) - set(SETS)):
         raise EspressoError(f"{data.path / 'utt2split'} names the set {strange[0]}.", "Write train, dev or test.")
@@ -69,7 +69,7 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
 
 
 def _groupings(data: DataDir, speakers: dict[str, str]) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
-    """The ways to group utterances that should stay in one set, the strictest first: a name, and each one's group."""
+    """The units by which to split, the strictest first. Each is a name, and a mapping from utterance to group."""
     for unit, owners in (("speaker", speakers), ("recording", data.recording_of)):
         if 0 < len(set(owners.values())) < len(data.audio):
             yield unit, owners

@@ -108,7 +108,9 @@ def matrix_shape(place: str, where: str) -> tuple[int, int]:
 def checked_place(place: str) -> str:
     """Refuse an scp entry that is a command, since Kaldi's readers would run it and miss its failure."""
     if place.rstrip().endswith("|") or place.strip() in ("", "-"):
-        raise EspressoError(f"{place!r} is no file:offset.", "Store a command's output first, as with copy-feats.")
+        raise EspressoError(
+            f"{place!r} is not of the form file:offset.", "Store a command's output first, as with copy-feats."
+        )
     return place
 
 

@@ -28,14 +28,14 @@ class ForeignStore(Store):
         widths: dict[int, str] = {}
         for utterance, frames, width in shapes:
             if utterance in self._lengths or is_unprintable(utterance):
-                raise EspressoError(f"{path}: the name {utterance!r} is there twice, or unprintable.", "Change it.")
+                raise EspressoError(f"{path}: the name {utterance!r} is there twice, or unprintable.", "Rename it.")
             self._lengths[utterance] = frames
             if frames:
                 widths.setdefault(width, utterance)
         if len(widths) != 1:
             found = some(f"{width} (utterance {utterance})" for width, utterance in widths.items())
             problem = f"{path} mixes the dimensions {found}." if widths else f"{path} has no frames."
-            raise EspressoError(problem, "Dump the features again, all in one way.")
+            raise EspressoError(problem, "Dump all the features again with the same settings.")
         [self.width] = widths
         self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
         files = sorted(filter(Path.exists, set(files)))

@@ -25,7 +25,7 @@ def load_npy(file: Path) -> np.memmap:
     except FileNotFoundError:
         raise EspressoError(f"{file} is missing.", "Give a folder with all the files of the set.") from None
     except (ValueError, EOFError):
-        raise EspressoError(f"{file} is cut short, or is no .npy array of numbers.", "Write it again.") from None
+        raise EspressoError(f"{file} is cut short, or is not a .npy array of numbers.", "Write it again.") from None
 
 
 class NpyStore(ForeignStore):
@@ -59,7 +59,7 @@ class _Shard:
         if sum(lengths) != len(array):
             raise EspressoError(
                 f"{table} adds up to {sum(lengths)} frames, but {file.name} has {len(array)}.",
-                "The dump was cut short, or the files are of different runs: dump again.",
+                "The dump was cut short, or the files are from different runs. Dump the features again.",
             )
         self.utterances = [range(end - length, end) for length, end in zip(lengths, accumulate(lengths), strict=True)]
 
@@ -68,7 +68,9 @@ def _read_lengths(file: Path) -> list[int]:
     lines = list(read_lines(file))
     for number, line in lines:
         if not line.isdecimal():
-            raise EspressoError(f"{file}, line {number}: {line[:80]!r} is no frame count.", "Write one count a line.")
+            raise EspressoError(
+                f"{file}, line {number}: {line[:80]!r} is not a frame count.", "Write one count a line."
+            )
     return [int(line) for _, line in lines]
 
 
