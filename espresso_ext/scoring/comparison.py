@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.files import digest
@@ -11,7 +10,7 @@ from espresso_ext.runtime.output import Result, finished, read_record
 from espresso_ext.runtime.provenance import changed_inputs
 from espresso_ext.scoring.details import read_alignments
 
-SETS: dict[Literal["dev", "test"], str] = {"dev": "dev", "test": "."}
+SETS = {"dev": "dev", "test": "."}
 """Where each set's files are in a score dir."""
 
 
@@ -20,7 +19,7 @@ def read_scores(score_dir: Path) -> Result:
     return read_record(score_dir)["result"]
 
 
-def references_id(score_dir: Path, name: Literal["dev", "test"]) -> str:
+def references_id(score_dir: Path, name: str) -> str:
     """A fingerprint of the references that one set was scored against."""
     if recorded := read_scores(score_dir)[name].get("references"):
         return recorded
