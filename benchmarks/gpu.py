@@ -42,7 +42,7 @@ def run_all(device: str, tiny: bool) -> None:
         command = [sys.executable, __file__, "--section", name, "--device", device, *["--tiny"] * tiny]
         with subprocess.Popen(command) as process:
             try:
-                if process.wait(deadline - time.monotonic()):
+                if process.wait(None if tiny else deadline - time.monotonic()):
                     failures.append(f"{name} failed")
             except subprocess.TimeoutExpired:
                 stop(descendants())
@@ -55,7 +55,7 @@ def run_all(device: str, tiny: bool) -> None:
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--section", choices=SECTIONS, help="run only this section, without a time limit")
-    parser.add_argument("--tiny", action="store_true", help="use tiny sizes, to check on any machine that it runs")
+    parser.add_argument("--tiny", action="store_true", help="use tiny sizes and no time limit, to check that it runs")
     parser.add_device()
     args = parser.parse_args()
     if args.device == "auto" and not args.tiny:

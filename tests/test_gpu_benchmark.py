@@ -13,9 +13,8 @@ from espresso_ext import EspressoError
 def test_every_section_prints_its_figures_beside_their_targets():
     printed = run("benchmarks/gpu.py", "--tiny").stdout
     assert re.findall(r"(?m)^## (\w+)", printed) == ["base", "wavlm", "corpus", "quantizers", "acoustic"]
-    assert re.findall(r"times real time: [\d,]+ \(target ([\d,]+)", printed) == ["15,000"] * 2 + ["6,000"] * 2 + [
-        "3,000"
-    ]
+    targets = re.findall(r"times real time: [\d,]+ \(target ([\d,]+)", printed)
+    assert targets == ["15,000", "15,000", "6,000", "6,000", "3,000"]
     assert len(re.findall(r"cosine to transformers in fp32: .*: met", printed)) == 4
     assert "kmeans" in printed and "LF-MMI" in printed
 
