@@ -20,6 +20,7 @@ speaker_pattern=      # a regular expression whose group finds the speaker in a 
 tier=                 # the tiers of TextGrids or ELAN files that transcribe a speaker, such as 'Ann,Bob' or 'tx@*'
 import_options=       # more options for import_data.py, such as '--text-column words'
 lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
+guess_pronunciations=true # guess the words that this lexicon lacks; false leaves them out
 lm=                   # an ARPA language model; if empty, a trigram of the training transcripts
 lm_text=              # more text for that trigram, with a sentence on each line
 hours=                # the hours of training speech, which set the sizes that are empty; if empty, measured
@@ -68,7 +69,8 @@ plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $
 
 if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
   # The models are trained with $dict, whatever the LM. With --lm or --lm-text, the graphs have a dictionary of their own.
-  words=(--normalize "$normalize" --min-count "$min_count" ${lexicon:+--lexicon "$lexicon"} "$data"/{train,dev,test})
+  words=(--normalize "$normalize" --min-count "$min_count"
+    ${lexicon:+--lexicon "$lexicon" --guess-pronunciations "$guess_pronunciations"} "$data"/{train,dev,test})
   steps/make_dictionary.py "${words[@]}" "$dict"
   if [ -n "$lm$lm_text" ]; then
     steps/make_dictionary.py ${lm:+--lm "$lm"} ${lm_text:+--lm-text "$lm_text"} "${words[@]}" "$lm_dict"

@@ -80,7 +80,7 @@ class Experiment:
     def _name_kaldi_folders(self) -> None:
         """Another lexicon needs another GMM and acoustic model. Another LM needs only other graphs."""
         options = self.options
-        lexicon = f"-{_file_id(options.lexicon)}" if options.lexicon else ""
+        lexicon = f"-{_file_id(options.lexicon)}{'-guessed' * options.guess_pronunciations}" if options.lexicon else ""
         sizes = sorted((name, value) for name, value in dict(options.given).items() if name in _GMM_SIZES)
         self._gmm_suffix = lexicon + "".join(f"-{name}{value}" for name, value in sizes)
         self._lm_name = (

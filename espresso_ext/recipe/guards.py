@@ -12,7 +12,7 @@ KALDI_STAGES = (2, 6, 7, 8)
 _VERSION = 1
 _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "import_options"), (1,)),
-    **dict.fromkeys(("lexicon", "lm", "lm_text"), KALDI_STAGES),
+    **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text"), KALDI_STAGES),
     "normalize": (1, 2),
 }
 

@@ -87,6 +87,7 @@ class RecipeOptions:
     speed_perturb: bool = _option(boolean, False)
 
     lexicon: str = _option(str, "")
+    guess_pronunciations: bool = _option(boolean, False)
     lm: str = _option(str, "")
     lm_text: str = _option(str, "")
     rescore_lm: str = _option(lambda text: "" if text == "none" else text, "")

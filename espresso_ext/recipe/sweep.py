@@ -14,6 +14,7 @@ from espresso_ext.report.systems import System, choose
 from espresso_ext.runtime import launcher
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.jobs import failure
+from espresso_ext.runtime.logs import logging_to
 from espresso_ext.scoring.measure import NAMES, read_measures
 
 _FEWEST_TO_CORRELATE = 5
@@ -54,7 +55,7 @@ def sweep(
 ) -> None:
     """Run the sweep and print its table. `continuous` maps each layer to its command for continuous features."""
     out_dir.mkdir(parents=True, exist_ok=True)
-    with FileLock(out_dir / ".lock"):
+    with FileLock(out_dir / ".lock"), logging_to(out_dir / "log", resumes=False):
         print(f"Measuring {len(settings)} settings. Their logs are in {out_dir / 'log'}.", flush=True)
         measuring = {
             f"measure.{each.name}": f"{each.command} --stage 4 --stop-stage 5 --measure-only" for each in settings
@@ -95,8 +96,6 @@ def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
     """Run several recipes at once, each with its share of the jobs. Their steps send the real work through $cmd."""
     at_once = min(nj, len(commands))
     jobs = [(out_dir / f"log/{name}.log", f"{command} --nj {nj // at_once}") for name, command in commands.items()]
-    for log, _ in jobs:
-        log.unlink(missing_ok=True)
     try:
         launcher.launch(launcher.Request(jobs, {"--max-jobs-run": str(at_once)}))
     except EspressoError as error:

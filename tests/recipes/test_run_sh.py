@@ -112,6 +112,7 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     for name in "ab":
         (tmp_path / name).touch()
     variants = ["", "--lm a", "--lm b", "--lm-text a", "--lexicon a", "--lexicon b", "--beam 20", "--leaves 99"]
+    variants += ["--lexicon a --guess-pronunciations false"]
     runs = [dry_run(TEMPLATE, *each.split(), cwd=tmp_path) for each in variants]
     # Two calls that write the same folder must be the same call.
     writers = {}
