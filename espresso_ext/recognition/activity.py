@@ -1,10 +1,12 @@
 """Voice activity detection with Silero VAD, and cutting a recording into utterances at its pauses."""
 
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ _WINDOW, _CONTEXT = 1024, 64  # In hops: half a minute, of which two seconds set
 _BATCH = 16  # Windows that the detector takes at once.
 _THRESHOLD = 0.3  # Below the detector's default of 0.5, because to lose speech is worse than to keep noise.
 _MARGIN = 0.2  # Seconds of each neighbouring pause that an utterance keeps, for the weak sounds at its edges.
+_DETECTOR_LOCK = threading.Lock()  # The detector keeps its state in itself.
 
 
 class Span(NamedTuple):
@@ -30,15 +33,22 @@ class Span(NamedTuple):
 
 def speech_spans(audio: Audio) -> list[Span]:
     """The stretches of speech, in order. Each is short enough for an utterance, and a pause of 0.1 s ends one."""
+    return next(speech_spans_of_each([audio]))
+
+
+def speech_spans_of_each(audio: Sequence[Audio]) -> Iterator[list[Span]]:
+    """The same for many recordings, which is several times faster if they are short."""
     _, spans_from_probabilities = _silero()
-    found = spans_from_probabilities(
-        list(_probabilities(audio)),
-        threshold=_THRESHOLD,
-        min_speech_duration_ms=60,
-        max_speech_duration_s=MAX_UTTERANCE_SECONDS - 2 * _MARGIN,
-        audio_length_samples=int(audio.duration() * _RATE),
-    )
-    return [Span(audio.start + each["start"] / _RATE, audio.start + each["end"] / _RATE) for each in found]
+    for number, windows in groupby(_probabilities(audio), key=itemgetter(0)):
+        found = spans_from_probabilities(
+            [probability for _, window in windows for probability in window],
+            threshold=_THRESHOLD,
+            min_speech_duration_ms=60,
+            max_speech_duration_s=MAX_UTTERANCE_SECONDS - 2 * _MARGIN,
+            audio_length_samples=int(audio[number].duration() * _RATE),
+        )
+        start = audio[number].start
+        yield [Span(start + each["start"] / _RATE, start + each["end"] / _RATE) for each in found]
 
 
 def utterances(audio: Audio, spans: list[Span], max_pause: float = 1.0) -> list[Audio]:
@@ -69,19 +79,24 @@ def _grouped(spans: list[Span], max_pause: float) -> list[Span]:
     return [Span(spans[first].start, spans[last].end) for first, last in last_of.items()]
 
 
-def _probabilities(audio: Audio) -> Iterator[float]:
-    """The probability of speech in each hop."""
+def _probabilities(audio: Sequence[Audio]) -> Iterator[tuple[int, list[float]]]:
+    """For each window, its recording's place in `audio`, and the probability of speech in each of its hops."""
     import torch
 
     detector, _ = _silero()
-    windows = cut(audio.blocks(_RATE), _HOP, _WINDOW, _CONTEXT)
+    windows = (
+        (number, *window)
+        for number, each in enumerate(audio)
+        for window in cut(each.blocks(_RATE), _HOP, _WINDOW, _CONTEXT)
+    )
     while batch := list(islice(windows, _BATCH)):
-        samples = torch.zeros(len(batch), max(len(batch[0].values), _HOP))
-        for row, (values, _) in zip(samples, batch, strict=True):
+        samples = torch.zeros(len(batch), max(_HOP, *(len(values) for _, values, _ in batch)))
+        for row, (_, values, _) in zip(samples, batch, strict=True):
             row[: len(values)] = torch.from_numpy(_at_full_scale(values))
-        found = detector.audio_forward(samples, _RATE)
-        for row, (values, keep) in zip(found, batch, strict=True):
-            yield from row[: math.ceil(len(values) / _HOP)][keep].tolist()
+        with _DETECTOR_LOCK:
+            found = detector.audio_forward(samples, _RATE)
+        for row, (number, values, keep) in zip(found, batch, strict=True):
+            yield number, row[: math.ceil(len(values) / _HOP)][keep].tolist()
 
 
 def _at_full_scale(samples: np.ndarray) -> np.ndarray:

@@ -3,11 +3,11 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,14 +15,18 @@ from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.encoders.encoder import Encoder
 from espresso_ext.kaldi.ctm import Word
+from espresso_ext.recognition.activity import Span, speech_spans_of_each
 from espresso_ext.recognition.decoder import Decoder
 from espresso_ext.recognition.packing import find_recognizer, member_name, read_header
 from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.progress import showing_progress
 from espresso_ext.stores.spec import FrameSpec
 from espresso_ext.tokenizers.tokenizer import Tokenizer
 
 PathLike = str | os.PathLike[str]
+Item = TypeVar("Item")
 Named = tuple[str, np.ndarray]
+_NEAR_SPEECH = 0.5  # Seconds. The detector may miss a weak word at the edge of an utterance.
 
 
 @dataclass(frozen=True)
@@ -40,18 +44,36 @@ class Transcript:
         return self.text
 
 
+@dataclass(frozen=True)
+class _Part:
+    """At most 20 s of the utterance `key`, with its stretches of speech if those were looked for."""
+
+    key: str
+    audio: Audio
+    speech: list[Span] | None = None
+
+    def may_hold(self, word: Word) -> bool:
+        """A model that has heard little noise finds words in it. They are far from any speech."""
+        return self.speech is None or any(
+            start - _NEAR_SPEECH < word.end and word.start < end + _NEAR_SPEECH for start, end in self.speech
+        )
+
+    def __str__(self) -> str:
+        return f"{self.key} at {self.audio.start:.1f} s"
+
+
 class Recognizer:
     """An encoder, any quantizer, an acoustic model and a decoding graph. Make one with `load`.
 
     It can be pickled. The copy loads its weights from the same files when it is first used.
     """
 
-    def __init__(self, folder: Path, device: str, encoder: str | None) -> None:
+    def __init__(self, folder: Path, device: str, encoder: str | None, detect_speech: bool) -> None:
         self.path, self.device = folder.absolute(), device
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
         self._decoder, spec = Decoder(self.path, header), FrameSpec.from_dict(header["inputs"]["spec"])
-        self._spec = spec
+        self._spec, self._detect_speech = spec, detect_speech
         self.frame_shift: float = spec.frame_shift
         """Seconds from one frame of the acoustic model's inputs to the next."""
         self.codebook_size: int | None = spec.codes.codebook_size if spec.codes else None
@@ -69,13 +91,16 @@ class Recognizer:
         self._score  # noqa: B018 (a damaged model is reported by `load`, and not by the first call)
 
     @classmethod
-    def load(cls, experiment: PathLike, device: str = "cpu", *, encoder: PathLike | None = None) -> "Recognizer":
+    def load(
+        cls, experiment: PathLike, device: str = "cpu", *, encoder: PathLike | None = None, detect_speech: bool = True
+    ) -> "Recognizer":
         """Load the recognizer that stage 8 packed.
 
         `experiment` is a model's folder or any folder above it. Among several recognizers, the best on dev is taken.
-        `encoder` is the new place of an encoder that has moved.
+        `encoder` is the new place of an encoder that has moved. With `detect_speech`, words are given only where
+        voice activity detection finds speech.
         """
-        return cls(find_recognizer(Path(experiment)), device, os.fspath(encoder) if encoder else None)
+        return cls(find_recognizer(Path(experiment)), device, os.fspath(encoder) if encoder else None, detect_speech)
 
     def __call__(self, audio: Any, rate: int | None = None) -> Transcript:
         """Recognize an audio file, or an array or tensor of samples at `rate`. They may be of any length."""
@@ -97,14 +122,18 @@ class Recognizer:
     def recognize(self, audio: Mapping[str, Audio]) -> dict[str, Transcript]:
         """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
         durations(audio)  # Every file is checked before any is decoded.
-        parts = [(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
-        matrices = self.acoustic_scores([part for _, part in parts])
-        first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
-        found = self._decoder(chain([first], matrices)) if first else {}
+        parts = [_Part(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
+        if self._detect_speech:
+            parts = _with_speech(parts)
+        with showing_progress("transcribing") as show:
+            matrices = _counted(self.acoustic_scores([part.audio for part in parts]), len(parts), show)
+            first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
+            found = self._decoder(chain([first], matrices)) if first else {}
         words: dict[str, list[Word]] = {key: [] for key in audio}
-        for number, (key, part) in enumerate(parts):
-            words[key] += [word.shifted(part.start) for word in found.get(str(number), [])]
-        if lost := [f"{key} at {part.start:.1f} s" for n, (key, part) in enumerate(parts) if str(n) not in found]:
+        for number, part in enumerate(parts):
+            timed = (word.shifted(part.audio.start) for word in found.get(str(number), []))
+            words[part.key] += filter(part.may_hold, timed)
+        if lost := [str(part) for number, part in enumerate(parts) if str(number) not in found]:
             warn(f"{len(lost)} too short for one frame or without a lattice, and given no words: {some(lost)}.")
         return {key: Transcript(each) for key, each in words.items()}
 
@@ -133,3 +162,20 @@ class Recognizer:
         self.log_prior = np.log(np.ones(1) if ensemble.prior is None else ensemble.prior, dtype=np.float32)
         """What the scores lack to be log posteriors."""
         return ensemble.compiled(choose_device(self.device))
+
+
+def _with_speech(parts: list[_Part]) -> list[_Part]:
+    """The parts that hold speech. A warning names the utterances that have none."""
+    with showing_progress("finding speech") as show:
+        found = _counted(speech_spans_of_each([part.audio for part in parts]), len(parts), show)
+        spoken = [replace(part, speech=spans) for part, spans in zip(parts, found, strict=True) if spans]
+    heard = {part.key for part in spoken}
+    if silent := {part.key: str(part) for part in reversed(parts) if part.key not in heard}:
+        warn(f"found no speech, and so no words, in {some(reversed(silent.values()))}.")
+    return spoken
+
+
+def _counted(items: Iterable[Item], total: int, show: Callable[[float], None]) -> Iterator[Item]:
+    for number, item in enumerate(items, 1):
+        show(number / total)
+        yield item

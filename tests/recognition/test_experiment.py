@@ -20,6 +20,7 @@ from espresso_ext import EspressoError, EspressoWarning, Recognizer, cli, open_s
 from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends, build_network
+from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.kaldi.programs import model_info
 from espresso_ext.recognition.packing import find_recognizer
 from espresso_ext.report import page
@@ -92,7 +93,7 @@ def work(built, tmp_path):
 
 
 def test_the_recognizer_gives_the_scored_hypotheses_from_a_file_or_from_samples(work, capfd):
-    recognizer = Recognizer.load("exp")
+    recognizer = Recognizer.load("exp", detect_speech=False)
     rows = [line.split() for line in Path("exp/first/score/hyp.ctm").read_text().splitlines() if line.startswith("u01")]
     transcript = recognizer("data/1.wav")
     assert rows and [(word.word, word.start) for word in transcript.words] == [(row[4], float(row[2])) for row in rows]
@@ -109,23 +110,52 @@ def test_the_recognizer_gives_the_scored_hypotheses_from_a_file_or_from_samples(
     assert capfd.readouterr() == ("", "")
 
 
+def test_words_are_given_only_near_speech(work, an4, capfd):
+    speech = soundfile.read(an4 / "wav/an4_clstk/fash/cen1-fash-b.wav")[0]
+    hiss = noise(25 * 16000)
+    samples = np.concatenate([hiss, speech / np.abs(speech).max(), hiss[:80000]])
+    assert Recognizer.load("exp", detect_speech=False)(samples, 16000).words[0].end < 20
+    words = Recognizer.load("exp")(samples, 16000).words
+    assert words and all(word.end > 24.5 and word.start < 25.5 + len(speech) / 16000 for word in words)
+    with pytest.warns(EspressoWarning, match="found no speech"):
+        assert Recognizer.load("exp")(hiss, 16000).words == []
+    assert capfd.readouterr() == ("", "")
+
+
+def test_transcribing_prints_or_writes_subtitles_and_textgrids_and_shows_progress(work, capsys, monkeypatch):
+    def transcribe(form, *arguments):
+        status = step("steps/transcribe.py", "--detect-speech", "false", "--format", form, *arguments)
+        return status, *capsys.readouterr()
+
+    monkeypatch.setattr("espresso_ext.runtime.progress._SECONDS_BETWEEN_LINES", 0)
+    soundfile.write("long.wav", noise(21 * 16000), 16000)
+    assert "transcribing: 50% done" in transcribe("text", "exp", "long.wav")[2]
+    said = transcribe("text", "exp", "data/1.wav")[1].split()[1:]
+    for form, name in [("srt", "1.srt"), ("vtt", "1.vtt"), ("textgrid", "1.TextGrid")]:
+        assert transcribe(form, "--out-dir", "out", "exp", "data/0.wav", "data/1.wav")[:2] == (0, "")
+        assert transcribe(form, "exp", "data/1.wav")[1] == Path("out", name).read_text()
+        assert said and " ".join(each.text for each in read_tiers(Path("out", name))[0].intervals).split() == said
+    assert "already has 1.srt" in transcribe("srt", "--out-dir", "out", "exp", "data/1.wav")[2]
+    assert "Give --out-dir" in transcribe("srt", "exp", "data")[2]
+
+
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
 def test_a_pickled_recognizer_works_in_another_process(work, method):
-    recognizer = Recognizer.load("exp")
+    recognizer = Recognizer.load("exp", detect_speech=False)
     with multiprocessing.get_context(method).Pool(1, torch.set_num_threads, (1,)) as pool:
         assert pool.apply_async(recognizer, ["data/1.wav"]).get(120) == recognizer("data/1.wav")
 
 
 def test_kaldi_is_found_in_our_environment_without_path_sh(work, monkeypatch):
-    expected = Recognizer.load("exp")("data/1.wav")
+    expected = Recognizer.load("exp", detect_speech=False)("data/1.wav")
     monkeypatch.setenv("PATH", os.defpath)
-    assert Recognizer.load("exp")("data/1.wav") == expected and os.environ["PATH"] == os.defpath
+    assert Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected and os.environ["PATH"] == os.defpath
 
 
 def test_kaldis_failure_becomes_an_error_with_its_cause(work):
     Path("exp/first/recognizer/HCLG.fst").write_text("damaged")
     with pytest.raises(EspressoError, match=r"Kaldi failed to decode .*ERROR"):
-        Recognizer.load("exp")(noise(80_000), 16000)
+        Recognizer.load("exp", detect_speech=False)(noise(80_000), 16000)
 
 
 def test_systems_on_other_references_are_not_compared(work, capsys):
@@ -165,12 +195,12 @@ def test_the_report_compares_only_systems_with_the_current_dev_and_test_referenc
 
 
 def test_a_recognizer_in_the_first_format_gives_the_same_words(work):
-    expected, folder = Recognizer.load("exp")("data/1.wav"), Path("exp/first/recognizer")
+    expected, folder = Recognizer.load("exp", detect_speech=False)("data/1.wav"), Path("exp/first/recognizer")
     edit_json(folder / "recognizer.json", lambda x: [x.pop("references"), x.pop("objective"), x.update(version=1)])
     model = torch.load(folder / "final.1.pt")
     del model["objective"]
     torch.save(model | {"version": 2, "is_chain": False}, folder / "final.1.pt")
-    assert expected.words and Recognizer.load("exp")("data/1.wav") == expected
+    assert expected.words and Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected
 
 
 def test_the_scoring_command_replaces_no_file_of_the_users(work):

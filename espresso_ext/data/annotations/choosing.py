@@ -21,7 +21,6 @@ _CONTENTS = {
     "notes": "notes?|nt|comments?|ref|segnum|tones?|tobi|gestures?|gaze|events?|noises?|silences",
 }
 """What a tier holds, by a word in its name or its type. The short ones are those of Toolbox, FLEx and MAUS."""
-_MAX_PAUSE, _MAX_SECONDS = 0.3, 20.0  # For joining a word tier into utterances.
 
 
 def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
@@ -60,18 +59,6 @@ def contents(tier: Tier) -> str | None:
     words = [word for word in words if word not in (tier.participant or "").lower().split()]
     named = (what for what, pattern in _CONTENTS.items() if any(re.fullmatch(pattern, word) for word in words))
     return next(named, None) or _contents_by_shape(tier.intervals)
-
-
-def joined_words(words: Sequence[Interval]) -> list[Interval]:
-    """Utterances of at most 20 s, which end at each pause between the words."""
-    joined: list[Interval] = []
-    for word in words:
-        last = joined[-1] if joined else None
-        if last and -1e-6 < word.start - last.end < _MAX_PAUSE and word.end - last.start <= _MAX_SECONDS:
-            joined[-1] = Interval(last.start, word.end, f"{last.text} {word.text}")
-        else:
-            joined.append(word)
-    return joined
 
 
 def _contents_by_shape(intervals: Sequence[Interval]) -> str | None:

@@ -86,9 +86,10 @@ def _elan_tiers(file: Path, media: Path | None) -> list[Tier]:
             participant = attributes.get("PARTICIPANT", "").strip() or None
             kind = attributes.get("LINGUISTIC_TYPE_REF", "")
             tiers.append(Tier(name, _labelled(intervals), participant, attributes.get("PARENT_REF"), kind))
-    except Exception:  # pympi raises Exception itself.
+    except Exception as error:  # pympi raises Exception itself, and keeps the XML parser's error as its context.
+        cause = f" ({error.__context__})" if error.__context__ else ""
         raise EspressoError(
-            f"{file} is damaged, or is not an ELAN file.", "Restore it, or open it in ELAN and save it again."
+            f"{file} is damaged, or is not an ELAN file{cause}.", "Restore it, or open it in ELAN and save it again."
         ) from None
     return tiers
 

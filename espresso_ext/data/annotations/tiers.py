@@ -1,5 +1,6 @@
 """Tiers of timed labels, which every annotation format is read into and written from."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,3 +26,18 @@ class Tier:
     """The tier on which this one depends, in ELAN."""
     kind: str = ""
     """ELAN's tier type, such as `translation`."""
+
+
+def joined(
+    words: Iterable[Interval], max_pause: float, max_seconds: float, fits: Callable[[str], bool] = bool
+) -> list[Interval]:
+    """Join words into phrases. One ends at a pause, or before it would be too long in time or for `fits`."""
+    phrases: list[Interval] = []
+    for word in words:
+        if phrases and 0 <= round(word.start - phrases[-1].end, 3) < max_pause:
+            longer = Interval(phrases[-1].start, word.end, f"{phrases[-1].text} {word.text}")
+            if longer.end - longer.start <= max_seconds and fits(longer.text):
+                phrases[-1] = longer
+                continue
+        phrases.append(word)
+    return phrases

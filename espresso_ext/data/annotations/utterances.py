@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from espresso_ext.data.annotations.choosing import WORDS, contents, is_named, joined_words, speech_tiers
+from espresso_ext.data.annotations.choosing import WORDS, contents, is_named, speech_tiers
 from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.annotations.speakers import name_speakers, person
-from espresso_ext.data.annotations.tiers import Interval, Tier
+from espresso_ext.data.annotations.tiers import Interval, Tier, joined
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading
@@ -20,6 +20,7 @@ from espresso_ext.runtime.errors import EspressoError, some
 ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".vtt", ".srt")
 """Of a recording's annotations, the first in this order is read. Each format can say more than the next."""
 _PAUSE_LABELS = ("sil", "sp", "spn")
+_MAX_PAUSE, _MAX_SECONDS = 0.3, 20.0  # For joining a tier of words into utterances.
 _TOLERANCE = 0.0015  # Seconds by which rounding may make neighbouring intervals overlap.
 
 
@@ -126,7 +127,7 @@ def _choose_tiers(file: Path, recording: Path, reading: Reading) -> list[Tier]:
         chosen, reasons = speech_tiers(tiers)
     reading.tiers_left_out.update(f"{name or 'unnamed'} ({why})" for name, why in reasons.items())
     return [
-        replace(tier, intervals=joined_words([each for each in tier.intervals if _has_words(each)]))
+        replace(tier, intervals=joined(filter(_has_words, tier.intervals), _MAX_PAUSE, _MAX_SECONDS))
         if not is_subtitles and contents(tier) == WORDS
         else tier
         for tier in chosen

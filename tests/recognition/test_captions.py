@@ -1,0 +1,37 @@
+"""Recognized words as subtitles and TextGrids."""
+
+import numpy as np
+import pysubs2
+from hypothesis import given
+from hypothesis import strategies as st
+
+from espresso_ext.data.annotations.reading import read_tiers
+from espresso_ext.kaldi.ctm import Word
+from espresso_ext.recognition.captions import write_captions
+
+WORD = st.tuples(st.sampled_from([0, 0, 0, 0.1, 0.8]), st.integers(1, 90), st.text("abé", min_size=1, max_size=15))
+
+
+@given(st.lists(WORD, max_size=60), st.sampled_from([".srt", ".vtt"]))
+def test_subtitles_hold_every_word_within_the_usual_limits(tmp_path_factory, drawn, suffix):
+    times = np.cumsum([(pause, length / 100) for pause, length, _ in drawn]).round(2).reshape(-1, 2).tolist()
+    words = [Word(text, start, end - start, 1) for (start, end), (*_, text) in zip(times, drawn, strict=True)]
+    write_captions(file := tmp_path_factory.getbasetemp() / f"a{suffix}", [words], 200)
+    for cue in pysubs2.load(file, format_=suffix[1:]):
+        lines = cue.plaintext.split("\n")
+        said, words = words[: len(cue.plaintext.split())], words[len(cue.plaintext.split()) :]
+        assert cue.plaintext.split() == [word.word for word in said]
+        assert (cue.start, cue.end) == (round(1000 * said[0].start), round(1000 * said[-1].end))
+        assert cue.duration <= 7000 and len(lines) <= 2 and max(map(len, lines)) <= 42
+    assert not words
+
+
+def test_a_pause_ends_an_utterance_and_overlapping_segments_get_tiers_of_their_own(tmp_path):
+    first = [Word("a", 0, 0.51, 1), Word("b", 0.5, 0.5, 1), Word("c", 2, 1, 1)]
+    write_captions(tmp_path / "a.TextGrid", [[Word("d", 2.5, 1, 1)], [], first], 4)
+    assert {tier.name: tier.intervals for tier in read_tiers(tmp_path / "a.TextGrid")} == {
+        "utterances": [(0, 1, "a b"), (2, 3, "c")],
+        "words": [(0, 0.51, "a"), (0.51, 1, "b"), (2, 3, "c")],
+        "utterances 2": [(2.5, 3.5, "d")],
+        "words 2": [(2.5, 3.5, "d")],
+    }
