@@ -22,6 +22,8 @@ class HeldAlignments(ForeignStore):
 
     def __init__(self, path: Path, pdfs: Iterator[tuple[str, np.ndarray]], files: list[Path]) -> None:
         held = [(key, each.astype(np.int16 if abs(each).max(initial=0) < 1 << 15 else np.int32)) for key, each in pdfs]
+        if not any(len(each) for _, each in held):
+            raise EspressoError(f"{path} holds no alignments.", "Give alignments with a label for each frame.")
         super().__init__(path, ((key, len(each), 1) for key, each in held), np.dtype(np.int32), files)
         self._pdfs = dict(held)
 

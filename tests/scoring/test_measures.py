@@ -9,7 +9,8 @@ from sklearn import metrics
 from sklearn.naive_bayes import MultinomialNB
 from support import blobs, make_store, refusal, run
 
-from espresso_ext import load_quantizer, open_store
+from espresso_ext import EspressoError, load_quantizer, open_store
+from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.scoring import information
 from espresso_ext.scoring.details import errors_of, read_alignments, write_details
@@ -65,6 +66,12 @@ def test_a_case_worked_by_hand_in_huberts_files(tmp_path):
     expected |= {"noise_agreement": 6 / 8, "noise_edit_distance": 1 / 5}
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert "--frame-shift" in refusal(STEP, *known, "--frame-shift", 0.1, tmp_path / "dev.km", tmp_path / "out")
+
+
+def test_an_empty_file_of_alignments_is_refused_as_such(tmp_path):
+    (tmp_path / "phones").write_text("u1\n")
+    with pytest.raises(EspressoError, match="phones holds no alignments"):
+        Phones(tmp_path / "phones")
 
 
 @pytest.mark.full
