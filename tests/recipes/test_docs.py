@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 import pytest
 import soundfile
-from support import ROOT, run
+from support import RECIPE, ROOT, run
 
 from espresso_ext.cli.parser import check_arguments
 from espresso_ext.data.datadir import DataDir
@@ -89,7 +90,13 @@ def test_each_link_leads_somewhere(page):
 def test_the_python_examples_run(page, exp, tmp_path, monkeypatch):
     """A page's examples run in order, in a folder with the files that they name."""
     monkeypatch.chdir(tmp_path)
-    links = {"exp/km500": exp.model.with_name("quantizer"), "exp/feats": exp.feats / "dev", "egs/asterisk": exp.work}
+    links = {
+        "exp/km500": exp.model.with_name("quantizer"),
+        "exp/feats": exp.feats / "dev",
+        "egs/asterisk/exp/gmm": exp.gmm,
+    }
+    default = re.search(r"(?m)^steps/train_quantizer.py .* (\S+)$", run(RECIPE, "--dry-run").stdout)[1]
+    links[str(Path(default).relative_to(ROOT))] = links["exp/km500"]
     links |= {"my/km": links["exp/km500"], "my/feats": links["exp/feats"]}
     for name, target in links.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
