@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.runtime import home, lease, reads
-from espresso_ext.runtime.errors import EspressoError, in_script
+from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.launcher import exit_code, exports, log_excerpt, tail
 from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.processes import descendants, stop
+from espresso_ext.runtime.progress import showing_progress
 from espresso_ext.runtime.script import run
 
 Progress = Callable[[], float]
@@ -126,25 +126,17 @@ def _protect(argument: str) -> str:
 
 
 def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> None:
-    """Wait for the process. A script shows a progress bar on a terminal, and elsewhere a line every 30 s."""
-    if progress is None or not in_script():
+    """Wait for the process. A script shows its progress meanwhile."""
+    if progress is None:
         process.wait()
         return
-    from tqdm import tqdm
-
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    due = time.monotonic() + 30
-    with tqdm(desc=label, total=1, bar_format=layout, disable=None, leave=False, smoothing=0) as bar:
+    with showing_progress(label) as show:
         while True:
             try:
                 process.wait(timeout=1)
                 return
             except subprocess.TimeoutExpired:
-                if not bar.disable:
-                    bar.update(progress() - bar.n)
-                elif time.monotonic() > due:
-                    due += 30
-                    print(f"{label}: {progress():.0%} done", file=sys.stderr, flush=True)
+                show(progress())
 
 
 def failure(logs: list[Path], launcher_printed: str) -> EspressoError:

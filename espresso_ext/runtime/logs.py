@@ -6,8 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from espresso_ext.runtime.files import visible_files
-from espresso_ext.runtime.ownership import LEDGER, add_to_ledger, read_ledger, set_aside, users_files
+from espresso_ext.runtime.ownership import add_to_ledger, read_ledger, set_aside, users_files
 from espresso_ext.runtime.stamps import take_stamps
+
+_LEDGER = ".logs.jsonl"
+"""Logs have a ledger of their own, so that an export does not take a step's log for its own earlier output."""
 
 
 @contextmanager
@@ -17,23 +20,23 @@ def logging_to(folder: Path, resumes: bool) -> Iterator[None]:
         set_aside(folder.parent, [folder.name])
     names = visible_files(folder)
     others = _others(folder, names)
-    if resumes and not (folder / LEDGER).exists():  # Some of them may be the killed run's, and still be needed.
+    if resumes and not (folder / _LEDGER).exists():  # Some of them may be the killed run's, and still be needed.
         unknown = set(others)
     else:
         unknown = set()
         set_aside(folder.parent, [f"{folder.name}/{name}" for name in others])
-    for name in [LEDGER, *([] if resumes else names)]:
+    for name in [_LEDGER, *([] if resumes else names)]:
         (folder / name).unlink(missing_ok=True)
     try:
         yield
     finally:
         with suppress(OSError):  # There is no such folder, or the disk is full.
-            add_to_ledger(folder, take_stamps(folder, dict.fromkeys(set(visible_files(folder)) - unknown)))
+            add_to_ledger(folder, take_stamps(folder, dict.fromkeys(set(visible_files(folder)) - unknown)), _LEDGER)
 
 
 def _others(folder: Path, names: list[str]) -> list[str]:
     """The files that we did not write. A killed run leaves no ledger, so its jobs' files are told by their names."""
-    if (folder / LEDGER).exists():
-        return users_files(folder, read_ledger(folder), dict.fromkeys(names), editable=False)
+    if (folder / _LEDGER).exists():
+        return users_files(folder, read_ledger(folder, _LEDGER), dict.fromkeys(names), editable=False)
     jobs = {name.removesuffix(".1.log") for name in names if name.endswith(".1.log")}
     return [name for name in names if re.sub(r"\.(sh|\d+\.log)$", "", name) not in jobs]

@@ -140,11 +140,11 @@ def publish_lines(file: Path, lines: Iterable[object], editable: bool = True) ->
         write_lines(temporary, lines)
 
 
-def read_ledger(folder: Path) -> dict[str, Stamp]:
+def read_ledger(folder: Path, ledger: str = LEDGER) -> dict[str, Stamp]:
     """The stamps of the files that we wrote to the folder. A file whose line is damaged counts as the user's."""
     stamps = {}
     with reads.untraced(), suppress(FileNotFoundError):
-        for line in (folder / LEDGER).read_bytes().splitlines():
+        for line in (folder / ledger).read_bytes().splitlines():
             with suppress(ValueError, LookupError, TypeError):
                 entry = json.loads(line)
                 if entry["version"] == VERSION:
@@ -152,10 +152,10 @@ def read_ledger(folder: Path) -> dict[str, Stamp]:
     return {name: stamp for name, stamp in stamps.items() if stamp}
 
 
-def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None]) -> None:
+def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None], ledger: str = LEDGER) -> None:
     """Record files as ours, or with None as removed. Appending needs no lock, so parallel jobs can share a folder."""
     entries = [{"version": VERSION, "name": name, "stamp": stamp and str(stamp)} for name, stamp in stamps.items()]
-    with (folder / LEDGER).open("ab") as file:
+    with (folder / ledger).open("ab") as file:
         file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
 
 
