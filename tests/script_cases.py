@@ -1,4 +1,8 @@
-"""A tiny run of every script that writes something, and a work dir in which those runs are made on demand."""
+"""A tiny run of every script that writes something, and a work dir in which those runs are made on demand.
+
+A new script needs one line in `CASES`. Its inputs are files of `write_corpus`, `encoder`, or other cases' outputs.
+Try it with `pytest tests/test_every_script.py -k <its output's name>`.
+"""
 
 import os
 import shlex
@@ -17,14 +21,8 @@ EXEMPT = {
     "utils/validate_data_dir.py": "writes nothing",
     "steps/transcribe.py": "writes only to the standard output",
     "steps/compat/dump_posteriors.py": "writes only to the standard output",
-    "steps/sweep.py": "runs run.sh once for each setting",
-} | dict.fromkeys(
-    [
-        f"steps/{name}.py"
-        for name in ("make_alignments", "score_gmm", "prepare_lfmmi", "prepare_student", "rescore_sets")
-    ],
-    "only calls other steps in turn",
-)
+}
+"""The scripts that have no output to test."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +95,14 @@ CASES = [
         "--mem-dir {out}",
         copy_of="memory",
     ),
+    # These run several steps.
+    Case("gmms", "steps/make_alignments.py --leaves 20 --gaussians 40 data/sets corpus/lexicon.txt {out}/lang {out}"),
+    Case("baseline", "steps/score_gmm.py data/sets gmms/lang lm/lm.arpa gmms {out}"),
+    Case("lfmmi", "steps/prepare_lfmmi.py --leaves 20 data/sets gmms/lang lm/lm.arpa gmms {out} {out}/graph"),
+    Case("student", "steps/prepare_student.py --eval-sets dev data/sets {out}"),
+    Case("second_pass", "steps/rescore_sets.py baseline/graph dict/lm.arpa baseline/decode {out}"),
+    # The measures exist already, so `true` can stand for the recipe that makes them.
+    Case("sweep", "steps/sweep.py --finalists 0 --setting measures exp/score true --continuous 2 true . {out}"),
 ]
 
 

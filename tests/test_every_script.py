@@ -15,15 +15,24 @@ from inprocess import attempt_here, contents
 from script_cases import CASES, EXEMPT, WorkDir, every_script
 from support import ROOT
 
+from espresso_ext.recipe.pipelines import make_alignments
+
 SEED = os.environ.get("ESPRESSO_SEED", "0")
 each_case = pytest.mark.parametrize(
     "case", [pytest.param(case, id=case.out, marks=() if case.is_quick else pytest.mark.full) for case in CASES]
 )
 
 
+def with_two_iterations(*arguments):
+    """The commands of make_alignments.py, whose 75 passes over the data would take most of these tests' time."""
+    for script, *words in make_alignments(*arguments):
+        yield [script, *["--iterations", 2] * (script == "steps/train_gmm.py"), *words]
+
+
 @pytest.fixture(scope="module")
 def shared_work(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("espresso_ext.recipe.pipelines.make_alignments", with_two_iterations)
         patch.chdir(tmp_path_factory.mktemp("scripts"))
         yield WorkDir()
 
@@ -39,6 +48,7 @@ def work(shared_work, case):
 
 def test_every_script_has_a_case():
     assert every_script() - EXEMPT.keys() == {case.script for case in CASES}
+    assert len({case.out for case in CASES}) == len(CASES)
 
 
 def files_of(path):
@@ -76,10 +86,10 @@ def test_no_byte_of_the_users_is_lost(case, work):
         lost |= lost_by(case.words(str(place)), files_of(Path()))
         work.restore()
 
-    # Its earlier output as an input and as the output. That is all the user's now.
+    # Its earlier output as an input and as the output. All but the records and logs is the user's now.
     for path in inputs:
         words = [case.out if word == str(path) else word for word in case.words()]
-        lost |= lost_by(words, [file for file in files_of(out) if file.name != "step.json"])
+        lost |= lost_by(words, [file for file in files_of(out) if not {"step.json", "log"} & set(file.parts)])
         work.restore()
 
     # A folder of other files, some of which have the names of its own.
@@ -150,7 +160,9 @@ def test_a_change_to_any_file_that_was_opened_redoes_the_step(case, work):
     if case.copy_of or not (out.is_dir() and list(out.rglob("step.json"))):
         assert "up to date" not in work.run(case)  # It keeps no record, and so works on every run.
         return
-    assert says_up_to_date(case)
+    with opened_files() as opened:
+        assert says_up_to_date(case)
+    assert not [file for file in opened if file.suffix in (".bin", ".ark") and file.stat().st_size > 4096]  # No store.
     expected = results_in(out)
     shutil.rmtree(out)
     with opened_files() as opened:

@@ -42,23 +42,12 @@ def test_a_recipe_keeps_an_edited_transcript_and_does_not_import_its_own_train_s
     assert {folder: read_tables(folder.parent) for folder in before} == before
 
 
-@pytest.mark.parametrize("command", [f"{IMPORT} --no-text", "utils/subset_data_dir.py --utterances 5"])
-def test_a_data_dir_is_not_made_from_itself(command):
+def test_a_subset_does_not_replace_its_input():
     run_here(IMPORT, "corpus/list.csv", "all")
-    run_here(*command.split(), "all", "data")
+    run_here("utils/subset_data_dir.py", "--utterances", 10, "all", "data")
     before = contents(Path("data"))
-    refusal_here(*command.split(), "data", "data")
+    assert "from which it is made" in refusal_here("utils/subset_data_dir.py", "--utterances", 5, "data", "data")
     assert contents(Path("data")) == before
-
-
-def test_a_text_put_in_the_folder_of_a_failed_import_is_kept():
-    Path("corpus/s0-00.wav").rename("away.wav")
-    refusal_here(IMPORT, "corpus/list.csv", "data")
-    Path("away.wav").rename("corpus/s0-00.wav")
-    Path("data").mkdir(exist_ok=True)
-    Path("data/text").write_text("s0-00 mine\n")
-    refusal_here(IMPORT, "corpus/list.csv", "data")
-    assert Path("data/text").read_text() == "s0-00 mine\n"
 
 
 def test_an_imported_kaldi_dir_keeps_its_other_tables():
