@@ -12,9 +12,8 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
 from espresso_ext.runtime.output import Output, Result, finished
-from espresso_ext.runtime.provenance import changed_inputs
 from espresso_ext.runtime.records import find_record
-from espresso_ext.scoring.comparison import read_scores, references_id
+from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 
 VERSION = 2
 HEADER = "recognizer.json"
@@ -109,5 +108,4 @@ def _dev_references(recognizer: Path) -> str | None:
 
 def _recency(recognizer: Path) -> tuple[bool, int]:
     """Recognizers whose transcripts are unchanged since they were scored come first, and then the latest one."""
-    is_outdated = any(file.name == "text" for file in changed_inputs(recognizer.parent / "score"))
-    return not is_outdated, (recognizer / HEADER).stat().st_mtime_ns
+    return not is_outdated(recognizer.parent / "score"), (recognizer / HEADER).stat().st_mtime_ns
