@@ -14,13 +14,16 @@ from espresso_ext.runtime.errors import EspressoError, some
 
 WORDS, PHONES = "words", "phones"
 _CONTENTS = {
-    "translations": "translations?|transl|ft[a-z]?|gls|traductions?|traducci[oó]n|tradução|übersetzung|перевод",
-    PHONES: "phones?|phonemes?|phonèmes?|phn|phon|syll|syllables?|mau|kan|laute|fonemas?",
-    "glosses": "gloss|glosses|ge|gl|morph|morphemes?|mb|pos|ps|lemmas?",
-    WORDS: "words?|wrd|mots?|wort|wörter|palabras?|слова",
-    "notes": "notes?|nt|comments?|ref|segnum|tones?|tobi|gestures?|gaze|events?|noises?|silences",
+    "translations": "(?i:translations?|transl|traductions?|traducci[oó]n|tradução|übersetzung|перевод)|ft[a-z]?|gls",
+    "glosses": "(?i:gloss|glosses|morph|morphemes?|lemmas?|pos)|ge|gl|mb|ps",
+    WORDS: "(?i:words?|wrd|mots|wort|wörter|palabras?|слова)|mot|ORT",
+    PHONES: "(?i:phones?|phonemes?|phonèmes?|phn|phon|syll|syllables?|laute|fonemas?)|MAU|KAN",
+    "notes": "(?i:notes?|comments?|ref|segnum|tones|gestures?|gaze|events?|noises?|silences)|nt|tone|ToBI",
 }
-"""What a tier holds, by a word in its name or its type. The short ones are those of Toolbox, FLEx and MAUS."""
+"""What a tier holds, by a word in its name or its type.
+
+The codes of Toolbox, FLEx and MAUS count only in their own letter case, since MB or Kan may be a person.
+"""
 
 
 def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
@@ -55,8 +58,9 @@ def is_named(name: str, patterns: Sequence[str]) -> bool:
 
 def contents(tier: Tier) -> str | None:
     """What the tier holds, if that is not utterances."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{3})", " ", f"{tier.name} {tier.kind}").lower())
-    words = [word for word in words if word not in (tier.participant or "").lower().split()]
+    label = f"{tier.name.partition('@')[0]} {tier.kind}"
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{3})", " ", label))
+    words = [word for word in words if word not in (tier.participant or "").split()]
     named = (what for what, pattern in _CONTENTS.items() if any(re.fullmatch(pattern, word) for word in words))
     return next(named, None) or _contents_by_shape(tier.intervals)
 

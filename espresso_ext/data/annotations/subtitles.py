@@ -17,7 +17,7 @@ _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]+)>")
 _MARKUP = re.compile(
     r"(?i)<rt>[^<]*</rt>|</?(?:[bciusv]|font|lang|ruby|span)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}|\u2060"
 )
-_LABEL = re.compile(r"(?:-|>>)?\s*\[?([^\W\d_][\w.'-]*(?: [\w.'-]+){0,3})\]?:\s+")  # Such as `Ann Lee: `.
+_LABEL = re.compile(r"(?:-|>>)?\s*\[?([^\W\d_][\w.'-]*(?: [\w.'-]+){0,3})\]?:(?:\s+|$)")  # Such as `Ann Lee: `.
 _SOUND = re.compile(r"^([-\s]*)\(([^()]*)\)")  # Such as `(laughs)`, at the start of a line.
 _FEWEST_FOR_A_PATTERN = 3
 

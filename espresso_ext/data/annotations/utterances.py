@@ -68,19 +68,21 @@ def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Readi
 def _pair(recordings: list[Path], files: list[Path]) -> dict[Path | None, list[Path]]:
     """Each recording's annotations, and under None those that have no recording.
 
-    An annotation belongs to the recording of its name beside it or, failing that, to the only one in another folder.
+    An annotation belongs to the recording of its name beside it or, failing that, to the only one of that name, if
+    the annotation's own folder has no recordings.
     """
     by_stem: dict[str, dict[Path, Path]] = defaultdict(dict)
     for file in sorted(recordings, key=lambda file: file.suffix.lower() not in (".wav", ".flac")):
         for name in (file.stem, file.name):
             by_stem[plain_name(Path(name))].setdefault(file.parent, file)
-    paired = defaultdict(list)
+    paired, audio_folders = defaultdict(list), {file.parent for file in recordings}
     for file in files:
         if file.suffix.lower() in ANNOTATION_SUFFIXES:
             stems = list(accumulate(plain_name(Path(file.stem)).split("."), "{}.{}".format))  # story, story.en
             places = [by_stem[stem] for stem in reversed(stems) if stem in by_stem]
             found = [each[file.parent] for each in places if file.parent in each]
-            found += [recording for each in places if len(each) == 1 for recording in each.values()]
+            if file.parent not in audio_folders:
+                found = [recording for each in places if len(each) == 1 for recording in each.values()]
             paired[found[0] if found else None].append(file)
     return dict(paired)
 

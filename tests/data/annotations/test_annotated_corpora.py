@@ -10,7 +10,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from inprocess import refusal_here, run_here
-from support import noise
+from support import noise, run
 
 from espresso_ext import EspressoError
 from espresso_ext.data.annotations.reading import read_tiers
@@ -233,7 +233,7 @@ def test_srt_markup_sounds_and_speaker_labels_are_not_words():
         (0, 1, '{\\an8}<font color="red">Look: one</font>\n2'),
         (1, 2, "♪ ♪"),
         (2, 3, "(sighs)"),
-        (3, 4, "BOB: Hi\n7"),
+        (3, 4, "BOB:\nHi\n7"),
     ]
     assert subtitles("story.srt", srt(*cues)) == [("story_unnamed", 0, 1, "Look: one 2"), ("BOB", 3, 4, "Hi 7")]
     cues = [(0, 1, "Ann Lee: a"), (1, 2, "Bob: b"), (2, 3, "Ann Lee: c")]
@@ -296,6 +296,20 @@ def test_an_annotation_finds_its_recording():
     Path("in/elan").mkdir()
     Path("in/STORY.eaf").rename("in/elan/story.EAF")
     assert read() == by("Ann", SAID)
+    record("elan/other.wav")
+    assert "story.EAF: there is no audio" in read()[-1]
+
+
+@pytest.mark.parametrize("name", ["MB", "Kan", "Tobi", "MOT", "tx@ps", "Wordsworth"])
+def test_a_person_is_not_taken_for_a_tier_of_glosses_or_phones(name):
+    annotate("story.TextGrid", **{name: SAID, "mb": SAID, "MAU": SAID})
+    assert read() == by(name.removeprefix("tx@"), SAID)
+
+
+def test_a_recipe_passes_on_its_tier():
+    annotate("story.TextGrid", **{"Ann Lee": SAID, "English": SAID})
+    run("egs/TEMPLATE/run.sh", "--corpus-dir", "in", "--tier", "Ann L*", "--work-dir", "work", "--stop-stage", 1)
+    assert list(DataDir(Path("work/data/all")).speakers().values()) == 3 * ["Ann_Lee"]
 
 
 def test_a_plain_transcript_or_no_text_leaves_the_recording_whole():
