@@ -12,6 +12,7 @@ from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
+from espresso_ext.runtime.reads import note_read
 from espresso_ext.stores.base import Store
 
 
@@ -55,7 +56,10 @@ def _find_gmm(alignments: Path, tree: str | None) -> Path:
 def _phones_of_pdfs(gmm: Path, alignments: Store) -> list[str]:
     """The phone of each pdf, without its word-position mark. Phones that share a pdf get the first one's name."""
     require_kaldi()
-    command = ["show-transitions", *(str((gmm / name).absolute()) for name in ("phones.txt", "final.mdl"))]
+    files = [(gmm / name).absolute() for name in ("phones.txt", "final.mdl")]
+    for file in files:
+        note_read(file)
+    command = ["show-transitions", *map(str, files)]
     shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
     phones = {
         int(pdf): phone for phone, pdf in reversed(re.findall(r"phone = (\S+) hmm-state = \d+ pdf = (\d+)", shown))
