@@ -1,5 +1,6 @@
 """Helpers that several test modules use."""
 
+import os
 import re
 import subprocess
 import sys
@@ -49,6 +50,14 @@ def shell(script, **options):
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def in_a_fresh_python(function, **variables):
+    """Triton chooses between compiling and interpreting when it is first imported."""
+    code = f"import runpy; runpy.run_path({function.__code__.co_filename!r})[{function.__name__!r}]()"
+    variables |= {"PYTHONPATH": f"{ROOT}:{ROOT}/tests"}
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def noise(samples, seed=0):

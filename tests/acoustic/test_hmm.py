@@ -3,12 +3,9 @@
 Without a GPU, the Triton kernels run in Triton's interpreter, and are compiled for an H100 but not run there.
 """
 
-import os
 import re
 import runpy
 import struct
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,7 +13,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, in_a_fresh_python
 
 from espresso_ext.acoustic import hmm
 from espresso_ext.acoustic.hmm import host
@@ -63,13 +60,6 @@ def test_the_c_kernel_and_torch_agree(seed, lengths):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(host.kernels, "load", lambda *_: None)
         assert_same(host.forward_backward(*batch), expected)
-
-
-def in_a_fresh_python(function, **variables):
-    """Triton chooses between compiling and interpreting when it is first imported."""
-    code = f"import runpy; runpy.run_path({__file__!r})[{function.__name__!r}]()"
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 def compare_gpu_kernels():

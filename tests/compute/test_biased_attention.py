@@ -1,12 +1,10 @@
 """WavLM's Triton kernel. Without a GPU it runs in Triton's interpreter, and is compiled for a GPU but not run there."""
 
-import os
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import pytest
 import torch
+from support import in_a_fresh_python
 
 from espresso_ext import EspressoWarning
 from espresso_ext.compute import attention
@@ -14,13 +12,6 @@ from espresso_ext.compute.packing import Packing
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
-
-
-def in_a_fresh_python(function, **variables):
-    """Triton chooses between compiling and interpreting when it is first imported."""
-    code = f"import runpy; runpy.run_path({__file__!r})[{function.__name__!r}]()"
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 def compare_with_the_definition():
