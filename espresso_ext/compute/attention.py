@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from espresso_ext.compute import triton_check
 from espresso_ext.compute.packing import Packing
-from espresso_ext.runtime.errors import warn
 
 _FEWEST_QUERIES = 16
 _TRITON_HEAD_SIZES = (16, 32, 64, 128)
@@ -60,16 +60,11 @@ def triton_works(device: torch.device, dtype: torch.dtype, heads: int, size: int
     bias = PositionBias(gates, lambda frames: table[:, 256 - frames : 255 + frames])
     packing = Packing(lengths, device)
     expected = _by_groups(qkv.float(), packing, bias, 1 << 24, functional.scaled_dot_product_attention)
-    try:
+
+    def check() -> None:
         torch.testing.assert_close(_in_triton(qkv, packing, bias).float(), expected, atol=0.04, rtol=0.02)
-    except Exception as error:  # Triton has no common class for a missing compiler, an old card or an old driver.
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        warn(
-            f"WavLM's attention runs in torch, which is slower. Our GPU kernel failed with {cause}\n"
-            "It needs Triton, which comes with PyPI's CUDA torch, and a C compiler."
-        )
-        return False
-    return True
+
+    return triton_check.passes(check, otherwise="WavLM's attention runs in torch")
 
 
 def _in_triton(qkv: Tensor, packing: Packing, bias: PositionBias) -> Tensor:

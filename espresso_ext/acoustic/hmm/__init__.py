@@ -8,7 +8,7 @@ from torch import Tensor
 
 from espresso_ext.acoustic.hmm import host
 from espresso_ext.acoustic.hmm.graphs import Hmm
-from espresso_ext.runtime.errors import warn
+from espresso_ext.compute import triton_check
 
 
 def forward_backward(
@@ -34,17 +34,12 @@ def gpu_kernels_work(device: torch.device) -> bool:
     columns = random.integers([states, states, pdfs], size=(arcs, 3), dtype=np.int32)
     graph = Hmm(columns, random.random(arcs), start, np.ones(states), 0.1 * start)
     example = graph, [graph, graph], torch.tensor(random.random((2, 2, 30, pdfs)), device=device), lengths
-    try:
+
+    def check() -> None:
         from espresso_ext.acoustic.hmm import gpu
 
         for max_unsliced_arcs in (0, arcs):
             found = gpu.forward_backward(*example, max_unsliced_arcs)
             torch.testing.assert_close(found, host.forward_backward(*example))
-    except Exception as error:  # Triton has no common class for a missing compiler, an old card or an old driver.
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        warn(
-            f"LF-MMI's forward-backward runs on the processor, which is slower. Our GPU kernels failed with {cause}\n"
-            "They need Triton, which comes with PyPI's CUDA torch, and a C compiler."
-        )
-        return False
-    return True
+
+    return triton_check.passes(check, otherwise="LF-MMI's forward-backward runs on the processor")
