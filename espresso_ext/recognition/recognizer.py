@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,7 +15,7 @@ from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.encoders.encoder import Encoder
 from espresso_ext.kaldi.ctm import Word
-from espresso_ext.recognition.activity import Span, speech_spans_of_each
+from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans_of_each, utterances
 from espresso_ext.recognition.decoder import Decoder
 from espresso_ext.recognition.packing import find_recognizer, member_name, read_header
 from espresso_ext.runtime.errors import EspressoError, some, warn
@@ -26,6 +26,7 @@ from espresso_ext.tokenizers.tokenizer import Tokenizer
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
 Named = tuple[str, np.ndarray]
+_MAX_PAUSE = 0.5  # Seconds. In longer pauses within an utterance, the decoder tends to insert words.
 _NEAR_SPEECH = 0.5  # Seconds. The detector may miss a weak word at the edge of an utterance.
 
 
@@ -46,7 +47,7 @@ class Transcript:
 
 @dataclass(frozen=True)
 class _Part:
-    """At most 20 s of the utterance `key`, with its stretches of speech if those were looked for."""
+    """At most 20 s of the utterance `key`, with its stretches of speech if it may hold much else."""
 
     key: str
     audio: Audio
@@ -124,7 +125,7 @@ class Recognizer:
         durations(audio)  # Every file is checked before any is decoded.
         parts = [_Part(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
         if self._detect_speech:
-            parts = _with_speech(parts)
+            parts = _with_speech(parts, audio)
         with showing_progress("transcribing") as show:
             matrices = _counted(self.acoustic_scores([part.audio for part in parts]), len(parts), show)
             first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
@@ -164,14 +165,21 @@ class Recognizer:
         return ensemble.compiled(choose_device(self.device))
 
 
-def _with_speech(parts: list[_Part]) -> list[_Part]:
-    """The parts that hold speech. A warning names the utterances that have none."""
+def _with_speech(parts: list[_Part], audio: Mapping[str, Audio]) -> list[_Part]:
+    """The parts to decode. Short audio with any speech stays whole, and long audio is cut again, without its pauses."""
+    speech: dict[str, list[Span]] = {key: [] for key in audio}
     with showing_progress("finding speech") as show:
         found = _counted(speech_spans_of_each([part.audio for part in parts]), len(parts), show)
-        spoken = [replace(part, speech=spans) for part, spans in zip(parts, found, strict=True) if spans]
-    heard = {part.key for part in spoken}
-    if silent := {part.key: str(part) for part in reversed(parts) if part.key not in heard}:
-        warn(f"found no speech, and so no words, in {some(reversed(silent.values()))}.")
+        for part, spans in zip(parts, found, strict=True):
+            speech[part.key] += spans
+    if silent := [str(_Part(key, each)) for key, each in audio.items() if not speech[key]]:
+        warn(f"found no speech, and so no words, in {some(silent)}.")
+    spoken = []
+    for key, each in audio.items():
+        if each.duration() > MAX_UTTERANCE_SECONDS:
+            spoken += [_Part(key, piece) for piece in utterances(each, speech[key], _MAX_PAUSE)]
+        elif speech[key]:
+            spoken.append(_Part(key, each, speech[key]))
     return spoken
 
 

@@ -110,13 +110,14 @@ def test_the_recognizer_gives_the_scored_hypotheses_from_a_file_or_from_samples(
     assert capfd.readouterr() == ("", "")
 
 
-def test_words_are_given_only_near_speech(work, an4, capfd):
+@pytest.mark.parametrize("start", [6, 21])
+def test_words_are_given_only_near_speech(work, an4, capfd, start):
     speech = soundfile.read(an4 / "wav/an4_clstk/fash/cen1-fash-b.wav")[0]
-    hiss = noise(25 * 16000)
+    hiss = noise(start * 16000)
     samples = np.concatenate([hiss, speech / np.abs(speech).max(), hiss[:80000]])
-    assert Recognizer.load("exp", detect_speech=False)(samples, 16000).words[0].end < 20
+    assert Recognizer.load("exp", detect_speech=False)(samples, 16000).words[0].end < start - 1
     words = Recognizer.load("exp")(samples, 16000).words
-    assert words and all(word.end > 24.5 and word.start < 25.5 + len(speech) / 16000 for word in words)
+    assert words and all(word.end > start - 0.5 and word.start < start + 0.5 + len(speech) / 16000 for word in words)
     with pytest.warns(EspressoWarning, match="found no speech"):
         assert Recognizer.load("exp")(hiss, 16000).words == []
     assert capfd.readouterr() == ("", "")
