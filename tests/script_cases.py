@@ -102,7 +102,8 @@ CASES = [
     Case("student", "steps/prepare_student.py --eval-sets dev data/sets {out}"),
     Case("second_pass", "steps/rescore_sets.py baseline/graph dict/lm.arpa baseline/decode {out}"),
     # The measures exist already, so `true` can stand for the recipe that makes them.
-    Case("sweep", "steps/sweep.py --finalists 0 --setting measures exp/score true --continuous 2 true . {out}"),
+    # The work dir is unused without finalists, so it is not given as an input.
+    Case("sweep", "steps/sweep.py --finalists 0 --setting measures exp/score true --continuous 2 true work {out}"),
 ]
 
 

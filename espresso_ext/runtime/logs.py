@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import visible_files
 from espresso_ext.runtime.ownership import add_to_ledger, read_ledger, set_aside, users_files
+from espresso_ext.runtime.records import find_record
 from espresso_ext.runtime.stamps import take_stamps
 
 _LEDGER = ".logs.jsonl"
@@ -14,8 +16,10 @@ _LEDGER = ".logs.jsonl"
 
 
 @contextmanager
-def logging_to(folder: Path, resumes: bool) -> Iterator[None]:
+def logging_to(folder: Path, resumes: bool, step: str = "") -> Iterator[None]:
     """Clear the folder, unless the run resumes. Afterwards, list what the block has written there as ours."""
+    if (owner := find_record(folder.parent).get("step", step)) != step:
+        raise EspressoError(f"{folder.parent} holds the output of {owner}.", "Give another folder.")
     if folder.is_file():
         set_aside(folder.parent, [folder.name])
     names = visible_files(folder)

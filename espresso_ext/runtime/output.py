@@ -260,7 +260,7 @@ def _build(stale: list[Output], build: Callable[[list[Output]], list[Result]], r
         inputs.restart(read)
     with ExitStack() as logs, reads.tracing() if read else nullcontext(Reads()) as read_by_build:
         for out in stale:
-            logs.enter_context(logging_to(out.log, resumes=out._open_work(inputs.fingerprint())))
+            logs.enter_context(logging_to(out.log, out._open_work(inputs.fingerprint()), out.step))
         results = build(stale)
     seconds = (time.monotonic() - started) / len(stale)
     inputs.add_new(read_by_build, [out.path for out in stale])

@@ -65,6 +65,8 @@ class Inputs:
         """
         written, files, recordings = _steps_files(found.files), self.files, self.recordings
         changed = [file for file, now in _changed(self._contents()).items() if not now.same_content(written.get(file))]
+        if recordings and not found.recordings:  # The step opens audio only while it works, so compare wav.scp itself.
+            changed += _changed({file: files[file] for file in files.keys() - self._contents().keys()})
         self.restart(Reads(found.files, found.recordings or set(recordings)))
         self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
         return sorted(changed + _new_contents(self.recordings, recordings))

@@ -235,6 +235,7 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
         keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:
             audio, clean = data.audio[names[key]], codes[key]
+            audio.identity()  # This lists the recording among the inputs, so that a changed wav.scp is noticed.
             # A long utterance is cut short. That changes its context, so the clean codes are computed again.
             if len(clean) * tokenizer.frame_shift > _NOISY_SECONDS:
                 audio = replace(audio, end=audio.start + _NOISY_SECONDS)
