@@ -127,7 +127,7 @@ def check_option(kind: str, name: str, value: Any) -> Any:
     options = find_kind(kind).options
     if name not in options:
         owners = " or ".join(other for other, entry in KINDS.items() if name in entry.options)
-        remedy = f"Drop it, or give --type {owners}." if owners else f"It has: {', '.join(options) or 'none'}."
+        remedy = f"Drop it, or train a {owners} quantizer." if owners else f"It has: {', '.join(options) or 'none'}."
         raise EspressoError(f"{flag(name)} is not an option of {kind}.", remedy)
     option = options[name]
     if option.choices and value not in option.choices:
