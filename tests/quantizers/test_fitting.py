@@ -113,7 +113,7 @@ def test_the_sample_of_a_stream_covers_all_of_it():
         (ARRAYS, {"seed": -1}, "--seed -1"),
         (ARRAYS, {"max_memory": 0}, "--max-memory 0"),
         (ARRAYS, {"frame_shift": float("nan")}, "--frame-shift nan"),
-        (ARRAYS, {"steps": 5}, "give --type repcodec"),
+        (ARRAYS, {"steps": 5}, "train a repcodec quantizer"),
         (ARRAYS, {"clusters": 5}, "--clusters is not an option of kmeans"),
         (ARRAYS, {"layout": "tree"}, "residual, product"),
         (ARRAYS, {"kind": "repcodec", "width": 10**6}, "at most 8192"),
