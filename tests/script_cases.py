@@ -82,6 +82,8 @@ CASES = [
         "steps/score.py --command run.sh --max-lmwt 2 data/all exp/decode data/all exp/decode {out}",
     ),
     Case("recognizer", "steps/pack_recognizer.py --quantizer km graph exp/am exp/decode exp/score {out}"),
+    Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
+    Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
     Case("report", "steps/make_report.py --system exp/score . {out}"),
     Case(
         "npy",

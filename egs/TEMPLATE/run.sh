@@ -18,6 +18,7 @@ skip_bad=false        # go on without the entries that have a problem
 no_text=false         # leave out the transcripts, and end with the tokens
 speaker_pattern=      # a regular expression whose group finds the speaker in a recording's path
 tier=                 # the tiers of TextGrids or ELAN files that transcribe a speaker, such as 'Ann,Bob' or 'tx@*'
+align_with=           # a finished experiment, with which to cut long recordings whose transcripts have no times
 import_options=       # more options for import_data.py, such as '--text-column words'
 lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
 guess_pronunciations=true # guess the words that this lexicon lacks; false leaves them out
@@ -59,7 +60,13 @@ fi
 
 if stage 1 "Import the corpus, and hold out dev and test"; then
   if [ -n "$corpus_dir" ]; then
-    utils/import_data.py --cmd "$cmd" --nj "$nj" "${import_flags[@]}" "$corpus_dir" "$data/all"
+    corpus=("${import_flags[@]}" "$corpus_dir")
+    if [ -n "$align_with" ]; then
+      steps/segment_recordings.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --align-with "$align_with" \
+        "${corpus[@]}" "$data/segmented"
+      corpus=("$data/segmented")
+    fi
+    utils/import_data.py --cmd "$cmd" --nj "$nj" "${corpus[@]}" "$data/all"
     utils/split_data_dir.py "$data/all" "$data"
   fi
   if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi

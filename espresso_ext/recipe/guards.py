@@ -11,7 +11,7 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 KALDI_STAGES = (2, 6, 7, 8)
 _VERSION = 1
 _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "import_options"), (1,)),
+    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "align_with", "import_options"), (1,)),
     **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text"), KALDI_STAGES),
     "normalize": (1, 2),
 }
@@ -45,7 +45,7 @@ def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
     each, sets = experiment, ["train", experiment.train_set, *experiment.eval_sets]
     gmm_sets = [*sets, "train_short", "train_gmm"]
     stages = {
-        1: [each.data / "all", *(each.data / name for name in sets)],
+        1: [each.data / name for name in (*["segmented"] * bool(each.options.align_with), "all", *sets)],
         2: [
             *(each.dict, each.lm_dict, each.trained_lm, each.lang, each.lm_lang, each.gmm / "mono", each.gmm / "tri"),
             *(folder / name for folder in (each.data, each.gmm / "mfcc", each.gmm / "ali") for name in gmm_sets),

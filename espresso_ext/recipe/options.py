@@ -25,7 +25,7 @@ from espresso_ext.runtime.values import (
 
 DEFAULT_BEAM = 15.0
 _MAX_JOBS = 100_000
-_FILES = ("corpus_dir", "lexicon", "lm", "lm_text", "rescore_lm", "musan_dir")
+_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "rescore_lm", "musan_dir")
 
 
 class OptionError(EspressoError):
@@ -83,6 +83,7 @@ class RecipeOptions:
     no_text: bool = _option(boolean, False)
     speaker_pattern: str = _option(_pattern, "")
     tier: str = _option(str, "")
+    align_with: str = _option(str, "")
     import_options: tuple[str, ...] = _option(_words, ())
     speed_perturb: bool = _option(boolean, False)
 
@@ -149,10 +150,12 @@ class RecipeOptions:
             raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
         if self.lm and self.lm_text:
             raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
+        if self.align_with and self.no_text:
+            raise OptionError("--align-with needs the transcripts, which --no-text leaves out. Give one of them.")
         for name in _FILES:
             if len({value for each, value in self.given if each == name}) > 1:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
-            path, is_needed = getattr(self, name), name != "corpus_dir" or self.runs(1)
+            path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
             if path and is_needed and not Path(path).exists():
                 raise OptionError(f"{flag(name)} {path} is missing.")
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")

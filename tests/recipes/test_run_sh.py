@@ -174,6 +174,8 @@ def test_the_search_stays_on_cmd_when_the_gpus_have_their_own_queue():
         (f"--layer {','.join(map(str, range(1, 999)))} --codebook-size {','.join(map(str, range(1, 999)))}", "996004"),
         ("--lm . --lm ..", "--lm is given twice"),
         ("--lexicon nowhere", "nowhere is missing"),
+        ("--align-with nowhere", "nowhere is missing"),
+        ("--align-with . --no-text", "--align-with needs the transcripts"),
         ("--corpus-dir nowhere", "nowhere is missing"),
         ("--encoder ./nowhere", "nowhere is missing"),
         ("--speaker-pattern '('", "--speaker-pattern"),

@@ -1,0 +1,82 @@
+"""Forced alignment from matrices of acoustic scores, to the frames of each word's phones."""
+
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.matrices import write_matrices
+from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, quote
+from espresso_ext.lm.lexicon import Lexicon
+from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.runtime.files import read_lines
+
+_BEAMS = "--beam=60 --retry-beam=1000"
+
+
+class Phone(NamedTuple):
+    name: str
+    first: int
+    stop: int
+    """Its first frame, and one past its last."""
+
+
+def lang_lexicon(lang: Lang) -> Lexicon:
+    """The pronunciations that the lang dir was made from."""
+    lexicon: Lexicon = {}
+    for _, line in read_lines(lang.path / "phones/align_lexicon.txt"):
+        word, _, *phones = line.split()
+        if word not in ("<eps>", UNKNOWN):
+            lexicon.setdefault(word, []).append(tuple(map(_unmarked, phones)))
+    return lexicon
+
+
+def phones_of_pdfs(model: Gmm) -> list[str]:
+    """The phone that each pdf belongs to, in a GMM or in an LF-MMI model's transition model."""
+    command = ["show-transitions", str(model.path.absolute() / "phones.txt"), str(model.model.absolute())]
+    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    states = re.findall(r"phone = (\S+) hmm-state = \d+ (.*)", shown)
+    phones = {int(pdf): phone for phone, pdfs in states for pdf in re.findall(r"pdf = (\d+)", pdfs)}
+    return [_unmarked(phones[pdf]) for pdf in range(len(phones))]
+
+
+def force_align(
+    gmm: Gmm, lang: Lang, texts: list[list[str]], scores: Iterable[np.ndarray], scratch: Path
+) -> list[list[list[Phone]]]:
+    """For each text and its scaled [T, pdfs] scores, the phones of each word. A text that does not fit gets none."""
+    keys, numbers, model = [f"{n:09d}" for n in range(len(texts))], lang.words(), quote(gmm.model)
+    write_table(
+        scratch / ".text.1", {k: " ".join(map(numbers.__getitem__, t)) for k, t in zip(keys, texts, strict=True)}
+    )
+    # The aligner exits 1 if it could align nothing.
+    script = f"""cd {quote(scratch)} && JOB=1 && {{
+{lang.compile_graphs(quote(gmm.tree), model)} &&
+{{ align-compiled-mapped {_BEAMS} {TRANSITION_SCALE} {SELF_LOOP_SCALE} --acoustic-scale=1 {model} \\
+  ark,s,cs:.graphs.1 ark:- ark:.ali || [ $? = 1 ]; }} &&
+ali-to-phones --write-lengths=true {model} ark:.ali ark,t:.phones; }}"""
+    write_matrices(f"ark:| {script}", zip(keys, scores, strict=True))
+    names = {number: phone for phone, number in read_table(lang.path / "phones.txt", "phone number").items()}
+    found = read_table(scratch / ".phones", "key phones...")
+    return [list(_words(found[key], names)) if key in found else [] for key in keys]
+
+
+def _words(line: str, names: dict[str, str]) -> Iterator[list[Phone]]:
+    """Group the `phone frames ;` pairs by their word-position marks. The silence between words has no mark."""
+    frame, word = 0, []
+    for number, length in map(str.split, line.split(";")):
+        name, first, frame = names[number], frame, frame + int(length)
+        if name != _unmarked(name):
+            word.append(Phone(_unmarked(name), first, frame))
+        if name.endswith(("_E", "_S")):
+            yield word
+            word = []
+
+
+def _unmarked(phone: str) -> str:
+    return re.sub(r"_[BEIS]$", "", phone)

@@ -1,0 +1,92 @@
+"""Aligning a whole corpus in jobs, for align_text.py and segment_recordings.py."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.importing.importer import Corpus
+from espresso_ext.data.importing.naming import Sound
+from espresso_ext.kaldi.forced import lang_lexicon
+from espresso_ext.lm.lexicon import Lexicon, read_lexicon
+from espresso_ext.recognition.aligner import Aligner, Alignment
+from espresso_ext.recognition.decoder import kaldi_search_path
+from espresso_ext.recognition.models import Models
+from espresso_ext.recognition.spelling import Token, pronounce
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest_files, require, write_lines
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output
+from espresso_ext.runtime.sharding import split
+
+GUESSES = "guessed_words.txt"
+_BATCH_SECONDS = 1800
+"""Shorter utterances share a decoding graph until they add up to this."""
+
+Batch = tuple[list[Audio], list[list[Token]]]
+
+
+@dataclass(frozen=True)
+class Aligning:
+    """What to align with."""
+
+    models: Models
+    lexicon: Path | None
+    """Pronunciations that add to the experiment's, or replace them."""
+    device: str
+    encoder: str | None
+
+    @classmethod
+    def load(cls, experiment: Path, lexicon: Path | None, device: str, encoder: str | None) -> "Aligning":
+        os.environ["PATH"] = kaldi_search_path()  # As transcribe.py, these steps work without path.sh.
+        return cls(Models.find(experiment), lexicon, device, encoder)
+
+    def identities(self) -> dict[str, str]:
+        own = {"lexicon": digest_files(require(self.lexicon, "the lexicon", 2))} if self.lexicon else {}
+        return {"models": self.models.id()} | own
+
+    def align(self, corpus: Corpus, sound: list[Sound], out: Output, jobs: Jobs) -> tuple[list[Alignment], list[str]]:
+        """An alignment for each utterance, and warnings on the words that the lexicon lacks."""
+        tokens, guessed = pronounce([each.entry.text or "" for each in sound], self._lexicon(), corpus.spell.mode)
+        warnings = []
+        if guessed:
+            write_lines(out.work / GUESSES, (" ".join([word, *guessed[word][0]]) for word in sorted(guessed)))
+            warnings.append(f"guessed how to say {len(guessed)} words: see {GUESSES}. --lexicon can correct them.")
+        if unsaid := Counter(token.spelling for each in tokens for token in each if not all(token.pieces)):
+            names = some(word for word, _ in unsaid.most_common())
+            warnings.append(
+                f"{len(unsaid)} words have no pronunciation, and match any speech: {names}. Give --lexicon."
+            )
+
+        calls = []
+        for job, part in enumerate(split({str(n): each.seconds for n, each in enumerate(sound)}, jobs.nj)):
+            batches, seconds = list[Batch](), float("inf")
+            for number in map(int, part):
+                if seconds > _BATCH_SECONDS:
+                    batches.append(([], []))
+                    seconds = 0
+                batches[-1][0].append(sound[number].audio)
+                batches[-1][1].append(tokens[number])
+                seconds += sound[number].seconds
+            calls.append((self, batches, out.work / f".search.{job}"))
+        return [each for answer in jobs.call(out, _align_batches, calls) for each in answer], warnings
+
+    def _lexicon(self) -> Lexicon:
+        lexicon, own = lang_lexicon(self.models.lang), read_lexicon(self.lexicon) if self.lexicon else {}
+        if strange := _phones(own) - _phones(lexicon):
+            raise EspressoError(
+                f"{self.lexicon} has phones that the experiment lacks: {some(sorted(strange))}.",
+                f"Use these: {' '.join(sorted(_phones(lexicon)))}.",
+            )
+        replaced = {word.lower() for word in own}
+        return {word: variants for word, variants in lexicon.items() if word.lower() not in replaced} | own
+
+
+def _phones(lexicon: Lexicon) -> set[str]:
+    return {phone for variants in lexicon.values() for phones in variants for phone in phones}
+
+
+def _align_batches(aligning: Aligning, batches: list[Batch], scratch: Path) -> list[Alignment]:
+    aligner = Aligner(aligning.models, aligning.device, aligning.encoder)
+    return [each for audio, tokens in batches for each in aligner.align(audio, tokens, scratch)]

@@ -1,0 +1,48 @@
+#!/usr/bin/env python3
+"""Make a data dir of utterances of at most 20 s from long recordings, by cutting them in their pauses.
+
+With --align-with, the transcripts are cut too. They may have wrong words, lack some of the speech, or have text that
+was not spoken: what matches is kept, and left_out.txt lists the rest.
+Without it, voice activity detection finds the speech.
+"""
+
+from pathlib import Path
+
+from espresso_ext import cli
+from espresso_ext.cli.corpus import add_corpus_options, corpus_options
+from espresso_ext.data.importing.importer import Corpus
+from espresso_ext.recognition.batches import Aligning
+from espresso_ext.recognition.segmentation import MIN_CONFIDENCE, segment_recordings
+from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.jobs import Jobs
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    parser.add_argument("--align-with", type=Path, metavar="EXPERIMENT", help="a finished experiment in the language")
+    parser.add_argument(
+        "--min-confidence",
+        type=cli.share,
+        default=MIN_CONFIDENCE,
+        help="a word needs this much to be kept; 0 also keeps words that were not recognised",
+    )
+    parser.add_argument("--lexicon", type=Path, help="pronunciations that add to the experiment's, or replace them")
+    parser.add_argument("--encoder", help="the new place of the experiment's encoder, if it has moved")
+    parser.add_device()
+    parser.add_jobs()
+    add_corpus_options(parser)
+    parser.add_argument("corpus", type=Path, help="what import_data.py reads, such as a folder of .wav and .txt files")
+    parser.add_argument("data_dir", type=Path)
+    args = parser.parse_args()
+    if (args.lexicon or args.encoder) and not args.align_with:
+        parser.error("--lexicon and --encoder need --align-with")
+    aligning = args.align_with and Aligning.load(args.align_with, args.lexicon, args.device, args.encoder)
+    reading, options = corpus_options(args)
+    corpus = Corpus(args.corpus, reading, options, is_uncut=True)
+    for message in reading.warnings:
+        warn(message)
+    segment_recordings(aligning, corpus, args.min_confidence, args.data_dir, Jobs(args.cmd, args.nj))
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,151 @@
+"""Aligning and segmenting a recording that is joined from the held-out prompts of the session's experiment."""
+
+import re
+import runpy
+import shutil
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+from inprocess import attempt_here, run_here
+from praatio.textgrid import openTextgrid
+from pympi import Eaf
+from support import ROOT, run, shell
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.kaldi.align import Gmm
+from espresso_ext.kaldi.likelihoods import Likelihoods
+from espresso_ext.stores.layouts.ark import read_matrix
+
+ALIGN, SEGMENT = "steps/align_text.py", "steps/segment_recordings.py"
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/alignment.py")))
+
+
+@pytest.fixture(scope="module")
+def story(exp, bench, tmp_path_factory):
+    corpus = tmp_path_factory.mktemp("story") / "exact"
+    said = bench.story(DataDir(exp.work / "data/test"), corpus)
+    run_here(ALIGN, "--format", "json", exp.model, corpus, corpus.with_name("exact-aligned"))
+    return SimpleNamespace(corpus=corpus, said=said, words=bench.aligned_words(corpus))
+
+
+def excerpt(story, folder, count=6):
+    """The story's first utterances, as a recording without a transcript. Returns their words."""
+    folder.mkdir()
+    samples, rate = soundfile.read(story.corpus / "story.wav")
+    soundfile.write(folder / "story.wav", samples[: round(story.said[count - 1].end * rate)], rate)
+    return [word for each in story.said[:count] for word in each.words]
+
+
+def test_words_lie_inside_their_utterances(story, bench):
+    assert bench.share_inside(story.said, story.words) >= 0.99
+    for word in story.words:
+        edges = [word["start"], *(phone[side] for phone in word["phones"] for side in ("start", "end")), word["end"]]
+        assert edges == sorted(edges) and 0 <= word["confidence"] <= 1
+    assert all(one["end"] <= other["start"] for one, other in pairwise(story.words))
+
+
+@pytest.mark.full
+def test_an_lfmmi_model_aligns_too(story, chain, bench, tmp_path):
+    run_here(ALIGN, "--format", "json", chain, story.corpus, tmp_path / "chain-aligned")
+    assert bench.share_inside(story.said, bench.aligned_words(tmp_path / "chain")) >= 0.99
+
+
+@pytest.mark.full
+def test_a_recipe_keeps_what_matches_a_faulty_transcript(story, exp, bench, tmp_path):
+    text = bench.faulty_text(story.said, 8, 20)
+    shutil.copytree(story.corpus, corpus := tmp_path / "corpus")
+    (corpus / "story.txt").write_text(" ".join(word for word, _ in text))
+    run(
+        "egs/TEMPLATE/run.sh",
+        "--corpus-dir",
+        corpus,
+        "--align-with",
+        exp.model,
+        "--work-dir",
+        tmp_path,
+        "--stop-stage",
+        1,
+    )
+    data = DataDir(tmp_path / "data/all")
+    kept, wrong = bench.kept_and_wrong(data, text, story.words)
+    assert kept >= 0.85 and wrong <= 0.01
+    assert max(data.durations().values()) <= 20 and DataDir(tmp_path / "data/train").text()
+    left_out = (tmp_path / "data/segmented/left_out.txt").read_text()
+    assert "speech that has no text" in left_out and "text that was not found" in left_out
+    listed = [line.split(": ")[2] for line in left_out.splitlines() if line.count(": ") == 2]
+    assert len(" ".join(listed).split()) + sum(map(len, data.text().values())) == len(text)
+
+
+def test_a_recipe_says_what_a_long_transcript_needs(story, tmp_path):
+    assert "--align-with" in attempt_here("utils/import_data.py", story.corpus, tmp_path / "all").printed
+
+
+def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_path):
+    words = [word.capitalize() + "," * (n % 3 == 0) for n, word in enumerate(excerpt(story, tmp_path / "interview"))]
+    words[len(words) // 2] = wrong = "“Zebra”"
+    (tmp_path / "interview/story.txt").write_text("\ufeff" + "\r\n".join(["[door slams] —", *words]))
+    for name, target in {"steps": ROOT / "steps", "egs/asterisk/exp": exp.model}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).symlink_to(target)
+    shell(re.search(r"(?s)```bash\n(.*?)```", (ROOT / "docs/alignment.md").read_text())[1], cwd=tmp_path)
+    grid = openTextgrid(str(tmp_path / "aligned/story.TextGrid"), False)
+    assert grid.tierNames == ("words", "phones")
+    assert [each.label for each in grid.getTier("words").entries] == words
+    rows = [line.split() for line in (tmp_path / "aligned/words.ctm").read_text().splitlines()]
+    assert min(rows, key=lambda row: float(row[5]))[4] == wrong
+    assert (tmp_path / "aligned/story.png").read_bytes().startswith(b"\x89PNG")
+    assert "zebra" in (tmp_path / "aligned/guessed_words.txt").read_text()
+
+
+def test_overlapping_speakers_get_tiers_and_unaligned_text_is_named(story, exp, tmp_path):
+    excerpt(story, tmp_path / "audio")
+    first, second = story.said[:2]
+    rows = [
+        "path,start,end,speaker,text",
+        f"story.wav,0,{second.end},Ann,{' '.join(first.words + second.words)}",
+        f"story.wav,{second.start},{second.end},Bob,{' '.join(second.words)}",
+        f"story.wav,{story.said[2].start},{story.said[2].start + 0.01},Bob,thank you very much indeed",
+    ]
+    (table := tmp_path / "audio/list.csv").write_text("\n".join(rows))
+    assert "line 4" in run_here(ALIGN, "--format", "eaf", exp.model, table, tmp_path / "out")
+    document = Eaf(tmp_path / "out/story.eaf")
+    assert set(document.get_tier_names()) == {"Ann - words", "Ann - phones", "Bob - words", "Bob - phones"}
+    assert [each[2] for each in sorted(document.get_annotation_data_for_tier("Bob - words"))] == second.words
+    assert "thank you very much indeed" in (tmp_path / "out/unaligned.txt").read_text()
+
+
+def test_without_transcripts_the_speech_is_cut_in_its_pauses(story, tmp_path):
+    assert "--align-with" in attempt_here(SEGMENT, story.corpus, tmp_path / "cut").printed
+    run_here(SEGMENT, "--no-text", story.corpus, tmp_path / "cut")
+    parts = list(DataDir(tmp_path / "cut").audio.values())
+    assert max(part.duration() for part in parts) <= 20
+    for word in story.words:
+        assert any(part.start < (word["start"] + word["end"]) / 2 < part.end for part in parts), word
+
+
+def test_a_recognizer_away_from_its_work_dir_says_what_it_lacks(story, exp, tmp_path):
+    shutil.copytree(exp.model / "recognizer", alone := tmp_path / "a/b/recognizer")
+    status, printed = attempt_here(ALIGN, alone, story.corpus, tmp_path / "out")
+    assert status and "with data/ and exp/" in printed
+
+
+def test_the_likelihoods_are_those_of_kaldi(exp, tmp_path):
+    audio = max(DataDir(exp.work / "data/dev").audio.values(), key=lambda each: each.duration())
+    likelihoods = Likelihoods(gmm := Gmm(exp.gmm / "tri"))
+    [frames] = likelihoods.features([audio], tmp_path)
+    frames[:, :13] -= frames[:, :13].mean(0)
+    script = f"""compute-cmvn-stats scp:.pieces.1.scp ark:cmvn
+apply-cmvn ark:cmvn scp:.pieces.1.scp ark:- | add-deltas ark:- ark:- |
+  gmm-compute-likes "{gmm.model}" ark:- ark:likes"""
+    shell(script, cwd=tmp_path)
+    ours, theirs = (
+        each - each.max(1, keepdims=True) for each in (likelihoods(frames), read_matrix(f"{tmp_path}/likes:2"))
+    )
+    np.testing.assert_allclose(ours.clip(-50), theirs.clip(-50), atol=0.02)
