@@ -54,7 +54,7 @@ def _answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
         if not options.dry_run:
             if options.runs(3, 4, 5, 6, 7):
                 check_device(options.device, remote=not is_local)
-            guards.announce_dropped_options(options)
+            guards.announce_option_changes(options)
         # This was the one warning about an unused GPU, so the steps are told not to repeat it.
         return _assignments(variables.first_variables(experiment)) + f"\nexport {WARNED}=1" * is_local
     if action == "plan" and not options.dry_run:

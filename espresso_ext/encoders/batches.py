@@ -17,6 +17,8 @@ from espresso_ext.encoders.base import EncoderModel, Waves, consecutive
 from espresso_ext.encoders.runner import GPU_BATCH_FRAMES, WHOLE, FrameQuantizer, batches, cut_audio
 from espresso_ext.runtime.errors import EspressoError
 
+_FEWEST_SAMPLES = 400  # A shorter wave gives no frame.
+
 
 def gather_waves(
     waves: Any, lengths: Any, is_at_rate: bool, to_mono: Callable[[Any], np.ndarray], device: torch.device
@@ -32,10 +34,15 @@ def gather_waves(
         isinstance(wave, list) or (isinstance(wave, Tensor | np.ndarray) and wave.ndim) for wave in waves
     )
     if not (is_padded or is_list):
-        found = f"of shape {tuple(waves.shape)}" if hasattr(waves, "shape") else f"a {type(waves).__name__}"
+        found = f"of shape {tuple(waves.shape)}" if hasattr(waves, "shape") else f"{waves!r:.60}"
         raise EspressoError(
             f"the waves are {found}, which is not a batch of samples.",
             "Give a [batch, samples] tensor, or a list with one array or tensor for each utterance.",
+        )
+    if is_padded and len(waves) > _FEWEST_SAMPLES > waves.shape[1]:
+        raise EspressoError(
+            f"the waves have shape {tuple(waves.shape)}, which looks like [samples, batch].",
+            "Transpose them, or give batch_first=True to pad_sequence.",
         )
     tensors = [waves] if is_padded else list(waves)
     if is_at_rate and _are_ready(tensors, 2 if is_padded else 1):

@@ -26,6 +26,7 @@ _has_markup = re.compile(
 ).search
 _has_stray_mark = re.compile(r'["“”]|.[,;]$').search
 _has_extra_column = re.compile(r"\S+\t(?:[^\t ]*\t)*\S+ +[^\t#]+\t\s*[^\s#]").match
+_has_column_before = re.compile(r"\S+\t[^\s\d.#]\S*\t\S+ +[^\s#]").match
 
 
 @dataclass(slots=True)
@@ -183,7 +184,7 @@ def _check_phones(lines: list[_Line], path: Path) -> None:
 def _check_markup(lines: list[_Line], path: Path) -> None:
     """Refuse markup among the phones, and warn of what may be punctuation or another column of a table."""
     for line in lines:
-        if _has_markup(" ".join(line.rest)):
+        if _has_markup(" ".join(line.rest)) or (line.rest[0] == f"[{line.word}]" and line.rest[1:]):  # HTK writes that.
             raise EspressoError(
                 f"{path}, line {line.number}: {line.text[:80]!r} has quotes, brackets or markup among its phones.",
                 "Remove them, and leave only the phones after the word.",
@@ -194,6 +195,8 @@ def _check_markup(lines: list[_Line], path: Path) -> None:
         warn(f"{path}: a phone on {_show(suspects)} has a quote, comma or semicolon. If that is a slip, remove it.")
     if suspects := [line for line in lines if _has_extra_column(line.text)]:
         warn(f"{path}: the last column is read as more phones on {_show(suspects)}. If it is not, remove it.")
+    if suspects := [line for line in lines if _has_column_before(line.text)]:
+        warn(f"{path}: the second column is read as the first phone on {_show(suspects)}. If it is not, remove it.")
 
 
 def _show(lines: list[_Line]) -> str:

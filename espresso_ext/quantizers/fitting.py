@@ -40,6 +40,7 @@ def fit_quantizer(
     """Train a quantizer. Keep it with `quantizer.save(folder)`.
 
     `arrays` holds each utterance's [T, D] frames, in numpy or torch: a list, a generator, a mapping, or a single array.
+    In a padded [B, T, D] batch, the frames of zeros are left out.
     It may also be a store of features or its path, and the quantizer then remembers their encoder and layer.
     `frame_shift` is the seconds between the frames of arrays, 0.02 by default. A store knows its own.
 
@@ -87,6 +88,8 @@ def _check_store(features: Store, frame_shift: float | None) -> None:
 
 def _checked_frames(arrays: Any) -> Iterator[np.ndarray]:
     """Each utterance's frames as a finite float32 array, all of one dimension."""
+    if getattr(arrays, "ndim", None) == 3:  # A batch from `encode_batch`, whose padding is frames of zeros.
+        arrays = [frames[frames.any(1)] for frames in map(as_array, arrays)]
     if getattr(arrays, "ndim", None) == 2 or not isinstance(arrays, Iterable):
         arrays = [arrays]
     dim = None

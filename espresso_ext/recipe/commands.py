@@ -28,4 +28,5 @@ def run_commands(commands: Iterable[Command], dry_run: bool) -> None:
 
 def print_command(words: list[str]) -> None:
     """Print a command as it can be typed from the working directory."""
-    print(shlex.join([words[0].removeprefix(f"{Path.cwd()}/"), *words[1:]]))
+    line = shlex.join([words[0].removeprefix(f"{Path.cwd()}/"), *words[1:]])
+    sys.stdout.write(f"{line}\n")  # In one write, because the commands of a pipe are printed at the same time.

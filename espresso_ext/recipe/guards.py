@@ -12,6 +12,7 @@ KALDI_STAGES = (2, 6, 7, 8)
 _VERSION = 1
 _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "align_with", "import_options"), (1,)),
+    "corpus_dir": (1,),
     **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text"), KALDI_STAGES),
     "normalize": (1, 2),
 }
@@ -28,16 +29,26 @@ def check_folder_names(experiment: Experiment) -> None:
 def check_earlier_stages(experiment: Experiment) -> None:
     """Refuse to start from --stage if a file has changed since a step of an earlier stage read it."""
     from espresso_ext.runtime.provenance import changed_inputs
+    from espresso_ext.runtime.records import find_record
 
-    options = experiment.options
+    options, unchecked = experiment.options, []
     for stage, folder in _step_folders(experiment):
-        is_built_on = stage < options.stage and (stage != 2 or options.stop_stage >= 6)
-        if is_built_on and (changed := changed_inputs(folder)):
+        is_passed_over = stage < options.stage or (stage == 1 and not options.corpus_dir)  # Nothing is imported then.
+        if not is_passed_over or stage > options.stop_stage or (stage == 2 and options.stop_stage < 6):
+            continue
+        if (record := find_record(folder)) and "read" not in record and stage < options.stage:
+            unchecked.append(stage)
+        if changed := changed_inputs(folder):
             raise EspressoError(
                 f"{folder} is out of date: {some(map(str, changed), 3)} changed after stage {stage} had run.",
                 f"Run stage {stage} again: give --stage {stage}{', and any --corpus-dir' * (stage == 1)}. "
                 "Steps that the change does not affect are skipped.",
             )
+    if unchecked:
+        warn(
+            f"an earlier release ran stage {unchecked[0]}, and kept no list of its inputs, so a change is not seen.\n"
+            f"Run once with --stage {unchecked[0]} to record them. Steps that are up to date are not redone."
+        )
 
 
 def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
@@ -68,8 +79,8 @@ def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
                 yield stage, folder
 
 
-def announce_dropped_options(options: RecipeOptions) -> None:
-    """Warn if the last run shaped the data with an option that this run lacks, and note this run's for the next."""
+def announce_option_changes(options: RecipeOptions) -> None:
+    """Warn of an option that shaped the data and is now missing, and of one that comes too late to shape it."""
     from espresso_ext.runtime.files import check_version, read_json, write_json
 
     file, before = options.work_dir / "data/options.json", {}
@@ -83,7 +94,16 @@ def announce_dropped_options(options: RecipeOptions) -> None:
         if (imports and 1 in stages) or options.runs(*(stage for stage in stages if stage != 1))
     }
     now = {name: value for name, value in before.items() if name not in at_work}
-    now |= {name: value for name, value in options.given if name in at_work}
+    given = {name: value for name, value in options.given if name in _STAGES_SHAPED_BY}
+    if options.corpus_dir:
+        given["corpus_dir"] = str(Path(options.corpus_dir).resolve())
+    now |= {name: value for name, value in given.items() if name in at_work}
+    late = [flag(name) for name, value in given.items() if 1 in _STAGES_SHAPED_BY[name] and before.get(name) != value]
+    if late and "corpus_dir" in before and not imports:
+        warn(
+            f"the data dirs stay as they were made from {before['corpus_dir']}, in spite of {', '.join(late)}.\n"
+            "To make them again, run from --stage 1 with --corpus-dir."
+        )
     if dropped := [f"{flag(name)} {shlex.quote(value)}" for name, value in before.items() if name not in now]:
         warn(
             f"the last run in {options.work_dir} had {', '.join(dropped)}, and this run goes without.\n"

@@ -30,7 +30,8 @@ def raw_lines(path: Path) -> Iterator[str]:
         with open_text(path, errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if not line.isascii() and re.search("[\udc80-\udcff]", line):
-                    raise EspressoError(f"{path}, line {number}: not UTF-8 text.", "Save the file as UTF-8.")
+                    remedy = "Save the file as UTF-8. If it is compressed with anything but gzip, unpack it."
+                    raise EspressoError(f"{path}, line {number}: not UTF-8 text.", remedy)
                 if "\0" in line:
                     problem = f"{path}, line {number}: not UTF-8 text: it holds NUL, as UTF-16 does."
                     raise EspressoError(problem, "Save the file as UTF-8.")

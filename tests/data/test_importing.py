@@ -328,6 +328,32 @@ def test_other_names_of_times_need_a_flag(corpus, tmp_path, names):
     assert imported(file, tmp_path / "b", reading=Reading(ignore_columns=names.split(","))).durations() == {"a": 0.5}
 
 
+@pytest.mark.parametrize("times", ["0:00.1,00:00:00.4", '"00:00:00,100","00:00:00,400"'])
+def test_times_may_be_written_as_on_a_clock(corpus, tmp_path, times):
+    record(corpus / "long.wav", 62 * 16000)
+    file = listed(corpus, f"path,start,end,text\na.wav,{times},yes\nlong.wav,0:59,00:01:01.5,no\n")
+    spans = sorted((each.start, each.end) for each in imported(file, tmp_path / "out").audio.values())
+    assert spans == [(0.1, 0.4), (59, 61.5)]
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "named"),
+    [
+        ('{"audio": {"path": "a.wav", "start": 0.1, "end": 0.4}, "text": "yes"}', "list.jsonl", "audio.start"),
+        ("path,timestamp,text\na.wav,0:00.1-0:00.4,yes", "list.csv", "timestamp"),
+        ("path,In,Out,text\na.wav,00:00:00:01,00:00:00:09,yes", "list.csv", "Out"),
+    ],
+)
+def test_times_in_other_shapes_are_not_passed_over(corpus, tmp_path, table, name, named):
+    with pytest.raises(EspressoError, match=f"could be in .*{named}"):
+        imported(listed(corpus, table, name), tmp_path / "out")
+
+
+def test_starts_without_ends_are_pointed_out(corpus, tmp_path):
+    with pytest.warns(UserWarning, match="starts but no ends"):
+        imported(listed(corpus, "path,start,text\na.wav,0.1,yes\na.wav,0.3,no\n"), tmp_path / "out")
+
+
 def test_the_summary_names_what_was_used_and_ignored(corpus, tmp_path):
     listed(corpus, "path,text,channel,from\na.wav,I\u015f\u0131k,1,3\n", "metadata.csv")
     flags = ["--ignore-columns", "from", "--folder-splits", "false", "--normalize", "tr"]

@@ -109,7 +109,8 @@ def test_results_can_feed_a_model_in_training_under_autocast(tokenizer, encoder)
     [
         ((torch.zeros(900),), "not a batch"),
         ((torch.zeros(2, 2, 900),), "not a batch"),
-        ((["a.wav"],), "not a batch"),
+        ((["a.wav"],), "a.wav.*not a batch"),
+        ((torch.zeros(900, 2),), "batch_first"),
         (([0.1, 0.2],), "not a batch"),
         ((torch.zeros(2, 900), 16000), "given by name"),
         ((torch.zeros(2, 900), [900]), "2 waves"),

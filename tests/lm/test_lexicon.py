@@ -106,14 +106,15 @@ def test_a_table_with_another_separator_is_refused(read, form):
 
 
 @pytest.mark.parametrize(
-    "cell", ['"N OW"', '"OW"', "“N OW”", "<b>N OW</b>", "N&nbsp;OW", "N OW<br>", "**N OW**", "/n oʊ/", "[n oʊ]"]
+    "cell",
+    ['"N OW"', '"OW"', "“N OW”", "<b>N OW</b>", "N&nbsp;OW", "N OW<br>", "**N OW**", "/n oʊ/", "[n oʊ]", "[no] N"],
 )
 def test_markup_among_the_phones_is_refused(read, cell):
     with pytest.raises(EspressoError, match=r"line 2.*markup"):
         read(f"yes\tY EH S\nno\t{cell}\n")
 
 
-@pytest.mark.parametrize("cell", ['"N OW', "N OW, N AH", "N OW; N AH", "N OW\tN AH", "1.0\tN OW\tok"])
+@pytest.mark.parametrize("cell", ['"N OW', "N OW, N AH", "N OW; N AH", "N OW\tN AH", "1.0\tN OW\tok", "NN\tN OW"])
 def test_stray_marks_and_extra_columns_are_pointed_out(read, cell):
     assert "on line 2" in read(f"yes\tY EH S\nno\t{cell}\nso\tS OW\noh\tOW\n")[1]
 

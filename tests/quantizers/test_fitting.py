@@ -24,6 +24,12 @@ ARRAYS = [blobs(count, seed) for seed, count in enumerate([300, 0, 1200, 7])]
 SMALL = {"kmeans": {}, "mvq": {"num_codebooks": 2}, "repcodec": {"steps": 2, "width": 8}}
 
 
+def test_a_padded_batch_trains_as_its_utterances_do():
+    batch = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, ARRAYS)), batch_first=True)
+    padded, plain = (fit_quantizer(each, codebook_size=12).arrays["codebooks"] for each in (batch, ARRAYS))
+    np.testing.assert_array_equal(padded, plain)
+
+
 def reused_buffer():
     buffer = np.empty((2000, 16), np.float32)
     for array in ARRAYS:

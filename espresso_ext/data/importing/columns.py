@@ -10,7 +10,7 @@ from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.importing.entries import Entry, Reading, find_file, set_named
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, some, warn
 
 COLUMNS = {
     "audio": "audio_filepath,audio_path,audio_file,wav_filename,wav_path,file_name,file_path,path,audio,wav,file",
@@ -24,7 +24,8 @@ COLUMNS = {
 }
 """The usual names for each role. Commas separate ranks: a table must not have two names of its highest rank."""
 AUDIO_FOLDERS = (".", "clips", "wavs", "wav", "audio", "..")
-_TIME_NAME = re.compile(r"(?i)start|begin|o(n|ff)set|stop|finish|(\b|_)(end|(from|to|[tx]_?m(in|ax)|t\d)(\b|_))")
+_TIME_NAME = re.compile(r"(?i)start|begin|o(n|ff)set|stop|finish|(\b|_)(end|(from|to|in|out|[tx]_?m(in|ax)|t\d)(\b|_))")
+_TIME_SPAN = re.compile(r"\d+[.:][\d.,:]+ ?(-|-->) ?\d+[.:][\d.,:]+")
 Row = tuple[str, dict[str, Any] | str]  # A row's place, and either its cells by column name or its problem.
 
 
@@ -40,6 +41,7 @@ def match_columns(names: Iterable[str], reading: Reading, by_number: bool = True
 
 
 def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]:
+    rows = [(where, _flat(row) if isinstance(row, dict) else row) for where, row in rows]
     if not (cells := [row for _, row in rows if isinstance(row, dict)]):
         problems = "".join(f" {where}: {row}." for where, row in rows[:1])
         raise EspressoError(f"{file} has no row that can be read.{problems}", "Give a row for each recording.")
@@ -48,6 +50,12 @@ def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]
     root = reading.find_root(names, [*(file.parent / name for name in AUDIO_FOLDERS), Path()])
     for where, row in rows:
         yield Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """An inner object gives columns such as `audio.start`. Its `path` is its own value, as in Hugging Face's data."""
+    parts = {name: value if isinstance(value, dict) else {"path": value} for name, value in row.items()}
+    return {name if key == "path" else f"{name}.{key}": value for name in parts for key, value in parts[name].items()}
 
 
 def _choose_columns(file: Path, rows: list[dict[str, Any]], reading: Reading) -> dict[str, str]:
@@ -74,11 +82,16 @@ def _choose_columns(file: Path, rows: list[dict[str, Any]], reading: Reading) ->
     has_start, has_end = "start" in columns, "end" in columns or ("start" in columns and "duration" in columns)
     suspects = unused + found.get("duration", []) * (has_end and not has_start)
     numbers = [name for name in suspects if name in usable and re.fullmatch(r"\.?\d[\d.,:]* ?m?s?", examples[name])]
-    if not (has_start and has_end) and (times := [n for n in numbers if has_start or has_end or _TIME_NAME.search(n)]):
+    times = [name for name in numbers if has_start or has_end or _TIME_NAME.search(name)]
+    times += [name for name in unused if name in usable and _TIME_SPAN.fullmatch(examples[name])]
+    if times and not (has_start and has_end):
         raise EspressoError(
             f"{file}: the start or end of a segment could be in {some(map(shown.__getitem__, times))}.",
-            f"Name them with --start-column and --end-column, or give --ignore-columns '{','.join(times)}'.",
+            "Name a column for each with --start-column, and --end-column or --duration-column. "
+            f"Or give --ignore-columns '{','.join(times)}'.",
         )
+    if has_start and not has_end and len({_cell(row, columns["audio"]) for row in rows}) < len(rows):
+        warn(f"{file} has starts but no ends, so the segments of one recording overlap: each runs to its end.")
     reading.note("read as", f"the table {file}")
     reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
     if unused:
@@ -97,9 +110,7 @@ def _plain(name: str) -> str:
 
 
 def _cell(row: dict[str, Any], name: str) -> str:
-    value = row.get(name)
-    value = value.get("path") if isinstance(value, dict) else value  # Hugging Face's audio column.
-    return "" if value is None else str(value).strip()
+    return "" if row.get(name) is None else str(row[name]).strip()
 
 
 def _entry(where: str, row: dict[str, Any], columns: dict[str, str], root: Path) -> Entry:
@@ -115,7 +126,7 @@ def _entry(where: str, row: dict[str, Any], columns: dict[str, str], root: Path)
         if 0 <= start < math.inf and (end is None or start < end < math.inf):
             entry.audio = replace(audio, start=start, end=end)
         else:
-            entry.problem = "its times are not a start and a later end. Give seconds, as in 0.5 and 2.25"
+            entry.problem = "its times are not a start and a later end. Write them as in 2.25 or 1:02.25"
     elif times.get("duration", -1) >= 0:  # A duration without a start is that of the recording, and is often rounded.
         entry.seconds = times["duration"]
     if "split" in cells and not entry.split:
@@ -126,6 +137,8 @@ def _entry(where: str, row: dict[str, Any], columns: dict[str, str], root: Path)
 def _seconds(cell: str, column: str) -> float:
     """A column whose name ends in ms holds milliseconds, in which a comma could mark the thousands."""
     try:
-        return float(cell) / 1000 if re.search(r"(?i)ms\W?$", column) else float(cell.replace(",", "."))
+        if re.search(r"(?i)ms\W?$", column):
+            return float(cell) / 1000
+        return sum(float(part) * 60**place for place, part in enumerate(cell.replace(",", ".").split(":", 2)[::-1]))
     except ValueError:
         return math.nan
