@@ -17,7 +17,8 @@ from espresso_ext.lm.lexicon import Lexicon
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.files import read_lines
 
-_BEAMS = "--beam=60 --retry-beam=1000"
+_BEAMS = "--beam=200 --retry-beam=1000"
+"""A chunk's graph is small, and a narrow beam loses the right path when the models are weak."""
 
 
 class Phone(NamedTuple):

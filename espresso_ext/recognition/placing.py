@@ -11,7 +11,7 @@ from espresso_ext.lm.lexicon import Lexicon
 from espresso_ext.recognition.activity import Span
 from espresso_ext.recognition.matching import match
 
-_SHORTEST_PHONE, _LONGEST_PHONE = 0.04, 0.2
+_SHORTEST_PHONE, _LONGEST_PHONE = 0.04, 0.3
 """Bounds on the mean seconds of a phone, by which text is judged to fit a stretch of speech."""
 _SLACK = 0.3
 """The seconds that a word may take from its neighbours, or leave to them."""
