@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.kaldi.alignments import HeldAlignments
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import read_json
@@ -32,7 +33,7 @@ class JsonStore(ForeignStore):
             if "feat" in entry:  # Only Kaldi's reader opens these files, so they are recorded here.
                 note_recording(re.sub(r":\d+(\[.*\])?$", "", entry["feat"]))
             else:
-                self._audio(key).identity()
+                audio_identity(self._audio(key))
         super().__init__(path, shapes, np.dtype(np.float32), [path], _FRAME_SHIFT)
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from espresso_ext.data.audio import Audio, audio_ids, durations
+from espresso_ext.data.audio import Audio, durations
+from espresso_ext.data.fingerprints import audio_ids
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.runtime.errors import EspressoError, some, warn

@@ -12,6 +12,7 @@ from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, open_text
 from espresso_ext.runtime.output import Output, Result
@@ -113,7 +114,9 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
         return {"summary": f"cuts: {', '.join(counts)}"}
 
     inputs = {name: data.id() for name, data in named.items()}
-    inputs |= {"musan": digest([Audio.of_file("", file.absolute()).identity() for file in noises])} if musan else {}
+    inputs |= (
+        {"musan": digest([audio_identity(Audio.of_file("", file.absolute())) for file in noises])} if musan else {}
+    )
     return Output(out_dir, "make_cuts", {}, inputs).make(build)
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import soxr
 from filelock import FileLock
 
 from espresso_ext.compute.gpus import usable_gpus
-from espresso_ext.data.audio import Audio, audio_ids, resampled
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.fingerprints import audio_ids
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest, read_json, write_json
@@ -137,7 +139,7 @@ class FeatureSource:
         def read(each: Audio) -> Iterator[np.ndarray]:
             if note_rate:
                 note_rate(each.header()[1])
-            yield from resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
+            yield from _resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
 
         utterances = zip((each.utterance for each in audio), read_ahead(map(read, audio)), strict=True)
         return encode_long(model, utterances, self.whole_seconds, quantizer)
@@ -147,6 +149,12 @@ class FeatureSource:
         rate = self.checkpoint.sample_rate
         for each in audio[:: max(1, len(audio) // _SAMPLE_UTTERANCES)][:_SAMPLE_UTTERANCES]:
             yield next(each.blocks(rate))[: _SAMPLE_SECONDS * rate]
+
+
+def _resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(rate, target, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
 def warn_of_unused_layer(checkpoint: Checkpoint, layer: int | None) -> None:

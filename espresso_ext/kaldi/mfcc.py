@@ -13,8 +13,9 @@ import numpy as np
 import soundfile
 
 from espresso_ext.compute.windows import cut
-from espresso_ext.data.audio import Audio, audio_ids, durations
+from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import DataDir, speaker_table
+from espresso_ext.data.fingerprints import audio_ids
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some

@@ -11,6 +11,7 @@ import kaldialign
 import numpy as np
 
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -235,7 +236,7 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
         keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:
             audio, clean = data.audio[names[key]], codes[key]
-            audio.identity()  # This lists the recording among the inputs, so that a changed wav.scp is noticed.
+            audio_identity(audio)  # This lists the recording among the inputs, so a changed wav.scp is noticed.
             # A long utterance is cut short. That changes its context, so the clean codes are computed again.
             if len(clean) * tokenizer.frame_shift > _NOISY_SECONDS:
                 audio = replace(audio, end=audio.start + _NOISY_SECONDS)

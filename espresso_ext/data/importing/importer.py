@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import Counter
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -13,6 +13,7 @@ import numpy as np
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
+from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.data.importing.entries import Entry, Reading, set_named
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.data.importing.sources import read_source
@@ -94,7 +95,7 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
 
 def _identity(audio: Audio | None) -> object:
     with suppress(EspressoError, OSError, ValueError):
-        return audio and audio.identity()
+        return audio and audio_identity(audio)
     return None
 
 
@@ -153,34 +154,32 @@ def _split_by_names(entries: list[Entry], reading: Reading) -> None:
 
 def _decode_all(entries: list[Entry], has_text: bool, out: Output, jobs: Jobs) -> list[Sound]:
     """Decode all the audio, since a header can look whole when the rest is not. Each recording goes to one job."""
-    recordings: dict[str, dict[int, Audio]] = {}
-    for number, entry in enumerate(entries):
-        if entry.audio and not entry.problem:
-            recordings.setdefault(entry.audio.source, {})[number] = entry.audio
+    usable = [(entry, entry.audio) for entry in entries if entry.audio and not entry.problem]
+    recordings = defaultdict(list)
+    for _, audio in usable:
+        recordings[audio.source].append(audio)
     parts = split({source: len(segments) for source, segments in recordings.items()}, jobs.nj)
-    answers = jobs.call(out, _hear, [([recordings[source] for source in part],) for part in parts])
-    sound = []
-    for number, found in sorted(item for answer in answers for item in answer.items()):
-        entry = entries[number]
-        entry.problem = found if isinstance(found, str) else _problem_of_length(Sound(entry, *found), has_text)
-        sound += [] if entry.problem else [Sound(entry, *found)]
-    return sound
+    heard = ChainMap(*jobs.call(out, _hear, [([recordings[source] for source in part],) for part in parts]))
+    for entry, audio in usable:
+        found = heard[audio]
+        entry.problem = found if isinstance(found, str) else _problem_of_length(Sound(entry, audio, *found), has_text)
+    return [Sound(entry, audio, *heard[audio]) for entry, audio in usable if not entry.problem]
 
 
-def _hear(recordings: list[dict[int, Audio]]) -> dict[int, tuple | str]:
-    """For each entry's number, the rest of its `Sound`, or its problem."""
-    heard: dict[int, tuple | str] = {}
+def _hear(recordings: list[list[Audio]]) -> dict[Audio, tuple | str]:
+    """Each segment's seconds and its recording's header, or else its problem."""
+    heard: dict[Audio, tuple | str] = {}
     for segments in recordings:
-        opened = None
-        for number, audio in segments.items():
+        header = None
+        for audio in segments:
             try:
-                opened = opened or audio.open()
-                seconds = sum(map(len, audio.blocks(opened.samplerate, True, opened))) / opened.samplerate
-                heard[number] = (audio, seconds, (opened.frames, opened.samplerate, opened.channels))
+                header = header or audio.header()
+                rate = header[1]
+                heard[audio] = sum(map(len, audio.blocks(rate, keep_int16=True))) / rate, header
             except (EspressoError, OSError) as error:
-                heard[number] = str(error).removeprefix(f"utterance {audio.utterance}: ").split("\n")[0]
-                if opened is None:
-                    heard |= dict.fromkeys(segments, heard[number])
+                heard[audio] = str(error).removeprefix(f"utterance {audio.utterance}: ").split("\n")[0]
+                if not header:  # The recording cannot be opened, so its other segments have the same problem.
+                    heard |= dict.fromkeys(segments, heard[audio])
                     break
     return heard
 

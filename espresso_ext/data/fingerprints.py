@@ -1,0 +1,28 @@
+"""Fingerprints of utterances' audio, by which a step tells whether its result is up to date."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.runtime import reads
+from espresso_ext.runtime.files import digest
+from espresso_ext.runtime.shell_words import files_named_in
+
+
+def audio_identity(audio: Audio) -> list[Any]:
+    """The id, source, span, and the file's size and time. The source's files are recorded as the step's inputs."""
+    identity: list[Any] = [audio.utterance, audio.source, audio.start, audio.end]
+    files = files_named_in(audio.source) if audio.is_command else [audio.locate()[0]]
+    for file in files:
+        reads.note_recording(file)
+    if not audio.is_command:
+        status = files[0].stat()
+        identity += [status.st_size, status.st_mtime_ns]
+    return identity if audio.channel is None else [*identity, audio.channel]
+
+
+def audio_ids(audio: Iterable[Audio]) -> tuple[str, str]:
+    """Two fingerprints of the utterances: one without the files' folders, which survives a move, and one with them."""
+    identities = list(map(audio_identity, audio))
+    moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
+    return digest(moved), digest(identities)
