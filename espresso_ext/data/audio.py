@@ -206,8 +206,9 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
         container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
         with container, tempfile.TemporaryFile() as copy:
             stream = container.streams.audio[0]
+            codec = stream.codec_context
             # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.
-            opus_rate = int.from_bytes((stream.extradata or b"")[12:16], "little") if stream.name == "opus" else 0
+            opus_rate = int.from_bytes((codec.extradata or b"")[12:16], "little") if codec.name == "opus" else 0
             rate = opus_rate if opus_rate in (8000, 12000, 16000, 24000) else stream.rate
             converter, channels = av.AudioResampler("flt", None, rate, frame_size=1 << 16), stream.channels
             for frame in _frames(audio, container, stream):

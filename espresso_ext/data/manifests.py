@@ -114,9 +114,8 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
         return {"summary": f"cuts: {', '.join(counts)}"}
 
     inputs = {name: data.id() for name, data in named.items()}
-    inputs |= (
-        {"musan": digest([audio_identity(Audio.of_file("", file.absolute())) for file in noises])} if musan else {}
-    )
+    if musan:
+        inputs["musan"] = digest([audio_identity(Audio.of_file("", file.absolute())) for file in noises])
     return Output(out_dir, "make_cuts", {}, inputs).make(build)
 
 

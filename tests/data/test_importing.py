@@ -295,6 +295,15 @@ def test_a_table_without_a_header_asks_which_column_is_the_text(corpus, tmp_path
     assert by_file(data, "utt2spk") == {"a": "anna", "b": "ben"}
 
 
+@pytest.mark.parametrize(
+    ("content", "columns", "cause"),
+    [("a.wav;\nb.wav;\n", {}, "has no column for the audio"), ("a.wav|yes\n", {"text": "3"}, "has no column 3")],
+)
+def test_a_table_without_a_header_is_refused_if_it_lacks_a_column(corpus, tmp_path, content, columns, cause):
+    with pytest.raises(EspressoError, match=cause):
+        imported(listed(corpus, content), tmp_path / "out", columns)
+
+
 def test_two_columns_of_different_text_need_a_choice(corpus, tmp_path):
     file = listed(corpus, "path,sentence,transcript\na.wav,one,uno\n")
     with pytest.raises(EspressoError, match="--text-column"):

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,99 +23,140 @@ COLUMNS = {
     "end": "end end_time end_ms stop",
     "duration": "duration duration_ms",
 }
-"""The usual names for each role. Commas separate ranks: a table must not have two names of its highest rank."""
-AUDIO_FOLDERS = (".", "clips", "wavs", "wav", "audio", "..")
-_TIME_NAME = re.compile(r"(?i)start|begin|o(n|ff)set|stop|finish|(\b|_)(end|(from|to|in|out|[tx]_?m(in|ax)|t\d)(\b|_))")
-_TIME_SPAN = re.compile(r"\d+[.:][\d.,:]+ ?(-|-->) ?\d+[.:][\d.,:]+")
+"""The usual names for each role, best first. A comma comes before a worse name, and a space before an equal one."""
+_TIME_WORDS = r"from|to|in|out|[tx]_?min|[tx]_?max|t\d"  # These suggest a time only as whole words of a name.
+_TIME_NAME = re.compile(rf"(?i)start|begin|onset|offset|stop|finish|(\b|_)end|(\b|_)({_TIME_WORDS})(\b|_)")
+_TIME = re.compile(r"\.?\d[\d.,:]* ?m?s?")  # Such as 2.25, 1:02,25 or 250 ms.
+_TIME_SPAN = re.compile(r"\d+[.:][\d.,:]+ ?(-|-->) ?\d+[.:][\d.,:]+")  # Such as 0:01.5-0:02.5.
+_WORD = re.compile(r"[^\W\d]+")
 Row = tuple[str, dict[str, Any] | str]  # A row's place, and either its cells by column name or its problem.
 
 
-def match_columns(names: Iterable[str], reading: Reading, by_number: bool = True) -> dict[str, list[str]]:
-    """For each role, the columns that its flag names, or else those that have its highest-ranking usual names."""
-    ignored, chosen, found = set(map(_plain, reading.ignore_columns)), set(map(_plain, reading.columns.values())), {}
-    have = [(_plain(name), name) for name in names if _plain(name) not in ignored and (by_number or not name.isdigit())]
+def match_columns(names: Iterable[str], reading: Reading) -> dict[str, list[str]]:
+    """For each role, the columns that its flag names, or else those that have the best of its usual names."""
+    usable = _without(names, reading.ignore_columns)
+    unclaimed, found = _without(usable, reading.columns.values()), {}
     for role, usual in COLUMNS.items():
-        ranks = [set(map(_plain, rank.split())) - chosen for rank in usual.split(",")]
-        ranks = [{_plain(reading.columns[role])}] if role in reading.columns else ranks
-        found[role] = next(filter(None, ([name for plain, name in have if plain in rank] for rank in ranks)), [])
-    return {role: matches for role, matches in found.items() if matches}
+        ranks = [_among(unclaimed, rank.split()) for rank in usual.split(",")]
+        matches = _among(usable, [reading.columns[role]]) if role in reading.columns else next(filter(None, ranks), [])
+        if matches:
+            found[role] = matches
+    return found
 
 
 def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]:
-    rows = [(where, _flat(row) if isinstance(row, dict) else row) for where, row in rows]
-    if not (cells := [row for _, row in rows if isinstance(row, dict)]):
+    rows = [(where, row if isinstance(row, str) else _flat(row)) for where, row in rows]
+    readable = [row for _, row in rows if isinstance(row, dict)]
+    if not readable:
         problems = "".join(f" {where}: {row}." for where, row in rows[:1])
         raise EspressoError(f"{file} has no row that can be read.{problems}", "Give a row for each recording.")
-    columns = _choose_columns(file, cells, reading)
-    names = (_cell(row, columns["audio"]) for row in cells)
-    root = reading.find_root(names, [*(file.parent / name for name in AUDIO_FOLDERS), Path()])
+    names = dict.fromkeys(name for row in readable for name in row)
+    table = {name: [row.get(name, "") for row in readable] for name in names}
+    columns = _choose_columns(file, table, reading)
+    _check_times(file, table, columns, reading)
+    reading.note("read as", f"the table {file}")
+    reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
+    if unused := [name for name in table if name not in columns.values()]:
+        reading.note("ignored", f"the columns {', '.join(unused)}")
+    if "split" in columns and not any(table[columns["split"]]):
+        del columns["split"]
+    root = reading.find_root(table[columns["audio"]], folders_near(file))
     for where, row in rows:
         yield Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
+def folders_near(file: Path) -> list[Path]:
+    """The folders where a table's relative paths may start."""
+    return [*(file.parent / name for name in (".", "clips", "wavs", "wav", "audio", "..")), Path()]
+
+
+def _flat(row: dict[str, Any]) -> dict[str, str]:
     """An inner object gives columns such as `audio.start`. Its `path` is its own value, as in Hugging Face's data."""
-    parts = {name: value if isinstance(value, dict) else {"path": value} for name, value in row.items()}
-    return {name if key == "path" else f"{name}.{key}": value for name in parts for key, value in parts[name].items()}
+    cells = {}
+    for name, value in row.items():
+        for key, cell in value.items() if isinstance(value, dict) else [("path", value)]:
+            cells[name if key == "path" else f"{name}.{key}"] = "" if cell is None else str(cell).strip()
+    return cells
 
 
-def _choose_columns(file: Path, rows: list[dict[str, Any]], reading: Reading) -> dict[str, str]:
-    """Each role's column. If a wrong choice could change the text, the times or the splits, the user must choose."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    examples = {name: next(filter(None, (_cell(row, name) for row in rows)), "") for name in names}
-    usable = [name for name in names if _plain(name) not in map(_plain, reading.ignore_columns)]
-    shown = {name: f"{name} ({example[:40]!r})" for name, example in examples.items()}
-    found = match_columns(names, reading)
-    if names[:1] == ["1"]:
+def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -> dict[str, str]:
+    """Each role's column. If columns that differ have an equal claim to a role, the user must choose."""
+    found = match_columns(table, reading)
+    has_header = list(table)[:1] != ["1"]
+    if not has_header and all(role in found for role in reading.columns):
         found.setdefault("audio", ["1"])
-        rest = [name for name in usable if examples[name] and [name] not in found.values()]
-        found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(rows) else rest)
-    for role in ("audio", *reading.columns):
+        taken = [*reading.ignore_columns, *(matches[0] for matches in found.values())]
+        if rest := [name for name in _without(table, taken) if any(table[name])]:
+            found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(table["2"], table["3"]) else rest)
+    for role in (*reading.columns, "audio"):
         if role not in found:
             wanted = reading.columns.get(role, "for the audio")
-            raise EspressoError(f"{file} has no column {wanted}. It has {some(names, 20)}.", f"Give --{role}-column.")
+            raise EspressoError(f"{file} has no column {wanted}. It has {some(table, 20)}.", f"Give --{role}-column.")
+    columns = {}
     for role, matches in found.items():
-        if matches[1:] and len({tuple(_cell(row, name) for row in rows) for name in matches if examples[name]}) > 1:
-            problem = f"{file}: the {role} could be in column {' or '.join(map(shown.__getitem__, matches))}."
-            raise EspressoError(problem, f"Choose one with --{role}-column, as in --{role}-column {matches[0]}.")
-    columns = {role: max(matches, key=lambda name: bool(examples[name])) for role, matches in found.items() if matches}
-    unused = [name for name in names if name not in columns.values()]
-    has_start, has_end = "start" in columns, "end" in columns or ("start" in columns and "duration" in columns)
-    suspects = unused + found.get("duration", []) * (has_end and not has_start)
-    numbers = [name for name in suspects if name in usable and re.fullmatch(r"\.?\d[\d.,:]* ?m?s?", examples[name])]
-    times = [name for name in numbers if has_start or has_end or _TIME_NAME.search(name)]
-    times += [name for name in unused if name in usable and _TIME_SPAN.fullmatch(examples[name])]
-    if times and not (has_start and has_end):
+        filled = [name for name in matches if any(table[name])] or matches
+        columns[role] = filled[0]
+        if any(table[name] != table[filled[0]] for name in filled):
+            problem = f"{file}: the {role} could be in column {' or '.join(_shown(table, name) for name in filled)}."
+            raise EspressoError(problem, f"Choose one with --{role}-column, as in --{role}-column {filled[0]}.")
+    return columns
+
+
+def _check_times(file: Path, table: dict[str, list[str]], columns: dict[str, str], reading: Reading) -> None:
+    """Unless the table has both ends of its segments, the user must say what a column that looks like times is."""
+    if "start" in columns and ("end" in columns or "duration" in columns):
+        return
+    has_one_end, suspects = "start" in columns or "end" in columns, []
+    used = [name for role, name in columns.items() if not (role == "duration" and has_one_end)]
+    for name in _without(table, [*used, *reading.ignore_columns]):
+        example = _example(table[name])
+        if _TIME_SPAN.fullmatch(example) or (_TIME.fullmatch(example) and (has_one_end or _TIME_NAME.search(name))):
+            suspects.append(name)
+    if suspects:
         raise EspressoError(
-            f"{file}: the start or end of a segment could be in {some(map(shown.__getitem__, times))}.",
+            f"{file}: the start or end of a segment could be in {some(_shown(table, name) for name in suspects)}.",
             "Name a column for each with --start-column, and --end-column or --duration-column. "
-            f"Or give --ignore-columns '{','.join(times)}'.",
+            f"Or give --ignore-columns '{','.join(suspects)}'.",
         )
-    if has_start and not has_end and len({_cell(row, columns["audio"]) for row in rows}) < len(rows):
+    recordings = table[columns["audio"]]
+    if "start" in columns and len(set(recordings)) < len(recordings):
         warn(f"{file} has starts but no ends, so the segments of one recording overlap: each runs to its end.")
-    reading.note("read as", f"the table {file}")
-    reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
-    if unused:
-        reading.note("ignored", f"the columns {', '.join(unused)}")
-    return {role: name for role, name in columns.items() if role != "split" or examples[name]}
 
 
-def _is_ljspeech(rows: list[dict[str, Any]]) -> bool:
+def _is_ljspeech(second: list[str], third: list[str]) -> bool:
     """Whether column 3 is column 2 with its numbers written out, so that it repeats most of that column's words."""
-    words = [[re.findall(r"[^\W\d]+", row[name].lower()) for name in "23"] for row in rows]
-    return sum(word in third for second, third in words for word in second) > 0.7 * sum(len(each) for each, _ in words)
+    repeated = []
+    for written, spoken in zip(second, third, strict=True):
+        spoken_words = _WORD.findall(spoken.lower())
+        repeated += [word in spoken_words for word in _WORD.findall(written.lower())]
+    return repeated.count(True) > 0.7 * len(repeated)
 
 
+def _among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    plain = set(map(_plain, wanted))
+    return [name for name in names if _plain(name) in plain]
+
+
+def _without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:
+    plain = set(map(_plain, unwanted))
+    return [name for name in names if _plain(name) not in plain]
+
+
+@lru_cache(1024)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def _cell(row: dict[str, Any], name: str) -> str:
-    return "" if row.get(name) is None else str(row[name]).strip()
+def _example(cells: list[str]) -> str:
+    return next(filter(None, cells), "")
 
 
-def _entry(where: str, row: dict[str, Any], columns: dict[str, str], root: Path) -> Entry:
-    cells = {role: _cell(row, name) for role, name in columns.items()}
+def _shown(table: dict[str, list[str]], name: str) -> str:
+    return f"{name} ({_example(table[name])[:40]!r})"
+
+
+def _entry(where: str, row: dict[str, str], columns: dict[str, str], root: Path) -> Entry:
+    cells = {role: row.get(name, "") for role, name in columns.items()}
     if not cells["audio"]:
         return Entry(where, problem="the row names no recording")
     audio = Audio.of_file(cells.get("id", ""), find_file(root, cells["audio"]) or root / cells["audio"])
@@ -139,6 +181,7 @@ def _seconds(cell: str, column: str) -> float:
     try:
         if re.search(r"(?i)ms\W?$", column):
             return float(cell) / 1000
-        return sum(float(part) * 60**place for place, part in enumerate(cell.replace(",", ".").split(":", 2)[::-1]))
+        parts = cell.replace(",", ".").split(":", 2)  # Hours and minutes may come before the seconds.
+        return sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
     except ValueError:
         return math.nan

@@ -15,9 +15,9 @@ def walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen or (seen and (folder / ".lease").exists()):
         return
     seen.add(folder.resolve())
-    for is_folder, name in sorted((each.is_dir(), each.name) for each in folder.iterdir()):
-        if not name.startswith((".", "__MACOSX")):
-            yield from walk(folder / name, seen) if is_folder else [folder / name]
+    for path in sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name)):
+        if not path.name.startswith((".", "__MACOSX")):
+            yield from walk(path, seen) if path.is_dir() else [path]
 
 
 def read_folder(folder: Path, files: list[Path], reading: Reading) -> Iterator[Entry]:
@@ -43,15 +43,17 @@ def read_folder(folder: Path, files: list[Path], reading: Reading) -> Iterator[E
 def speakers_of(folders: set[Path], reading: Reading) -> dict[Path, str]:
     """Each folder's speaker: its name below any set's folder, or its parent's if names such as session1 recur."""
     names = {each: each.parts if reading.folder_splits is False else _below_set(each.parts) for each in folders}
-    while (paths := set(filter(None, names.values()))) and len({each[-1] for each in paths}) < len(paths):
-        if min(map(len, paths)) == 1:
-            break
+    while _names_recur(set(names.values()) - {()}):
         names = {folder: each[:-1] for folder, each in names.items()}
     speakers = {folder: each[-1] for folder, each in names.items() if each}
     if len(set(speakers.values())) < 2:
         return {}
     reading.note("speakers", "from the folders' names (if those are wrong, give --speaker-pattern)")
     return speakers
+
+
+def _names_recur(paths: set[tuple[str, ...]]) -> bool:
+    return len({each[-1] for each in paths}) < len(paths) and all(len(each) > 1 for each in paths)
 
 
 def _below_set(parts: tuple[str, ...]) -> tuple[str, ...]:

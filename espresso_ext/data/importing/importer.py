@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -27,6 +27,8 @@ from espresso_ext.runtime.values import Normalization
 
 MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000  # The time to align an utterance grows with the product of the two.
 _LONG_SECONDS, _SHOWN = 60, 200
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Control characters, and bytes that are not UTF-8.
+_BAD_FILE_NAME = re.compile(r"[\n\r\x00\ud800-\udfff]|\s$")
 _CUT_THEM = "Give the utterances' times, or --align-with <a trained experiment> to run.sh or segment_recordings.py"
 
 
@@ -42,7 +44,8 @@ class Corpus:
     """A corpus's checked entries. With `is_uncut`, they may be of any length, and their text stays as it is written."""
 
     def __init__(self, source: Path, reading: Reading, options: ImportOptions, is_uncut: bool = False) -> None:
-        if not (entries := list(read_source(source, reading))):
+        entries = list(read_source(source, reading))
+        if not entries:
             raise EspressoError(f"{source} has no recordings.", "Give a folder of audio files, a table or a manifest.")
         if reading.columns and "columns" not in reading.report:
             raise EspressoError(f"{source} is not a table with those columns.", "Give the table, or no --*-column.")
@@ -71,23 +74,13 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
 
     def build(out: Output) -> Result:
         sound, problems = corpus.decode(out, jobs)
-        write_tables(out.work, tables := tables_of(sound))
+        tables = tables_of(sound)
+        write_tables(out.work, tables)
         warnings = reading.warnings + corpus.spell.warnings()
         if problems:
             write_lines(out.work / "left_out.txt", problems)
             warnings.append(f"left out {len(problems)} of {len(corpus.entries)} entries: see {out_dir}/left_out.txt.")
-        if long := [each.entry.where for each in sound if corpus.has_text and each.seconds > _LONG_SECONDS]:
-            warnings.append(f"{len(long)} transcripts are too long to train well: {some(long, 3)}. {_CUT_THEM}.")
-        if not (corpus.has_text or options.no_text):
-            warnings.append("the transcripts are missing or empty. If a column has them, give --text-column.")
-        if off := [entry.where for entry, _, found, _ in sound if entry.seconds and abs(entry.seconds - found) > 0.5]:
-            warnings.append(f"{len(off)} recordings lack their stated duration, and are used whole: {some(off, 3)}.")
-        if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
-            warnings.append(f"{len(digits)} transcripts have digits, which are better as words: {some(digits, 3)}.")
-        speakers = sorted({each.entry.speaker for each in sound if each.entry.speaker})
-        bare = Counter(unicodedata.normalize("NFKC", name).casefold().strip(".") for name in speakers)
-        if alike := [name for name, count in bare.items() if count > 1]:
-            warnings.append(f"these speakers are spelt in several ways, which are kept apart: {some(alike)}.")
+        warnings += _warnings(corpus, tables, sound)
         return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings}
 
     return Output(out_dir, "import_data", vars(options), {"entries": corpus.id}, editable=True).make(build)
@@ -100,22 +93,24 @@ def _identity(audio: Audio | None) -> object:
 
 
 def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text.replace(".\n", ". "))
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace(".\n", ". "))
 
 
 def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normalizer | None, is_uncut: bool) -> None:
     """Set each entry's final text and speaker, and find the problems that show without decoding any audio."""
     seen: dict[tuple, Entry] = {}
     for entry in entries:
-        if entry.problem or not (audio := entry.audio):
+        audio, text = entry.audio, entry.text or ""
+        if entry.problem or not audio:
             continue
-        is_verbatim = entry.is_prepared and options.normalize is None
-        words = [] if not spell else (entry.text or "").split() if is_verbatim else spell(entry.text or "")
+        words = []
+        if spell:
+            words = text.split() if entry.is_prepared and options.normalize is None else spell(text)
         first = seen.setdefault((audio.source, audio.start, audio.end, audio.channel), entry)
         if options.speaker_pattern:
             found = re.search(options.speaker_pattern, audio.source)
-            entry.speaker = found and found[min(found.re.groups, 1)]
-        if re.search(r"[\n\r\x00\ud800-\udfff]|\s$", audio.source):
+            entry.speaker = found and found[1 if found.re.groups else 0]
+        if _BAD_FILE_NAME.search(audio.source):
             entry.problem = "its file name has a line break, a final space, or bytes that are not UTF-8. Rename it"
         elif first is not entry and not entry.is_prepared:
             entry.problem = f"it has the same audio as {first.where}. Keep one, or give --start-column and --end-column"
@@ -123,7 +118,7 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
             entry.problem = f"--speaker-pattern {options.speaker_pattern} finds no speaker in {audio.source}"
         elif spell and (entry.text is None or not (words or entry.is_prepared)):
             entry.problem = "it has no transcript. Add one, or give --no-text to make only tokens"
-        elif bad := [w for w in words if w in RESERVED_WORDS or _printable(w) != w or is_unprintable(w)]:
+        elif bad := [w for w in words if w in RESERVED_WORDS or _UNPRINTABLE.search(w) or is_unprintable(w)]:
             entry.problem = f"{bad[0]!r} is reserved or unprintable. Remove it, or give --normalize true"
         elif len(words) > MAX_WORDS and not is_uncut:
             entry.problem = f"its transcript is longer than the limit of {MAX_WORDS} words. {_CUT_THEM}"
@@ -140,9 +135,11 @@ def _split_by_names(entries: list[Entry], reading: Reading) -> None:
         root = os.path.commonpath(folders or [Path()])
         names = [folder.relative_to(root).parts for folder in folders]
     sets = {parts: next((part for part in parts if set_named(part)), "") for parts in sorted(set(names))}
-    if reading.folder_splits is False or not (named := list(dict.fromkeys(filter(None, sets.values())))):
+    named = list(dict.fromkeys(name for name in sets.values() if name))
+    others = ["/".join(parts) or "." for parts, name in sets.items() if not name]
+    if not named or reading.folder_splits is False:
         return
-    if (others := ["/".join(parts) or "." for parts, name in sets.items() if not name]) and not reading.folder_splits:
+    if others and reading.folder_splits is None:
         raise EspressoError(
             f"{some(named)} may name train, dev or test sets, but there are also recordings in {some(others)}.",
             "If those names are sets, give --folder-splits true to train on the rest. If not, give it as false.",
@@ -201,6 +198,21 @@ def _refusal(problems: list[str], total: int, out: Output) -> EspressoError:
     if all(" is missing" in each for each in problems):
         remedy += " If the list has relative paths, give the folder where they start as --audio-dir."
     return EspressoError("\n".join(lines), remedy)
+
+
+def _warnings(corpus: Corpus, tables: Tables, sound: list[Sound]) -> Iterator[str]:
+    if long := [each.entry.where for each in sound if corpus.has_text and each.seconds > _LONG_SECONDS]:
+        yield f"{len(long)} transcripts are too long to train well: {some(long, 3)}. {_CUT_THEM}."
+    if not (corpus.has_text or corpus.options.no_text):
+        yield "the transcripts are missing or empty. If a column has them, give --text-column."
+    if off := [entry.where for entry, _, found, _ in sound if entry.seconds and abs(entry.seconds - found) > 0.5]:
+        yield f"{len(off)} recordings lack their stated duration, and are used whole: {some(off, 3)}."
+    if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
+        yield f"{len(digits)} transcripts have digits, which are better as words: {some(digits, 3)}."
+    speakers = sorted({each.entry.speaker for each in sound if each.entry.speaker})
+    bare = Counter(unicodedata.normalize("NFKC", name).casefold().strip(".") for name in speakers)
+    if alike := [name for name, count in bare.items() if count > 1]:
+        yield f"these speakers are spelt in several ways, which are kept apart: {some(alike)}."
 
 
 def _summary(tables: Tables, sound: list[Sound], reading: Reading, spell: Normalizer) -> str:

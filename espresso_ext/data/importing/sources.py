@@ -29,7 +29,8 @@ def read_source(source: Path, reading: Reading) -> Iterable[Entry]:
         return cut_by_annotations(read_folder(source.parent, files, reading), files, reading)
     if source.name.lower().endswith(_BINARY):
         raise EspressoError(f"{source} is not a text table.", "Unpack it, or save it as CSV in UTF-8.")
-    if (kind := _kind(source, reading)) in toolkits.LHOTSE_KINDS:
+    kind = _kind(source, reading)
+    if kind in toolkits.LHOTSE_KINDS:
         return toolkits.read_lhotse(source, kind, reading)
     if kind == "fairseq":
         return toolkits.read_fairseq(source, reading)
@@ -44,7 +45,9 @@ def _kind(file: Path, reading: Reading) -> str | None:
         return toolkits.lhotse_kind(first) or ("table" if match_columns(first, reading).get("audio") else None)
     header = rows.find_header(file, reading)
     has_names = header and len(header.names) > 1 and header.names[0] != "1"
-    return "fairseq" if not has_names and toolkits.is_fairseq(file) else "table" if header else None
+    if not has_names and toolkits.is_fairseq(file):
+        return "fairseq"
+    return "table" if header else None
 
 
 def _read_dir(folder: Path, reading: Reading) -> list[Entry]:

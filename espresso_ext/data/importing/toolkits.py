@@ -18,6 +18,7 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import raw_lines, read_lines
 
 LHOTSE_KINDS = ("cuts", "supervisions", "recordings")
+_NAME_AND_COUNT = re.compile(r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?')  # A spreadsheet may write 8,000 or 8E+03.
 
 
 def read_kaldi(folder: Path, reading: Reading) -> Iterator[Entry]:
@@ -25,7 +26,7 @@ def read_kaldi(folder: Path, reading: Reading) -> Iterator[Entry]:
     tables = read_tables(folder)
     files = [re.sub(r":\d+$", "", source) for source in tables["wav.scp"].values() if not source.endswith("|")]
     root = reading.find_root(files, [Path.cwd(), folder.absolute(), *folder.absolute().parents[:2]])
-    recordings = {key: each if each[-1:] in "|" else str(root / each) for key, each in tables["wav.scp"].items()}
+    recordings = {key: each if each[-1:] in ("|", "") else str(root / each) for key, each in tables["wav.scp"].items()}
     extras = [name for name in tables if re.match("(utt|spk|reco)2", name)]
     listing, taken = "segments" if "segments" in tables else "wav.scp", {"wav.scp", "segments", "text", *extras}
     reading.note("read as", f"the Kaldi data dir {folder}, with {', '.join(name for name in tables if name in taken)}")
@@ -55,15 +56,14 @@ def is_fairseq(file: Path) -> bool:
     """Whether a .tsv has a .wrd, or a root line above rows that mostly hold a count of samples or a bare file name."""
     root, *rows = [line for _, line in islice(read_lines(file), 30)] or [""]
     has_root = "/" in root or (file.parent / root[:200]).is_dir()
-    counted = r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?'
-    alike = sum(bool(re.fullmatch(counted, row) or (has_root and "\t" not in row)) for row in rows)
-    return file.suffix.lower() == ".tsv" and (2 * alike >= max(len(rows), 1) or file.with_suffix(".wrd").exists())
+    alike = [row for row in rows if _NAME_AND_COUNT.fullmatch(row) or (has_root and "\t" not in row)]
+    return file.suffix.lower() == ".tsv" and (2 * len(alike) >= max(len(rows), 1) or file.with_suffix(".wrd").exists())
 
 
 def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
     tsv, words = Tsv.read(file), file.with_suffix(".wrd")
     root = reading.find_root(tsv.names, [Path(tsv.root), file.parent / tsv.root])
-    reading.note("read as", f"fairseq's {file}" + f", with {words.name}" * words.exists())
+    reading.note("read as", f"fairseq's {file}, with {words.name}" if words.exists() else f"fairseq's {file}")
     reading.used.add(words)
     texts: list[str | None] = [None] * len(tsv.names)
     if words.exists():
