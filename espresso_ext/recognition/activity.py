@@ -2,17 +2,19 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby, islice, pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from espresso_ext.compute.windows import cut
 from espresso_ext.data.audio import Audio
+from espresso_ext.kaldi.ctm import Word
 
 MAX_UTTERANCE_SECONDS = 20.0
 """Encoders and acoustic models are trained on utterances of seconds, and do worse on minutes."""
@@ -21,6 +23,7 @@ _WINDOW, _CONTEXT = 1024, 64  # In hops: half a minute, of which two seconds set
 _BATCH = 16  # Windows that the detector takes at once.
 _THRESHOLD = 0.3  # Below the detector's default of 0.5, because to lose speech is worse than to keep noise.
 _MARGIN = 0.2  # Seconds of each neighbouring pause that an utterance keeps, for the weak sounds at its edges.
+_WORD_MARGIN = 0.1  # Seconds by which a word may reach into a pause. A pause of twice that can lie within a word.
 _DETECTOR_LOCK = threading.Lock()  # The detector keeps its state in itself.
 
 
@@ -64,6 +67,23 @@ def utterances(audio: Audio, spans: list[Span], max_pause: float = 1.0) -> list[
         replace(audio, start=max(start - _MARGIN, limits[number]), end=min(end + _MARGIN, limits[number + 1]))
         for number, (start, end) in enumerate(groups)
     ]
+
+
+def within_speech(words: Iterable[Word], spans: list[Span]) -> Iterator[Word]:
+    """Shorten each word to the stretch of speech that holds most of it. A word outside all speech stays as it is.
+
+    The decoder sometimes counts a pause, or a breath in it, as part of the next or the last word.
+    """
+    stretches = _grouped(spans, 2 * _WORD_MARGIN)
+    for word in words:
+        first = bisect_right(stretches, word.start, key=attrgetter("end"))
+        if touched := stretches[first : bisect_left(stretches, word.end, key=attrgetter("start"))]:
+            _, speech = max((min(word.end, each.end) - max(word.start, each.start), each) for each in touched)
+            start = max(word.start, round(speech.start - _WORD_MARGIN, 2))
+            end = min(word.end, round(speech.end + _WORD_MARGIN, 2))
+            yield word._replace(start=start, duration=round(end - start, 2))
+        else:
+            yield word
 
 
 def _grouped(spans: list[Span], max_pause: float) -> list[Span]:

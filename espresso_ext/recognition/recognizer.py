@@ -15,7 +15,13 @@ from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.encoders.encoder import Encoder
 from espresso_ext.kaldi.ctm import Word
-from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans_of_each, utterances
+from espresso_ext.recognition.activity import (
+    MAX_UTTERANCE_SECONDS,
+    Span,
+    speech_spans_of_each,
+    utterances,
+    within_speech,
+)
 from espresso_ext.recognition.decoder import Decoder
 from espresso_ext.recognition.packing import find_recognizer, member_name, read_header
 from espresso_ext.runtime.errors import EspressoError, some, warn
@@ -124,8 +130,9 @@ class Recognizer:
         """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
         durations(audio)  # Every file is checked before any is decoded.
         parts = [_Part(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
-        if self._detect_speech:
-            parts = _with_speech(parts, audio)
+        speech = _find_speech(parts, audio) if self._detect_speech else {}
+        if speech:
+            parts = _spoken_parts(audio, speech)
         with showing_progress("transcribing") as show:
             matrices = _counted(self.acoustic_scores([part.audio for part in parts]), len(parts), show)
             first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
@@ -136,7 +143,7 @@ class Recognizer:
             words[part.key] += filter(part.may_hold, timed)
         if lost := [str(part) for number, part in enumerate(parts) if str(number) not in found]:
             warn(f"{len(lost)} too short for one frame or without a lattice, and given no words: {some(lost)}.")
-        return {key: Transcript(each) for key, each in words.items()}
+        return {key: Transcript(list(within_speech(each, speech.get(key, [])))) for key, each in words.items()}
 
     def acoustic_scores(self, audio: list[Audio]) -> Iterator[Named]:
         """The decoder's [T, pdfs] input for each short utterance that has a frame, under its position in the list."""
@@ -165,8 +172,8 @@ class Recognizer:
         return ensemble.compiled(choose_device(self.device))
 
 
-def _with_speech(parts: list[_Part], audio: Mapping[str, Audio]) -> list[_Part]:
-    """The parts to decode. Short audio with any speech stays whole, and long audio is cut again, without its pauses."""
+def _find_speech(parts: list[_Part], audio: Mapping[str, Audio]) -> dict[str, list[Span]]:
+    """Each utterance's stretches of speech."""
     speech: dict[str, list[Span]] = {key: [] for key in audio}
     with showing_progress("finding speech") as show:
         found = _counted(speech_spans_of_each([part.audio for part in parts]), len(parts), show)
@@ -174,6 +181,11 @@ def _with_speech(parts: list[_Part], audio: Mapping[str, Audio]) -> list[_Part]:
             speech[part.key] += spans
     if silent := [str(_Part(key, each)) for key, each in audio.items() if not speech[key]]:
         warn(f"found no speech, and so no words, in {some(silent)}.")
+    return speech
+
+
+def _spoken_parts(audio: Mapping[str, Audio], speech: Mapping[str, list[Span]]) -> list[_Part]:
+    """The parts to decode. Short audio with any speech stays whole, and long audio is cut again, without its pauses."""
     spoken = []
     for key, each in audio.items():
         if each.duration() > MAX_UTTERANCE_SECONDS:

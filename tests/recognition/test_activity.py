@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import noise
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances
+from espresso_ext.kaldi.ctm import Word
+from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances, within_speech
 
 
 def saved(folder, samples):
@@ -39,6 +40,17 @@ def test_each_utterance_between_long_pauses_is_found(an4, tmp_path, gain):
 def test_silence_and_steady_noise_hold_no_speech(tmp_path, samples):
     audio = saved(tmp_path, samples)
     assert speech_spans(audio) == [] and utterances(audio, []) == []
+
+
+@pytest.mark.parametrize(
+    ("decoded", "expected"),
+    [((5.77, 7.07), (6.53, 7.07)), ((5.21, 6.1), (5.21, 5.89)), ((7.5, 8.5), (7.5, 8.5)), ((10, 11), (10, 11))],
+    ids=["after a pause with a click", "before a pause", "across a stop's closure", "outside all speech"],
+)
+def test_a_word_is_shortened_to_the_speech_that_holds_most_of_it(decoded, expected):
+    spans = [Span(5.25, 5.79), Span(6.25, 6.4), Span(6.63, 8), Span(8.15, 9)]
+    (word,) = within_speech([Word("a", decoded[0], decoded[1] - decoded[0], 1)], spans)
+    assert (word.start, word.end) == expected
 
 
 @given(st.lists(st.tuples(st.floats(0, 3), st.floats(0.1, 19.5)), max_size=12))
