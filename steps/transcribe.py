@@ -18,10 +18,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.data.annotations.naming import annotation_stems
 from espresso_ext.data.annotations.tiers import SUFFIXES
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir, find_audio
-from espresso_ext.data.ids import safe_ids
 from espresso_ext.recognition.captions import write_captions
 from espresso_ext.recognition.recognizer import Recognizer, Transcript
 from espresso_ext.runtime.errors import EspressoError, some
@@ -72,7 +72,8 @@ def files_to_write(
     utterances = defaultdict(list)
     for key in audio:
         utterances[recordings.get(key, key)].append(key)
-    files = {name + SUFFIXES[form]: keys for name, keys in zip(safe_ids(utterances), utterances.values(), strict=True)}
+    stems = annotation_stems({recording: audio[keys[0]] for recording, keys in utterances.items()})
+    files = {stems[recording] + SUFFIXES[form]: keys for recording, keys in utterances.items()}
     if out_dir:
         if taken := [name for name in files if (out_dir / name).exists()]:
             raise EspressoError(f"{out_dir} already has {some(taken)}.", "Remove them, or give another --out-dir.")

@@ -21,7 +21,9 @@ from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.data.annotations.reading import read_tiers
+from espresso_ext.data.audio import Audio
 from espresso_ext.kaldi.programs import model_info
+from espresso_ext.recognition.activity import speech_spans
 from espresso_ext.recognition.packing import find_recognizer
 from espresso_ext.report import page
 from espresso_ext.scoring.comparison import references_id
@@ -118,6 +120,9 @@ def test_words_are_given_only_near_speech(work, an4, capfd, start):
     assert Recognizer.load("exp", detect_speech=False)(samples, 16000).words[0].end < start - 1
     words = Recognizer.load("exp")(samples, 16000).words
     assert words and all(word.end > start - 0.5 and word.start < start + 0.5 + len(speech) / 16000 for word in words)
+    soundfile.write("mixed.wav", samples, 16000, "FLOAT")
+    onset = speech_spans(Audio("mixed", "mixed.wav"))[0].start
+    assert not any(word.start < onset - 0.15 and onset + 0.05 < word.end for word in words)
     with pytest.warns(EspressoWarning, match="found no speech"):
         assert Recognizer.load("exp")(hiss, 16000).words == []
     assert capfd.readouterr() == ("", "")
@@ -137,6 +142,8 @@ def test_transcribing_prints_or_writes_subtitles_and_textgrids_and_shows_progres
         assert transcribe(form, "exp", "data/1.wav")[1] == Path("out", name).read_text()
         assert said and " ".join(each.text for each in read_tiers(Path("out", name))[0].intervals).split() == said
     assert "already has 1.srt" in transcribe("srt", "--out-dir", "out", "exp", "data/1.wav")[2]
+    transcribe("srt", "--out-dir", "out", "exp", shutil.copy("data/1.wav", "Día 1.wav"))
+    assert Path("out/Día 1.srt").read_text() == Path("out/1.srt").read_text()
     assert "Give --out-dir" in transcribe("srt", "exp", "data")[2]
 
 

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import combinations, pairwise
 from statistics import median
@@ -10,6 +11,7 @@ from statistics import median
 import numpy as np
 
 from espresso_ext.data.annotations.tiers import Interval, Tier
+from espresso_ext.data.text import normalize
 from espresso_ext.runtime.errors import EspressoError, some
 
 WORDS, PHONES = "words", "phones"
@@ -46,6 +48,13 @@ def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
             raise EspressoError(
                 f"the tiers {first.name!r} and {second.name!r} overlap so much that they may label the same speech.",
                 "Name the tiers that transcribe a speaker with --tier.",
+            )
+    for words in (tier for tier in tiers if reasons.get(tier.name) == WORDS):
+        if other := _tier_with_other_words(words, chosen):
+            raise EspressoError(
+                f"the tier {other.name!r} covers the same speech as {words.name!r} but does not have its words, "
+                "so it may be a translation.",
+                "Name the tier that transcribes the speech with --tier. A tier of words is joined into utterances.",
             )
     return chosen, reasons
 
@@ -87,6 +96,29 @@ def _are_parallel(first: Tier, second: Tier) -> bool:
     shared = np.diff(np.interp(inner, outer.ravel(), covered_by.ravel())).sum()
     same_boundaries = np.isin(inner.round(2), outer.round(2)).mean()
     return bool(shared > 0.8 * _seconds(small) and (shared > 0.4 * _seconds(large) or same_boundaries > 0.5))
+
+
+def _tier_with_other_words(words: Tier, tiers: Sequence[Tier]) -> Tier | None:
+    """The first of `tiers` that is largely filled by words which none of them has at that time."""
+    labels = [_labels_at(words.intervals, tier) for tier in tiers]
+    seconds = np.zeros(len(tiers))
+    for word, *texts in zip(words.intervals, *labels, strict=True):
+        if not any(_letters(word.text) in text for text in texts):
+            seconds += [(word.end - word.start) * bool(text) for text in texts]
+    return next((tier for tier, lacking in zip(tiers, seconds, strict=True) if lacking > 0.3 * _seconds(tier)), None)
+
+
+def _labels_at(words: Sequence[Interval], tier: Tier) -> Iterator[str]:
+    """The letters of the tier's label at the middle of each word, or nothing where it has none."""
+    starts, letters = [each.start for each in tier.intervals], [_letters(each.text) for each in tier.intervals]
+    for middle in ((word.start + word.end) / 2 for word in words):
+        place = bisect(starts, middle) - 1
+        yield letters[place] if place >= 0 and middle < tier.intervals[place].end else ""
+
+
+def _letters(text: str) -> str:
+    """The text without its spaces, which not every script puts between words."""
+    return "".join(normalize(text))
 
 
 def _seconds(tier: Tier) -> float:

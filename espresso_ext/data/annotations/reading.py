@@ -15,6 +15,8 @@ from espresso_ext.runtime.errors import EspressoError
 _TIER_SIZE = re.compile(r'"(?:Interval|Text)Tier"[^"]*"(?:[^"]|"")*"\n.*\n.*\n\D*(\d+)')
 _TIER_COUNT = re.compile(r"<exists>\D*(\d+)")
 _LONG_FORM_TIME = re.compile(r"(?m)^((?:xmin|xmax|number|time) ?= ?)(-?[\d.]+(?:[eE][-+]?\d+)?)$")
+_SAVE_AS_TEXT = "Open it in Praat, and choose Save as text file."
+_SCHEMA_ATTRIBUTE = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
 
 
 def read_tiers(file: Path, media: Path | None = None) -> list[Tier]:
@@ -35,7 +37,7 @@ def read_tiers(file: Path, media: Path | None = None) -> list[Tier]:
 def _text(file: Path) -> str:
     content = file.read_bytes()
     if content.startswith(b"ooBinaryFile"):
-        raise EspressoError(f"{file} is a binary TextGrid.", "Open it in Praat, and choose Save as text file.")
+        raise EspressoError(f"{file} is a binary TextGrid.", _SAVE_AS_TEXT)
     try:
         text = content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE) else "utf-8-sig")
     except UnicodeError:
@@ -57,6 +59,8 @@ def _textgrid_tiers(file: Path) -> list[Tier]:
     lines = [line.strip() for line in _text(file).split("\n") if line.strip()]
     text = "\n".join([*lines[:2], "", *lines[2:], ""])
     remedy = "Restore it, or open it in Praat and choose Save as text file."
+    if text.startswith('"Praat chronological'):
+        raise EspressoError(f"{file} is a chronological TextGrid.", _SAVE_AS_TEXT)
     try:
         text = _LONG_FORM_TIME.sub(lambda found: f"{found[1]}{max(float(found[2]), 0):.9f}", text)
         parsed = parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
@@ -75,10 +79,13 @@ def _textgrid_tiers(file: Path) -> list[Tier]:
 
 
 def _elan_tiers(file: Path, media: Path | None) -> list[Tier]:
-    from pympi import Eaf
+    from pympi.Elan import Eaf, parse_eaf
 
+    document = Eaf()
+    document.remove_tier("default")
+    document.adocument[_SCHEMA_ATTRIBUTE] = ""  # pympi fails without it, and scripts often leave it out.
     try:
-        document = Eaf(file.absolute(), suppress_version_warning=True)
+        parse_eaf(file.absolute(), document, suppress_version_warning=True)
         offset, tiers = _time_origin(document, media), []
         for name, (_, _, attributes, _) in document.tiers.items():
             spans = _elan_spans(document, name).items()
@@ -87,9 +94,9 @@ def _elan_tiers(file: Path, media: Path | None) -> list[Tier]:
             kind = attributes.get("LINGUISTIC_TYPE_REF", "")
             tiers.append(Tier(name, _labelled(intervals), participant, attributes.get("PARENT_REF"), kind))
     except Exception as error:  # pympi raises Exception itself, and keeps the XML parser's error as its context.
-        cause = f" ({error.__context__})" if error.__context__ else ""
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error.__context__ or error
         raise EspressoError(
-            f"{file} is damaged, or is not an ELAN file{cause}.", "Restore it, or open it in ELAN and save it again."
+            f"{file} cannot be read as an ELAN file ({cause}).", "Open it in ELAN and save it again, or restore it."
         ) from None
     return tiers
 

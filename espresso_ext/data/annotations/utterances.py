@@ -22,6 +22,10 @@ ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".vtt", ".srt")
 _PAUSE_LABELS = ("sil", "sp", "spn")
 _MAX_PAUSE, _MAX_SECONDS = 0.3, 20.0  # For joining a tier of words into utterances.
 _TOLERANCE = 0.0015  # Seconds by which rounding may make neighbouring intervals overlap.
+_NO_RECORDING = (
+    "no recording has this annotation's name. They are paired by name, and not by ELAN's media link. "
+    "Put it beside its recording and name it after that, as in ZOOM0001.wav and ZOOM0001.eaf"
+)
 
 
 def with_companions(file: Path) -> list[Path]:
@@ -49,8 +53,7 @@ def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Readi
             )
         if len(has_text) == len(recordings):
             return list(recordings.values())
-    no_audio = "there is no audio for this annotation. Put its recording beside it, with the same name"
-    problems = [Entry(str(file), problem=no_audio) for file in paired.pop(None, [])]
+    problems = [Entry(str(file), problem=_NO_RECORDING) for file in paired.pop(None, [])]
     tiers: dict[Path, tuple[Path, list[Tier]]] = {}
     for recording in filter(None, paired):
         annotations = paired[recording]
@@ -59,6 +62,7 @@ def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Readi
             tiers[recording] = file, _choose_tiers(file, recording, reading)
         except EspressoError as error:
             problems.append(Entry(str(annotations[0]), problem=str(error).replace(str(annotations[0]), "the file")))
+    _check_patterns(tiers, reading)
     # A video and the sound taken from it share a name, and are one recording.
     annotated = {plain_name(file.with_suffix("")) for file in paired if file}
     others = [entry for file, entry in recordings.items() if plain_name(file.with_suffix("")) not in annotated]
@@ -136,6 +140,18 @@ def _choose_tiers(file: Path, recording: Path, reading: Reading) -> list[Tier]:
     ]
 
 
+def _check_patterns(tiers: dict[Path, tuple[Path, list[Tier]]], reading: Reading) -> None:
+    """Refuse a part of --tier that chose nothing in any file, since a misspelt name would lose a speaker."""
+    names = {tier.name for _, chosen in tiers.values() for tier in chosen}
+    names |= {tag for recording, (file, _) in tiers.items() if (tag := _tag(file, recording))}
+    if names and (unused := [each for each in reading.tiers if not any(is_named(name, [each]) for name in names)]):
+        found = some([*sorted(name or "unnamed" for name in names), *sorted(reading.tiers_left_out)], 20)
+        raise EspressoError(
+            f"no tier with labels matches {some(map(repr, unused))} of --tier. The files that were read have {found}.",
+            "Correct the name, or remove it from --tier.",
+        )
+
+
 def _has_words(interval: Interval) -> bool:
     return interval.text not in _PAUSE_LABELS and bool(normalize(interval.text))
 
@@ -149,12 +165,12 @@ def _utterances(
     entries: list[Entry] = []
     wordless, crosstalk = Counter[str](), 0
     for recording, (file, chosen) in tiers.items():
-        spoken = []
+        spoken: list[Interval] = []
         for tier in chosen:
             wordless.update(each.text for each in tier.intervals if not _has_words(each))
             speech = replace(tier, intervals=list(filter(_has_words, tier.intervals)))
-            entries += _entries(file, speech, recording, speakers[ids[recording], person(tier)])
-            spoken += speech.intervals
+            entries += (found := list(_entries(file, speech, recording, speakers[ids[recording], person(tier)])))
+            spoken += (each for each, entry in zip(speech.intervals, found, strict=True) if not entry.problem)
         crosstalk += sum(each.start < end - 0.1 for each, end in _with_latest_end(sorted(spoken)))
     if tiers:
         taken = dict.fromkeys(tier.name or "unnamed" for _, chosen in tiers.values() for tier in chosen)

@@ -16,7 +16,8 @@ def write_tiers(file: Path, tiers: Sequence[Tier], duration: float, media: Path 
     """Write the format that the file's suffix names, in UTF-8. The same tiers always give the same bytes.
 
     Times are rounded to milliseconds, and cut off at `duration`, which is the recording's length. The intervals of
-    a tier must not overlap. An ELAN file links to `media`. Subtitles have no tiers, so theirs are merged.
+    a tier must not overlap. Subtitles have no tiers, so theirs are merged. An ELAN file links to `media` by its
+    absolute path alone, which stays right when the ELAN file is moved.
     """
     tiers = [Tier(_CONTROL_CHARACTERS.sub(" ", tier.name), _writable(tier, duration)) for tier in tiers]
     if file.suffix == SUFFIXES["textgrid"]:
@@ -54,7 +55,7 @@ def _write_eaf(file: Path, tiers: Sequence[Tier], media: Path | None) -> None:
     document.remove_tier("default")
     if media:
         kind = "audio/x-wav" if media.suffix.lower() == ".wav" else mimetypes.guess_type(media.name)[0] or "audio/*"
-        document.add_linked_file(media.absolute().as_uri(), f"./{media.name}", kind)
+        document.add_linked_file(media.absolute().as_uri(), mimetype=kind)
     for tier in tiers:
         document.add_tier(tier.name)
         for start, end, text in tier.intervals:

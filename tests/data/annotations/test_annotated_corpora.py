@@ -1,5 +1,6 @@
 """Importing recordings with annotations, as Praat, ELAN and subtitle tools save them."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -94,7 +95,7 @@ def test_what_is_written_is_read_back(tmp_path_factory, labels, suffix):
 
 
 @pytest.mark.skipif(not shutil.which("praat_nogui"), reason="needs Praat (Debian: praat)")
-@pytest.mark.parametrize("form", ["text", "short text", "binary"])
+@pytest.mark.parametrize("form", ["text", "short text", "binary", "chronological text"])
 @pytest.mark.parametrize("encoding", ["UTF-8", "try ASCII, then UTF-16"])
 def test_textgrids_that_praat_saves(form, encoding):
     script = f'''
@@ -108,8 +109,8 @@ def test_textgrids_that_praat_saves(form, encoding):
     '''
     Path("make.praat").write_text(script, encoding="utf-8")
     subprocess.run(["praat_nogui", "--no-pref-files", "--run", "make.praat"], check=True)
-    if form == "binary":
-        assert "choose Save as text file" in read()[0]
+    if form in ("binary", "chronological text"):
+        assert f"is a {form.split()[0]} TextGrid" in read()[0] and "choose Save as text file" in read()[0]
         return
     content = (file := Path("in/story.TextGrid")).read_bytes()
     assert content.startswith(b"\xfe\xff") == ("16" in encoding)
@@ -138,6 +139,43 @@ def test_a_tier_that_runs_beside_another_needs_a_choice_but_a_listener_does_not(
     assert "'Ann' and 'English' overlap" in read()[0]
     annotate("story.TextGrid", Ann=SAID, Bob=[Interval(1, 1.4, "mhm")])
     assert "1 utterances start while another speaker is talking" in run_here(IMPORT, "--nj", 1, "in", "out")
+
+
+def test_a_tier_that_lacks_the_words_of_a_word_tier_needs_a_choice():
+    annotate("story.TextGrid", words=WORDS, English=[Interval(0.5, 2, "Ella dijo que no")])
+    assert "'English' covers the same speech as 'words'" in read()[0] and "--tier" in read()[0]
+    assert read("words")[0] == ("story", 0.5, 2, "She said no")
+    listener = [Interval(1, 1.4, "mhm")]
+    annotate("story.TextGrid", words=WORDS, Ann=SAID, Bob=listener)
+    assert read() == by("Ann", SAID) + by("Bob", listener)
+    annotate(
+        "story.TextGrid", words=[Interval(0, 1, "你好"), Interval(1, 2, "世界")], Li=[Interval(0, 2, "你好世界。")]
+    )
+    assert read() == [("Li", 0, 2, "你好世界。")]
+
+
+def test_each_name_in_tier_must_match_in_some_recording():
+    record("tale.wav")
+    annotate("story.TextGrid", Ann=SAID, Ben=REPLY)
+    annotate("tale.TextGrid", Cy=REPLY)
+    assert read("Ann", "Cy") == by("Ann", SAID) + by("Cy", REPLY)
+    message = refusal_here(IMPORT, "--skip-bad", "--tier", "Ann,Bne", "in", "out")
+    assert "matches 'Bne'" in message and "Ben (not in --tier)" in message
+
+
+def test_an_elan_file_needs_no_attributes_at_its_root():
+    annotate("story.eaf", Ann=SAID)
+    text = re.sub("<ANNOTATION_DOCUMENT[^>]*>", "<ANNOTATION_DOCUMENT>", (file := Path("in/story.eaf")).read_text())
+    file.write_text(text)
+    assert read() == by("Ann", SAID)
+    file.write_text(text.replace("TIER_ID", "ID"))
+    assert "it lacks 'TIER_ID'" in read()[0]
+
+
+def test_an_overlap_within_a_tier_is_not_reported_as_another_speaker():
+    subtitles("story.srt", srt((0, 3, "a"), (2, 4, "b")))
+    printed = run_here(IMPORT, "--nj", 1, "--skip-bad", "in", "out")
+    assert "left out 1 of 2" in printed and "another speaker" not in printed
 
 
 def test_a_word_tier_is_joined_into_utterances_only_on_request():
@@ -192,7 +230,7 @@ def test_elan_participants_dependent_tiers_and_offset():
     assert read() == [("Ann Lee", 1, 3, "guten Tag"), ("Bob", 4, 5, "ja")]
     assert read("pieces") == [("pieces", 1, 3, "guten Tag")]
     Path("in/story.eaf").write_text(Path("in/story.eaf").read_text()[:-200])
-    assert "damaged, or is not an ELAN file" in read()[0]
+    assert "cannot be read as an ELAN file" in read()[0]
 
 
 def test_webvtt_voices_markup_comments_and_ids():
@@ -271,7 +309,7 @@ def test_subtitles_in_two_languages_need_a_choice():
             srt((0, 1, "a"), (8, 9, "b")).replace(":09", ":19"),
             "lasts 10.00 s, short of the segment 8.0-19",
         ),
-        ("other.srt", srt((0, 1, "a")), "other.srt: there is no audio for this annotation"),
+        ("other.srt", srt((0, 1, "a")), "other.srt: no recording has this annotation's name"),
         ("story.srt", srt((0, 1, "a"), (2, 3, "b")).replace("2,000 --", "2,000 -"), "line 6: expected a cue's times"),
         ("story.srt", "just some words", "has no subtitles with times"),
         ("story.vtt", "WEBVTT\n", "has no labelled intervals"),
@@ -297,7 +335,7 @@ def test_an_annotation_finds_its_recording():
     Path("in/STORY.eaf").rename("in/elan/story.EAF")
     assert read() == by("Ann", SAID)
     record("elan/other.wav")
-    assert "story.EAF: there is no audio" in read()[-1]
+    assert "story.EAF: no recording has" in read()[-1]
 
 
 @pytest.mark.parametrize("name", ["MB", "Kan", "Tobi", "MOT", "tx@ps", "Wordsworth"])

@@ -6,8 +6,10 @@ import subprocess
 import pympi
 import pytest
 
+from espresso_ext.data.annotations.naming import annotation_stems
 from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier
 from espresso_ext.data.annotations.writing import write_tiers
+from espresso_ext.data.audio import Audio
 
 TIERS = [
     Tier('Zoë "Z"', [Interval(0.00001, 0.5, 'say "ʃ" & <unk>'), Interval(0.5, 1.25, "item [2]: 你好")]),
@@ -51,6 +53,20 @@ def test_an_elan_file_holds_the_tiers_and_links_to_its_audio(tmp_path):
     assert list(document.get_tier_names()) == [tier.name for tier in TIERS]
     assert document.get_annotation_data_for_tier("phones") == [(2000, 3000, TIERS[1].intervals[0].text)]
     assert document.media_descriptors[0]["MEDIA_URL"] == f"file://{tmp_path}/my%20audio/a.wav"
+    assert "RELATIVE_MEDIA_URL" not in document.media_descriptors[0]
+
+
+def test_a_file_has_its_recordings_name_unless_that_is_shared_or_hidden():
+    sources = {
+        "x": "a/Día 1.v2.mp3",
+        "b/1": "b/take.wav",
+        "C": "c/Take.wav",
+        "y": "c.wav",
+        "..": ".z.wav",
+        "p": "cat a |",
+    }
+    stems = annotation_stems({key: Audio(key, source) for key, source in sources.items()})
+    assert stems == {"x": "Día 1.v2", "b/1": "b_1", "C": "C-2", "y": "c", "..": "_", "p": "p"}
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES.values())
