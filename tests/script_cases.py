@@ -110,7 +110,8 @@ CASES = [
 
 
 def every_script():
-    return {str(file.relative_to(ROOT)) for folder in ("steps", "utils") for file in (ROOT / folder).rglob("*.py")}
+    files = (file for folder in ("steps", "steps/compat", "utils") for file in (ROOT / folder).glob("*.py"))
+    return {str(file.relative_to(ROOT)) for file in files}
 
 
 def write_corpus(folder):
