@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from statistics import mean
 
+from espresso_ext.data.annotations.naming import annotation_stems
 from espresso_ext.data.annotations.tiers import SUFFIXES, Tier
 from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.ids import file_ids, safe_ids
@@ -114,13 +115,14 @@ def _write(folder: Path, recordings: list[_Recording], form: str) -> None:
     if form == "ctm":
         phones = sorted((name, phone) for name, word in timed for phone in word.phones)
         write_lines(folder / "phones.ctm", (_ctm(name, *phone) for name, phone in phones))
+    stems = annotation_stems({each.name: each.sound.audio for each in recordings})
     for each in recordings:
         if form == "json":
             facts = {"version": _JSON_VERSION, "id": each.name, "source": each.sound.audio.source}
             write_json(folder / f"{each.name}.json", facts | {"words": [_as_json(*word) for word in each.words]})
         elif form in SUFFIXES:
             media = None if each.sound.audio.is_command else Path(each.sound.audio.source)
-            write_tiers(folder / f"{each.name}{SUFFIXES[form]}", _tiers(each), each.seconds, media)
+            write_tiers(folder / f"{stems[each.name]}{SUFFIXES[form]}", _tiers(each), each.seconds, media)
 
 
 def _ctm(recording: str, start: float, end: float, text: str) -> str:

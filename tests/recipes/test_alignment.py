@@ -109,15 +109,16 @@ def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_pat
 def test_overlapping_speakers_get_tiers_and_unaligned_text_is_named(story, exp, tmp_path):
     excerpt(story, tmp_path / "audio")
     first, second = story.said[:2]
+    (tmp_path / "audio/story.wav").rename(tmp_path / "audio/Día 1.wav")
     rows = [
         "path,start,end,speaker,text",
-        f"story.wav,0,{second.end},Ann,{' '.join(first.words + second.words)}",
-        f"story.wav,{second.start},{second.end},Bob,{' '.join(second.words)}",
-        f"story.wav,{story.said[2].start},{story.said[2].start + 0.01},Bob,thank you very much indeed",
+        f"Día 1.wav,0,{second.end},Ann,{' '.join(first.words + second.words)}",
+        f"Día 1.wav,{second.start},{second.end},Bob,{' '.join(second.words)}",
+        f"Día 1.wav,{story.said[2].start},{story.said[2].start + 0.01},Bob,thank you very much indeed",
     ]
     (table := tmp_path / "audio/list.csv").write_text("\n".join(rows))
     assert "line 4" in run_here(ALIGN, "--format", "eaf", exp.model, table, tmp_path / "out")
-    document = Eaf(tmp_path / "out/story.eaf")
+    document = Eaf(tmp_path / "out/Día 1.eaf")
     assert set(document.get_tier_names()) == {"Ann - words", "Ann - phones", "Bob - words", "Bob - phones"}
     assert [each[2] for each in sorted(document.get_annotation_data_for_tier("Bob - words"))] == second.words
     assert "thank you very much indeed" in (tmp_path / "out/unaligned.txt").read_text()
