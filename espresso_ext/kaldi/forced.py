@@ -1,7 +1,5 @@
 """Forced alignment from matrices of acoustic scores, to the frames of each word's phones."""
 
-import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +10,7 @@ from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.matrices import write_matrices
+from espresso_ext.kaldi.phones import unmarked
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, quote
 from espresso_ext.lm.lexicon import Lexicon
 from espresso_ext.lm.ngram import UNKNOWN
@@ -34,17 +33,8 @@ def lang_lexicon(lang: Lang) -> Lexicon:
     for _, line in read_lines(lang.path / "phones/align_lexicon.txt"):
         word, _, *phones = line.split()
         if word not in ("<eps>", UNKNOWN):
-            lexicon.setdefault(word, []).append(tuple(map(_unmarked, phones)))
+            lexicon.setdefault(word, []).append(tuple(map(unmarked, phones)))
     return lexicon
-
-
-def phones_of_pdfs(model: Gmm) -> list[str]:
-    """The phone that each pdf belongs to, in a GMM or in an LF-MMI model's transition model."""
-    command = ["show-transitions", str(model.path.absolute() / "phones.txt"), str(model.model.absolute())]
-    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
-    states = re.findall(r"phone = (\S+) hmm-state = \d+ (.*)", shown)
-    phones = {int(pdf): phone for phone, pdfs in states for pdf in re.findall(r"pdf = (\d+)", pdfs)}
-    return [_unmarked(phones[pdf]) for pdf in range(len(phones))]
 
 
 def force_align(
@@ -72,12 +62,8 @@ def _words(line: str, names: dict[str, str]) -> Iterator[list[Phone]]:
     frame, word = 0, []
     for number, length in map(str.split, line.split(";")):
         name, first, frame = names[number], frame, frame + int(length)
-        if name != _unmarked(name):
-            word.append(Phone(_unmarked(name), first, frame))
+        if name != unmarked(name):
+            word.append(Phone(unmarked(name), first, frame))
         if name.endswith(("_E", "_S")):
             yield word
             word = []
-
-
-def _unmarked(phone: str) -> str:
-    return re.sub(r"_[BEIS]$", "", phone)

@@ -1,4 +1,4 @@
-"""The phone at each frame of an alignment."""
+"""The phone of each pdf of a model, and so of each frame of an alignment."""
 
 import re
 import subprocess
@@ -31,13 +31,32 @@ class Phones:
             self._labels = HeldAlignments(path, labels, [path])
         else:
             self._labels = open_alignments(path)
-            named = _phones_of_pdfs(gmm or _find_gmm(path, self._labels.source["tree"]), self._labels)
+            named = _phones_of_labels(gmm or _find_gmm(path, self._labels.source["tree"]), self._labels)
         names, self._phone_of = np.unique(named, return_inverse=True)
         self.path, self.id, self.names, self.lengths = path, self._labels.id, names.tolist(), self._labels.lengths()
 
     def __getitem__(self, utterance: str) -> np.ndarray:
         """The phone of each frame, as an index into `names`."""
         return self._phone_of[self._labels.read(utterance)[:, 0]]
+
+
+def phones_of_pdfs(folder: Path, model: Path) -> list[str]:
+    """The unmarked phone of each pdf of a GMM or an LF-MMI model. Phones that share a pdf get the first one's name.
+
+    `folder` has the model's phones.txt. The list is empty if Kaldi cannot read the two files.
+    """
+    command = ["show-transitions", str(folder.absolute() / "phones.txt"), str(model.absolute())]
+    shown = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace").stdout
+    phones: dict[int, str] = {}
+    for phone, pdfs in re.findall(r"phone = (\S+) hmm-state = \d+ (.*)", shown):
+        for pdf in re.findall(r"pdf = (\d+)", pdfs):
+            phones.setdefault(int(pdf), unmarked(phone))
+    return [phones[pdf] for pdf in sorted(phones)]
+
+
+def unmarked(phone: str) -> str:
+    """The phone without its word-position mark, such as _B."""
+    return re.sub(r"_[BEIS]$", "", phone)
 
 
 def _find_gmm(alignments: Path, tree: str | None) -> Path:
@@ -53,20 +72,15 @@ def _find_gmm(alignments: Path, tree: str | None) -> Path:
     raise EspressoError(f"the GMM that made {alignments} was not found near it.", "Give its folder as --gmm.")
 
 
-def _phones_of_pdfs(gmm: Path, alignments: Store) -> list[str]:
-    """The phone of each pdf, without its word-position mark. Phones that share a pdf get the first one's name."""
+def _phones_of_labels(gmm: Path, alignments: Store) -> list[str]:
+    """The phone of each pdf in the alignments. A GMM that did not make them is refused."""
     require_kaldi()
-    files = [(gmm / name).absolute() for name in ("phones.txt", "final.mdl")]
-    for file in files:
-        note_read(file)
-    command = ["show-transitions", *map(str, files)]
-    shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
-    phones = {
-        int(pdf): phone for phone, pdf in reversed(re.findall(r"phone = (\S+) hmm-state = \d+ pdf = (\d+)", shown))
-    }
+    for name in ("phones.txt", "final.mdl"):
+        note_read((gmm / name).absolute())
+    phones = phones_of_pdfs(gmm, gmm / "final.mdl")
     tree = digest_files(gmm / "tree") if (gmm / "tree").is_file() else None
     if len(phones) != alignments.source["num_pdfs"] or len({tree, alignments.source["tree"]} - {None}) > 1:
         raise EspressoError(
             f"{gmm} lacks the final.mdl and phones.txt that made {alignments.path}.", "Give their folder as --gmm."
         )
-    return [re.sub(r"_[BEIS]$", "", phones[pdf]) for pdf in sorted(phones)]
+    return phones

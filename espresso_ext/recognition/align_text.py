@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
 from espresso_ext.data.annotations.naming import annotation_stems
 from espresso_ext.data.annotations.tiers import SUFFIXES, Tier
@@ -24,20 +25,26 @@ UNALIGNED = "unaligned.txt"
 _JSON_VERSION = 1
 
 
+class _Spoken(NamedTuple):
+    speaker: str | None
+    word: AlignedWord
+
+
 @dataclass
 class _Recording:
     name: str
     sound: Sound
     """Its first utterance."""
-    words: list[tuple[str | None, AlignedWord]] = field(default_factory=list)
-    """Each word with its speaker, in the order of the transcripts."""
+    words: list[_Spoken] = field(default_factory=list)
+    """They are in the order of the transcripts."""
 
     @property
     def seconds(self) -> float:
         return self.sound.header[0] / self.sound.header[1]
 
-    def timed(self) -> list[tuple[str | None, AlignedWord]]:
-        return sorted((each for each in self.words if each[1].phones), key=lambda each: each[1].interval)
+    def timed(self) -> list[_Spoken]:
+        """The words that have times, in the order of time."""
+        return sorted((each for each in self.words if each.word.phones), key=lambda each: each.word.interval)
 
 
 def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_dir: Path, jobs: Jobs) -> Result:
@@ -90,19 +97,27 @@ def _unaligned(sound: Sound, alignment: Alignment) -> Iterator[str]:
 
 
 def _recordings(sound: list[Sound], alignments: list[Alignment]) -> list[_Recording]:
-    """A recording has the name that the corpus gives it, or else that of its file."""
-    first = {each.audio.source: each for each in reversed(sound)}
-    stems = file_ids([Path(source) for source in first])
-    names = [
-        each.entry.recording or (each.entry.is_prepared and each.audio.utterance) or stem
-        for each, stem in zip(first.values(), stems, strict=True)
-    ]
-    # step.json is the step's own record, and a name that starts with a dot would be hidden.
-    names = safe_ids(["step", *(name.lstrip(".") for name in names)])[1:]
-    recordings = {source: _Recording(name, first[source]) for source, name in zip(first, names, strict=True)}
-    for each, alignment in sorted(zip(sound, alignments, strict=True), key=lambda pair: pair[0].audio.start):
-        recordings[each.audio.source].words += [(each.entry.speaker, word) for word in alignment.words]
+    """Gather the utterances' words by recording. The recordings are in the order of their names."""
+    first_utterances = list({each.audio.source: each for each in reversed(sound)}.values())
+    recordings = {
+        first.audio.source: _Recording(name, first)
+        for first, name in zip(first_utterances, _recording_names(first_utterances), strict=True)
+    }
+    for utterance, alignment in sorted(zip(sound, alignments, strict=True), key=lambda pair: pair[0].audio.start):
+        words = [_Spoken(utterance.entry.speaker, word) for word in alignment.words]
+        recordings[utterance.audio.source].words += words
     return sorted(recordings.values(), key=lambda each: each.name)
+
+
+def _recording_names(utterances: list[Sound]) -> list[str]:
+    """A unique id for each utterance's recording: the name that the corpus gives it, or else that of its file."""
+    stems = file_ids([Path(each.audio.source) for each in utterances])
+    names = []
+    for utterance, stem in zip(utterances, stems, strict=True):
+        utterance_id = utterance.audio.utterance if utterance.entry.is_prepared else None
+        name = utterance.entry.recording or utterance_id or stem
+        names.append(name.lstrip("."))  # A file whose name starts with a dot would be hidden.
+    return safe_ids(["step", *names])[1:]  # No recording may be called step, since step.json is the step's record.
 
 
 def _write(folder: Path, recordings: list[_Recording], form: str) -> None:

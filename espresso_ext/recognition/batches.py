@@ -5,15 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from espresso_ext.data.audio import Audio
 from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound
 from espresso_ext.kaldi.forced import lang_lexicon
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
-from espresso_ext.recognition.aligner import Aligner, Alignment
+from espresso_ext.recognition.aligner import Aligner, Alignment, Transcribed
 from espresso_ext.recognition.decoder import kaldi_search_path
 from espresso_ext.recognition.models import Models
-from espresso_ext.recognition.spelling import Token, pronounce
+from espresso_ext.recognition.spelling import pronounce
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -24,7 +23,7 @@ GUESSES = "guessed_words.txt"
 _BATCH_SECONDS = 1800
 """Shorter utterances share a decoding graph until they add up to this."""
 
-Batch = tuple[list[Audio], list[list[Token]]]
+Batch = list[Transcribed]
 
 
 @dataclass(frozen=True)
@@ -61,14 +60,8 @@ class Aligning:
 
         calls = []
         for job, part in enumerate(split({str(n): each.seconds for n, each in enumerate(sound)}, jobs.nj)):
-            batches, seconds = list[Batch](), float("inf")
-            for number in map(int, part):
-                if seconds > _BATCH_SECONDS:
-                    batches.append(([], []))
-                    seconds = 0
-                batches[-1][0].append(sound[number].audio)
-                batches[-1][1].append(tokens[number])
-                seconds += sound[number].seconds
+            utterances = [Transcribed(sound[number].audio, tokens[number]) for number in map(int, part)]
+            batches = _batches(utterances, [sound[number].seconds for number in map(int, part)])
             calls.append((self, batches, out.work / f".search.{job}"))
         return [each for answer in jobs.call(out, _align_batches, calls) for each in answer], warnings
 
@@ -87,6 +80,17 @@ def _phones(lexicon: Lexicon) -> set[str]:
     return {phone for variants in lexicon.values() for phones in variants for phone in phones}
 
 
+def _batches(utterances: list[Transcribed], durations: list[float]) -> list[Batch]:
+    batches, total = list[Batch](), 0.0
+    for utterance, seconds in zip(utterances, durations, strict=True):
+        if not batches or total > _BATCH_SECONDS:
+            batches.append([])
+            total = 0
+        batches[-1].append(utterance)
+        total += seconds
+    return batches
+
+
 def _align_batches(aligning: Aligning, batches: list[Batch], scratch: Path) -> list[Alignment]:
     aligner = Aligner(aligning.models, aligning.device, aligning.encoder)
-    return [each for audio, tokens in batches for each in aligner.align(audio, tokens, scratch)]
+    return [each for batch in batches for each in aligner.align(batch, scratch)]

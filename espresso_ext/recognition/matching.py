@@ -1,4 +1,4 @@
-"""Matching a transcript with the words that were heard, when either may have long stretches that the other lacks."""
+"""Step 2 of alignment: matching a transcript with the decoded words. Either may have parts that the other lacks."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Deciding roughly where each part of a transcript lies, from the words that a decoder has heard."""
+"""Step 3 of alignment: deciding roughly where each part of a transcript lies, from the decoded words."""
 
 from collections.abc import Iterator
 from itertools import pairwise

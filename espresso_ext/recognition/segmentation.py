@@ -1,5 +1,6 @@
 """The step that cuts long recordings into utterances, by their transcripts or by voice activity."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -135,22 +136,32 @@ def _utterances(audio: Audio, words: list[_Event]) -> Iterator[tuple[Audio, str]
 
 
 def _events(audio: Audio, alignment: Alignment, min_confidence: float) -> Iterator[_Event]:
-    """All that is in the audio or the text, in order. A word that was not found stands halfway between the others."""
-    others = [span for span in reversed(alignment.untranscribed) if span.end - span.start >= _MIN_UNTRANSCRIBED_SECONDS]
-    time, waiting = audio.start, list[AlignedWord]()
-    for word in [*alignment.words, None]:
-        if word and not word.phones:
-            waiting.append(word)
+    """All that is in the audio or the text, in order."""
+    untranscribed = deque(
+        span for span in alignment.untranscribed if span.end - span.start >= _MIN_UNTRANSCRIBED_SECONDS
+    )
+    time, unplaced = audio.start, list[AlignedWord]()
+    for word in alignment.words:
+        if not word.phones:
+            unplaced.append(word)
             continue
-        span = Span(*word.interval[:2]) if word else Span(*[audio.start + audio.duration()] * 2)
-        while others and others[-1].start < span.start:
-            yield _Event(others[-1], "", "speech that has no text")
-            time = others.pop().end
-        middle = (time + span.start) / 2
-        yield from (_Event(Span(middle, middle), each.token.spelling, "text that was not found") for each in waiting)
-        if word:
-            yield _Event(span, word.token.spelling, _fault(word, min_confidence))
-        time, waiting = span.end, []
+        start, end, spelling = word.interval
+        yield from _events_between_words(Span(time, start), untranscribed, unplaced)
+        yield _Event(Span(start, end), spelling, _fault(word, min_confidence))
+        time, unplaced = end, []
+    yield from _events_between_words(Span(time, audio.start + audio.duration()), untranscribed, unplaced)
+
+
+def _events_between_words(gap: Span, untranscribed: deque[Span], unplaced: list[AlignedWord]) -> Iterator[_Event]:
+    """The gap's speech, which is taken off `untranscribed`. The `unplaced` words stand in the middle of the rest."""
+    time = gap.start
+    while untranscribed and untranscribed[0].start < gap.end:
+        speech = untranscribed.popleft()
+        yield _Event(speech, "", "speech that has no text")
+        time = speech.end
+    middle = (time + gap.end) / 2
+    for word in unplaced:
+        yield _Event(Span(middle, middle), word.token.spelling, "text that was not found")
 
 
 def _fault(word: AlignedWord, min_confidence: float) -> str | None:
