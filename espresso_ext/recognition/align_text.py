@@ -14,7 +14,7 @@ from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import Aligning
+from espresso_ext.recognition.batches import Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -48,11 +48,7 @@ class _Recording:
 
 
 def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_dir: Path, jobs: Jobs) -> Result:
-    if not corpus.has_text:
-        raise EspressoError(
-            f"{corpus.source} has no transcripts.",
-            "Give a folder in which story.txt lies beside story.wav, or a table.",
-        )
+    require_transcripts(corpus, "give a table with a text column")
 
     def build(out: Output) -> Result:
         sound, problems = corpus.decode(out, jobs)
@@ -75,7 +71,8 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
         return {"summary": f"{summary}, with a mean confidence of {confidence:.2f}", "warnings": warnings}
 
     settings = vars(corpus.options) | {"format": form, "plot": plot}
-    return Output(out_dir, "align_text", settings, aligning.identities() | {"corpus": corpus.id}).make(build)
+    inputs = aligning.identities() | {"corpus": corpus.id}
+    return Output(out_dir, "align_text", settings, inputs, editable=True).make(build)
 
 
 def _is_doubtful(alignment: Alignment) -> bool:

@@ -27,8 +27,8 @@ from espresso_ext.runtime.jobs import Jobs
 
 _MAX_PAUSE = 2.0
 """A longer pause ends a chunk."""
-_AGREEMENT = 0.2
-"""A word that forced alignment moves by more seconds than this has been stretched over other speech."""
+_MAX_STRETCH = 0.2
+"""A word that reaches further than this many seconds beyond its decoded times has been stretched over other speech."""
 
 
 class Transcribed(NamedTuple):
@@ -189,10 +189,15 @@ def _aligned_words(utterance: _Utterance) -> Iterator[AlignedWord]:
 
 
 def _heard_positions(utterance: _Utterance) -> set[int]:
-    """The words that the decoder found, and that forced alignment left at about the same place."""
+    """The words that the decoder found, and that forced alignment left at that place."""
     decoded = {each.positions[0]: each.span for each in utterance.stretches if each.is_match}
     return {
         position
         for position, word in utterance.timed.items()
-        if position in decoded and np.allclose(decoded[position], word.span, rtol=0, atol=_AGREEMENT)
+        if position in decoded and _lies_within(word.span, decoded[position])
     }
+
+
+def _lies_within(forced: Span, decoded: Span) -> bool:
+    """The forced word may be much shorter, since the decoder often counts part of a pause as the word beside it."""
+    return decoded.start - _MAX_STRETCH <= forced.start and forced.end <= decoded.end + _MAX_STRETCH

@@ -51,7 +51,9 @@ class Aligning:
         warnings = []
         if guessed:
             write_lines(out.work / GUESSES, (" ".join([word, *guessed[word][0]]) for word in sorted(guessed)))
-            warnings.append(f"guessed how to say {len(guessed)} words: see {GUESSES}. --lexicon can correct them.")
+            warnings.append(
+                f"guessed how to say {len(guessed)} words: see {GUESSES}. Give a corrected copy as --lexicon."
+            )
         if unsaid := Counter(token.spelling for each in tokens for token in each if not all(token.pieces)):
             names = some(word for word, _ in unsaid.most_common())
             warnings.append(
@@ -74,6 +76,19 @@ class Aligning:
             )
         replaced = {word.lower() for word in own}
         return {word: variants for word, variants in lexicon.items() if word.lower() not in replaced} | own
+
+
+def require_transcripts(corpus: Corpus, alternative: str) -> None:
+    """Refuse a corpus that has no text to align. `alternative` ends the advice on what to do instead."""
+    if corpus.has_text:
+        return
+    if corpus.options.no_text:
+        raise EspressoError("aligning needs the transcripts, which --no-text ignores.", "Leave out --no-text.")
+    if unreadable := [f"{entry.where}: {entry.problem.rstrip('.')}" for entry in corpus.entries if entry.problem]:
+        raise EspressoError(f"{corpus.source} has no usable transcripts. {some(unreadable, 3)}.", "Correct that.")
+    if empty := corpus.with_empty_text:
+        raise EspressoError(f"the transcript is empty for {some(empty)}.", "Write in it what is said, and save it.")
+    raise EspressoError(f"{corpus.source} has no transcripts.", f"Put story.txt beside story.wav, or {alternative}.")
 
 
 def _phones(lexicon: Lexicon) -> set[str]:

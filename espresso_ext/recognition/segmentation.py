@@ -13,7 +13,7 @@ from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import Aligning
+from espresso_ext.recognition.batches import Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -51,11 +51,8 @@ def segment_recordings(
             f"{corpus.source} has transcripts, and to cut those takes a trained experiment.",
             "Give --align-with <experiment>, or --no-text to cut only the audio.",
         )
-    if aligning and not corpus.has_text:
-        raise EspressoError(
-            f"{corpus.source} has no transcripts to align.",
-            "Put story.txt beside story.wav, or leave out --align-with to cut at the pauses.",
-        )
+    if aligning:
+        require_transcripts(corpus, "leave out --align-with to cut at the pauses")
 
     def build(out: Output) -> Result:
         sound, left_out = corpus.decode(out, jobs)
@@ -113,7 +110,7 @@ def _cut_by_text(sound: Sound, alignment: Alignment, min_confidence: float) -> _
     for fault, group in groupby(events, lambda event: event.fault):
         run = list(group)
         if not fault and len(run) < min(_MIN_WORDS, len(alignment.words)):
-            fault = "a lone word between faults"
+            fault = "a single word between parts that were left out"
         start, end, stop = run[0].span.start, run[-1].span.end, first + len(run)
         if fault:
             text = " ".join(event.text for event in run).strip()
@@ -161,7 +158,7 @@ def _events_between_words(gap: Span, untranscribed: deque[Span], unplaced: list[
         time = speech.end
     middle = (time + gap.end) / 2
     for word in unplaced:
-        yield _Event(Span(middle, middle), word.token.spelling, "text that was not found")
+        yield _Event(Span(middle, middle), word.token.spelling, "text for which no speech was found")
 
 
 def _fault(word: AlignedWord, min_confidence: float) -> str | None:
@@ -170,5 +167,5 @@ def _fault(word: AlignedWord, min_confidence: float) -> str | None:
     if word.interval.end - word.interval.start > MAX_UTTERANCE_SECONDS / 2:
         return "words that last too long"
     if min_confidence and not word.is_heard:
-        return "something else was heard"
+        return "text that was not recognised there"
     return "words of low confidence" if word.confidence < min_confidence else None

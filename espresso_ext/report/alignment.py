@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from espresso_ext.data.annotations.tiers import Interval
@@ -25,20 +26,21 @@ def draw_alignment(
     above, below = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     dither = np.random.default_rng(0).normal(0, 1e-5, len(samples))  # Digital silence has no level in decibels.
     times = (start, start + len(samples) / _RATE)
-    image = above.specgram(samples + dither, 160, _RATE, noverlap=128, pad_to=512, xextent=times, cmap="Greys")[-1]
+    image = above.specgram(samples + dither, NFFT=160, Fs=_RATE, noverlap=128, pad_to=512, xextent=times, cmap="Greys")[
+        -1
+    ]
     image.set_clim(image.get_clim()[1] - 70)
     above.set(ylabel="Hz")
     below.set(xlim=(start, end), ylim=(0, 2), xlabel="seconds", yticks=[0.5, 1.5], yticklabels=["phones", "words"])
-    colors = matplotlib.colormaps["RdYlBu"]
+    strong = matplotlib.colormaps["RdYlBu"](np.linspace(0, 1, 256))
+    colors = ListedColormap((strong + 1) / 2)  # Halfway to white, so that black text can be read on each colour.
     for word, confidence, phones in words:
-        boxes = [(word, 1, colors(confidence, 0.5), 10), *((phone, 0, "white", 7) for phone in phones)]
+        boxes = [(word, 1, colors(float(confidence)), 10), *((phone, 0, "white", 7) for phone in phones)]
         for (left, right, text), row, color, size in boxes if word.start < end else []:
             below.barh(row + 0.5, right - left, 1, left, color=color, edgecolor="grey", linewidth=0.5)
             style = {"ha": "center", "va": "center", "rotation": 0 if row else 90, "size": size}
             below.text((left + right) / 2, row + 0.5, text, clip_on=True, parse_math=False, **style)
-    figure.colorbar(
-        matplotlib.cm.ScalarMappable(cmap=colors), ax=[above, below], label="confidence", alpha=0.5, pad=0.01
-    )
+    figure.colorbar(matplotlib.cm.ScalarMappable(cmap=colors), ax=[above, below], label="confidence", pad=0.01)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure.savefig(file)

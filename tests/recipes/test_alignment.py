@@ -80,7 +80,7 @@ def test_a_recipe_keeps_what_matches_a_faulty_transcript(exp, bench, tmp_path):
     assert kept >= 0.85 and wrong <= 0.01
     assert max(data.durations().values()) <= 20 and DataDir(tmp_path / "data/train").text()
     left_out = (tmp_path / "data/segmented/left_out.txt").read_text()
-    assert "speech that has no text" in left_out and "text that was not found" in left_out
+    assert "speech that has no text" in left_out and "text for which no speech was found" in left_out
     listed = [line.split(": ")[2] for line in left_out.splitlines() if line.count(": ") == 2]
     assert len(" ".join(listed).split()) + sum(map(len, data.text().values())) == len(text)
 
@@ -96,7 +96,8 @@ def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_pat
     for name, target in {"steps": ROOT / "steps", "egs/asterisk/exp": exp.model}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).symlink_to(target)
-    shell(re.search(r"(?s)```bash\n(.*?)```", (ROOT / "docs/alignment.md").read_text())[1], cwd=tmp_path)
+    first_run, with_lexicon = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/alignment.md").read_text())[:2]
+    shell(first_run, cwd=tmp_path)
     grid = openTextgrid(str(tmp_path / "aligned/story.TextGrid"), False)
     assert grid.tierNames == ("words", "phones")
     assert [each.label for each in grid.getTier("words").entries] == words
@@ -104,6 +105,39 @@ def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_pat
     assert min(rows, key=lambda row: float(row[5]))[4] == wrong
     assert (tmp_path / "aligned/story.png").read_bytes().startswith(b"\x89PNG")
     assert "zebra" in (tmp_path / "aligned/guessed_words.txt").read_text()
+
+    shell(with_lexicon, cwd=tmp_path)
+    assert not (tmp_path / "aligned/guessed_words.txt").exists()
+
+
+def test_a_textgrid_is_named_after_its_audio_and_keeps_an_edit_by_hand(story, exp, tmp_path):
+    words = excerpt(story, corpus := tmp_path / "corpus", count=2)
+    (corpus / "story.wav").rename(corpus / "Día 1 story.wav")
+    (corpus / "Día 1 story.txt").write_text(" ".join(words))
+    run_here(*(command := (ALIGN, exp.model, corpus, tmp_path / "out")))
+    grid = tmp_path / "out/Día 1 story.TextGrid"
+    grid.write_text(edited := grid.read_text().replace('"words"', '"checked words"'))
+    assert "keeping your edits" in run_here(*command)
+    assert grid.read_text() == edited and not (tmp_path / "out/.backup").exists()
+
+
+@pytest.mark.parametrize("script", [[ALIGN], [SEGMENT, "--align-with"]])
+def test_an_empty_transcript_is_told_from_a_missing_one(exp, tmp_path, script):
+    (corpus := tmp_path / "corpus").mkdir()
+    soundfile.write(corpus / "story.wav", np.zeros(16000), 16000)
+    status, printed = attempt_here(*script, exp.model, corpus, tmp_path / "out")
+    assert status and "story.txt beside story.wav" in printed
+    (corpus / "story.txt").write_text("\r\n")
+    status, printed = attempt_here(*script, exp.model, corpus, tmp_path / "out")
+    assert status and "transcript is empty" in printed and "story.wav" in printed
+
+
+def test_text_over_silence_is_left_out_as_not_recognised(exp, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    soundfile.write(corpus / "story.wav", np.zeros(32000), 16000)
+    (corpus / "story.txt").write_text("thank you")
+    status, printed = attempt_here(SEGMENT, "--align-with", exp.model, corpus, tmp_path / "out")
+    assert status and "text that was not recognised there: thank you" in printed
 
 
 def test_overlapping_speakers_get_tiers_and_unaligned_text_is_named(story, exp, tmp_path):

@@ -53,6 +53,7 @@ class Corpus:
             raise EspressoError(f"{source} has no TextGrids, ELAN files or subtitles to read.", "Give no --tier.")
         self.source, self.entries, self.options, self._is_uncut = source, entries, options, is_uncut
         self.has_text = not options.no_text and any(entry.text for entry in entries)
+        self.with_empty_text = [entry.where for entry in entries if entry.text == ""]
         self.spell = Normalizer(True if options.normalize is None else options.normalize)
         _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
         _split_by_names(entries, reading)
