@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -95,8 +94,8 @@ def test_the_python_examples_run(page, exp, tmp_path, monkeypatch):
         "exp/feats": exp.feats / "dev",
         "egs/asterisk/exp/gmm": exp.gmm,
     }
-    default = re.search(r"(?m)^steps/train_quantizer.py .* (\S+)$", run(RECIPE, "--dry-run").stdout)[1]
-    links[str(Path(default).relative_to(ROOT))] = links["exp/km500"]
+    default = re.search(r"(?m)^steps/train_quantizer.py .* (\S+)$", run(RECIPE, "--dry-run", cwd=ROOT).stdout)[1]
+    links[default.removeprefix(f"{ROOT}/")] = links["exp/km500"]
     links |= {"my/km": links["exp/km500"], "my/feats": links["exp/feats"]}
     for name, target in links.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
