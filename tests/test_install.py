@@ -64,7 +64,7 @@ def test_without_transcripts_a_recipe_ends_with_tokens_and_sets_nothing_up(insta
     )
     assert re.search(r"Kaldi +missing.*espresso-ext setup", printed) and re.search(r"fairseq +missing", printed)
     assert "copy/local/prepare.py" in printed and "ends with its tokens" in printed and printed.endswith("(72, 1)\n")
-    assert not (installed.home.parent / "env").exists()
+    assert not (installed.home.parent / "env").exists() and str(ROOT / "steps") not in printed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="conda-forge has Kaldi and fairseq for Linux")

@@ -10,7 +10,8 @@ _path_script=$root/path.sh
 if [ -f "$recipe/path.sh" ]; then _path_script=$recipe/path.sh; fi
 export ESPRESSO_NO_INSTALL=${dry_run:=false}
 . "$_path_script"
-hash -p "$(command -v python3)" _python
+_interpreter=$(command -v python3)
+_python() { "$_interpreter" "$@"; }
 if [ "$dry_run" = true ]; then exec 3>&1; fi # Commands are printed there, so that no pipe or $(...) takes them.
 
 # Runs an action of espresso_ext/cli/plan.py on the recipe's variables, and sets those that it prints.
@@ -69,7 +70,10 @@ if [ "$dry_run" = true ] && [ -z "${_unrestricted:-}" ]; then
   command_not_found_handle() { _python -m espresso_ext.cli.dry_run "$@"; }
   trap 'echo "$BASH_COMMAND"' ERR
   # shellcheck disable=SC2123
-  _python=$(hash -t _python) PATH=/nonexistent
-  hash -p "$_python" _python
+  PATH=/nonexistent
+  # Python must be started by its own path, or it does not find its virtual environment. Another bash does that.
+  hash -p "$BASH" _bash
+  # shellcheck disable=SC2016
+  _python() { _bash -c 'exec "$0" "$@"' "$_interpreter" "$@"; }
   set +e -r
 fi

@@ -1,6 +1,7 @@
 """Print the commands that one call in a run.sh stands for, and run none of them."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from espresso_ext.recipe.pipelines import SCRIPTS
 from espresso_ext.runtime.home import ROOT
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly under `| head`.
     os.dup2(3, sys.stdout.fileno())  # utils/experiment.sh keeps the recipe's own output there.
     script, *arguments = sys.argv[1:]
     if Path(script).name in SCRIPTS and Path(script).parent.samefile(ROOT / "steps"):

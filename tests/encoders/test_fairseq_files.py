@@ -114,7 +114,7 @@ def test_what_cannot_be_run_faithfully_is_refused(tmp_path):
     model, settings = build("base")
     with pytest.raises(EspressoError, match="layer_type = conformer"):
         Checkpoint.open(str(save(tmp_path / "a.pt", model, settings | {"layer_type": "conformer"}, False, "dict")))
-    with pytest.raises(EspressoError, match="no number or list"):
+    with pytest.raises(EspressoError, match="not a number or a list"):
         Checkpoint.open(str(save(tmp_path / "b.pt", model, settings | {"conv_feature_layers": "exit()"}, False, "old")))
 
 
@@ -142,7 +142,7 @@ def test_the_drop_in_counts_from_0_and_feeds_the_repcodec_drop_in(tmp_path):
     expected = [block_output(model, 2, soundfile.read(data / f"{n}.wav", dtype="float32")[0], True) for n in (1, 0)]
     assert relative_error(np.load(out / "train.npy"), np.concatenate(expected)) < 1e-4
     assert (out / "train.lengths").read_text() == "62\n0\n27\n"
-    assert sorted(file.name for file in out.iterdir()) == ["train.lengths", "train.npy", "train.tsv", "train.wrd"]
+    assert sorted(file.name for file in out.glob("[!.]*")) == ["train.lengths", "train.npy", "train.tsv", "train.wrd"]
 
     run("steps/train_quantizer.py", "--type", "repcodec", "--codebook-size", 8, "--steps", 2, out, tmp_path / "q")
     run("steps/compat/repcodec_tokenize.py", out, "--model", tmp_path / "q", "--tsv_path", out / "train.tsv", cwd=out)

@@ -108,7 +108,8 @@ def test_the_same_speech_in_any_rate_and_format_gives_the_same_tokens(exp, tmp_p
     (tmp_path / "in").mkdir()
     for number, (rate, suffix) in enumerate(product((8000, 16000, 44100, 48000), ("wav", "flac", "mp3", "ogg"))):
         samples = soxr.resample(speech, 16000, rate)[:, None].repeat(1 + (number + number // 4) % 2, 1)
-        soundfile.write(tmp_path / f"in/{rate}_{suffix}.{suffix}", samples, rate)
+        # In 16 bits, the rounding noise would be all that there is above 4 kHz, and it differs from file to file.
+        soundfile.write(tmp_path / f"in/{rate}_{suffix}.{suffix}", samples, rate, "PCM_24" if number % 4 < 2 else None)
     run("utils/import_data.py", tmp_path / "in", tmp_path / "data")
     run("steps/tokenize_audio.py", exp.model.with_name("quantizer"), tmp_path / "data", tmp_path / "tokens")
     tokens = open_store(tmp_path / "tokens")
@@ -121,10 +122,10 @@ def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp
     work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download", "checkpoints"))
     options = [*exp.options, "--work-dir", work, "--report", "false"]
 
-    def outdated_by(file, change, stage):
+    def outdated_by(file, change, stage, stop_stage=8):
         before = file.read_bytes()
         file.write_bytes(change(before))
-        message = refusal(RECIPE, *options, "--stage", stage)
+        message = refusal(RECIPE, *options, "--stage", stage, "--stop-stage", stop_stage)
         file.write_bytes(before)
         assert file.name in message
         return int(re.search(r"give --stage (\d)", message)[1])
@@ -132,7 +133,8 @@ def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp
     assert outdated_by(work / "data/lm/lm.arpa", lambda text: text.replace(b"-1.", b"-2."), 7) == 2
     assert outdated_by(work / "data/train/text", lambda text: text.replace(b"THANK YOU", b"YOU"), 6) == 2
     first, second = (each.source for each in list(DataDir(work / "data/test").audio.values())[:2])
-    assert outdated_by(work / "data/test/wav.scp", lambda text: text.replace(first.encode(), second.encode()), 4) == 3
+    other_audio = work / "data/test/wav.scp", lambda text: text.replace(first.encode(), second.encode())
+    assert outdated_by(*other_audio, 4) == 2 and outdated_by(*other_audio, 4, stop_stage=5) == 3
     assert " s)" not in run(RECIPE, *options, "--stage", 7).stdout
 
     [quantizer] = work.glob("exp/*/kmeans-1x100/quantizer")

@@ -141,7 +141,8 @@ def test_a_dry_run_prints_the_full_size_commands_and_the_disk_space(tmp_path, re
     printed = run(recipe, "--dry-run", "--subset", subset, "--work-dir", tmp_path).stdout
     assert all(each in printed for each in [*expected, "microsoft/wavlm-large", "tokenize_audio.py", "--hours 100"])
     stored = run(recipe, "--dry-run", "--subset", subset, "--quantizer", "none").stdout
-    sizes = [int(re.match(r"# Disk: about (\d+) GB", each)[1]) for each in (printed, stored)]
+    totals = [re.match(r"# Disk: about (\d+) GB \((\d+) of audio", each) for each in (printed, stored)]
+    sizes = [int(each[1]) - int(each[2]) for each in totals]  # Without the download, which is the same for both.
     assert 100 < sizes[0] < sizes[1] / 2 and not list(tmp_path.iterdir())
     assert "--subset" in refusal(recipe, "--dry-run", "--subset", "huge")
 

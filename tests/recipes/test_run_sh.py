@@ -126,6 +126,11 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     assert value(runs[6]["decode.py"][-1], "--beam") == "20"
 
 
+def test_a_dry_run_ends_quietly_when_its_reader_does():
+    done = subprocess.run(["bash", "-c", '"$0" --dry-run | head -n 2', ROOT / TEMPLATE], capture_output=True)
+    assert done.stdout.count(b"\n") == 2 and not done.stderr
+
+
 def test_am_options_keep_their_quoted_values():
     masks = "{'time_mask_N': 2, 'time_mask_T': 10}"
     [training] = dry_run(AN4, "--stage", 6, "--am-options", f'--specaugment-config "{masks}" --epochs=3')["train_am.py"]

@@ -17,15 +17,13 @@ HOSTILE = "<script>alert(1)</script>$\\frac$"
 
 @pytest.fixture(scope="module")
 def swept(exp, tmp_path_factory):
-    """On a copy of the shared experiment, which has trained one of the settings already."""
+    """On a copy of the shared experiment, with hostile words in its dev transcripts."""
     work = tmp_path_factory.mktemp("sweep") / "<b>work"
     shutil.copytree(exp.work, work, ignore=shutil.ignore_patterns("download", "tdnn-lattice*", "*-student*", "fbank"))
     lines = (work / "data/dev/text").read_text().splitlines()
     (work / "data/dev/text").write_text("".join(f"{line} {HOSTILE}\n" for line in lines))
     options = ["--work-dir", work, "--layer", 7, "--quantizer", "kmeans,mvq-2x64", "--codebook-size", "4,100"]
-    pairs = [work / folder / name for name in ("dev", "test") for folder in ("data", "exp/gmm/decode")]
-    run("steps/score.py", *pairs, work / "exp/gmm/score")
-    done = run(RECIPE, *options, "--stage", 4, "--max-bit-rate", 400, "--finalists", 1)
+    done = run(RECIPE, *options, "--stage", 2, "--max-bit-rate", 400, "--finalists", 1)
     return SimpleNamespace(work=work, options=options, lines=done.stdout.splitlines())
 
 
