@@ -69,7 +69,7 @@ def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(release
     shutil.copytree(exp.work / "data", work / "data", ignore=shutil.ignore_patterns("lang*", "lm", ".*", "lexicon.txt"))
     options = ["--work-dir", work, "--encoder", tiny_encoder, "--layer", 2, "--stage", 2, "--report", "false"]
     options += ["--codebook-size", 32, "--am-options", "--epochs 2 --hidden-size 32"]
-    last_line = run(str(released / "egs/asterisk/run.sh"), *options).stdout.splitlines()[-1]
+    last_line = run(str(released / "egs/asterisk/run.sh"), *options, cwd=released).stdout.splitlines()[-1]
     copy = users_copy(released, "asterisk", tmp_path / "copy")
     for recipe in ("egs/asterisk/run.sh", str(copy)):
         lines = run(recipe, *options).stdout.splitlines()
