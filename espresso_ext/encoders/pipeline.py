@@ -12,6 +12,7 @@ import soxr
 from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.source import FeatureSource
 from espresso_ext.encoders.waves import check_rate, mono_wave
+from espresso_ext.runtime.errors import EspressoError
 
 if TYPE_CHECKING:
     import torch
@@ -48,6 +49,8 @@ class AudioPipeline:
         if isinstance(audio, str | os.PathLike):
             [result] = self.encode_audio([Audio.of_file(Path(audio).stem, Path(audio))])
             return result
+        if isinstance(audio, list) and audio and isinstance(audio[0], str | os.PathLike):
+            raise EspressoError("the audio is a list of files.", "Make one call for each file.")
         samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
         utterance = "given as samples", [self._mono(samples, rate)]
         results = encode_long(self._model, [utterance], self._source.whole_seconds, self._quantizer)

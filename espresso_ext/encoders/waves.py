@@ -26,6 +26,7 @@ def mono_wave(samples: Any, rate: float | None, target: float | None) -> np.ndar
     `samples` is an array, a list or a tensor, of floats from -1 to 1 or of int16 or int32. It may have up to
     8 channels, on either axis.
     """
+    check_rate(rate)
     samples = _as_array(samples)
     channel_axis = int(samples.ndim == 2 and samples.shape[1] <= _MAX_CHANNELS)
     channels = samples.shape[channel_axis] if samples.ndim == 2 else 1
@@ -35,7 +36,6 @@ def mono_wave(samples: Any, rate: float | None, target: float | None) -> np.ndar
             f"the samples are {samples.dtype} of shape {samples.shape}.",
             f"Give floats, int16 or int32, in at most {_MAX_CHANNELS} channels. For a batch, use encode_batch.",
         )
-    check_rate(rate)
     if not np.isfinite(samples).all():
         raise EspressoError("the samples hold NaN or infinity.", "Check the audio.")
     if channels > 2:

@@ -6,13 +6,10 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from espresso_ext.compute.device import choose_device
-from espresso_ext.quantizers.base import Quantizer, as_array
 from espresso_ext.quantizers.kinds import check_number
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit
@@ -20,6 +17,9 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.opening import open_features
 from espresso_ext.stores.spec import FrameSpec
+
+if TYPE_CHECKING:
+    from espresso_ext.quantizers.base import Quantizer
 
 _RUN_FRAMES = 1000
 """Arrays that do not all fit in memory are sampled in runs of at most this many frames."""
@@ -36,7 +36,7 @@ def fit_quantizer(
     max_memory: int = 1024,
     frame_shift: float | None = None,
     **options: Any,
-) -> Quantizer:
+) -> "Quantizer":
     """Train a quantizer. Keep it with `quantizer.save(folder)`.
 
     `arrays` holds each utterance's [T, D] frames, in numpy or torch: a list, a generator, a mapping, or a single array.
@@ -47,6 +47,10 @@ def fit_quantizer(
     If the frames exceed `max_memory` megabytes, a random sample of them is used. The other arguments, and the kind's
     own `options`, are those of steps/train_quantizer.py.
     """
+    import torch
+
+    from espresso_ext.compute.device import choose_device
+
     device_type = choose_device(device).type
     settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options)
     features: Store
@@ -88,6 +92,8 @@ def _check_store(features: Store, frame_shift: float | None) -> None:
 
 def _checked_frames(arrays: Any) -> Iterator[np.ndarray]:
     """Each utterance's frames as a finite float32 array, all of one dimension."""
+    from espresso_ext.quantizers.base import as_array
+
     if getattr(arrays, "ndim", None) == 3:  # A batch from `encode_batch`, whose padding is frames of zeros.
         arrays = [frames[frames.any(1)] for frames in map(as_array, arrays)]
     if getattr(arrays, "ndim", None) == 2 or not isinstance(arrays, Iterable):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from espresso_ext.kaldi.align import Gmm
@@ -41,17 +42,23 @@ class Models:
 
         with untraced():
             _, graph = nearest("graph", {"make_graph"}, lambda _, it: fst.same_content(written_files(it)["HCLG.fst"]))
-            inputs = graph["inputs"]
-            lang, _ = nearest("lang dir", {"prepare_lang"}, lambda path, _: Lang(path).id == inputs["lang"])
-            tree, record = nearest("tree", {"train_gmm", "make_chain"}, lambda path, _: Gmm(path).id == inputs["gmm"])
-            gmm_id = record["inputs"].get("gmm", inputs["gmm"])
-            gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == gmm_id)
+            lang, _ = nearest("lang dir", {"prepare_lang"}, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
+            tree, record = nearest("tree", {"train_gmm", "make_chain"}, partial(_is_model_of, graph))
+            gmm = tree
+            if record["step"] == "make_chain":
+                gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == record["inputs"]["gmm"])
         return cls(recognizer, Lang(lang), Gmm(tree), Gmm(gmm))
 
     def id(self) -> str:
         """Reading the records also makes their steps' files inputs of the running step."""
         folders = (self.recognizer, self.lang.path, self.network_tree.path, self.gmm.path)
         return digest([[stamp.checksum for stamp in written_files(read_record(each)).values()] for each in folders])
+
+
+def _is_model_of(graph: Record, folder: Path, record: Record) -> bool:
+    """A graph has a copy of its model, so a model of another size need not be read."""
+    has_size = record["files"]["final.mdl"] == graph["files"]["final.mdl"]
+    return has_size and Gmm(folder).id == graph["inputs"]["gmm"]
 
 
 def _steps_around(folder: Path) -> Iterator[tuple[Path, Record]]:

@@ -7,8 +7,6 @@ SPLIT.tsv. With several codebooks, commas join a frame's codes.
 
 from pathlib import Path
 
-from tqdm import tqdm
-
 from espresso_ext import cli
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.quantizers import load_quantizer
@@ -21,6 +19,8 @@ from espresso_ext.stores.layouts.npy import NpyStore, shard_files
 
 
 def main() -> None:
+    from tqdm import tqdm  # After our own imports, which say what to do if the environment is missing.
+
     parser = cli.Parser(__doc__, drop_in=True)
     parser.add_argument("in_dir", type=Path, help="the folder of the features")
     parser.add_argument("--model", type=Path, required=True, help="a RepCodec checkpoint, or any other quantizer")

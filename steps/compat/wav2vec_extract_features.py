@@ -4,9 +4,6 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
-from tqdm import tqdm
-
 from espresso_ext import cli
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.encoders.checkpoint import Checkpoint
@@ -18,6 +15,10 @@ from espresso_ext.stores.layouts.npy import write_npy
 
 
 def main() -> None:
+    # These come after our own imports, which say what to do if the environment is missing.
+    import numpy as np
+    from tqdm import tqdm
+
     parser = cli.Parser(__doc__, drop_in=True)
     parser.add_argument("data", type=Path, help="the folder of the tsv files")
     parser.add_argument("--split", required=True, help="which tsv to read")

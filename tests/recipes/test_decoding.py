@@ -28,6 +28,7 @@ def result(folder):
     return json.loads((folder / "step.json").read_text())["result"]
 
 
+@pytest.mark.full
 def test_lf_mmi_learns_and_is_decoded_with_its_own_graph_and_scales(exp, chain, tmp_path):
     assert result(chain / "score")["test"]["wer"] < 50
     assert result(chain / "decode/test")["lattices"]["search"]["acoustic_scale"] == 1
@@ -35,6 +36,7 @@ def test_lf_mmi_learns_and_is_decoded_with_its_own_graph_and_scales(exp, chain, 
     assert len(set(re.findall(r"(\d+) pdfs", message))) == 2
 
 
+@pytest.mark.full
 def test_plain_fairseq_train_learns_lf_mmi_from_espressos_json(exp, chain, tmp_path):
     numerators = Numerators(exp.work / "exp/chain/numerators/dev")
     run("utils/convert_store.py", "--to", "ark", exp.feats / "dev", tmp_path)
@@ -53,6 +55,7 @@ def test_plain_fairseq_train_learns_lf_mmi_from_espressos_json(exp, chain, tmp_p
     assert done.returncode == 0 and losses[-1] < losses[0], done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("flags", ["--am lstm --subsampling 2", "--am transformer --chunk-width 20 --label-delay 1"])
 def test_other_networks_train_and_join_an_ensemble(exp, tmp_path, flags):
     stores = [folder / name for name in ("train", "dev") for folder in (exp.tokens, exp.gmm / "ali")]
@@ -63,6 +66,7 @@ def test_other_networks_train_and_join_an_ensemble(exp, tmp_path, flags):
     assert result(tmp_path / "decode")["no_lattice"] == ["allison-click"]
 
 
+@pytest.mark.full
 def test_the_dirs_of_ones_own_kaldi_recipe_serve(exp, tmp_path):
     """Our files, laid out as Kaldi's scripts leave them, with no record of ours."""
     files = {
@@ -132,6 +136,7 @@ def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, t
     assert "does not have the scores of" in refusal("steps/rescore.py", *twice)
 
 
+@pytest.mark.full
 def test_a_copied_experiment_transcribes_long_audio_with_times(exp, chain, tmp_path):
     data = DataDir(exp.work / "data/test")
     keys = [key for key in data.audio if key != "allison-click"][:30]
@@ -158,6 +163,7 @@ def test_a_ctm_of_segments_names_the_recording_that_its_times_count_from(exp, tm
     assert rows and all(row[0] == "call" and float(row[2]) >= 5 for row in rows)
 
 
+@pytest.mark.full
 def test_the_drop_in_feeds_the_decoder_as_in_espressos_recipes(reference, tmp_path):
     """A monophone graph with the reference models' 34 pdfs."""
     (tmp_path / "lexicon.txt").write_text("".join(f"{name} {name}\n" for name in "ABCDEFGH"))

@@ -25,6 +25,7 @@ def losses(text, name):
     return list(map(float, re.findall(rf'"train_{name}": "(\S+)"', text)))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("inputs", "flags"),
     [
@@ -41,6 +42,7 @@ def test_a_student_learns_its_objective_and_the_teachers_codes(exp, chain, fbank
     assert not any("codebook" in name for name in torch.load(tmp_path / "final.pt", weights_only=True)["weights"])
 
 
+@pytest.mark.full
 def test_a_teacher_of_other_audio_is_refused_with_both_lengths(exp, fbank, tmp_path):
     tokens = dict(open_store(exp.tokens / "train"))
     key = next(iter(tokens))
@@ -52,6 +54,7 @@ def test_a_teacher_of_other_audio_is_refused_with_both_lengths(exp, fbank, tmp_p
     assert "make_cuts.py" in refusal("steps/train_am.py", "--noise", fbank / "cuts/cuts_dev.jsonl.gz", *sets)
 
 
+@pytest.mark.full
 def test_fairseq_train_resumes_the_data_module_in_the_middle_of_an_epoch(exp, fbank, tmp_path):
     cuts = {"inputs": str(fbank / "cuts/cuts_dev.jsonl.gz"), "alignments": str(exp.gmm / "ali/dev")}
     extras = {"teacher": str(exp.tokens / "dev"), "noise": str(fbank / "cuts/cuts_train.jsonl.gz")}
@@ -72,6 +75,7 @@ def test_fairseq_train_resumes_the_data_module_in_the_middle_of_an_epoch(exp, fb
     torch.testing.assert_close([resumed["model"], resumed["criterion"]], [whole["model"], whole["criterion"]])
 
 
+@pytest.mark.full
 def test_posteriors_of_cuts_are_those_of_their_stored_features(exp, fbank, tmp_path):
     sets = [fbank / "dev", exp.gmm / "ali/dev"]
     run("steps/train_am.py", *SMALL, "--epochs", 1, *sets, *sets, tmp_path / "am")

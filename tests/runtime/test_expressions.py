@@ -17,5 +17,5 @@ def test_sums_and_repeats_of_lists_are_as_in_python(first, count, second):
     "text", ["exit()", "[1] * 999 * 999", "[[1] * 999] * 999", "9**9**9", "[1] + 1", "[1", "", "a"]
 )
 def test_anything_else_is_refused(text):
-    with pytest.raises(EspressoError, match="no number or list"):
+    with pytest.raises(EspressoError, match="not a number or a list"):
         parse_expression(text, "x")

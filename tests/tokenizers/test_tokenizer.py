@@ -87,6 +87,8 @@ def test_slips_in_the_arguments_are_named(exp):
     for arguments in [(noise(800, 0), 8), (8000, noise(800, 0))]:
         with pytest.raises(EspressoError, match="in Hz, after the samples"):
             tokenizer(*arguments)
+    with pytest.raises(EspressoError, match="list of files"):
+        tokenizer(["a.wav", "b.wav"])
     assert "1.wav, is a file" in refusal(STEP, exp / "q", exp / "data/0.wav", exp / "data/1.wav")
     assert f"such as {exp / 'q'}" in refusal(STEP, exp, exp / "data", exp / "out")
     assert "/*.wav" in refusal(STEP, exp / "q", exp / "q", exp / "out")
