@@ -115,9 +115,10 @@ def _by_recording(data: DataDir, count: int) -> list[list[Audio]]:
 
 
 def _parts(data: DataDir, lengths: dict[str, int], count: int) -> list[list[str]]:
+    """Each archive's utterances. Another split changes the rounding of the GMM's sums, and so its WER."""
     if not lengths:
         raise EspressoError(f"no utterance of {data.path} is as long as one frame.", "Check its audio.")
-    return split(lengths, count)
+    return split(durations({key: data.audio[key] for key in lengths}, rough=True), count)
 
 
 def _remove_parts(out: Output) -> None:
