@@ -76,6 +76,7 @@ def test_icefalls_drop_in_reads_the_reference_manifest(reference, tmp_path):
     assert measure(load_quantizer(file), [np.load(folder / "frames.npy")[:300]])[0] < 0.05
 
 
+@pytest.mark.full
 def test_repcodec_beats_kmeans_and_its_windows_have_no_seams(tmp_path, monkeypatch):
     quantizer, x = train(tmp_path, "repcodec", num_codebooks=1, steps=150, width=24), speech(3000, 0)
     error, use = measure(quantizer, [x])

@@ -118,6 +118,7 @@ def test_the_ctm_and_the_details_agree_with_the_hypotheses(exp):
     assert (details / "per_spk").read_text().splitlines()[1].split()[::6] == ["allison", f"{errors.wer:.2f}"]
 
 
+@pytest.mark.full
 def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, tmp_path):
     data = exp.work / "data"
     run(RECIPE, *exp.options, "--stage", 7, "--report", "false", "--rescore-lm", data / "lm/lm.arpa")

@@ -30,6 +30,7 @@ OTHER_PROGRAMS = {
     "praat",
     "micromamba",
     "export",
+    "cp",
 }
 OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh"}
 PATH_OPTIONS = {"--corpus-dir", "--musan-dir", "--lexicon", "--lm", "--lm-text", "--rescore-lm", "--align-with"}

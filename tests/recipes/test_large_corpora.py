@@ -118,6 +118,7 @@ def test_gigaspeech_runs_to_a_student_that_needs_no_encoder(giga, tmp_path):
     assert sorted(loaded) == sorted(text.values())
 
 
+@pytest.mark.full
 def test_gigaspeech_explains_its_terms_and_refuses_a_broken_listing(giga, tmp_path):
     message = refusal(GIGA, "--work-dir", tmp_path, env=os.environ | {"GIGASPEECH_PASSWORD": ""})
     assert "non-commercial" in message and "GIGASPEECH_PASSWORD" in message
@@ -147,6 +148,7 @@ def test_a_dry_run_prints_the_full_size_commands_and_the_disk_space(tmp_path, re
     assert "--subset" in refusal(recipe, "--dry-run", "--subset", "huge")
 
 
+@pytest.mark.full
 def test_a_subset_keeps_whole_tables_within_its_hours(giga, tmp_path):
     run("egs/gigaspeech/local/prepare.py", giga, tmp_path)
     whole = DataDir(tmp_path / "train").durations()
