@@ -83,7 +83,7 @@ def test_the_guides_commands_reach_a_wer_in_another_script(installed, tmp_path):
     blocks = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/your-own-corpus.md").read_text())
     first, afterwards, _ = (installed.shell(block) for block in blocks)
     characters, words = (float(line.split()[1]) for line in first.splitlines()[-2:])
-    assert first.splitlines()[-1].startswith("%WER") and characters < 60 and words < 80 and "OOV rate" in first
+    assert first.splitlines()[-1].startswith("%WER") and characters < 45 and words < 72 and "OOV rate" in first
     assert re.search(r"(?m)^talk( [\u0430-\u044f']+)+$", afterwards) and (installed.home / "export/few.wrd").exists()
     [report] = installed.home.glob("my-recipe/exp/*/*/*/score/report.json")
     assert len(json.loads(report.read_text())["systems"]) == 2

@@ -23,7 +23,14 @@ def swept(exp, tmp_path_factory):
     lines = (work / "data/dev/text").read_text().splitlines()
     (work / "data/dev/text").write_text("".join(f"{line} {HOSTILE}\n" for line in lines))
     options = ["--work-dir", work, "--layer", 7, "--quantizer", "kmeans,mvq-2x64", "--codebook-size", "4,100"]
-    done = run(RECIPE, *options, "--stage", 2, "--max-bit-rate", 400, "--finalists", 1)
+    # Stage 2 would refuse to guess these words, so the two steps that read dev's text are run by hand.
+    run(
+        "steps/align.py",
+        *(work / name for name in ("data/dev", "exp/gmm/mfcc/dev", "data/lang", "exp/gmm/tri", "exp/gmm/ali/dev")),
+    )
+    pairs = [work / folder / name for name in ("dev", "test") for folder in ("data", "exp/gmm/decode")]
+    run("steps/score.py", *pairs, work / "exp/gmm/score")
+    done = run(RECIPE, *options, "--stage", 4, "--max-bit-rate", 400, "--finalists", 1)
     return SimpleNamespace(work=work, options=options, lines=done.stdout.splitlines())
 
 
