@@ -12,11 +12,9 @@ Words keep their spelling. Text for which no speech is found is listed in unalig
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.cli.corpus import add_corpus_options, corpus_options
-from espresso_ext.data.importing.importer import Corpus
+from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
 from espresso_ext.recognition.align_text import FORMATS, align_text
 from espresso_ext.recognition.batches import Aligning
-from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.jobs import Jobs
 
 
@@ -34,10 +32,7 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     aligning = Aligning.load(args.experiment_dir, args.lexicon, args.device, args.encoder)
-    reading, options = corpus_options(args)
-    corpus = Corpus(args.corpus, reading, options, is_uncut=True)
-    for message in reading.warnings:
-        warn(message)
+    corpus = read_uncut_corpus(args)
     align_text(aligning, corpus, args.format, args.plot, args.out_dir, Jobs(args.cmd, args.nj))
 
 

@@ -9,11 +9,9 @@ Without it, voice activity detection finds the speech.
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.cli.corpus import add_corpus_options, corpus_options
-from espresso_ext.data.importing.importer import Corpus
+from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
 from espresso_ext.recognition.batches import Aligning
 from espresso_ext.recognition.segmentation import MIN_CONFIDENCE, segment_recordings
-from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.jobs import Jobs
 
 
@@ -37,10 +35,7 @@ def main() -> None:
     if (args.lexicon or args.encoder) and not args.align_with:
         parser.error("--lexicon and --encoder need --align-with")
     aligning = args.align_with and Aligning.load(args.align_with, args.lexicon, args.device, args.encoder)
-    reading, options = corpus_options(args)
-    corpus = Corpus(args.corpus, reading, options, is_uncut=True)
-    for message in reading.warnings:
-        warn(message)
+    corpus = read_uncut_corpus(args)
     segment_recordings(aligning, corpus, args.min_confidence, args.data_dir, Jobs(args.cmd, args.nj))
 
 

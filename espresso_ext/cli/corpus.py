@@ -7,7 +7,8 @@ from pathlib import Path
 from espresso_ext.cli.parser import Parser, fill
 from espresso_ext.data.importing.columns import COLUMNS
 from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.importer import ImportOptions
+from espresso_ext.data.importing.importer import Corpus, ImportOptions
+from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.values import boolean, normalization
 
 
@@ -56,3 +57,12 @@ def corpus_options(args: argparse.Namespace) -> tuple[Reading, ImportOptions]:
     tiers = [name for names in args.tier for name in names.split(",") if name.strip()]
     reading = Reading(columns, args.audio_dir, args.ignore_columns.split(","), args.folder_splits, tiers, args.no_text)
     return reading, fill(ImportOptions, args)
+
+
+def read_uncut_corpus(args: argparse.Namespace) -> Corpus:
+    """Read `args.corpus`, whose recordings may have any length, and give the readers' warnings."""
+    reading, options = corpus_options(args)
+    corpus = Corpus(args.corpus, reading, options, is_uncut=True)
+    for message in reading.warnings:
+        warn(message)
+    return corpus
