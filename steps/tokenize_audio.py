@@ -30,7 +30,8 @@ def main() -> None:
     parser.add_argument("audio", type=Path, nargs="+", help="a Kaldi data dir, or audio files")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    quantizer, audio = SavedQuantizer(args.quantizer, args.beam, args.config), find_audio(args.audio)
+    quantizer = SavedQuantizer(args.quantizer, args.beam, args.config, args.duration_penalty)
+    audio = find_audio(args.audio)
     source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
     tokenize_audio(quantizer, source, spec, audio, args.out_dir, Jobs(args.cmd, args.nj))
 

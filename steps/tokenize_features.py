@@ -18,7 +18,8 @@ def main() -> None:
     parser.add_argument("features", type=Path, help="stage 3's folder, or another tool's .npy, .scp or cuts")
     parser.add_argument("out_dir", type=Path, help="the folder to write the tokens to")
     args = parser.parse_args()
-    features, quantizer = open_features(args.features), SavedQuantizer(args.quantizer, args.beam, args.config)
+    features = open_features(args.features)
+    quantizer = SavedQuantizer(args.quantizer, args.beam, args.config, args.duration_penalty)
     tokenize_features(quantizer, features, args.out_dir, args.device, Jobs(args.cmd, args.nj))
 
 

@@ -69,6 +69,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_quantizer(self) -> None:
         self.add_argument("--beam", type=positive, help="the beam of MVQ's search (8); larger is slower and better")
+        self.add_argument(
+            "--duration-penalty", type=float, help="k-means: a cost for each change of code, such as 1, for longer runs"
+        )
         self.add_argument("--config", type=Path, help="a RepCodec checkpoint's YAML config, if it is not beside it")
         self.add_argument(
             "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"

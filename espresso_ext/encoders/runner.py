@@ -40,6 +40,8 @@ class FrameQuantizer(Protocol):
     stride: int
     context: int
 
+    @property
+    def duration_penalty(self) -> float: ...
     def num_rows(self, frames: int, /) -> int: ...
     def encode_packed(self, frames: Tensor, lengths: Sequence[int]) -> Tensor: ...
     def encode_pieces(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]: ...
@@ -91,7 +93,7 @@ def encode_long(
         if quantizer is None or not model.ops.packs_samples:
             return False
         # A quantizer that looks at neighbouring frames needs them from both sides of a seam.
-        return window.keep == WHOLE or (quantizer.context, quantizer.stride) == (0, 1)
+        return window.keep == WHOLE or (quantizer.context, quantizer.stride, quantizer.duration_penalty) == (0, 1, 0)
 
     positions = count()
     pieces = (

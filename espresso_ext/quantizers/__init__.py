@@ -14,12 +14,14 @@ def load_quantizer(
     *,
     beam: int | None = None,
     config: str | os.PathLike[str] | None = None,
+    duration_penalty: float | None = None,
 ) -> "Quantizer":
     """Load one of our quantizer folders, or a file of HuBERT, wav2vec-U, faiss, icefall or RepCodec.
 
     `device` is auto, cpu, cuda or cuda:N. A larger `beam` makes MVQ's search slower and better.
     `config` is the YAML of a RepCodec checkpoint. It is needed only if it does not lie beside the checkpoint.
+    `duration_penalty` is a cost for each change of code, with which k-means gives longer runs of one code.
     """
     from espresso_ext.quantizers.saved import SavedQuantizer
 
-    return SavedQuantizer(Path(path), beam, Path(config) if config else None).load(device)
+    return SavedQuantizer(Path(path), beam, Path(config) if config else None, duration_penalty).load(device)

@@ -11,9 +11,13 @@ import torch
 from torch import Tensor
 
 from espresso_ext.compute.backends import plain_ops
-from espresso_ext.compute.device import choose_device
+from espresso_ext.compute.device import choose_device, to_device
 from espresso_ext.compute.threads import parallel_map
+from espresso_ext.compute.transfers import Download
 from espresso_ext.compute.windows import Window, cut
+from espresso_ext.quantizers.durations import RunSearch
+from espresso_ext.quantizers.kinds import check_duration_penalty
+from espresso_ext.quantizers.ops import block_rows, kernels_of
 from espresso_ext.quantizers.saved import save_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
@@ -47,6 +51,7 @@ class Quantizer(ABC):
         self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
         self._ops = plain_ops(self.device)
         self._features: FrameSpec | None = None
+        self._duration_penalty = 0.0
         self.precision: str | None = None
         """The precision of the encoder that made the training features, if it is known."""
 
@@ -68,6 +73,15 @@ class Quantizer(ABC):
         self._features = spec
 
     @property
+    def duration_penalty(self) -> float:
+        """The cost of each change of code, in squared distances between neighbouring centroids. It may be set."""
+        return self._duration_penalty
+
+    @duration_penalty.setter
+    def duration_penalty(self, penalty: float) -> None:
+        self._duration_penalty = check_duration_penalty(penalty, self.kind, self.num_codebooks)
+
+    @property
     def frame_shift(self) -> float:
         """The seconds from one row of codes to the next."""
         return self.features.frame_shift * self.stride
@@ -81,16 +95,19 @@ class Quantizer(ABC):
         return np.concatenate(list(self.encode_pieces([frames])))
 
     def encode_pieces(self, pieces: Iterable[np.ndarray | Tensor]) -> Iterator[np.ndarray]:
-        """The codes of one utterance whose frames come a piece at a time. The memory used is bounded."""
+        """The codes of one utterance whose frames come a piece at a time. Few frames are held at once."""
         size = (_CPU_WINDOW_ROWS if self.device.type == "cpu" else _GPU_WINDOW_ROWS) + 16 * self.context
         windows = cut(map(self._as_frames, pieces), self.stride, size, self.context)
+        if self.duration_penalty:
+            return iter([self._encode_runs((_finite_tensor(window.values) for window in windows), [0])])
         return parallel_map(self._encode_window, windows, self.device)
 
     def encode_packed(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         """The codes of a batch: [N, D] frames of utterances laid end to end, with each utterance's number of frames.
 
         Returns int64 codes on the quantizer's device, `num_rows(length)` rows for each utterance in turn. They do not
-        depend on the other utterances. The call never waits for a GPU, and so it does not look for NaN in the frames.
+        depend on the other utterances. The call waits for a GPU only with a duration penalty, and it does not look
+        for NaN in the frames.
         """
         if frames.ndim != 2 or frames.shape != (sum(lengths), self.dim) or min(lengths, default=0) < 0:
             raise EspressoError(
@@ -99,8 +116,9 @@ class Quantizer(ABC):
             )
         if len(frames) == 0:
             return torch.empty(0, self.num_codebooks, dtype=torch.int64, device=self.device)
-        # A caller's autocast would round the distances, and change the codes.
-        with torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False):
+        if self.duration_penalty:
+            return to_device(self._encode_runs([frames.detach()], np.cumsum([0, *lengths])), self.device)
+        with self._without_autocast():
             return self._encode(frames.detach().to(self.device, torch.float32), lengths)
 
     def decode(self, codes: np.ndarray | Tensor) -> np.ndarray:
@@ -124,7 +142,8 @@ class Quantizer(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The kernels' packed weights cannot be pickled, so they are built again from the arrays."""
-        state = {"_features": self._features, "precision": self.precision, "beam": self.beam}
+        state: dict[str, Any] = {"_features": self._features, "precision": self.precision, "beam": self.beam}
+        state["_duration_penalty"] = self.duration_penalty
         return type(self), (self.arrays, str(self.device)), state
 
     @abstractmethod
@@ -133,6 +152,10 @@ class Quantizer(ABC):
 
         A quantizer that treats each frame alone ignores `lengths`.
         """
+
+    def _costs(self, frames: Tensor) -> list[Tensor]:
+        """For each codebook, the [T, K] cost of each code for each frame, in the unit of `duration_penalty`."""
+        raise NotImplementedError
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
         """By default, a frame is the sum of its codes' vectors."""
@@ -144,10 +167,29 @@ class Quantizer(ABC):
         return torch.tensor(self.arrays[name], device=self.device)
 
     def _encode_window(self, window: Window) -> np.ndarray:
-        frames = np.require(window.values, np.float32, ["C", "W"])  # torch warns about read-only arrays.
-        if not np.isfinite(frames).all():
-            raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
-        return self.encode_packed(torch.from_numpy(frames), [len(frames)]).cpu().numpy()[window.keep]
+        frames = _finite_tensor(window.values)
+        return self.encode_packed(frames, [len(frames)]).cpu().numpy()[window.keep]
+
+    def _encode_runs(self, pieces: Iterable[Tensor], starts: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The codes under the duration penalty, for utterances that lie end to end and begin at the frames `starts`.
+
+        The costs are computed on the device. The search goes frame by frame, which suits the processor better.
+        """
+        library, size = kernels_of(plain_ops(torch.device("cpu"))), self.codebook_size
+        searches = [RunSearch(size, self.duration_penalty, library) for _ in range(self.num_codebooks)]
+        done, rows = 0, block_rows(self.device, self.num_codebooks * size)
+        for block in (block for piece in pieces if len(piece) for block in piece.split(rows)):
+            with self._without_autocast():
+                costs = self._costs(block.to(self.device, torch.float32))
+            is_first = np.isin(np.arange(done, done + len(block)), starts)
+            for search, each in zip(searches, costs, strict=True):
+                search.add(Download(each).wait(), is_first)
+            done += len(block)
+        return np.stack([search.codes() for search in searches], 1)
+
+    def _without_autocast(self) -> torch.autocast:
+        """A caller's autocast would round the distances, and change the codes."""
+        return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
 
     def _as_frames(self, values: np.ndarray | Tensor) -> np.ndarray:
         frames = as_array(values)
@@ -157,6 +199,13 @@ class Quantizer(ABC):
                 f"This quantizer takes [T, {self.dim}] numbers.",
             )
         return frames
+
+
+def _finite_tensor(values: np.ndarray) -> Tensor:
+    frames = np.require(values, np.float32, ["C", "W"])  # torch warns about read-only arrays.
+    if not np.isfinite(frames).all():
+        raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
+    return torch.from_numpy(frames)
 
 
 def as_array(values: Any) -> np.ndarray:

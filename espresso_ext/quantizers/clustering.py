@@ -18,13 +18,18 @@ _ITERATIONS_BY_AXES = {64: 3, 128: 11, 256: 6}
 _FULL_ITERATIONS = 4
 
 
-def nearest(centroids: Tensor, ops: TorchOps) -> Callable[[Tensor], Tensor]:
-    """A function from [T, D] frames to the indices of their nearest centroids."""
+def distances(centroids: Tensor, ops: TorchOps) -> Callable[[Tensor], Tensor]:
+    """A function from [T, D] frames to their [T, K] squared distances, up to a constant for each frame."""
     # Distances lose digits far from the origin, so they are taken from the centroids' mean.
     # |x|^2 is the same for every centroid, so it cannot change the nearest one.
     mean = centroids.double().mean(0)
     centred = (centroids - mean).float()
-    scores = ops.linear(-2 * centred, (centred * (centred + 2 * mean)).sum(1).float())
+    return ops.linear(-2 * centred, (centred * (centred + 2 * mean)).sum(1).float())
+
+
+def nearest(centroids: Tensor, ops: TorchOps) -> Callable[[Tensor], Tensor]:
+    """A function from [T, D] frames to the indices of their nearest centroids."""
+    scores = distances(centroids, ops)
     return lambda x: map_rows(lambda block: argmin(scores(block), ops), x, width=len(centroids))
 
 
@@ -103,8 +108,8 @@ def _first_centroids(x: Tensor, size: int, random: np.random.Generator) -> Tenso
     for number, draws in enumerate(to_device(random.random((size - 1, 2 + int(math.log(size)))), x.device), 1):
         cumulative = error.double().cumsum(0)
         candidates = torch.searchsorted(cumulative, draws * cumulative[-1]).clamp_max(len(x) - 1)
-        distances = torch.addmm(norms[candidates, None] + norms, x[candidates], x.T, alpha=-2).clamp_min(0)
-        errors = torch.minimum(distances, error)
+        squares = torch.addmm(norms[candidates, None] + norms, x[candidates], x.T, alpha=-2).clamp_min(0)
+        errors = torch.minimum(squares, error)
         best = errors.sum(1).argmin(0, keepdim=True)  # An index with no axes would be read on the host.
         error, chosen[number : number + 1] = errors[best][0], candidates[best]
     return x[chosen]

@@ -18,6 +18,7 @@ MAX_CODEBOOKS = 32
 MAX_CODEBOOK_SIZE = 1 << 16
 """Token stores hold 16-bit codes."""
 MAX_BEAM = 256
+MAX_DURATION_PENALTY = 1000
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Kind:
     """The limit on the codes of all codebooks together."""
     has_beam: bool = False
     """Whether encoding is a beam search, whose width the user can set."""
+    has_duration_penalty: bool = False
+    """Whether its class implements `_costs`, so that with one codebook it can take a duration penalty."""
     reports_progress: bool = False
     """Whether training writes the finished share, from 0 to 1, to `.progress` in its scratch folder."""
     sizes_from_options: Callable[[Mapping[str, Any], int], tuple[int, int] | None] | None = None
@@ -75,6 +78,7 @@ KINDS = {
         options={
             "layout": Option("how several codebooks share a frame (default: residual)", choices=("residual", "product"))
         },
+        has_duration_penalty=True,
     ),
     "mvq": Kind(
         "espresso_ext.quantizers.mvq:Mvq",
@@ -135,6 +139,17 @@ def check_option(kind: str, name: str, value: Any) -> Any:
     if option.type in (int, float):
         return check_number(name, value, *option.limits, whole=option.type is int)
     return option.type(str(value))
+
+
+def check_duration_penalty(penalty: Any, kind: str, num_codebooks: int) -> float:
+    """`penalty` as a float. Any but 0 is refused for a quantizer whose codes for a frame depend on one another."""
+    penalty = check_number("duration_penalty", penalty, 0, MAX_DURATION_PENALTY, whole=False)
+    if penalty and not (find_kind(kind).has_duration_penalty and num_codebooks == 1):
+        raise EspressoError(
+            f"--duration-penalty needs k-means with one codebook, and this is {kind} with {num_codebooks}.",
+            "Drop the penalty, or train a kmeans quantizer with --num-codebooks 1.",
+        )
+    return penalty
 
 
 def check_sizes(

@@ -1,6 +1,7 @@
 """k-means: one codebook, or several as residual or product quantization."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch.nn import functional
 from espresso_ext.compute.backends import rough_ops
 from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
-from espresso_ext.quantizers.clustering import nearest, residual_kmeans, standardize
+from espresso_ext.quantizers.clustering import distances, nearest, residual_kmeans, standardize
+from espresso_ext.quantizers.durations import centroid_spacing
 from espresso_ext.quantizers.ops import argmin, map_rows
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
@@ -73,6 +75,17 @@ class KMeans(Quantizer):
                 residual[:, columns] -= centroids[codes[-1]]
         return torch.stack(codes, 1)
 
+    def _costs(self, frames: Tensor) -> list[Tensor]:
+        return [self._distances(frames) / self._spacing]
+
+    @cached_property
+    def _distances(self) -> Callable[[Tensor], Tensor]:
+        return distances(self._tensor("codebooks")[0], self._ops)
+
+    @cached_property
+    def _spacing(self) -> float:
+        return centroid_spacing(self.arrays["codebooks"][0])
+
 
 class Wav2VecU(KMeans):
     """The centroids of wav2vec-U or of a faiss index.
@@ -90,14 +103,21 @@ class Wav2VecU(KMeans):
             self._scores = self._ops.linear(-centroids, centroids.new_zeros(len(centroids)))
 
     def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
-        if "pca_A" in self.arrays:
-            frames = self._pca(frames)
-        if self.arrays["norm"]:
-            frames = functional.normalize(frames, dim=1)
+        frames = self._transform(frames)
         if self.arrays["spherical"]:
             codes = map_rows(lambda block: argmin(self._scores(block), self._ops), frames, width=self.codebook_size)
             return codes[:, None]
         return super()._encode(frames, lengths)
+
+    def _costs(self, frames: Tensor) -> list[Tensor]:
+        frames = self._transform(frames)
+        # Between centroids of one length, squared distances differ by twice as much as dot products.
+        return [2 * self._scores(frames) / self._spacing] if self.arrays["spherical"] else super()._costs(frames)
+
+    def _transform(self, frames: Tensor) -> Tensor:
+        if "pca_A" in self.arrays:
+            frames = self._pca(frames)
+        return functional.normalize(frames, dim=1) if self.arrays["norm"] else frames
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
         """Undoes the PCA. A scaling to unit length cannot be undone."""

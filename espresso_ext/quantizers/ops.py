@@ -25,6 +25,11 @@ _GPU_BLOCK_VALUES = 1 << 26
 """A block of this many floats takes a GPU much longer to compute than to launch."""
 
 
+def block_rows(device: torch.device, width: int) -> int:
+    """The number of rows of `width` values to compute at once."""
+    return max(48, (_CPU_BLOCK_VALUES if device.type == "cpu" else _GPU_BLOCK_VALUES) // max(width, 256))
+
+
 def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> Tensor:
     """Apply `function` to blocks of the tensors' rows, and join the results.
 
@@ -32,7 +37,7 @@ def map_rows(function: Callable[..., Tensor], *tensors: Tensor, width: int) -> T
     On a GPU they run in turn on the caller's stream, and are halved if the memory runs out.
     """
     device, rows = tensors[0].device, range(len(tensors[0]))
-    size = max(48, (_CPU_BLOCK_VALUES if device.type == "cpu" else _GPU_BLOCK_VALUES) // max(width, 256))
+    size = block_rows(device, width)
     blocks = (rows[start : start + size] for start in range(0, max(len(rows), 1), size))
 
     def apply(block: range) -> Tensor:
@@ -51,7 +56,7 @@ def count_codes(codes: Tensor, size: int) -> Tensor:
 
 def argmin(scores: Tensor, ops: TorchOps) -> Tensor:
     """The column of each row's lowest score. The first of equal scores wins."""
-    library = _kernels(ops)
+    library = kernels_of(ops)
     if library is None:
         return scores.argmin(1)
     scores, found = scores.contiguous(), torch.empty(len(scores), dtype=torch.int64)
@@ -70,7 +75,7 @@ def beam_search(unary: Tensor, tables: Tensor, passes: Passes, start: Tensor, op
     So a pass never raises the sum.
     """
     books, _, size = tables.shape
-    library = _kernels(ops)
+    library = kernels_of(ops)
     if library is None:
         offsets = size * torch.arange(books, device=start.device)
         table_rows = torch.where(start < 0, books * size, start + offsets)
@@ -121,6 +126,6 @@ def _sum_rows(table: Tensor, rows: Tensor) -> Tensor:
     return functional.embedding_bag(rows.flatten(0, -2), table, mode="sum").unflatten(0, rows.shape[:-1])
 
 
-def _kernels(ops: TorchOps) -> ctypes.CDLL | None:
+def kernels_of(ops: TorchOps) -> ctypes.CDLL | None:
     """Our C kernels, if this back end uses them."""
     return kernels.load("fp32", kernels.target_cpu()) if ops.name == "native" else None

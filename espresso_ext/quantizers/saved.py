@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import safetensors.numpy
 import xxhash
 
-from espresso_ext.quantizers.kinds import KINDS, MAX_BEAM, check_number, find_kind
+from espresso_ext.quantizers.kinds import KINDS, MAX_BEAM, check_duration_penalty, check_number, find_kind
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, digest, digest_files, read_json, write_json
 from espresso_ext.runtime.output import RECORD, Output, Result, finished
@@ -17,8 +17,9 @@ from espresso_ext.stores.spec import CodeSpec, FrameSpec
 if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
 
-VERSION = 2
-"""Version 1 has k-means with one codebook, and no `stride` or `precision`."""
+VERSION = 3
+"""Version 1 has k-means with one codebook, and no `stride` or `precision`. Version 2 has no duration penalty, and is
+still written for a quantizer that it can describe."""
 
 
 def write_quantizer(quantizer: "Quantizer", folder: Path) -> None:
@@ -47,8 +48,9 @@ def save_quantizer(quantizer: "Quantizer", folder: Path) -> None:
 def _describe(quantizer: "Quantizer", identity: str) -> dict[str, Any]:
     """The contents of quantizer.json."""
     codes = CodeSpec(quantizer.kind, quantizer.num_codebooks, quantizer.codebook_size, identity)
-    tokens = replace(quantizer.features, codes=codes)
-    return {"version": VERSION, "tokens": tokens.to_dict(), "stride": quantizer.stride}
+    tokens = replace(quantizer.features, codes=replace(codes, duration_penalty=quantizer.duration_penalty))
+    version = VERSION if quantizer.duration_penalty else 2
+    return {"version": version, "tokens": tokens.to_dict(), "stride": quantizer.stride}
 
 
 def _digest_arrays(quantizer: "Quantizer") -> str:
@@ -65,10 +67,21 @@ class SavedQuantizer:
     path: Path
     beam: int | None = None
     config: Path | None = None
+    duration_penalty: float | None = None
+    """None stands for the penalty that it was saved with, which is usually 0."""
 
     @property
     def codes(self) -> CodeSpec:
-        return CodeSpec(**self._header["tokens"]["codes"])
+        codes = CodeSpec(**self._header["tokens"]["codes"])
+        if self.duration_penalty is None:
+            return codes
+        penalty = check_duration_penalty(self.duration_penalty, codes.type, codes.num_codebooks)
+        return replace(codes, duration_penalty=penalty)
+
+    @property
+    def penalty_setting(self) -> dict[str, float]:
+        """The duration penalty as a step records it among its settings."""
+        return {"duration_penalty": penalty} if (penalty := self.codes.duration_penalty) else {}
 
     @property
     def features(self) -> FrameSpec:
@@ -99,12 +112,14 @@ class SavedQuantizer:
             from espresso_ext.quantizers.foreign import load_foreign
 
             quantizer = load_foreign(self.path, self.config, device)
+            quantizer.duration_penalty = self.duration_penalty or 0
         else:
             codes, file = self.codes, self.path / "quantizer.safetensors"
             if digest_files(file) != codes.id:
                 raise EspressoError(f"{file} is damaged.", "Restore it, or delete its folder and run stage 4 again.")
             quantizer = find_kind(codes.type).load_class()(safetensors.numpy.load_file(file), device)
             quantizer.features, quantizer.precision = self.features, self._header.get("precision")
+            quantizer.duration_penalty = codes.duration_penalty
         self._check_beam(quantizer.kind)
         quantizer.beam = self.beam or quantizer.beam
         return quantizer

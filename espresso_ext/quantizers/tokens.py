@@ -32,7 +32,7 @@ def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path,
         seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
         return fill_tokens(out, spec, seconds, partial(_produce, quantizer, features, device), jobs)
 
-    settings = {"beam": quantizer.beam} if quantizer.beam else {}
+    settings = quantizer.penalty_setting | ({"beam": quantizer.beam} if quantizer.beam else {})
     inputs = {"quantizer": quantizer.fingerprint, "features": features.id}
     return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
 

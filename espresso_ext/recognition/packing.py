@@ -1,6 +1,5 @@
 """A recognizer's folder: packing one after stage 8, and finding the best one in an experiment."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from espresso_ext.runtime.files import check_version, digest, digest_files, link
 from espresso_ext.runtime.output import Output, Result, finished
 from espresso_ext.runtime.records import find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
+from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 2
 HEADER = "recognizer.json"
@@ -33,8 +33,8 @@ def pack_recognizer(
         )
     if chosen.get("system") != lattices.system:
         raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
-    codes = facts["inputs"]["spec"]["codes"]
-    if codes != (asdict(SavedQuantizer(quantizer).codes) if quantizer else None):
+    codes = FrameSpec.from_dict(facts["inputs"]["spec"]).codes
+    if not (SavedQuantizer(quantizer).codes.same_quantizer(codes) if quantizer else codes is None):
         raise EspressoError(
             f"{models[0]} takes {'the tokens of another quantizer' if codes else 'features'}.",
             "Give its own --quantizer, or none for features.",

@@ -88,7 +88,8 @@ class Recognizer:
         """Both are None if the model takes continuous features."""
         self._front_end: Tokenizer | Encoder
         if spec.codes:
-            self._front_end = Tokenizer.load(self.path / "quantizer", device, encoder=encoder)
+            penalty = spec.codes.duration_penalty
+            self._front_end = Tokenizer.load(self.path / "quantizer", device, encoder=encoder, duration_penalty=penalty)
         elif spec.is_foreign:
             raise EspressoError(
                 f"{folder} was trained on another tool's features.", "Dump those, and run steps/decode.py."

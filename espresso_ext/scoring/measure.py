@@ -67,7 +67,7 @@ class MeasureInputs:
 
 def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs) -> Result:
     tokens, quantizer, data = given.tokens, given.quantizer, given.data
-    if quantizer and tokens.spec.codes not in (None, quantizer.codes):
+    if quantizer and tokens.spec.codes and not quantizer.codes.same_quantizer(tokens.spec.codes):
         raise EspressoError(f"{quantizer.path} did not make {tokens.path}.", "Give the quantizer of these tokens.")
     if given.features is not None:
         if not quantizer:
@@ -231,7 +231,11 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
     elif (data := given.data) and (quantizer := given.quantizer) and not quantizer.features.is_foreign:
         from espresso_ext.tokenizers.tokenizer import Tokenizer
 
-        tokenizer, generator = Tokenizer.load(quantizer.path, device), np.random.default_rng(0)
+        penalty = (given.tokens.spec.codes or quantizer.codes).duration_penalty
+        tokenizer, generator = (
+            Tokenizer.load(quantizer.path, device, duration_penalty=penalty),
+            np.random.default_rng(0),
+        )
         names, rate = _matched(codes, data.audio, data), 16000
         keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:

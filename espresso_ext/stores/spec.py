@@ -28,6 +28,16 @@ class CodeSpec:
     num_codebooks: int
     codebook_size: int
     id: str
+    duration_penalty: float = 0.0
+    """The cost of each change of code with which the codes were chosen."""
+
+    def __str__(self) -> str:
+        penalty = f" with duration penalty {self.duration_penalty:g}" if self.duration_penalty else ""
+        return f"{self.type} {self.num_codebooks}x{self.codebook_size} ({self.id[:8]}){penalty}"
+
+    def same_quantizer(self, other: "CodeSpec | None") -> bool:
+        """Whether the two differ at most in their duration penalties."""
+        return other is not None and replace(other, duration_penalty=self.duration_penalty) == self
 
 
 @dataclass(frozen=True)
@@ -61,12 +71,14 @@ class FrameSpec:
     def __str__(self) -> str:
         source = f"layer {self.layer} of {self.encoder} (weights {self.weights[:8]})" if self.layer else self.encoder
         source = source or "an unnamed encoder's frames"
-        if codes := self.codes:
-            return f"tokens of {codes.type} {codes.num_codebooks}x{codes.codebook_size} ({codes.id[:8]}) on {source}"
-        return source
+        return f"tokens of {self.codes} on {source}" if self.codes else source
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value or name != "narrow_rate"}
+        """Optional fields are left out unless they are set, because fingerprints are made from this."""
+        optional = ("narrow_rate", "duration_penalty")
+        return asdict(
+            self, dict_factory=lambda items: {key: each for key, each in items if each or key not in optional}
+        )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "FrameSpec":
@@ -98,6 +110,8 @@ class FrameSpec:
             remedy = f"Use --encoder {self.encoder} --layer {self.layer}"
         elif found.layer != self.layer and not foreign:
             remedy = f"Use --layer {self.layer}"
+        elif self.codes and self.codes.same_quantizer(found.codes):
+            remedy = f"Tokenize with --duration-penalty {self.codes.duration_penalty:g}"
         elif self.codes and found.codes:
             remedy = "Tokenize every set with the same quantizer"
         else:

@@ -44,12 +44,13 @@ class Tokenizer(AudioPipeline):
         precision: str | None = None,
         beam: int | None = None,
         config: PathLike | None = None,
+        duration_penalty: float | None = None,
     ) -> "Tokenizer":
         """Load a quantizer, as `load_quantizer` does, with its encoder.
 
         The encoder, the layer and the precision are those that the quantizer was trained with, unless they are given.
         """
-        saved = SavedQuantizer(Path(quantizer), beam, Path(config) if config else None)
+        saved = SavedQuantizer(Path(quantizer), beam, Path(config) if config else None, duration_penalty)
         source, spec = source_for(saved, os.fspath(encoder) if encoder else None, layer, precision, str(device))
         for message in source.checkpoint.warnings:
             warn(message)
@@ -98,7 +99,7 @@ def tokenize_audio(
         result["warnings"] += source.checkpoint.warnings
         return result
 
-    settings = source.settings() | {"beam": quantizer.beam}
+    settings = source.settings() | {"beam": quantizer.beam} | quantizer.penalty_setting
     inputs, formerly = source.fingerprints(audio.values())
     return Output(out_dir, "tokenize_audio", settings, {"quantizer": quantizer.codes.id} | inputs, formerly).make(build)
 

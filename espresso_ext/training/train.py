@@ -43,7 +43,7 @@ def train_am(
 ) -> Result:
     train.check_same_kind(valid)
     check_augmentation(train, settings.chunking, bool(noise))
-    if quantizer and SavedQuantizer(quantizer).codes != train.inputs.spec.codes:
+    if quantizer and not SavedQuantizer(quantizer).codes.same_quantizer(train.inputs.spec.codes):
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
     for path in [each.inputs.path for each in (train, valid)]:
         if not os.path.lexists(path):

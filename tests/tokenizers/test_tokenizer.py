@@ -6,7 +6,7 @@ import soundfile
 import soxr
 from support import make_data_dir, noise, refusal, run
 
-from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
+from espresso_ext import Encoder, EspressoError, Tokenizer, fit_quantizer, load_quantizer, open_store
 
 STEP = "steps/tokenize_audio.py"
 
@@ -92,3 +92,33 @@ def test_slips_in_the_arguments_are_named(exp):
     assert "1.wav, is a file" in refusal(STEP, exp / "q", exp / "data/0.wav", exp / "data/1.wav")
     assert f"such as {exp / 'q'}" in refusal(STEP, exp, exp / "data", exp / "out")
     assert "/*.wav" in refusal(STEP, exp / "q", exp / "q", exp / "out")
+
+
+@pytest.fixture(scope="module")
+def kmeans(exp):
+    fit_quantizer(exp / "feats", codebook_size=16).save(exp / "km")
+    return exp / "km"
+
+
+def test_both_steps_take_a_duration_penalty(exp, kmeans, tmp_path):
+    features, quantizer = open_store(exp / "feats"), load_quantizer(kmeans, duration_penalty=2)
+    for step, source in [("steps/tokenize_features.py", "feats"), (STEP, "data")]:
+        run(step, "--duration-penalty", 2, kmeans, exp / source, tmp_path / source)
+        tokens = open_store(tmp_path / source)
+        assert tokens.spec.codes.duration_penalty == 2
+        for key, frames in features.items():
+            np.testing.assert_array_equal(tokens[key], quantizer.encode(frames))
+    changes = [np.count_nonzero(np.diff(each.encode(frames).T)) for each in (quantizer, load_quantizer(kmeans))]
+    assert changes[0] < 0.8 * changes[1]
+    assert "this is mvq with 4" in refusal(STEP, "--duration-penalty", 1, exp / "q", exp / "data", tmp_path / "mvq")
+
+
+@pytest.mark.parametrize("back_end", ["auto", "torch"])
+def test_a_duration_penalty_holds_in_batches_and_across_windows(exp, kmeans, tiny_encoder, monkeypatch, back_end):
+    monkeypatch.setenv("ESPRESSO_BACK_END", back_end)
+    files, encoder = sorted(exp.glob("data/*.wav")), Encoder.load(tiny_encoder, 2)
+    expected = np.concatenate([load_quantizer(kmeans, duration_penalty=2).encode(encoder(file)) for file in files])
+    tokenizer = Tokenizer.load(kmeans, precision="fp32", duration_penalty=2)
+    codes, _ = tokenizer.encode_batch([soundfile.read(file)[0] for file in files])
+    np.testing.assert_array_equal(codes[codes >= 0][:, None], expected)
+    np.testing.assert_array_equal(np.concatenate([tokenizer(file) for file in files]), expected)

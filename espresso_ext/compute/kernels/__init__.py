@@ -36,6 +36,7 @@ _SIGNATURES = {
     "positional": "plpplpl",
     "forward_backward": "llppppplllpppppp",
     "argmin": "llpp",
+    "extend_runs": "llldppppp",
     "search": "lllpplppp",
 }
 _TYPES = {"p": ctypes.c_void_p, "l": ctypes.c_long, "d": ctypes.c_double}

@@ -29,6 +29,24 @@ void argmin(long m, long n, const float *scores, long *out) {
   }
 }
 
+// RunSearch in quantizers/durations.py defines the arguments, and has the same algorithm in numpy.
+void extend_runs(long m, long n, long frame, double penalty, const float *restrict costs, const uint8_t *is_first,
+                 float *restrict totals, int32_t *restrict starts, int32_t *runs) {
+  for (long r = 0; r < m; r++, frame++, costs += n) {
+    float change = penalty, limit = is_first[r] ? -1 : change;
+    for (long k = 0; k < n; k++) {
+      int stays = totals[k] <= limit;
+      totals[k] = (stays ? totals[k] : change) + costs[k];
+      starts[k] = stays ? starts[k] : frame;
+    }
+    long best;
+    argmin(1, n, totals, &best);
+    float lowest = totals[best];
+    for (long k = 0; k < n; k++) totals[k] -= lowest;
+    runs[2 * r] = best, runs[2 * r + 1] = starts[best];
+  }
+}
+
 // A path holds each codebook's code as a row of the tables. The last row, of zeros, means that it has no code yet.
 typedef struct {
   float cost;
