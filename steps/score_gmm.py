@@ -8,13 +8,16 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.recipe.commands import run_commands
-from espresso_ext.recipe.pipelines import score_gmm
+from espresso_ext.recipe.pipelines import make_gmm_graph, score_gmm
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--lexicon", type=Path, help="first make <lang_dir> from this lexicon, which has the LM's words"
+    )
+    parser.add_argument(
+        "--graph-only", action="store_true", help="make only the graph, which is all that the later stages need"
     )
     parser.add_argument("--rules", help="a corpus's own scoring rules, as for score.py")
     parser.add_argument("--command", help="the command that made this system, as for score.py")
@@ -25,8 +28,10 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     scoring = [word for name in ("rules", "command") if (value := vars(args)[name]) for word in (f"--{name}", value)]
-    folders = (args.data_dir, args.lang_dir, args.lm, args.gmm_dir, args.out_dir)
-    run_commands(score_gmm(*folders, args.lexicon, scoring, args.cmd), args.dry_run)
+    commands = list(make_gmm_graph(args.lang_dir, args.lm, args.gmm_dir, args.out_dir, args.lexicon, args.cmd))
+    if not args.graph_only:
+        commands += score_gmm(args.data_dir, args.gmm_dir, args.out_dir, scoring, args.cmd)
+    run_commands(commands, args.dry_run)
 
 
 if __name__ == "__main__":

@@ -70,8 +70,8 @@ def latgen_pipe(
     best: str,
     program: str = "latgen-faster-mapped",
 ) -> str:
-    """The shell pipe from scores to lattices. It also writes the best word sequences to the file `best`."""
-    pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t:{best}"
+    """The shell pipe from scores to lattices. It also adds each best word sequence to the file `best` at once."""
+    pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t,f:{best}"
     return pipe + f" | lattice-scale --acoustic-scale={lattice_scale} ark:- ark:-" * (lattice_scale != 1)
 
 
@@ -99,9 +99,13 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
 copy-transition-model {quote(graph.model)} .final.$JOB.mdl
 {scorer.command} | {latgen} |
   gzip -n >lat.$JOB.gz"""
-        jobs.shell(out, "decode", script, num_jobs, resumes=True)
+        files = [out.work / f".words.{job}" for job in range(1, num_jobs + 1)]
+
+        def progress() -> float:
+            return sum(file.read_bytes().count(b"\n") for file in files if file.exists()) / len(scorer.lengths)
+
+        jobs.shell(out, "decode", script, num_jobs, resumes=True, progress=progress)
         # A decoder that fails on some utterances still exits 0.
-        files = (out.work / f".words.{job}" for job in range(1, num_jobs + 1))
         decoded = {utterance for file in files for utterance in read_table(file, "utterance [words...]")}
         lost = [utterance for utterance in scorer.lengths if utterance not in decoded]
         shutil.copyfile(out.work / ".final.1.mdl", out.work / "final.mdl")

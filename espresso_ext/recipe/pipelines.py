@@ -49,12 +49,14 @@ def triphone_set(hours: float | None) -> str:
     return _TRI_SET if hours else "train"
 
 
-def score_gmm(
-    data: Path, lang: Path, lm: Path, gmm: Path, out: Path, lexicon: Path | None, scoring: Sequence[str], cmd: str
-) -> Iterator[Command]:
+def make_gmm_graph(lang: Path, lm: Path, gmm: Path, out: Path, lexicon: Path | None, cmd: str) -> Iterator[Command]:
     if lexicon:
         yield ["steps/prepare_lang.py", "--cmd", cmd, lexicon, lang]
     yield ["steps/make_graph.py", "--cmd", cmd, lang, lm, gmm / "tri", out / "graph"]
+
+
+def score_gmm(data: Path, gmm: Path, out: Path, scoring: Sequence[str], cmd: str) -> Iterator[Command]:
+    """Decode with the graph of `make_gmm_graph`, and score."""
     for name in ("dev", "test"):
         inputs = [out / "graph", gmm / "tri", gmm / "mfcc" / name]
         yield ["steps/decode.py", "--cmd", cmd, "--acoustic-scale", 0.08, *inputs, out / "decode" / name]

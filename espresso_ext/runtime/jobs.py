@@ -47,14 +47,22 @@ class Jobs:
         """Whether the jobs run on this machine."""
         return Path([*shlex.split(self.cmd), ""][0]).name in ("run.py", "run.pl")
 
-    def shell(self, out: Output, name: str, script: str, count: int = 1, resumes: bool = False) -> None:
+    def shell(
+        self,
+        out: Output,
+        name: str,
+        script: str,
+        count: int = 1,
+        resumes: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
         """Run `script` in `out.work` for each $JOB from 1 to `count`. A failure anywhere in a pipe fails it.
 
         With `resumes`, a job that an interrupted run finished is not run again.
         """
         if resumes:
             script = f"if [ -e .{name}.$JOB.done ]; then exit; fi\n{script}\ntouch .{name}.$JOB.done"
-        self._launch(out, name, f"cd {shlex.quote(str(out.work))}\n{script}", count, None)
+        self._launch(out, name, f"cd {shlex.quote(str(out.work))}\n{script}", count, progress)
 
     def call(
         self, out: Output, function: Callable[..., Any], calls: Sequence[tuple], progress: Progress | None = None
