@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from espresso_ext.encoders import transformers_files as files
@@ -27,6 +28,12 @@ def fetch_model(name: str) -> Path:
             for shard in files.listed_files(folder / file):
                 _fetch(name, str(shard.relative_to(folder)), revision)
     return folder
+
+
+def fetch_more(name: str, folder: Path, wanted: Iterable[str]) -> None:
+    """Add these files to a folder that `fetch_model` gave, from the same revision, if the model has them."""
+    for file in wanted:
+        _fetch(name, file, folder.name)
 
 
 def _fetch(name: str, file: str, revision: str) -> Path | None:

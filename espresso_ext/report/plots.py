@@ -62,7 +62,7 @@ def _grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
 
 @_svg
 def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
-    """The bars are 95% intervals. The horizontal lines are the best continuous system and GMM on dev."""
+    """The bars are 95% intervals. The horizontal lines are the best on dev of each kind without tokens."""
     axes = _axes("bit/s", f"{part} WER, %")
     layers = _grouped((row for row in systems if row["kind"] == "tokens"), "layer")
     for number, (layer, rows) in enumerate(sorted(layers.items())):
@@ -72,7 +72,11 @@ def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
         axes.plot(
             rates, [row[part]["wer"] for row in rows], f"C{number}o", label=f"layer {layer}" if layer else "fbank"
         )
-    for kind, label, style in (("continuous", "continuous", "--"), ("gmm", "GMM", ":")):
+    for kind, label, style in (
+        ("continuous", "continuous", "--"),
+        ("gmm", "GMM", ":"),
+        ("transcripts", "untrained", "-."),
+    ):
         if rows := [row for row in systems if row["kind"] == kind]:
             best = min(rows, key=lambda row: row["dev"]["wer"])
             axes.axhline(best[part]["wer"], color="0.25", linestyle=style, label=label)
