@@ -2,6 +2,7 @@
 """Store one layer of a pretrained encoder for every utterance of a data dir.
 
 One pass serves several layers: give --layer 5,7,9 and an out_dir in which {layer} stands for the layer's number.
+With --layer 5+9, one store holds both layers side by side, and each gets its own stream of codes.
 """
 
 from pathlib import Path
@@ -13,11 +14,12 @@ from espresso_ext.encoders.dump import dump_features
 from espresso_ext.encoders.source import DEFAULT_LAYER, PRECISIONS, WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.runtime import reads
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import Layers, layers, layers_of
 from espresso_ext.stores.opening import open_features
 
 
-def layers(text: str) -> list[int]:
-    return sorted({int(each) for each in text.split(",")})
+def layer_list(text: str) -> list[Layers]:
+    return sorted(set(map(layers, text.split(","))), key=lambda each: layers_of(each)[::-1])
 
 
 def main() -> None:
@@ -26,7 +28,9 @@ def main() -> None:
         "--encoder", default="facebook/wav2vec2-base-960h", help="a hub name, a folder, a fairseq .pt file, or fbank"
     )
     parser.add_argument(
-        "--layer", type=layers, help=f"the transformer block, counted from 1 (default: {DEFAULT_LAYER})"
+        "--layer",
+        type=layer_list,
+        help=f"the transformer block, counted from 1, or several as in 5+9 (default: {DEFAULT_LAYER})",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
@@ -49,14 +53,14 @@ def main() -> None:
         parser.error("several layers need an encoder that has layers, and {layer} in out_dir")
     warn_of_unused_layer(checkpoint, args.layer[0] if args.layer else None)
 
-    def of_layer(path: Path, layer: int) -> Path:
+    def of_layer(path: Path, layer: Layers) -> Path:
         return Path(str(path).replace("{layer}", str(layer)))
 
     precision, deepest = args.precision, wanted[-1]
     if args.precision_of:
         with reads.untraced():  # Only their precision is used, and that is among the settings.
             precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
-    source = FeatureSource(checkpoint, deepest, precision, args.device, args.whole_up_to)
+    source = FeatureSource(checkpoint, layers_of(deepest)[-1], precision, args.device, args.whole_up_to)
     out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
     dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.recipe.sweep import Candidate, sweep
+from espresso_ext.runtime.values import layers
 
 
 def main() -> None:
@@ -28,7 +29,7 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     settings = [Candidate(Path(measures), Path(scores), command) for measures, scores, command in args.setting]
-    continuous = {int(layer): command for layer, command in args.continuous}
+    continuous = {layers(layer): command for layer, command in args.continuous}
     sweep(settings, continuous, args.finalists, args.max_bit_rate, args.nj, args.work_dir, args.out_dir)
 
 

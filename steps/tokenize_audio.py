@@ -11,6 +11,7 @@ from espresso_ext.data.datadir import find_audio
 from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import layers
 from espresso_ext.tokenizers.tokenizer import source_for, tokenize_audio
 
 
@@ -18,7 +19,7 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--encoder", help="needed for another tool's quantizer, or if the encoder has moved")
     parser.add_argument(
-        "--layer", type=int, help="the transformer block, counted from 1; needed for another tool's quantizer"
+        "--layer", type=layers, help="the transformer block, counted from 1, or as in 5+9; for another tool's quantizer"
     )
     parser.add_argument(
         "--precision", choices=PRECISIONS, default="auto", help="auto takes that of the quantizer's features"

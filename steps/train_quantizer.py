@@ -18,7 +18,9 @@ def main() -> None:
     parser = cli.Parser("\n".join([f"{__doc__}\n", "The types, with their default codebooks x codes:", *kinds]))
     parser.add_argument("--type", choices=KINDS, default="kmeans", help="the kind of quantizer")
     parser.add_argument("--codebook-size", type=cli.positive, help=f"codes in a codebook, up to {MAX_CODEBOOK_SIZE}")
-    parser.add_argument("--num-codebooks", type=cli.positive, help=f"codes for each frame, up to {MAX_CODEBOOKS}")
+    parser.add_argument(
+        "--num-codebooks", type=cli.positive, help=f"codes for each frame and layer, up to {MAX_CODEBOOKS} in all"
+    )
     parser.add_argument("--valid", type=Path, help="held-out features on which to measure the error")
     parser.add_argument("--max-memory", type=cli.positive, default=1024, help="megabytes for the sample of frames")
     options = {name: option for kind in KINDS.values() for name, option in kind.options.items()}

@@ -28,8 +28,8 @@ class _Projected(nn.Module):
 
 
 def tie_to_codebooks(embedding: nn.Embedding, quantizer: Path) -> None:
-    codebooks = torch.tensor(load_quantizer(quantizer).arrays["codebooks"])
-    vectors = (codebooks - codebooks.mean(1, keepdim=True)).flatten(0, 1)
+    codebooks = load_quantizer(quantizer).centred_codebooks()
+    vectors = codebooks.flatten(0, 1)
     axes = torch.linalg.eigh(vectors.T @ vectors).eigenvectors.flip(1)[:, : 2 * embedding.embedding_dim]
     scale = 0.1 * (embedding.embedding_dim * codebooks.shape[1] / vectors.square().sum()).sqrt()
     parametrize.register_parametrization(embedding, "weight", _Projected(scale * vectors @ axes), unsafe=True)

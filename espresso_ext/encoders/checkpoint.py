@@ -16,6 +16,7 @@ from espresso_ext.encoders.fingerprints import digest_large_files
 from espresso_ext.encoders.hub import fetch_model
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -86,13 +87,16 @@ class Checkpoint:
         """The longest input that the model takes. Only Whisper has a limit, from its position embeddings."""
         return self.config.get("max_source_positions", math.inf) * self.hop / self.sample_rate
 
-    def check_layer(self, layer: int) -> None:
-        """Refuse a layer that the model does not have. fbank has no layers, so nothing is checked for it."""
-        count = self.config.get("num_hidden_layers")
-        if count and not 1 <= layer <= count:
-            raise EspressoError(
-                f"{self.name} has no layer {layer}.", f"Check the encoder, or give a layer from 1 to {count}."
-            )
+    def check_layer(self, layer: Layers) -> None:
+        """Refuse a layer that the model does not have. fbank has no layers, and ignores a single one."""
+        count, numbers = self.config.get("num_hidden_layers"), layers_of(layer)
+        if not count and len(numbers) > 1:
+            raise EspressoError(f"{self.name} has no layers to make the streams {layer} of.", "Drop the layer.")
+        for number in numbers:
+            if count and not 1 <= number <= count:
+                raise EspressoError(
+                    f"{self.name} has no layer {number}.", f"Check the encoder, or give a layer from 1 to {count}."
+                )
 
     def narrow_rate(self, rates: Iterable[int]) -> int | None:
         """`FrameSpec.narrow_rate` for audio at these sample rates: the highest, if all are below fbank's own rate.
@@ -106,10 +110,11 @@ class Checkpoint:
             narrow = max(narrow, rate)
         return narrow or None
 
-    def spec(self, layer: int) -> FrameSpec:
+    def spec(self, layer: Layers) -> FrameSpec:
         self.check_layer(layer)
         weights = digest([digest_large_files(self.files), self.normalize, self.sample_rate])
-        return FrameSpec(self.name, weights, layer if self.files else 0, self.dim, self.hop / self.sample_rate)
+        dim = self.dim * len(layers_of(layer))
+        return FrameSpec(self.name, weights, layer if self.files else 0, dim, self.hop / self.sample_rate)
 
     def tensors(self) -> dict[str, "Tensor"]:
         """The weights, under the names that they have in transformers' wav2vec 2.0 without a head."""

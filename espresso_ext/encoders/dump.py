@@ -15,34 +15,39 @@ from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, make_together
 from espresso_ext.runtime.sharding import plan_shards
+from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.filling import describe, fill_shards
 
 
-def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[int, Path], jobs: Jobs) -> None:
-    """Fill a store for each layer in `out_dirs` in one pass of the encoder. Each is the same as if dumped alone."""
+def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[Layers, Path], jobs: Jobs) -> None:
+    """Fill a store for each entry of `out_dirs` in one pass of the encoder. Each is the same as if dumped alone.
+
+    `source` is that of the deepest layer alone.
+    """
     spec, settings = source.spec, {"dtype": dtype} if dtype != "float32" else {}
     inputs, formerly = source.fingerprints(data.audio.values())
     outputs = {
         layer: Output(path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly)
-        for layer, path in sorted(out_dirs.items())
+        for layer, path in out_dirs.items()
     }
 
     def build(stale: list[Output]) -> list[Result]:
         layers = [layer for layer, out in outputs.items() if out in stale]
         shards = plan_shards(durations(data.audio, rough=True))
-        writers = [StoreWriter(out.work, dtype, spec.dim) for out in stale]
+        writers = [StoreWriter(outputs[layer].work, dtype, spec.dim * len(layers_of(layer))) for layer in layers]
         choice_file = stale[0].work / ".choice.json"
         # If an earlier run's shards are kept, the new ones must have the same precision.
         if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
             write_json(choice_file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
         is_resumed = bool(kept) or any(map(writers[0].has, range(len(shards))))
-        produce = partial(_produce, replace(source, layer=layers[-1]), layers[:-1], data.audio, dtype, choice_file)
+        numbers = [number for layer in layers for number in layers_of(layer)]
+        produce = partial(_produce, replace(source, layer=max(numbers)), numbers, data.audio, dtype, choice_file)
         fill_shards(list(zip(stale, writers, strict=True)), shards, produce, source.limit_jobs(jobs))
         choice, results = read_json(choice_file), []
         narrow_rate = source.checkpoint.narrow_rate(_sample_rates(data, stale[0].work, is_resumed))
         for layer, writer in zip(layers, writers, strict=True):
-            layer_spec = replace(spec, layer=spec.layer and layer, narrow_rate=narrow_rate)
+            layer_spec = replace(spec, layer=spec.layer and layer, dim=writer.width, narrow_rate=narrow_rate)
             lengths = writer.finish(len(shards), {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
             what = f"layer {layer}" if spec.layer else spec.encoder
             result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
@@ -54,15 +59,21 @@ def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: di
 
 
 def _produce(
-    source: FeatureSource, earlier: list[int], audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
+    source: FeatureSource, layers: list[int], audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
 ) -> Iterator[Iterator[np.ndarray]]:
-    model = source.load_agreed(audio, choice)
-    model.earlier_layers = earlier
+    """Each utterance's pieces, with `layers` side by side. Two stores may ask for the same layer."""
+    model, computed = source.load_agreed(audio, choice), sorted(set(layers))
+    model.earlier_layers = computed[:-1]
+
+    def arrange(features: np.ndarray) -> np.ndarray:
+        by_layer = dict(zip(computed, np.hsplit(features, len(computed)), strict=True))
+        return features if layers == computed else np.hstack([by_layer[layer] for layer in layers])
+
     # Only fbank's spec depends on the recordings' sample rates.
     note_rate = None if source.checkpoint.files else cache(lambda rate: choice.with_name(f".rate.{rate}").touch())
     features = source.features(model, [audio[key] for key in utterances], note_rate=note_rate)
     for utterance, pieces in zip(utterances, features, strict=True):
-        yield map(partial(_within_range, utterance=utterance, dtype=dtype), pieces)
+        yield map(partial(_within_range, utterance=utterance, dtype=dtype), map(arrange, pieces))
 
 
 def _sample_rates(data: DataDir, work: Path, is_resumed: bool) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""The public `Encoder`: from audio to the features of one layer."""
+"""The public `Encoder`: from audio to the features of one layer, or of several side by side."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.pipeline import AudioPipeline, PathLike
 from espresso_ext.encoders.source import BF16_IF_FAST, DEFAULT_LAYER, FeatureSource, warn_of_unused_layer
 from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.spec import FrameSpec
 
 
@@ -18,19 +19,20 @@ class Encoder(AudioPipeline):
 
     def __init__(self, source: FeatureSource) -> None:
         super().__init__(source, None)
-        self.dim = source.checkpoint.dim
+        self.dim = source.checkpoint.dim * len(layers_of(source.layer))
         """The number of values in a frame."""
         self.frame_shift = source.checkpoint.hop / self.sample_rate
         """The seconds from one frame to the next."""
 
     @classmethod
     def load(
-        cls, encoder: PathLike, layer: int | None = None, device: str = "cpu", *, precision: str = "fp32"
+        cls, encoder: PathLike, layer: Layers | None = None, device: str = "cpu", *, precision: str = "fp32"
     ) -> "Encoder":
         """Load a hub name, a folder written by transformers, a fairseq .pt file, or "fbank".
 
-        `layer` is the transformer block, counted from 1, and 9 if it is not given. `device` is auto, cpu, cuda or
-        cuda:N. `precision` is fp32, bf16, int8, or auto for bf16 wherever the device has instructions for it.
+        `layer` is the transformer block, counted from 1, and 9 if it is not given. With "5+9", a frame holds both
+        layers side by side. `device` is auto, cpu, cuda or cuda:N. `precision` is fp32, bf16, int8, or auto for bf16
+        wherever the device has instructions for it.
         """
         checkpoint = Checkpoint.open(os.fspath(encoder))
         warn_of_unused_layer(checkpoint, layer)

@@ -9,18 +9,22 @@ import torch
 from espresso_ext.compute.backends import bf16_is_faster, fastest_ops
 from espresso_ext.encoders.base import EncoderModel
 from espresso_ext.encoders.checkpoint import KINDS, Checkpoint
+from espresso_ext.runtime.values import Layers, layers_of
 
 MIN_COSINE = 0.999
 _ENOUGH_FRAMES = 250
 
 
-def load_encoder(checkpoint: Checkpoint, layer: int, precision: str, device: torch.device) -> EncoderModel:
+def load_encoder(checkpoint: Checkpoint, layer: Layers, precision: str, device: torch.device) -> EncoderModel:
     module, name = KINDS[checkpoint.config["model_type"]].split(":")
-    return getattr(import_module(f"{__package__}.{module}"), name)(checkpoint, layer, fastest_ops(precision, device))
+    *earlier, last = layers_of(layer)
+    model = getattr(import_module(f"{__package__}.{module}"), name)(checkpoint, last, fastest_ops(precision, device))
+    model.earlier_layers = earlier
+    return model
 
 
 def load_fastest(
-    checkpoint: Checkpoint, layer: int, device: torch.device, sample: Iterable[np.ndarray]
+    checkpoint: Checkpoint, layer: Layers, device: torch.device, sample: Iterable[np.ndarray]
 ) -> EncoderModel:
     """The model in bf16 if that is faster here and close to fp32 on the waves of `sample`, and otherwise in fp32."""
     exact = load_encoder(checkpoint, layer, "fp32", device)

@@ -3,6 +3,7 @@
 It is cheap to make and to pickle. Only the jobs load torch and the weights.
 """
 
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -20,6 +21,7 @@ from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest, read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import Layers, layers
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ _SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 24, 3
 @dataclass(frozen=True)
 class FeatureSource:
     checkpoint: Checkpoint
-    layer: int
+    layer: Layers
     precision: str
     device: str
     whole_seconds: float = WHOLE_SECONDS
@@ -46,8 +48,11 @@ class FeatureSource:
     """If it is set, the audio is first resampled to this rate, to match the bandwidth of the training audio."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.layer, Integral):
-            raise EspressoError(f"the layer is {self.layer!r}.", "Give a whole number, counted from 1.")
+        if not (isinstance(self.layer, Integral) or _names_streams(self.layer)):
+            raise EspressoError(
+                f"the layer is {self.layer!r}.",
+                'Give a whole number, counted from 1, or several in rising order, as in "5+9".',
+            )
         self.checkpoint.check_layer(self.layer)
         if self.precision not in (*PRECISIONS, BF16_IF_FAST):
             raise EspressoError(f"{self.precision!r} is not a precision.", f"Give one of {', '.join(PRECISIONS)}.")
@@ -79,7 +84,7 @@ class FeatureSource:
         """The settings that affect the features."""
         cutting = {"whole_seconds": self.whole_seconds} if self.whole_seconds != WHOLE_SECONDS else {}
         has_weights = bool(self.checkpoint.files)  # fbank has no layers, and only one precision.
-        return ({"layer": self.layer, "precision": self.precision} if has_weights else {}) | cutting
+        return {**({"layer": self.layer, "precision": self.precision} if has_weights else {}), **cutting}
 
     def fingerprints(self, audio: Iterable[Audio]) -> tuple[dict[str, str], dict[str, str]]:
         """The fingerprints of the audio and the encoder, and their earlier form, which left out the config."""
@@ -151,13 +156,20 @@ class FeatureSource:
             yield next(each.blocks(rate))[: _SAMPLE_SECONDS * rate]
 
 
+def _names_streams(value: object) -> bool:
+    try:
+        return isinstance(value, str) and layers(value) == value
+    except ArgumentTypeError:
+        return False
+
+
 def _resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
     resampler = soxr.ResampleStream(rate, target, 1)
     yield from map(resampler.resample_chunk, blocks)
     yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
-def warn_of_unused_layer(checkpoint: Checkpoint, layer: int | None) -> None:
-    """`layer` is None if the user gave none."""
-    if layer is not None and not checkpoint.files:
+def warn_of_unused_layer(checkpoint: Checkpoint, layer: Layers | None) -> None:
+    """`layer` is None if the user gave none. Several layers are refused elsewhere."""
+    if isinstance(layer, Integral) and not checkpoint.files:
         warn(f"{checkpoint.name} has no layers, so layer {layer} is ignored.")

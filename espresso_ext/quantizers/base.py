@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -37,8 +37,10 @@ class Quantizer(ABC):
     gets saved and pickled. One of them is `codebooks`, of shape [C, K, D].
     """
 
-    kind: ClassVar[str]
+    kind: str
     """Its name in `KINDS`."""
+    num_streams = 1
+    """The number of layers in a frame. Each has an equal share of the columns and of the codebooks."""
     stride = 1
     """The number of frames for each row of codes."""
     context = 0
@@ -79,7 +81,7 @@ class Quantizer(ABC):
 
     @duration_penalty.setter
     def duration_penalty(self, penalty: float) -> None:
-        self._duration_penalty = check_duration_penalty(penalty, self.kind, self.num_codebooks)
+        self._duration_penalty = check_duration_penalty(penalty, self.kind, self.num_codebooks // self.num_streams)
 
     @property
     def frame_shift(self) -> float:
@@ -131,6 +133,11 @@ class Quantizer(ABC):
                 f"It takes [T, {self.num_codebooks}] integers from 0 to {self.codebook_size - 1}.",
             )
         return self._decode(codes.astype(np.int64)) if len(codes) else np.empty((0, self.dim), np.float32)
+
+    def centred_codebooks(self) -> Tensor:
+        """The [C, K, D] vectors of the codes, with each codebook's mean subtracted."""
+        codebooks = torch.tensor(self.arrays["codebooks"])
+        return codebooks - codebooks.mean(1, keepdim=True)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `load_quantizer`, `Tokenizer.load` and the steps can open."""

@@ -40,6 +40,7 @@ def export_multi_quantization(quantizer: "Quantizer", file: Path) -> Path:
     """Write the state dict of multi_quantization's `Quantizer(dim, codebook_size, num_codebooks)`."""
     import torch
 
+    _check_one_stream(quantizer, "multi_quantization")
     sizes = quantizer.num_codebooks, quantizer.codebook_size
     if quantizer.kind != "mvq" or any(size & (size - 1) for size in sizes):
         raise EspressoError(
@@ -59,7 +60,16 @@ def icefall_id(quantizer: "Quantizer") -> str:
     return digest(quantizer.arrays["guess_bias"].tolist())[:8]
 
 
+def _check_one_stream(quantizer: "Quantizer", target: str) -> None:
+    if quantizer.num_streams > 1:
+        raise EspressoError(
+            f"this quantizer has {quantizer.num_streams} streams, which {target} cannot hold.",
+            "Train one on a single layer.",
+        )
+
+
 def _centroids(quantizer: "Quantizer", target: str) -> np.ndarray:
+    _check_one_stream(quantizer, target)
     arrays = quantizer.arrays
     changes_frames = "pca_A" in arrays or arrays.get("norm") or arrays.get("spherical")
     if quantizer.kind != "kmeans" or quantizer.num_codebooks != 1 or changes_frames:

@@ -4,6 +4,7 @@ import heapq
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ def fit_quantizer(
     seed: int = 0,
     max_memory: int = 1024,
     frame_shift: float | None = None,
+    num_streams: int | None = None,
     **options: Any,
 ) -> "Quantizer":
     """Train a quantizer. Keep it with `quantizer.save(folder)`.
@@ -42,7 +44,8 @@ def fit_quantizer(
     `arrays` holds each utterance's [T, D] frames, in numpy or torch: a list, a generator, a mapping, or a single array.
     In a padded [B, T, D] batch, the frames of zeros are left out.
     It may also be a store of features or its path, and the quantizer then remembers their encoder and layer.
-    `frame_shift` is the seconds between the frames of arrays, 0.02 by default. A store knows its own.
+    `frame_shift` is the seconds between the frames of arrays, 0.02 by default. `num_streams` is the number of layers
+    that lie side by side in them, 1 by default. A store knows both.
 
     If the frames exceed `max_memory` megabytes, a random sample of them is used. The other arguments, and the kind's
     own `options`, are those of steps/train_quantizer.py.
@@ -52,11 +55,14 @@ def fit_quantizer(
     from espresso_ext.compute.device import choose_device
 
     device_type = choose_device(device).type
-    settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options)
+    streams = 1 if num_streams is None else num_streams
+    settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options, streams)
     features: Store
     if isinstance(arrays, str | os.PathLike | Store):
         features = arrays if isinstance(arrays, Store) else open_features(Path(arrays))
-        _check_store(features, frame_shift)
+        _check_store(features, frame_shift, num_streams)
+        if not features.spec.is_foreign:
+            settings = replace(settings, num_streams=features.spec.num_streams)
         settings = settings.completed(features.width)
     else:
         if frame_shift is not None:
@@ -80,13 +86,18 @@ def fit_quantizer(
         return fit(features, settings, device, Path(scratch))[0]
 
 
-def _check_store(features: Store, frame_shift: float | None) -> None:
+def _check_store(features: Store, frame_shift: float | None, num_streams: int | None) -> None:
     if features.dtype.kind != "f":
         raise EspressoError(f"{features.path} holds tokens or labels, not features.", "Give the output of stage 3.")
     if frame_shift not in (None, features.spec.frame_shift):
         raise EspressoError(
             f"{features.path} has a frame every {features.spec.frame_shift} s, not {frame_shift}.",
             "Drop frame_shift, or give `store.values()` in place of the store.",
+        )
+    if not features.spec.is_foreign and num_streams not in (None, features.spec.num_streams):
+        raise EspressoError(
+            f"{features.path} holds {features.spec}, so num_streams cannot be {num_streams}.",
+            "Drop num_streams, or give `store.values()` in place of the store.",
         )
 
 

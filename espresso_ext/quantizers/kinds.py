@@ -153,9 +153,13 @@ def check_duration_penalty(penalty: Any, kind: str, num_codebooks: int) -> float
 
 
 def check_sizes(
-    kind: str, num_codebooks: int | None = None, codebook_size: int | None = None, layout: str | None = None
+    kind: str,
+    num_codebooks: int | None = None,
+    codebook_size: int | None = None,
+    layout: str | None = None,
+    num_streams: int = 1,
 ) -> tuple[int, int]:
-    """The number of codebooks and their size, with the kind's defaults for None or 0. Refuses any past a limit."""
+    """A stream's number of codebooks and their size, with the defaults for None or 0. Refuses any past a limit."""
     entry = find_kind(kind)
     if layout:
         check_option(kind, "layout", layout)
@@ -165,5 +169,10 @@ def check_sizes(
         raise EspressoError(
             f"{books} codebooks of {size} are past {kind}'s limit of {entry.max_codes} codes in all.",
             "Lower --codebook-size or --num-codebooks, or use another kind of quantizer.",
+        )
+    if books * num_streams > MAX_CODEBOOKS:
+        raise EspressoError(
+            f"{num_streams} streams of {books} codebooks are past the limit of {MAX_CODEBOOKS} codebooks in all.",
+            "Lower --num-codebooks, which is for each stream, or give fewer layers.",
         )
     return books, size

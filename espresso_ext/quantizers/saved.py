@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
 
 VERSION = 3
-"""Version 1 has k-means with one codebook, and no `stride` or `precision`. Version 2 has no duration penalty, and is
-still written for a quantizer that it can describe."""
+"""Version 1 has k-means with one codebook, and no `stride` or `precision`. Version 2 has no duration penalty and no
+`streams`. It is still written for a quantizer that has neither."""
 
 
 def write_quantizer(quantizer: "Quantizer", folder: Path) -> None:
@@ -31,7 +31,7 @@ def write_quantizer(quantizer: "Quantizer", folder: Path) -> None:
 
 def save_quantizer(quantizer: "Quantizer", folder: Path) -> None:
     """Write a finished quantizer folder. It may replace one that this function wrote, but nothing else."""
-    if type(quantizer) is not find_kind(quantizer.kind).load_class():
+    if quantizer.num_streams == 1 and type(quantizer) is not find_kind(quantizer.kind).load_class():
         raise EspressoError(
             f"this {type(quantizer).__name__} encodes in another tool's way, which our format cannot hold.",
             "Keep the file that it was loaded from: everything that takes our folders takes that file too.",
@@ -49,8 +49,10 @@ def _describe(quantizer: "Quantizer", identity: str) -> dict[str, Any]:
     """The contents of quantizer.json."""
     codes = CodeSpec(quantizer.kind, quantizer.num_codebooks, quantizer.codebook_size, identity)
     tokens = replace(quantizer.features, codes=replace(codes, duration_penalty=quantizer.duration_penalty))
-    version = VERSION if quantizer.duration_penalty else 2
-    return {"version": version, "tokens": tokens.to_dict(), "stride": quantizer.stride}
+    header = {"version": 2, "tokens": tokens.to_dict(), "stride": quantizer.stride}
+    if quantizer.duration_penalty or quantizer.num_streams > 1:
+        header |= {"version": VERSION, "streams": quantizer.num_streams}
+    return header
 
 
 def _digest_arrays(quantizer: "Quantizer") -> str:
@@ -75,7 +77,7 @@ class SavedQuantizer:
         codes = CodeSpec(**self._header["tokens"]["codes"])
         if self.duration_penalty is None:
             return codes
-        penalty = check_duration_penalty(self.duration_penalty, codes.type, codes.num_codebooks)
+        penalty = check_duration_penalty(self.duration_penalty, codes.type, codes.num_codebooks // self._num_streams)
         return replace(codes, duration_penalty=penalty)
 
     @property
@@ -114,15 +116,25 @@ class SavedQuantizer:
             quantizer = load_foreign(self.path, self.config, device)
             quantizer.duration_penalty = self.duration_penalty or 0
         else:
+            from espresso_ext.quantizers.streams import Streams
+
             codes, file = self.codes, self.path / "quantizer.safetensors"
             if digest_files(file) != codes.id:
                 raise EspressoError(f"{file} is damaged.", "Restore it, or delete its folder and run stage 4 again.")
-            quantizer = find_kind(codes.type).load_class()(safetensors.numpy.load_file(file), device)
+            arrays = safetensors.numpy.load_file(file)
+            if self._num_streams > 1:
+                quantizer = Streams.of(codes.type, self._num_streams, arrays, device)
+            else:
+                quantizer = find_kind(codes.type).load_class()(arrays, device)
             quantizer.features, quantizer.precision = self.features, self._header.get("precision")
             quantizer.duration_penalty = codes.duration_penalty
         self._check_beam(quantizer.kind)
         quantizer.beam = self.beam or quantizer.beam
         return quantizer
+
+    @property
+    def _num_streams(self) -> int:
+        return self._header.get("streams", 1)
 
     @property
     def _is_foreign(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.quantizers.kinds import check_number, check_option, check_sizes, find_kind
+from espresso_ext.quantizers.kinds import MAX_CODEBOOKS, check_number, check_option, check_sizes, find_kind
 from espresso_ext.runtime.errors import EspressoError
 
 _MAX_SEED = (1 << 64) - 1
@@ -16,21 +16,28 @@ _MAX_MEGABYTES = 1 << 24
 class QuantizerSettings:
     type: str
     num_codebooks: int = 0
-    """0 stands for the kind's default until `completed` is called."""
+    """For each stream. 0 stands for the kind's default until `completed` is called."""
     codebook_size: int = 0
     seed: int = 0
     max_memory: int = 1024
     """Megabytes for the sample of frames."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Those of the kind's own options that the user gave."""
+    num_streams: int = 1
+    """The number of layers that lie side by side in a frame."""
 
     def completed(self, dim: int) -> "QuantizerSettings":
         """The checked settings for frames of this dimension, with the default sizes filled in."""
-        kind = find_kind(self.type)
+        kind, streams = find_kind(self.type), check_number("num_streams", self.num_streams, 1, MAX_CODEBOOKS)
+        if dim % streams:
+            raise EspressoError(
+                f"frames of dimension {dim} cannot be split into {streams} streams.", "Give the number of their layers."
+            )
+        dim //= streams
         given = {name: value for name, value in self.options.items() if value is not None}
         options = {name: check_option(self.type, name, value) for name, value in given.items()}
         books, size = (kind.sizes_from_options and kind.sizes_from_options(options, dim)) or (0, 0)
-        books, size = check_sizes(self.type, self.num_codebooks or books, self.codebook_size or size)
+        books, size = check_sizes(self.type, self.num_codebooks or books, self.codebook_size or size, None, streams)
         if options.get("layout") == "product" and books > dim:
             raise EspressoError(
                 f"{books} product codebooks cannot share frames of dimension {dim}.",
@@ -38,16 +45,19 @@ class QuantizerSettings:
             )
         seed = check_number("seed", self.seed, 0, _MAX_SEED)
         max_memory = check_number("max_memory", self.max_memory, 1, _MAX_MEGABYTES)
-        return QuantizerSettings(self.type, books, size, seed, max_memory, options)
+        return QuantizerSettings(self.type, books, size, seed, max_memory, options, streams)
 
     def files(self) -> dict[str, Path]:
         """The options that name files."""
         return {name: value for name, value in self.options.items() if isinstance(value, Path)}
 
     def recorded(self) -> dict[str, Any]:
-        """The settings as step.json holds them. Files are recorded by their contents instead, as inputs."""
+        """The settings as step.json holds them. Files are recorded by their contents instead, as inputs.
+
+        The number of streams follows from the features.
+        """
         flat = vars(self) | dict(self.options)
-        return {name: value for name, value in flat.items() if name not in ("options", *self.files())}
+        return {name: value for name, value in flat.items() if name not in ("options", "num_streams", *self.files())}
 
     def frames_in_memory(self, dim: int) -> int:
         """The number of float32 frames that fit in `max_memory`."""

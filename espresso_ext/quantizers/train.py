@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,8 @@ _MEASURED_FRAMES = 50_000
 def train_quantizer(
     features: Store, valid: Store | None, out_dir: Path, settings: QuantizerSettings, device: str, jobs: Jobs
 ) -> Result:
-    settings, inputs = settings.completed(features.width), {"features": features.id}
+    settings = replace(settings, num_streams=features.spec.num_streams).completed(features.width)
+    inputs = {"features": features.id}
     if valid is not None:
         features.spec.check(valid.spec, f"{features.path} holds", valid.path)
         inputs["valid"] = valid.id
@@ -34,10 +36,8 @@ def train_quantizer(
     check_enough(features, settings)
 
     def build(out: Output) -> Result:
-        file = out.work / ".progress"
-
         def progress() -> float:
-            return float(file.read_text()) if file.exists() else 0
+            return sum(float(file.read_text()) for file in out.work.rglob(".progress")) / settings.num_streams
 
         call = (features, valid, settings, device, out.work)
         return jobs.call(out, _train, [call], progress if KINDS[settings.type].reports_progress else None)[0]
@@ -52,7 +52,7 @@ def check_enough(features: Store, settings: QuantizerSettings) -> None:
         raise EspressoError(
             f"{features.path} has {available} frames, too few for {size} codes.", "Lower --codebook-size, or add audio."
         )
-    if (allowed := settings.frames_in_memory(features.width)) < size:
+    if (allowed := settings.frames_in_memory(features.width // settings.num_streams)) < size:
         raise EspressoError(
             f"{settings.max_memory} MB hold only {allowed} frames, too few for {size} codes.", "Raise --max-memory."
         )
@@ -67,7 +67,10 @@ def _train(features: Store, valid: Store | None, settings: QuantizerSettings, de
 
 def fit(features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
     """A quantizer that knows which features it was trained on, and the number of frames that it saw."""
-    quantizer, frames = KINDS[settings.type].load_class().train(features, settings, device, scratch)
+    from espresso_ext.quantizers.streams import Streams
+
+    trainer = Streams if settings.num_streams > 1 else KINDS[settings.type].load_class()
+    quantizer, frames = trainer.train(features, settings, device, scratch)
     quantizer.features, quantizer.precision = features.spec, features.source.get("precision")
     return quantizer, frames
 
@@ -84,8 +87,9 @@ def fit_and_measure(
         pass  # Reading checks the frames, so a NaN among them is reported before the training and not after it.
     quantizer, used = fit(features, settings, device, scratch)
     error, use = measure(quantizer, sample_runs(measured, count, settings.seed))
+    streams = f"{settings.num_streams} streams of " if settings.num_streams > 1 else ""
     summary = (
-        f"{settings.type} {settings.num_codebooks}x{settings.codebook_size} from {used} frames; "
+        f"{streams}{settings.type} {settings.num_codebooks}x{settings.codebook_size} from {used} frames; "
         f"{'held-out' if held_out else 'training'} error {error:.3f}, with {use:.0%} of the codes in use"
     )
     return quantizer, {"summary": summary, "error": error, "codebook_use": use, "held_out": held_out, "frames": used}

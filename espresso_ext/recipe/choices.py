@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from espresso_ext.quantizers.kinds import KINDS, check_sizes
 from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.runtime.values import Layers, layers_of
 
 CONTINUOUS = "none"
 MAX_CHOICES = 1000
@@ -13,7 +14,7 @@ _TEACHER_CODEBOOKS = 8
 
 
 class TokenChoice(NamedTuple):
-    layer: int
+    layer: Layers
     """0 for fbank, which has no layers."""
     quantizer: str
     num_codebooks: int = 1
@@ -22,6 +23,10 @@ class TokenChoice(NamedTuple):
     @property
     def is_continuous(self) -> bool:
         return self.quantizer == CONTINUOUS
+
+    @property
+    def num_streams(self) -> int:
+        return len(layers_of(self.layer))
 
     @property
     def flags(self) -> list[str]:
@@ -91,9 +96,11 @@ def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
     for each in choices:
         if not each.is_continuous:
             layout = options.layout if each.quantizer == "kmeans" else None
-            check_sizes(each.quantizer, each.num_codebooks, each.codebook_size, layout)
+            check_sizes(each.quantizer, each.num_codebooks, each.codebook_size, layout, each.num_streams)
     if options.encoder == "fbank" and len(options.layer) > 1:
         raise OptionError("--encoder fbank has no layers to sweep over.")
+    if options.encoder == "fbank" and isinstance(options.layer[0], str):
+        raise OptionError("--encoder fbank has no layers to make streams of.")
     if len(choices) == 1:
         if options.is_given("max_bit_rate"):
             raise OptionError("--max-bit-rate is for a sweep: give a list, as in --codebook-size 100,500.")

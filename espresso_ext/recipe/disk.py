@@ -20,12 +20,13 @@ def estimate_disk(experiment: Experiment, eval_hours: float, download_gigabytes:
         stored_hours = min(experiment.sizes.quantizer_hours or hours, hours)
     else:
         stored_hours = 0
-    dimension = 160 if options.encoder == "fbank" else 1024  # fbank has 80 values, at twice the frame rate.
+    streams = experiment.choice.num_streams
+    dimension = 160 if options.encoder == "fbank" else 1024 * streams  # fbank has 80 values, at twice the frame rate.
     megabytes = {
         "of audio and LMs": download_gigabytes * 1000 + hours * _FLAC * options.speed_perturb,
         "for Kaldi": (hours + eval_hours) * _KALDI + _KALDI_MODELS,
         "of features": (stored_hours + eval_hours) * dimension * _FEATURE_DIMENSION,
-        "of tokens": (hours + eval_hours) * experiment.choice.num_codebooks * _CODEBOOK,
+        "of tokens": (hours + eval_hours) * streams * experiment.choice.num_codebooks * _CODEBOOK,
     }
     work_dir = options.work_dir.absolute()
     free = shutil.disk_usage(next(each for each in (work_dir, *work_dir.parents) if each.is_dir())).free / 1e6

@@ -12,10 +12,12 @@ from typing import Any
 from espresso_ext.acoustic.objectives import OBJECTIVES
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
+    Layers,
     Normalization,
     above_zero,
     boolean,
     device_name,
+    layers,
     natural,
     normalization,
     one_of,
@@ -44,6 +46,10 @@ def _option(parse: Callable[[str], Any], default: Any = None) -> Any:
 
 def _numbers(text: str) -> tuple[int, ...]:
     return tuple(dict.fromkeys(map(positive, text.split(","))))
+
+
+def _layers(text: str) -> tuple[Layers, ...]:
+    return tuple(dict.fromkeys(layers(each) if "+" in each else positive(each) for each in text.split(",")))
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -106,7 +112,7 @@ class RecipeOptions:
     am_size: tuple[str, ...] = _option(_words, ())
 
     encoder: str = _option(str, "facebook/wav2vec2-base-960h")
-    layer: tuple[int, ...] = _option(_numbers, (9,))
+    layer: tuple[Layers, ...] = _option(_layers, (9,))
     precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
     quantizer: tuple[str, ...] = _option(_names, ("kmeans",))
     num_codebooks: tuple[int, ...] = _option(_numbers, ())

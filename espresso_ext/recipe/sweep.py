@@ -15,6 +15,7 @@ from espresso_ext.runtime import launcher
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.jobs import failure
 from espresso_ext.runtime.logs import logging_to
+from espresso_ext.runtime.values import Layers
 from espresso_ext.scoring.measure import NAMES, read_measures
 
 _FEWEST_TO_CORRELATE = 5
@@ -36,7 +37,7 @@ class Candidate:
     @property
     def name(self) -> str:
         layer = self.measures.parent.parent.name.rpartition("-layer")[2].partition("-")[0]
-        return f"layer{layer}-" * layer.isdecimal() + self.measures.parent.name
+        return f"layer{layer}-" * layer.replace("+", "").isdecimal() + self.measures.parent.name
 
     @property
     def rank_figure(self) -> float:
@@ -46,7 +47,7 @@ class Candidate:
 
 def sweep(
     settings: list[Candidate],
-    continuous: dict[int, str],
+    continuous: dict[Layers, str],
     finalists: int,
     max_bit_rate: float | None,
     nj: int,
@@ -111,7 +112,7 @@ def most_promising(ranked: Sequence[Candidate], count: int) -> list[Candidate]:
     The phone probe is more reliable within a layer than across layers. A high layer carries information about words,
     which lowers the WER but does not help the probe.
     """
-    layers: dict[int, Candidate] = {}
+    layers: dict[Layers, Candidate] = {}
     for each in ranked:
         layers.setdefault(each.figures["spec"]["layer"], each)
     lowest, front = math.inf, []

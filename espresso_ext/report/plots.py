@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
 from espresso_ext.report.examples import RATE, Example
+from espresso_ext.runtime.values import layers_of
 
 Row = dict[str, Any]
 Arguments = ParamSpec("Arguments")
@@ -65,7 +66,7 @@ def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
     """The bars are 95% intervals. The horizontal lines are the best on dev of each kind without tokens."""
     axes = _axes("bit/s", f"{part} WER, %")
     layers = _grouped((row for row in systems if row["kind"] == "tokens"), "layer")
-    for number, (layer, rows) in enumerate(sorted(layers.items())):
+    for number, (layer, rows) in enumerate(sorted(layers.items(), key=lambda item: layers_of(item[0]))):
         rates = np.array([row["bit_rate"] for row in rows]) * 1.03 ** (number - (len(layers) - 1) / 2)  # Side by side.
         low, high = np.transpose([row[part]["interval"] for row in rows])
         axes.vlines(rates, low, high, f"C{number}", alpha=0.35)
@@ -91,10 +92,14 @@ def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
 @_svg
 def by_layer(measures: Sequence[Row], name: str, label: str) -> Axes:
     axes = _axes("layer", label, 3.2)
+    # Several layers together, such as 5+9, stand to the right of the single ones.
+    places = {row["layer"]: row["layer"] for row in measures if isinstance(row["layer"], int)}
+    for layer in sorted({row["layer"] for row in measures} - set(places), key=layers_of):
+        places[layer] = max(places.values(), default=0) + 2
     for quantizer, rows in sorted(_grouped(measures, "quantizer").items()):
-        if points := sorted((row["layer"], row[name]) for row in rows if name in row):
+        if points := sorted((places[row["layer"]], row[name]) for row in rows if name in row):
             axes.plot(*np.transpose(points), "o-", label=quantizer)
-    axes.set_xticks(sorted({row["layer"] for row in measures}))
+    axes.set_xticks(list(places.values()), list(map(str, places)))
     return _legend(axes)
 
 

@@ -13,6 +13,8 @@ _INT64_MAX = 2**63 - 1
 Normalization = bool | str
 """Whether text is normalised. A language code means yes, with that language's rules for lower case."""
 DOTLESS_I_LANGUAGES = ("tr", "az")
+Layers = int | str
+"""One of an encoder's layers, or several side by side, as in "5+9". Each of those gets its own stream of codes."""
 
 
 def _refusal(expected: str, text: str) -> argparse.ArgumentTypeError:
@@ -95,6 +97,19 @@ def one_of(*names: str) -> Callable[[str], str]:
         raise _refusal(f"one of {', '.join(names)}", text)
 
     return parse
+
+
+def layers(text: str) -> Layers:
+    """The value of --layer. Whether the encoder has those layers is checked when it is opened."""
+    if re.fullmatch(r"\s*[-+]?\d{1,9}\s*", text):
+        return int(text)
+    if re.fullmatch(r"\d{1,9}(\+\d{1,9})+", text) and list(numbers := layers_of(text)) == sorted(set(numbers)):
+        return "+".join(map(str, numbers))
+    raise _refusal("a layer's number, or several in rising order, as in 5+9", text)
+
+
+def layers_of(value: Layers) -> tuple[int, ...]:
+    return tuple(map(int, str(value).split("+")))
 
 
 def device_name(text: str) -> str:

@@ -18,7 +18,7 @@ Producer = Callable[[list[str]], Iterator[np.ndarray | Iterable[np.ndarray]]]
 def fill_shards(
     stores: Sequence[tuple[Output, StoreWriter]], shards: list[list[str]], produce: Producer, jobs: Jobs
 ) -> None:
-    """Write the shards that are missing. Several stores divide the arrays' columns equally, in their order."""
+    """Write the shards that are missing. Several stores take the arrays' columns side by side, in order."""
     outputs, writers = zip(*stores, strict=True)
     for out, writer in stores:
         writer.resume(out)
@@ -39,12 +39,13 @@ def _written(writers: Sequence[StoreWriter], shard: int) -> bool:
 def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[str]]], produce: Producer) -> None:
     shards = [(number, shard) for number, shard in shards if not _written(writers, number)]  # A queue may retry a job.
     arrays = produce(list(chain.from_iterable(shard for _, shard in shards)))
+    splits = np.cumsum([writer.width for writer in writers[:-1]], dtype=int)
     for number, shard in shards:
         with ExitStack() as files:
             adders = [files.enter_context(writer.open(number)) for writer in writers]
             for utterance, pieces in zip(shard, islice(arrays, len(shard)), strict=True):
                 for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
-                    for add, columns in zip(adders, np.hsplit(piece, len(adders)), strict=True):
+                    for add, columns in zip(adders, np.hsplit(piece, splits), strict=True):
                         add(utterance, columns)
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.values import Layers, layers_of
 
 NO_TARGET = -100
 """The label of a frame that has none. torch's losses skip it."""
@@ -46,8 +47,9 @@ class FrameSpec:
 
     encoder: str = field(compare=False)
     weights: str
-    layer: int
+    layer: Layers
     dim: int
+    """The values in a frame of features, for all its layers together."""
     frame_shift: float
     codes: CodeSpec | None = None
     narrow_rate: int | None = field(default=None, compare=False)
@@ -61,6 +63,11 @@ class FrameSpec:
     @property
     def is_foreign(self) -> bool:
         return not self.weights
+
+    @property
+    def num_streams(self) -> int:
+        """The number of layers that lie side by side in a frame."""
+        return len(layers_of(self.layer))
 
     @property
     def bit_rate(self) -> float | None:

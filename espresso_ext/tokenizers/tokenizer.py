@@ -18,6 +18,7 @@ from espresso_ext.quantizers.tokens import fill_tokens
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.values import Layers
 from espresso_ext.stores.spec import FrameSpec
 
 
@@ -40,7 +41,7 @@ class Tokenizer(AudioPipeline):
         device: str = "cpu",
         *,
         encoder: PathLike | None = None,
-        layer: int | None = None,
+        layer: Layers | None = None,
         precision: str | None = None,
         beam: int | None = None,
         config: PathLike | None = None,
@@ -63,7 +64,7 @@ class Tokenizer(AudioPipeline):
 def source_for(
     quantizer: SavedQuantizer,
     encoder: str | None,
-    layer: int | None,
+    layer: Layers | None,
     precision: str | None,
     device: str,
     whole_seconds: float = WHOLE_SECONDS,
