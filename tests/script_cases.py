@@ -58,6 +58,10 @@ CASES = [
         "dict",
         "steps/make_dictionary.py --normalize false --lm-text corpus/lm_text.txt data/all data/some data/both {out}",
     ),
+    Case(
+        "mixed",
+        "steps/make_dictionary.py --normalize false --mix corpus/lm_text.txt data/all data/some data/both {out}",
+    ),
     Case("lm", "steps/train_lm.py --order 2 corpus/lm_text.txt corpus/lexicon.txt {out}"),
     Case("lang", "steps/prepare_lang.py corpus/lexicon.txt {out}"),
     Case("mfcc", "steps/make_mfcc.py data/all {out}"),

@@ -16,6 +16,10 @@ Entry = tuple[str, list[str], list[str]]
 """An n-gram's log probability, its words, and its back-off weight if it has one. The numbers stay as written."""
 
 
+def is_arpa(file: Path) -> bool:
+    return any(line.strip() == "\\data\\" for line in raw_lines(file))
+
+
 def arpa_entries(lm: Path) -> Iterator[Entry]:
     """The n-grams, shortest first. All that stands before the `\\data\\` line or after `\\end\\` is a comment."""
     lines = enumerate(raw_lines(lm), 1)

@@ -1,17 +1,19 @@
 """A lexicon and an LM for a corpus in any language, from its transcripts and any files that the user gives."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
 from espresso_ext.data.text import Normalizer, graphemes
-from espresso_ext.lm.arpa import SENTENCE_MARKS, read_unigrams, rename_words
+from espresso_ext.lm.arpa import SENTENCE_MARKS, is_arpa, read_unigrams, rename_words
 from espresso_ext.lm.g2p import character_pronunciations, guess_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon, write_lexicon
+from espresso_ext.lm.mixture import Mixture, describe
 from espresso_ext.lm.ngram import UNKNOWN, read_sentences, write_lm
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, write_lines
+from espresso_ext.runtime.files import digest, digest_files, visible_files, write_lines
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.values import Normalization
 
@@ -20,6 +22,26 @@ _RULES_VERSION = 2
 """Of the rules by which the user's own files are read. A dictionary that was read by older rules is made again."""
 _HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 10, 50
 _GUESSING_ADVICE = "With --guess-pronunciations true, make_dictionary.py guesses them."
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """What is interpolated with the transcripts' LM, and the limits on the result's size."""
+
+    paths: tuple[Path, ...] = ()
+    """Texts, ARPA files and folders of them."""
+    max_words: int | None = None
+    max_ngrams: int | None = None
+
+    def files(self) -> list[Path]:
+        files = []
+        for path in self.paths:
+            inside = [path / name for name in sorted(visible_files(path))] if path.is_dir() else [path]
+            if not inside or not path.exists():
+                problem = f"{path} {'has no files' if path.exists() else 'does not exist'}."
+                raise EspressoError(problem, "Give --mix a text, an ARPA file, or a folder of them.")
+            files += inside
+        return list(dict.fromkeys(files))
 
 
 def make_dictionary(
@@ -32,33 +54,44 @@ def make_dictionary(
     min_count: int,
     out_dir: Path,
     guess: bool = False,
+    mixing: Mixing | None = None,
 ) -> Result:
     """Write lexicon.txt and lm.arpa. `own` holds the user's `lexicon`, `lm` and `lm_text`, where they are given.
 
     With `guess`, the words of train, dev and the LM that the user's lexicon lacks get guessed pronunciations.
+    `mixing` takes the place of `lm` and `lm_text`.
     No text of dev or test reaches the LM. The set of phones does not depend on `lm` or `lm_text`, so one acoustic
     model serves every LM.
     """
     texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
+    mixed_files = mixing.files() if mixing else []
 
     def build(out: Output) -> Result:
         counts = {name: Counter(word for words in text.values() for word in words) for name, text in texts.items()}
         reader = _Reader(normalization, counts["train"])
-        if own:
+        if own or mixed_files:
             reader.check_transcripts(counts["train"])
         sentences = list(texts["train"].values())
         if "lm_text" in own:
             sentences += reader.sentences(own["lm_text"])
+        lexicon = reader.lexicon(own["lexicon"]) if "lexicon" in own else Lexicon()
         if "lm" in own:
             spellings = reader.lm_spellings(own["lm"])
             rename_words(own["lm"], spellings | {mark: mark for mark in SENTENCE_MARKS}, out.work / "lm.arpa")
             lm_words = set(spellings.values())
+        elif mixing:
+            mixture = Mixture(sentences, texts["dev"].values(), texts["test"].values())
+            for file in mixed_files:
+                if is_arpa(file):
+                    mixture.add_arpa(file, reader.lm_spellings(file))
+                else:
+                    mixture.add_text(str(file), reader.sentences(file))
+            lm_words = _likeliest_words(mixture, lexicon, guess, mixing.max_words)
         else:
             lm_words = {word for words in sentences for word in words} - RESERVED_WORDS - {UNKNOWN}
         wanted = lm_words.union(counts["train"], counts["dev"])  # Dev's words are there so that dev can be aligned.
         if "lexicon" in own:
-            lexicon = reader.lexicon(own["lexicon"])
-            if "lm" not in own:
+            if "lm" not in own and not mixing:
                 lm_words |= lexicon.keys() - {UNKNOWN}
             if guess and _oov_rate(counts["train"], lexicon.keys() | {UNKNOWN}) < _UNUSABLE_OOV_RATE:
                 guessed = guess_pronunciations(lexicon, wanted)
@@ -74,7 +107,10 @@ def make_dictionary(
                 "Give a lexicon and an LM in the script and letter case of the transcripts.",
             )
         write_lexicon(out.work / "lexicon.txt", lexicon)
-        if "lm" not in own:
+        report = {}
+        if mixing:
+            report = mixture.write(out.work / "lm.arpa", vocabulary, order, mixing.max_ngrams)
+        elif "lm" not in own:
             write_lm(out.work / "lm.arpa", sentences, vocabulary, order, min_count)
         _write_missing(out.work / MISSING_WORDS, sum(counts.values(), Counter()), vocabulary)
 
@@ -84,12 +120,16 @@ def make_dictionary(
         phones = {phone for variants in lexicon.values() for each in variants for phone in each}
         summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if 'lexicon' in own else 'graphemes'}; OOV rate "
         summary += ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
-        return {"summary": summary, "oov_rate": rates, "warnings": reader.warnings}
+        summary += f"; {describe(report)}" if report else ""
+        return {"summary": summary, "oov_rate": rates, "warnings": reader.warnings} | report
 
     inputs = {name: digest(text) for name, text in texts.items()} | {name: digest_files(f) for name, f in own.items()}
-    settings = {"normalize": normalization, "order": order, "min_count": min_count}
+    settings: dict[str, object] = {"normalize": normalization, "order": order, "min_count": min_count}
     settings |= {"rules": _RULES_VERSION} if own else {}
     settings |= {"guess": True} if guess and "lexicon" in own else {}
+    if mixing:
+        inputs["mix"] = digest([digest_files(file) for file in mixed_files])
+        settings |= {"max_words": mixing.max_words, "max_ngrams": mixing.max_ngrams}
     return Output(out_dir, "make_dictionary", settings, inputs, editable=True).make(build)
 
 
@@ -114,11 +154,10 @@ class _Reader:
                 "Give --normalize false, or import the corpus with the same --normalize."
             )
 
-    def sentences(self, text: Path) -> list[list[str]]:
+    def sentences(self, text: Path) -> Iterator[list[str]]:
         spell = self._normalizer()
-        sentences = read_sentences(text, spell)
+        yield from read_sentences(text, spell)
         self.warnings += [f"{text}: {message}" for message in (spell.summary(), *spell.warnings()) if message]
-        return sentences
 
     def lexicon(self, file: Path) -> Lexicon:
         """Words that get the same spelling pool their pronunciations."""
@@ -157,6 +196,12 @@ class _Reader:
         if words:
             reason = "normalising splits, drops or merges them" if self._mode else "they hold white space"
             self.warnings.append(f"{file}: left out {len(words)} words, because {reason}: {some(words)}.")
+
+
+def _likeliest_words(mixture: Mixture, lexicon: Lexicon, guess: bool, limit: int | None) -> set[str]:
+    """The words of a mixed LM. Those that only the lexicon has come last."""
+    ranked = [word for word in mixture.ranked_words() if word in lexicon or guess or not lexicon]
+    return set([word for word in dict.fromkeys([*ranked, *lexicon]) if word not in {*RESERVED_WORDS, UNKNOWN}][:limit])
 
 
 def _graphemic_lexicon(train_words: Collection[str], words: set[str]) -> Lexicon:

@@ -22,7 +22,7 @@ MAX_ORDER = 20
 
 def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: int = 1) -> Result:
     vocabulary = set(read_lexicon(lexicon))
-    sentences = read_sentences(require(text, "the LM's text", 1))
+    sentences = list(read_sentences(require(text, "the LM's text", 1)))
     unknown = Counter(word for words in sentences for word in words if word not in vocabulary)
     total = sum(map(len, sentences))
     if unknown.total() >= total / 2:
@@ -43,9 +43,9 @@ def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: in
     return Output(out_dir, "train_lm", settings, inputs, editable=True).make(build)
 
 
-def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) -> list[list[str]]:
+def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) -> Iterator[list[str]]:
     """The words of each line of an LM's training text, without any <s> and </s>."""
-    sentences, ids, number_of_lines = [], set[str](), 0
+    has_words, ids, number_of_lines = False, set[str](), 0
     for number, line in read_lines(text):
         if line == "\\data\\":
             raise EspressoError(f"{text} is an ARPA language model.", "Give it as --lm, or give plain text here.")
@@ -53,17 +53,17 @@ def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) ->
         if len(ids) == number_of_lines - 1 and (first := re.match(r"\S*\d\S*\s", line)):
             ids.add(first[0])
         if words := [word for word in spell(line) if word not in SENTENCE_MARKS]:
-            sentences.append(words)
+            has_words = True
+            yield words
         if is_unprintable("".join(words)) or "\x1b" in line:  # Normalising would glue a colour code to its word.
             raise EspressoError(f"{text}, line {number}: {line[:80]!r} has a control character.", "Remove it.")
-    if not sentences:
+    if not has_words:
         raise EspressoError(f"{text} has no words.", "Give a text file with a sentence on each line.")
     if len(ids) == number_of_lines > 2:
         raise EspressoError(
             f"every line of {text} starts with an id, such as {min(ids).strip()[:80]}.",
             "Give the sentences alone. `cut -d' ' -f2-` removes the ids.",
         )
-    return sentences
 
 
 def write_lm(path: Path, sentences: list[list[str]], vocabulary: set[str], order: int, min_count: int) -> None:

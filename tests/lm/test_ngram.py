@@ -50,7 +50,7 @@ def test_text_in_another_letter_case_is_refused(tmp_path):
 
 def test_sentence_marks_in_the_text_are_not_words(tmp_path):
     (tmp_path / "text").write_bytes(b"\xef\xbb\xbf<s> a b </s>\r\n\r\n<s> </s>\r\n3 b\r\n")
-    assert read_sentences(tmp_path / "text") == [["a", "b"], ["3", "b"]]
+    assert list(read_sentences(tmp_path / "text")) == [["a", "b"], ["3", "b"]]
 
 
 @pytest.mark.parametrize(
@@ -67,13 +67,13 @@ def test_sentence_marks_in_the_text_are_not_words(tmp_path):
 def test_a_file_that_is_not_sentences_is_refused(tmp_path, text, cause):
     (tmp_path / "text").write_bytes(text)
     with pytest.raises(EspressoError, match=cause):
-        read_sentences(tmp_path / "text")
+        list(read_sentences(tmp_path / "text"))
 
 
 def test_a_colour_code_is_refused_although_normalising_would_drop_its_escape(tmp_path):
     (tmp_path / "text").write_text("\x1b[32myes\n")
     with pytest.raises(EspressoError, match="control character"):
-        read_sentences(tmp_path / "text", Normalizer())
+        list(read_sentences(tmp_path / "text", Normalizer()))
 
 
 @pytest.mark.parametrize("step", ["make_dictionary", "train_lm"])

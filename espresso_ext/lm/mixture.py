@@ -1,0 +1,150 @@
+"""An LM that interpolates the transcripts with other texts and ARPA files, with weights that are fitted on dev."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.lm import backoff
+from espresso_ext.lm.arpa import SENTENCE_MARKS, arpa_entries
+from espresso_ext.lm.backoff import END, START, UNKNOWN_ID, Floats, Integers, Runs
+from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.output import Result
+
+_SPECIAL_WORDS = (*SENTENCE_MARKS, UNKNOWN)
+_MIN_OWN_WEIGHT = 1e-3
+"""Only the transcripts' LM is sure to give each word a probability, so it keeps this weight whatever dev says."""
+
+
+@dataclass
+class _Source:
+    name: str
+    runs: Runs
+    log_weights: Floats | None = None
+    """Of an ARPA file's n-grams. A text has none."""
+    removed: int = 0
+
+    def unigrams(self, size: int) -> Floats:
+        """The share of each word in the text, or its probability in the ARPA file."""
+        if self.log_weights is None:
+            shares = np.bincount(self.runs.words, minlength=size).astype(float)
+        else:
+            listed = int((self.runs.lengths == 1).sum())
+            shares = np.bincount(self.runs.words[:listed], 10 ** self.log_weights[:listed, 0], size)
+        shares[: len(_SPECIAL_WORDS)] = 0
+        return shares / (shares.sum() or 1)
+
+
+class Mixture:
+    """Add the sources, choose a vocabulary from `ranked_words`, and then write the LM."""
+
+    def __init__(self, train: Iterable[list[str]], dev: Iterable[list[str]], test: Iterable[list[str]]) -> None:
+        self._ids: dict[str, int] = defaultdict(count().__next__)
+        self._runs([list(_SPECIAL_WORDS)], marked=False)
+        self._dev = list(dev)
+        self._held_out = {tuple(words) for words in (*self._dev, *test)}
+        self._sources = [_Source("the transcripts", self._runs(train))]
+
+    def _runs(self, sequences: Iterable[list[str]], marked: bool = True) -> Runs:
+        numbers, lengths = array("i"), array("i")
+        for words in sequences:
+            numbers.extend(map(self._ids.__getitem__, ("<s>", *words, "</s>") if marked else words))
+            lengths.append(len(words) + 2 * marked)
+        return Runs(np.asarray(numbers), np.asarray(lengths))
+
+    def add_text(self, name: str, sentences: Iterable[list[str]]) -> None:
+        """Sentences that equal a transcript of dev or test are removed."""
+        removed = 0
+
+        def allowed() -> Iterable[list[str]]:
+            nonlocal removed
+            for words in sentences:
+                if tuple(words) in self._held_out:
+                    removed += 1
+                else:
+                    yield words
+
+        runs = self._runs(allowed())
+        self._sources.append(_Source(name, runs, removed=removed))
+
+    def add_arpa(self, lm: Path, spellings: Mapping[str, str]) -> None:
+        """The n-grams with a word that has no spelling are left out."""
+        names, log_weights = {**spellings, **{mark: mark for mark in SENTENCE_MARKS}}, array("d")
+
+        def grams() -> Iterable[list[str]]:
+            for weight, words, backoff_weight in arpa_entries(lm):
+                if all(map(names.__contains__, words)):
+                    log_weights.extend((float(weight), float(backoff_weight[0]) if backoff_weight else 0))
+                    yield [names[word] for word in words]
+
+        runs = self._runs(grams(), marked=False)
+        self._sources.append(_Source(str(lm), runs, np.asarray(log_weights).reshape(-1, 2)))
+
+    def ranked_words(self) -> list[str]:
+        """The sources' words, likeliest first, by the mixture of their 1-grams that suits dev best."""
+        words = list(self._ids)
+        unigrams = np.array([source.unigrams(len(words)) for source in self._sources])
+        dev = [self._ids[word] for sentence in self._dev for word in sentence if word in self._ids]
+        shares = _weights(unigrams[:, dev]) @ unigrams
+        return [words[number] for number in np.argsort(-shares, kind="stable") if number >= len(_SPECIAL_WORDS)]
+
+    def write(self, file: Path, vocabulary: Collection[str], order: int, max_ngrams: int | None) -> Result:
+        """Write the ARPA file. Returns its size and perplexity on dev, and each source's weight and perplexity."""
+        if max_ngrams and max_ngrams < (needed := len(vocabulary) + len(SENTENCE_MARKS)):
+            raise EspressoError(
+                f"--max-ngrams {max_ngrams} leaves no room for the LM's {needed} 1-grams.",
+                "Raise it, or give a lower --max-words.",
+            )
+        words = [*_SPECIAL_WORDS, *sorted(vocabulary)]
+        ids = {word: number for number, word in enumerate(words)}
+        new_ids = np.array([ids.get(word, UNKNOWN_ID) for word in self._ids], np.int32)
+        dev = Runs(
+            np.array([n for each in self._dev for n in (START, *(ids.get(w, UNKNOWN_ID) for w in each), END)], int),
+            np.array([len(each) + 2 for each in self._dev], int),
+        )
+        models = self._models(new_ids, len(words), order)
+        weights = _weights(np.array([model.probabilities(dev) for model in models]))
+        sources = [
+            {"name": source.name, "weight": float(weight), "removed_sentences": source.removed}
+            | {"perplexity": model.perplexity(dev) if model.probabilities(dev).all() else None}
+            for source, weight, model in zip(self._sources, weights, models, strict=True)
+        ]
+        model, kept = backoff.interpolate(models, weights, max_ngrams)
+        write_lines(file, backoff.arpa_lines(model, kept, words))
+        ngrams = sum(int(each.sum()) for each in kept[1:])
+        return {"ngrams": ngrams, "perplexity": model.perplexity(dev), "sources": sources}
+
+    def _models(self, new_ids: Integers, vocabulary_size: int, order: int) -> list[backoff.Model]:
+        runs = [Runs(new_ids[source.runs.words], source.runs.lengths) for source in self._sources]
+        orders = [int(source.runs.lengths.max()) for source in self._sources if source.log_weights is not None]
+        table = backoff.Table(runs, vocabulary_size, max([order, *orders]))
+        return [
+            backoff.kneser_ney(table, ending, order)
+            if source.log_weights is None
+            else backoff.from_entries(table, ending, source.runs.lengths, source.log_weights)
+            for source, ending in zip(self._sources, table.ending, strict=True)
+        ]
+
+
+def _weights(probabilities: Floats) -> Floats:
+    weights = backoff.fit_weights(probabilities)
+    weights[0] = max(weights[0], _MIN_OWN_WEIGHT)
+    return weights / weights.sum()
+
+
+def describe(report: Result) -> str:
+    """The lines that tell a user what `Mixture.write` returned."""
+    lines = [f"{report['ngrams']:,} n-grams; perplexity {report['perplexity']:.1f} on dev"]
+    for source in report["sources"] if len(report["sources"]) > 1 else []:
+        line = f"  weight {source['weight']:.3f}: {source['name']}"
+        line += f", with perplexity {source['perplexity']:.1f} alone" if source["perplexity"] else ""
+        if removed := source["removed_sentences"]:
+            line += f"; removed {removed} sentences that are transcripts of dev or test"
+        lines.append(line)
+    return "\n".join(lines)
