@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.ownership import publishing_file
 
@@ -77,6 +77,8 @@ def _centroids(quantizer: "Quantizer", target: str) -> np.ndarray:
             f"{target} takes plain k-means with one codebook, and this is {quantizer!r}.",
             "Train with --type kmeans --num-codebooks 1.",
         )
+    if quantizer.duration_penalty:
+        warn(f"{target} has no duration penalty, so it will give each frame its nearest centroid.")
     return arrays["codebooks"][0]
 
 

@@ -15,7 +15,8 @@ from espresso_ext.runtime.records import find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.spec import FrameSpec
 
-VERSION = 2
+VERSION = 3
+"""Version 2 has no streams and no duration penalty. It is still written for a recognizer that has neither."""
 HEADER = "recognizer.json"
 _FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", *WORD_ALIGNERS)
 _FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors")
@@ -33,7 +34,8 @@ def pack_recognizer(
         )
     if chosen.get("system") != lattices.system:
         raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
-    codes = FrameSpec.from_dict(facts["inputs"]["spec"]).codes
+    spec = FrameSpec.from_dict(facts["inputs"]["spec"])
+    codes, version = spec.codes, VERSION if spec.needs_later_format else 2
     if not (SavedQuantizer(quantizer).codes.same_quantizer(codes) if quantizer else codes is None):
         raise EspressoError(
             f"{models[0]} takes {'the tokens of another quantizer' if codes else 'features'}.",
@@ -47,7 +49,7 @@ def pack_recognizer(
     version_1 = {"version": 1, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
     version_1 |= {name: chosen[name] for name in ("lm_weight", "penalty")}
     objective = stored_objective(facts, lattices.path).name
-    header = version_1 | {"version": VERSION, "objective": objective, "references": references_id(scores, "dev")}
+    header = version_1 | {"version": version, "objective": objective, "references": references_id(scores, "dev")}
 
     def build(out: Output) -> Result:
         for name, file in files.items():

@@ -10,9 +10,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espresso_ext import EspressoError, load_quantizer
+from espresso_ext import EspressoError, EspressoWarning, load_quantizer
 from espresso_ext.compute.backends import plain_ops
 from espresso_ext.quantizers.durations import RunSearch
+from espresso_ext.quantizers.export import export_wav2vec_u
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.ops import kernels_of
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
@@ -103,6 +104,8 @@ def test_the_penalty_is_saved_and_pickled_and_can_be_overridden(tmp_path):
     )
     assert load_quantizer(tmp_path / "q", duration_penalty=0).duration_penalty == 0
     assert json.loads((tmp_path / "q/quantizer.json").read_text())["version"] == 3
+    with pytest.warns(EspressoWarning, match="has no duration penalty"):
+        export_wav2vec_u(quantizer, tmp_path / "exported")
 
 
 @pytest.mark.parametrize("penalty", [-1, float("nan"), float("inf"), "1", True])

@@ -1,6 +1,8 @@
 """Several layers side by side, with a stream of codes for each."""
 
+import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from support import make_data_dir, refusal, run
 from espresso_ext import Encoder, EspressoError, Tokenizer, fit_quantizer, load_quantizer, open_store
 from espresso_ext.acoustic.embedding import tie_to_codebooks
 from espresso_ext.quantizers.export import EXPORTERS
+from espresso_ext.report import plots
 
 SMALL = {"kmeans": {}, "mvq": {"num_codebooks": 2}, "repcodec": {"steps": 2, "width": 8}}
 
@@ -52,6 +55,10 @@ def test_the_steps_store_the_streams_and_refuse_other_layers(exp, tmp_path):
     run("steps/tokenize_features.py", exp / "q", exp / "feats1+3", tmp_path / "tokens")
     tokens = open_store(tmp_path / "tokens")
     assert tokens.spec.bit_rate == 2 * 3 * 50
+    assert [json.loads((each / "store.json").read_text())["version"] for each in (exp / "feats1", tokens.path)] == [
+        1,
+        2,
+    ]
     np.testing.assert_array_equal(tokens["u00"], Tokenizer.load(exp / "q")(exp / "data/0.wav"))
     assert "Use --layer 1+3" in refusal("steps/tokenize_features.py", exp / "q", exp / "feats3", tmp_path / "bad")
     assert "rising order" in refusal("steps/dump_features.py", "--layer", "3+1", exp / "data", tmp_path / "bad")
@@ -80,6 +87,12 @@ def test_tied_embeddings_weigh_the_streams_alike_whatever_their_scale(tmp_path):
     tie_to_codebooks(embedding := torch.nn.Embedding(16, 12), tmp_path / "q")
     first, second = (each.norm().item() for each in embedding.weight.split(8))
     assert first == pytest.approx(second, rel=1e-3)
+
+
+def test_the_report_plots_streams_to_the_right_of_single_layers():
+    figure = plots.by_layer([{"layer": layer, "quantizer": "q", "x": 0.5} for layer in ("5+9", 11, 7)], "x", "x")
+    places = {label: float(x) for x, label in re.findall(r'<text[^>]* x="([\d.]+)"[^>]*>([^<]*)<', figure)}
+    assert places["7"] < places["11"] < places["5+9"]
 
 
 def test_bad_streams_are_refused(exp, tiny_encoder):
