@@ -48,7 +48,7 @@ def main() -> None:
         from espresso_ext.acoustic.posteriors import network_scorer
 
         dumper = Path(__file__).with_name("dump_posteriors.py")
-        options = (args.state_prior_file, args.precision, args.device, args.nj)
+        options = (args.state_prior_file, args.precision, args.device, args.nj, args.frame_shift)
         scorer = network_scorer(dumper, args.model, args.inputs, *options)
     objective = stored_objective(scorer.facts, scorer.path)
     search = DecoderOptions(

@@ -37,7 +37,7 @@ def main() -> None:
     output = Wspecifier(args.wspecifier)
     from espresso_ext.acoustic.posteriors import dump_posteriors, open_ensemble
 
-    ensemble, inputs = open_ensemble(args.model, args.inputs, args.model_overrides)
+    ensemble, inputs = open_ensemble(args.model, args.inputs, args.model_overrides, frame_shift=args.frame_shift)
     ensemble = ensemble.with_prior(args.state_prior_file, args.state_prior_floor)
     ensemble = replace(ensemble, log_softmax=ensemble.log_softmax or args.apply_log_softmax)
     shard, options = (args.shard_id, args.num_shards), {"precision": args.precision, "max_tokens": args.max_tokens}

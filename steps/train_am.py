@@ -4,6 +4,8 @@
 The inputs are a store, or lhotse cuts, which are read through the data module. The targets depend on the objective.
 Cross-entropy takes alignments: align.py's output, or an ali dir of your own Kaldi recipe. LF-MMI takes the graphs of
 make_numerators.py. An interrupted run resumes from its last checkpoint.
+
+Another tool's tokens need --frame-shift. They may have any rate, and are brought to 20 ms in front of the network.
 """
 
 from pathlib import Path
@@ -26,10 +28,13 @@ def main() -> None:
     settings = settings_from(args)
     switch_to_fairseq()
     kind = TARGETS[settings.objective.targets]
-    train, dev = kind.open(args.train_inputs, args.train_targets), kind.open(args.dev_inputs, args.dev_targets)
+    train = kind.open(args.train_inputs, args.train_targets, settings.frame_shift, settings.codebook_size)
+    dev = kind.open(args.dev_inputs, args.dev_targets, settings.frame_shift, train.unnamed_codebook_size)
     if args.teacher:
         train.add_teacher(args.teacher)
-    train_am(train, dev, args.quantizer, args.noise, args.out_dir, settings, args.device, Jobs(args.cmd))
+    train_am(
+        train, dev, args.quantizer, args.codebooks, args.noise, args.out_dir, settings, args.device, Jobs(args.cmd)
+    )
 
 
 if __name__ == "__main__":

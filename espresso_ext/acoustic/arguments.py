@@ -4,6 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+from espresso_ext.runtime.values import frame_shift
+
 
 def model_files(names: str) -> list[Path]:
     """The files of a model argument. `a:b` is an ensemble, and a folder stands for its final.pt.
@@ -22,6 +24,11 @@ def model_files(names: str) -> list[Path]:
 
 def add_posterior_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--state-prior-file", type=Path, help="a Kaldi vector to use in place of the models' prior")
+    parser.add_argument(
+        "--frame-shift",
+        type=frame_shift,
+        help="for another tool's inputs: seconds, as 0.08 or 1/75; the model's by default",
+    )
     parser.add_argument(
         "--precision",
         choices=["fp32", "bf16", "fp16", "int8"],

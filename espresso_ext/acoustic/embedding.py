@@ -3,13 +3,11 @@
 With several codebooks, most codes are rare and mean little alone. Unconstrained embeddings then overfit.
 """
 
-from pathlib import Path
-
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from espresso_ext.quantizers import load_quantizer
+from espresso_ext.acoustic.resampling import Resampling
 
 
 class _Projected(nn.Module):
@@ -27,9 +25,12 @@ class _Projected(nn.Module):
         return torch.eye(self.vectors.shape[1], table.shape[1])
 
 
-def tie_to_codebooks(embedding: nn.Embedding, quantizer: Path) -> None:
-    codebooks = load_quantizer(quantizer).centred_codebooks()
+def tie_to_codebooks(embedding: nn.Embedding, codebooks: Tensor, resampling: Resampling | None = None) -> None:
+    """`codebooks` is [codebooks, codes, dim], each centred. Tokens that share a frame get a projection each."""
+    width, size = embedding.embedding_dim, codebooks.shape[1]
     vectors = codebooks.flatten(0, 1)
-    axes = torch.linalg.eigh(vectors.T @ vectors).eigenvectors.flip(1)[:, : 2 * embedding.embedding_dim]
-    scale = 0.1 * (embedding.embedding_dim * codebooks.shape[1] / vectors.square().sum()).sqrt()
-    parametrize.register_parametrization(embedding, "weight", _Projected(scale * vectors @ axes), unsafe=True)
+    axes = torch.linalg.eigh(vectors.T @ vectors).eigenvectors.flip(1)[:, : 2 * width]
+    vectors = 0.1 * (width * size / vectors.square().sum()).sqrt() * vectors @ axes
+    if resampling:
+        vectors = torch.block_diag(*[vectors] * resampling.tokens_per_frame, torch.eye(size, resampling.positions))
+    parametrize.register_parametrization(embedding, "weight", _Projected(vectors), unsafe=True)

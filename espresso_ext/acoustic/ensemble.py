@@ -115,9 +115,11 @@ class Ensemble:
         """The input frames in a batch. A processor's batches stay in its cache, and a GPU's hide its launches."""
         networks = [model.network for model in self.models]
         if ops.device.type == "cpu":
-            return min(_CPU_BATCH_FRAMES, ops.batch_frames * max(network.SORTED_BATCHES for network in networks))
-        values_per_frame = sum(each.ends.num_pdfs * each.upsample / each.stride for each in networks)
-        return min(_GPU_BATCH_FRAMES, int(_GPU_BATCH_VALUES / values_per_frame))
+            frames = min(_CPU_BATCH_FRAMES, ops.batch_frames * max(network.SORTED_BATCHES for network in networks))
+        else:
+            values_per_frame = sum(each.ends.num_pdfs * each.upsample / each.stride for each in networks)
+            frames = min(_GPU_BATCH_FRAMES, int(_GPU_BATCH_VALUES / values_per_frame))
+        return int(frames * resampling.step) if (resampling := self.models[0].resampling) else frames
 
     def _combine(self, logits: list[Tensor]) -> Tensor:
         """The log of the sum of the members' posteriors or, without a softmax, the mean of their outputs."""
@@ -133,6 +135,8 @@ def _describe_outputs(model: AcousticModel) -> str:
 
 def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray]) -> list[Tensor]:
     chunking, width = model.chunking, model.chunking.chunk_width
+    if resampling := model.resampling:
+        utterances = [resampling(codes) for codes in utterances]
     if not width:
         return run([as_input(chunking.whole(frames), model.cmvn) for frames in utterances])
     chunks = [[chunking.chunk(frames, start) for start in range(0, len(frames), width)] for frames in utterances]

@@ -9,7 +9,8 @@ from espresso_ext.acoustic.cut_inputs import CutInputs, has_cut_inputs
 from espresso_ext.acoustic.espresso_data import JsonStore, is_espresso_json
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.layouts.base import ForeignStore
+from espresso_ext.stores.describing import CheckedTokens, describe, is_unnamed, largest_code, same_shift
+from espresso_ext.stores.layouts.npy import load_npy
 from espresso_ext.stores.opening import open_any
 from espresso_ext.stores.spec import FrameSpec
 
@@ -23,46 +24,64 @@ def open_inputs(source: str | Path) -> Store:
     return open_any(source, "the tokens (and stage 3 the features)", 5)
 
 
-def open_training_inputs(path: Path) -> Store:
-    """To train on tokens, we must know the size of their codebooks."""
-    store = open_inputs(path)
-    if store.dtype.kind != "f" and not store.spec.codes:
-        raise EspressoError(f"{path} does not say which quantizer made it.", "Make the tokens with stage 5.")
+def open_training_inputs(path: Path, frame_shift: float | None = None, codebook_size: int | None = None) -> Store:
+    """To train on tokens, we must know their frame shift and the size of their codebooks.
+
+    A size that is neither recorded nor given is rounded up to a power of two, since other sets may have higher codes.
+    """
+    store = describe(open_inputs(path), frame_shift, codebook_size)
+    if not store.spec.codes and (store.dtype.kind != "f" or (frame_shift and _holds_whole_numbers(store))):
+        store = describe(store, codebook_size=1 << largest_code(store).bit_length())
+    if is_unnamed(store.spec.codes):
+        if not store.knows_frame_shift:
+            raise EspressoError(
+                f"{path} does not say which quantizer made it, or at what rate.",
+                "Give --frame-shift in seconds, such as 0.08 for 12.5 Hz, or make the tokens with stage 5.",
+            )
+        store.check_values()
     return store
+
+
+def _holds_whole_numbers(store: Store) -> bool:
+    """Kaldi's matrices hold tokens as floats."""
+    return store.spec.is_foreign and all((piece == piece.round()).all() for key in store for piece in store.pieces(key))
+
+
+def read_codebooks(file: Path, spec: FrameSpec) -> np.ndarray:
+    """The [codebooks, codes, dim] vectors of another tool's tokens, from a .npy file."""
+    if not (spec.codes and is_unnamed(spec.codes)):
+        raise EspressoError("--codebooks is for another tool's tokens.", "For tokens of stage 5, give --quantizer.")
+    vectors, sizes = load_npy(file), (spec.codes.num_codebooks, spec.codes.codebook_size)
+    if vectors.shape[:-1] != sizes or vectors.dtype.kind != "f" or not np.isfinite(vectors).all():
+        raise EspressoError(
+            f"{file} is {vectors.dtype} of shape {vectors.shape}, for {sizes[0]} codebooks of {sizes[1]} codes.",
+            "Save finite floats of shape [codebooks, codes, dim], and give their --codebook-size.",
+        )
+    return np.array(vectors, np.float32)
 
 
 def with_spec_of_model(store: Store, spec: FrameSpec, model: Path) -> Store:
     """Tokens that have passed through another tool do not name their quantizer. They are taken to be the model's."""
-    if not store.spec.is_foreign or store.spec.codes:
+    if "frame_shift" in store.source and not same_shift(store.spec.frame_shift, spec.frame_shift):
+        raise EspressoError(
+            f"{store.path} has a frame every {store.spec.frame_shift:g} s, but {model} was trained on one every "
+            f"{spec.frame_shift:g} s.",
+            "Give the inputs that the model was trained on.",
+        )
+    if not store.spec.is_foreign or (store.spec.codes and not is_unnamed(store.spec.codes)):
         return store
     if spec.codes and store.width == spec.codes.num_codebooks:
-        warn(
-            f"{store.path} does not name its quantizer, so it is taken to hold the {spec} that {model} was trained on."
-        )
-        return _UnnamedTokens(store, spec)
+        if not is_unnamed(spec.codes):
+            warn(
+                f"{store.path} does not name its quantizer, so it is taken to hold the {spec} "
+                f"that {model} was trained on."
+            )
+        elif not store.knows_frame_shift:
+            warn(f"{store.path} is taken to have a frame every {spec.frame_shift:g} s, as {model} had in training.")
+        return CheckedTokens(store, spec, "Give tokens of the model's own quantizer.")
     if store.dtype.kind != "f":
         raise EspressoError(
             f"{store.path} holds {store.width} whole numbers a frame, but {model} was trained on {spec}.",
             "Give the inputs that the model was trained on.",
         )
     return store
-
-
-class _UnnamedTokens(ForeignStore):
-    """Kaldi's matrices hold tokens as floats, so each value is checked as it is read."""
-
-    def __init__(self, store: Store, spec: FrameSpec) -> None:
-        assert spec.codes
-        shapes = ((key, frames, store.width) for key, frames in store.lengths().items())
-        super().__init__(store.path, shapes, np.dtype(np.int64), [])
-        self._store, self._size = store, spec.codes.codebook_size
-        self.id, self.source = store.id, {"spec": spec.to_dict()}
-
-    def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        values = self._store.read(utterance, start, stop)
-        if len(wrong := values[(values != values.round()) | (values < 0) | (values >= self._size)]):
-            raise EspressoError(
-                f"{self.path}, utterance {utterance}: {wrong[0]:g} is not a token from 0 to {self._size - 1}.",
-                "Give tokens of the model's own quantizer.",
-            )
-        return values.astype(np.int64)

@@ -13,13 +13,15 @@ from torch import Tensor
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.networks import Ends, Network, build_network
 from espresso_ext.acoustic.objectives import CrossEntropy, LatticeFreeMmi, Objective, stored_objective
+from espresso_ext.acoustic.resampling import NETWORK_SHIFT, Resampling
 from espresso_ext.acoustic.statistics import read_cmvn
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, require
 from espresso_ext.runtime.pickles import load_torch, plain
 from espresso_ext.stores.spec import FrameSpec
 
-VERSION = 3
+VERSION = 4
 _RENAMES = {r"conv_layers_before\.": "pre_encoder.", r"\blstm\.(\w+)_l(\d+)": r"lstm.\2.\1_l0"}
 _UNUSED = re.compile(r"\.version$|\._float_tensor$")
 
@@ -47,7 +49,14 @@ class AcousticModel:
     @property
     def frame_shift(self) -> float:
         """Seconds from one row of outputs to the next."""
-        return self.spec.frame_shift * self.network.stride / self.network.upsample
+        if self.network.ends.ratio:  # An older model's spec may hold only the assumed rate of another tool's features.
+            return FRAME_SHIFT
+        return (NETWORK_SHIFT if self.resampling else self.spec.frame_shift) * self.network.stride
+
+    @property
+    def resampling(self) -> Resampling | None:
+        """What is done to the tokens before the network takes them."""
+        return Resampling.of(self.spec)
 
     def header(self) -> dict[str, Any]:
         """Everything except the network and the prior. Our fairseq checkpoints store this too."""

@@ -21,14 +21,19 @@ from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import digest, digest_files
 from espresso_ext.runtime.sharding import split
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import describe
 
 
 def open_ensemble(
-    files: list[Path], frames: str | Path, overrides: str = "{}", with_cmvn: bool = True
+    files: list[Path],
+    frames: str | Path,
+    overrides: str = "{}",
+    with_cmvn: bool = True,
+    frame_shift: float | None = None,
 ) -> tuple[Ensemble, Store]:
     """Load the models and open their inputs, and check that the two fit."""
     changes = parse_dict(overrides, "--model-overrides")
-    inputs = open_inputs(frames)
+    inputs = describe(open_inputs(frames), frame_shift)
     ensemble = Ensemble.load(files, inputs.spec, overrides=changes, with_cmvn=with_cmvn)
     inputs = with_spec_of_model(inputs, ensemble.models[0].spec, files[0])
     ensemble.check_inputs(inputs.spec, frames)
@@ -75,16 +80,24 @@ def _finite(matrices: Iterator[Named]) -> Iterator[Named]:
 
 
 def network_scorer(
-    dumper: Path, files: list[Path], frames: str, prior: Path | None, precision: str, device: str, nj: int
+    dumper: Path,
+    files: list[Path],
+    frames: str,
+    prior: Path | None,
+    precision: str,
+    device: str,
+    nj: int,
+    frame_shift: float | None = None,
 ) -> Scorer:
     """What decode.py needs of a network. Each of its jobs runs the script `dumper` on one shard of `frames`."""
     if frames.partition(":")[2].strip() == "-":
         raise EspressoError("the decoding jobs cannot share the standard input.", "Give the inputs as a file.")
-    ensemble, inputs = open_ensemble(files, frames)
+    ensemble, inputs = open_ensemble(files, frames, frame_shift=frame_shift)
     ensemble.with_prior(prior, 0)  # A prior that does not fit is refused here, before any job starts.
     model, models_id = ensemble.models[0], digest_files(*files)
     arguments = [sys.executable, str(dumper.absolute()), f"--device={device}", f"--precision={precision}"]
     arguments += [f"--state-prior-file={prior}"] if prior else []
+    arguments += [f"--frame-shift={frame_shift}"] if frame_shift else []
     operands = shlex.join([":".join(map(str, files)), frames, "ark:-"])
     dump = f"{shlex.join(arguments)} --num-shards $NUM_JOBS --shard-id $((JOB - 1)) -- {operands}"
     return Scorer(

@@ -12,17 +12,22 @@ from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.espresso_data import JsonStore
 from espresso_ext.acoustic.inputs import open_training_inputs
 from espresso_ext.acoustic.objectives.base import Targets
+from espresso_ext.acoustic.resampling import NETWORK_SHIFT, ResampledTokens, Resampling
 from espresso_ext.acoustic.statistics import prior_of_counts
 from espresso_ext.data.datadir import same_utterances
 from espresso_ext.kaldi.alignments import open_alignments
 from espresso_ext.kaldi.chain import Numerators
+from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import describe, is_unnamed, same_shift
 from espresso_ext.stores.opening import open_any
-from espresso_ext.stores.spec import MAX_DRIFT
+from espresso_ext.stores.spec import MAX_DRIFT, FrameSpec
 
+_WINDOW_SECONDS = 0.025
 NO_PATH = "no path of its numerator fits the frames of"
+_TEACHER_SHIFT = " To give the teacher another frame shift, use utils/convert_store.py --to store --frame-shift."
 
 
 class Supervised(ABC):
@@ -31,6 +36,9 @@ class Supervised(ABC):
     target_name: ClassVar[str]
     """What one utterance's target is called in messages."""
     inputs: Store
+    """The frames as the network takes them."""
+    spec: FrameSpec
+    """The frames as they were given, before any resampling."""
     targets_path: Path
     targets_id: str
     num_pdfs: int
@@ -42,13 +50,20 @@ class Supervised(ABC):
 
     @classmethod
     @abstractmethod
-    def open(cls, inputs: Path, targets: Path) -> "Supervised":
-        """Pair a store of inputs with the folder of their targets."""
+    def open(
+        cls, inputs: Path, targets: Path, frame_shift: float | None = None, codebook_size: int | None = None
+    ) -> "Supervised":
+        """Pair a store of inputs with the folder of their targets. The options describe another tool's inputs."""
 
     @classmethod
     @abstractmethod
     def open_json(cls, file: Path, num_pdfs: int) -> "Supervised":
         """Read one split of Espresso's json data."""
+
+    @property
+    def unnamed_codebook_size(self) -> int | None:
+        """The codebook size of another tool's tokens. The other sets are opened with that of the training set."""
+        return self.spec.codes.codebook_size if self.spec.codes and is_unnamed(self.spec.codes) else None
 
     def check_stride(self, stride: int) -> None:  # noqa: B027
         """Refuse a network whose subsampling gives its outputs another frame rate than that of the targets."""
@@ -72,19 +87,43 @@ class Supervised(ABC):
                 raise EspressoError(
                     f"utterance {key} has {count} frames of {own} s in {self.inputs.path}, but {rows[key]} "
                     f"frames of {shift} s in {path}.",
-                    "Make both from the same data dir.",
+                    "Make both from the same data dir." + _TEACHER_SHIFT * (not teacher.knows_frame_shift),
                 )
         self.teacher = teacher
 
     def check_same_kind(self, other: "Supervised") -> None:
-        if self.inputs.spec != other.inputs.spec:
-            self.inputs.spec.check(other.inputs.spec, f"{self.inputs.path} holds", other.inputs.path)
+        if self.spec != other.spec and self.unnamed_codebook_size:
+            ours, theirs = (f"{each.spec}, {each.spec.frame_shift:g} s apart" for each in (self, other))
+            raise EspressoError(
+                f"{self.inputs.path} holds {ours}, but {other.inputs.path} holds {theirs}.",
+                "Make both with the same tokenizer, and give both the same frame shift.",
+            )
+        if self.spec != other.spec:
+            self.spec.check(other.spec, f"{self.inputs.path} holds", other.inputs.path)
         if (self.tree, self.num_pdfs, self.ratio) != (other.tree, other.num_pdfs, other.ratio):
             raise EspressoError(
                 f"{self.targets_path} ({self.num_pdfs} pdfs) and {other.targets_path} ({other.num_pdfs} pdfs) come "
                 "from different GMMs.",
                 "Make both with the same GMM.",
             )
+
+    def _take(self, inputs: Store, alignments: Store | None) -> None:
+        """Set `inputs` and `spec`. Alignments that know their frame rate say how long each utterance lasts."""
+        shift = alignments.source.get("frame_shift") if alignments else None
+        seconds = (
+            {key: count * shift for key, count in alignments.lengths().items() if count} if alignments and shift else {}
+        )
+        resampling = Resampling.of(inputs.spec)
+        if resampling or is_unnamed(inputs.spec.codes):
+            _check_durations(inputs, seconds, self.targets_path)
+        if resampling:
+            self.spec, self.inputs = inputs.spec, ResampledTokens(inputs, resampling, seconds)
+            return
+        if seconds and not inputs.knows_frame_shift:
+            # Another tool's features do not record their frame rate, so it is inferred from their lengths.
+            inferred = max(1, round(_mean_shift(inputs, seconds) / FRAME_SHIFT)) * FRAME_SHIFT
+            inputs = inputs if same_shift(inferred, inputs.spec.frame_shift) else describe(inputs, inferred)
+        self.spec, self.inputs = inputs.spec, inputs
 
     def _keep(self, with_targets: Collection[str]) -> None:
         frames = self.inputs.lengths()
@@ -104,8 +143,10 @@ class LabelledFrames(Supervised):
     target_name = "an alignment"
 
     @classmethod
-    def open(cls, inputs: Path, targets: Path) -> "LabelledFrames":
-        return cls(open_training_inputs(inputs), open_alignments(targets))
+    def open(
+        cls, inputs: Path, targets: Path, frame_shift: float | None = None, codebook_size: int | None = None
+    ) -> "LabelledFrames":
+        return cls(open_training_inputs(inputs, frame_shift, codebook_size), open_alignments(targets))
 
     @classmethod
     def open_json(cls, file: Path, num_pdfs: int) -> "LabelledFrames":
@@ -114,21 +155,21 @@ class LabelledFrames(Supervised):
 
     def __init__(self, inputs: Store, alignments: Store, num_pdfs: int = 0) -> None:
         """`num_pdfs` is for alignments that do not describe their tree. They must have one label per input frame."""
-        self.inputs, self.alignments, source = inputs, alignments, alignments.source
+        self.alignments, source = alignments, alignments.source
         self.targets_path, self.targets_id = alignments.path, alignments.id
         self.num_pdfs, self.tree = source.get("num_pdfs", num_pdfs), source.get("tree")
+        # Our stores list every utterance. Kaldi's alignment dirs omit those that failed, so they may differ.
+        if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):
+            same_utterances(inputs, inputs.path, alignments, alignments.path)
+        self._take(inputs, alignments)
         if "frame_shift" in source:
-            ratio = inputs.spec.frame_shift / source["frame_shift"]
-            # Another tool's features do not record their frame rate, so it is inferred from their lengths.
-            self.ratio = _count_ratio(inputs, alignments) if inputs.spec.is_foreign else round(ratio)
-            if not inputs.spec.is_foreign and abs(ratio - self.ratio) > 1e-6:
+            ratio = self.inputs.spec.frame_shift / source["frame_shift"]
+            self.ratio = round(ratio)
+            if abs(ratio - self.ratio) > 1e-6:
                 raise EspressoError(
                     f"the frames of {inputs.path} last {ratio:g} times those of {alignments.path}.",
                     "Use an encoder whose frame shift is a multiple of the alignments'.",
                 )
-        # Our stores list every utterance. Kaldi's alignment dirs omit those that failed, so they may differ.
-        if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):
-            same_utterances(inputs, inputs.path, alignments, alignments.path)
         labels, self.per_frame = alignments.lengths(), self.ratio or 1
         self._keep({key for key, count in labels.items() if count})
         for key, count in self.lengths.items():
@@ -164,11 +205,13 @@ class GraphedFrames(Supervised):
     """Pdfs at the frame rate of the network's outputs. The numerators' paths must stay close to them."""
 
     @classmethod
-    def open(cls, inputs: Path, targets: Path) -> "GraphedFrames":
-        store, numerators = open_training_inputs(inputs), Numerators(targets)
+    def open(
+        cls, inputs: Path, targets: Path, frame_shift: float | None = None, codebook_size: int | None = None
+    ) -> "GraphedFrames":
+        store, numerators = open_training_inputs(inputs, frame_shift, codebook_size), Numerators(targets)
         same_utterances(store, inputs, numerators.utterances, targets)
-        data = cls(store, numerators.places, targets, numerators.num_pdfs)
-        data.tree, data.targets_id, data.alignments = numerators.tree, numerators.id, numerators.alignments
+        data = cls(store, numerators.places, targets, numerators.num_pdfs, numerators.alignments)
+        data.tree, data.targets_id = numerators.tree, numerators.id
         return data
 
     @classmethod
@@ -176,8 +219,11 @@ class GraphedFrames(Supervised):
         store = JsonStore(file)
         return cls(store, store.places("numerator_fst"), file, num_pdfs)
 
-    def __init__(self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int) -> None:
-        self.inputs, self.places, self.targets_path, self.num_pdfs = inputs, places, path, num_pdfs
+    def __init__(
+        self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int, alignments: Store | None = None
+    ) -> None:
+        self.places, self.targets_path, self.num_pdfs, self.alignments = places, path, num_pdfs, alignments
+        self._take(inputs, alignments)
         self._keep(places)
 
     def check_stride(self, stride: int) -> None:
@@ -194,10 +240,26 @@ TARGETS: dict[Targets, type[Supervised]] = {"alignments": LabelledFrames, "numer
 """The class for each value of `Objective.targets`."""
 
 
-def _count_ratio(inputs: Store, alignments: Store) -> int:
-    frames, labels = inputs.lengths(), alignments.lengths()
-    shared = [key for key in frames if frames[key] and labels.get(key)]
-    return max(1, round(sum(labels[key] for key in shared) / max(1, sum(frames[key] for key in shared))))
+def _mean_shift(inputs: Store, seconds: Mapping[str, float]) -> float:
+    frames = {key: count for key, count in inputs.lengths().items() if count and key in seconds}
+    return sum(seconds[key] for key in frames) / max(1, sum(frames.values()))
+
+
+def _check_durations(tokens: Store, seconds: Mapping[str, float], targets: Path) -> None:
+    """Refuse a wrong frame shift, and tokens of other audio. A tokenizer may pad its audio to a whole token."""
+    shift = tokens.spec.frame_shift
+    for key, count in tokens.lengths().items():
+        if (
+            count
+            and key in seconds
+            and abs(count * shift - seconds[key]) > MAX_DRIFT * max(shift, NETWORK_SHIFT) + _WINDOW_SECONDS
+        ):
+            raise EspressoError(
+                f"utterance {key} has {count} frames of {shift:g} s in {tokens.path}, but lasts "
+                f"{seconds[key]:.2f} s in {targets}. "
+                f"On average, there is a frame every {_mean_shift(tokens, seconds):.3g} s.",
+                "Give tokens of the same audio, with their repeats, and their --frame-shift.",
+            )
 
 
 def check_augmentation(data: Supervised, chunking: Chunking, has_noise: bool) -> None:

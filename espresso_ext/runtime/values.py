@@ -9,6 +9,7 @@ from contextlib import suppress
 INT32_MAX = 2**31 - 1
 """The largest whole number that Kaldi's options take."""
 _INT64_MAX = 2**63 - 1
+MIN_FRAME_SHIFT, MAX_FRAME_SHIFT = 0.001, 1
 
 Normalization = bool | str
 """Whether text is normalised. A language code means yes, with that language's rules for lower case."""
@@ -70,6 +71,17 @@ def from_zero(text: str) -> float:
 
 def share(text: str) -> float:
     return _checked_float(text, "a number from 0 to below 1", lambda value: 0 <= value < 1)
+
+
+def frame_shift(text: str) -> float:
+    """Seconds, as a decimal number or as a fraction such as 1/75."""
+    above, _, below = text.partition("/")
+    with suppress(ValueError, ZeroDivisionError):
+        if MIN_FRAME_SHIFT <= (seconds := float(above) / float(below or 1)) <= MAX_FRAME_SHIFT:
+            return seconds
+    raise _refusal(
+        f"seconds from {MIN_FRAME_SHIFT} to {MAX_FRAME_SHIFT}, such as 0.08 for 12.5 Hz or 1/75 for 75 Hz", text
+    )
 
 
 def boolean(text: str) -> bool:

@@ -21,7 +21,10 @@ class Store(Mapping[str, np.ndarray]):
     dtype: np.dtype
     width: int
     source: dict
-    """What the frames are: their `spec` and `precision`, or an alignment's tree."""
+    """What the frames are: their `spec` and `precision`, or an alignment's tree.
+
+    Alignments have a `frame_shift` here, and so have another tool's frames once theirs is known.
+    """
     checks_on_read = False
     """Whether reading verifies the data, so that a full pass need not call `check_values` first."""
 
@@ -30,6 +33,11 @@ class Store(Mapping[str, np.ndarray]):
         if "spec" not in self.source:
             raise EspressoError(f"{self.path} holds no features or tokens.", "Give the output of stage 3 or 5.")
         return FrameSpec.from_dict(self.source["spec"])
+
+    @property
+    def knows_frame_shift(self) -> bool:
+        """False if the spec's frame shift is only the usual one, since another tool's files do not record theirs."""
+        return "frame_shift" in self.source or not self.spec.is_foreign
 
     @abstractmethod
     def lengths(self) -> dict[str, int]:

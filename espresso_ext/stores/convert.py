@@ -13,9 +13,12 @@ from espresso_ext.data.tools.export import tsv_of_files
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.ownership import publishing
 from espresso_ext.runtime.reads import untraced
+from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.filling import describe
 from espresso_ext.stores.layouts.ark import write_header, write_token_note
 from espresso_ext.stores.layouts.cuts import write_cuts
 from espresso_ext.stores.layouts.npy import NpyStore, write_npy
@@ -93,6 +96,7 @@ def _repcodec(conversion: Conversion, file: Path) -> None:
 
 
 def _cuts(conversion: Conversion, file: Path) -> None:
+    warn_of_assumed_shift(conversion.store)
     write_cuts(file, conversion.store, conversion.data, conversion.folder)
 
 
@@ -160,6 +164,23 @@ def convert_store(
         warn(f"{durations} is from an earlier conversion, and does not describe {file.name}.")
     rows = f"{sum(store.lengths().values())} frames" + (f" as {sum(short.lengths().values())} tokens" if short else "")
     return f"{file}: {len(store)} utterances, {rows}"
+
+
+def copy_store(store: Store, out_dir: Path) -> Result:
+    """Write any store in our own format, which keeps its frame shift and its codebook size."""
+    warn_of_assumed_shift(store)
+
+    def build(out: Output) -> Result:
+        writer = StoreWriter(out.work, store.dtype.str, store.width)
+        writer.write(0, ((key, piece) for key in store for piece in store.pieces(key)))
+        return describe(writer.finish(1, store.source), f"{store.width} values a frame")
+
+    return Output(out_dir, "convert_store", {}, {"store": store.id}).make(build)
+
+
+def warn_of_assumed_shift(store: Store) -> None:
+    if not store.knows_frame_shift:
+        warn(f"{store.path} is taken to have a frame every {store.spec.frame_shift:g} s. If not, give --frame-shift.")
 
 
 def _differs(new: Path, old: Path) -> bool:

@@ -6,17 +6,23 @@ from pathlib import Path
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import describe
 from espresso_ext.stores.layouts import open_foreign
 from espresso_ext.stores.layouts.ark import open_rspecifier
 
 
-def open_store(path: str | os.PathLike[str]) -> Store:
+def open_store(
+    path: str | os.PathLike[str], *, frame_shift: float | None = None, codebook_size: int | None = None
+) -> Store:
     """Open features, tokens or alignments as a mapping from utterance id to array.
 
     `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark, lhotse cuts, or tokens
     as text. It may also be a Kaldi rspecifier, such as `scp:feats.scp`.
+
+    Most other tools' files record neither the seconds from one frame to the next nor the number of codes in a codebook.
+    `frame_shift` and `codebook_size` put them in the store's `spec`.
     """
-    return open_any(os.fspath(path), "a store", "3 or 5")
+    return describe(open_any(os.fspath(path), "a store", "3 or 5"), frame_shift, codebook_size)
 
 
 def open_features(path: Path) -> Store:

@@ -11,6 +11,7 @@ import sentencepiece
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, read_json, write_json
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import largest_code
 from espresso_ext.stores.layouts.base import ForeignStore
 
 VERSION = 1
@@ -54,7 +55,7 @@ def codebook_size(tokens: Store) -> int:
     if isinstance(tokens, Shortened):
         return tokens.size
     codes = tokens.spec.codes
-    return codes.codebook_size if codes else 1 + max(int(tokens.read(key).max(initial=0)) for key in tokens)
+    return codes.codebook_size if codes else 1 + largest_code(tokens)
 
 
 def write_bpe(file: Path, tokens: Store, dedup: bool, size: int) -> None:

@@ -48,6 +48,7 @@ class Distillation:
         if (largest := int(indexes.max())) >= self._codebook_size:
             raise EspressoError(
                 f"the teacher has an index of {largest}.",
-                f"Give indexes below {self._codebook_size}, or a store of tokens from stage 5.",
+                f"Give indexes below {self._codebook_size}, or a store that records its codebook size: "
+                "stage 5's, or one from utils/convert_store.py --to store --codebook-size.",
             )
         return self.predictor(hidden, indexes), int((indexes >= 0).sum())

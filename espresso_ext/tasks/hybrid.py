@@ -19,14 +19,17 @@ from espresso_ext.acoustic.augment import SpecAugment
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.embedding import tie_to_codebooks
+from espresso_ext.acoustic.inputs import read_codebooks
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends
 from espresso_ext.acoustic.options import option
+from espresso_ext.acoustic.resampling import Resampling
 from espresso_ext.acoustic.statistics import read_cmvn, read_prior
 from espresso_ext.acoustic.targets import TARGETS, Supervised, check_augmentation
 from espresso_ext.compute.backends import has_bf16
 from espresso_ext.compute.device import Shrinking
 from espresso_ext.data.manifests import read_cuts
+from espresso_ext.quantizers import load_quantizer
 from espresso_ext.runtime import script
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.expressions import parse_dict
@@ -98,7 +101,8 @@ class HybridTask(FairseqTask):
         paths = self.stores.get(name, {})
         if not (paths.get("inputs") and paths.get(kind)):
             raise EspressoError(f"{self.folder}/stores.json has no inputs and {kind} for {name}.", "Add them.")
-        data = TARGETS[kind].open(self.folder / paths["inputs"], self.folder / paths[kind])
+        facts = self.stores.get("frame_shift"), self.stores.get("codebook_size")
+        data = TARGETS[kind].open(self.folder / paths["inputs"], self.folder / paths[kind], *facts)
         if name == self.cfg.train_subset and paths.get("teacher"):
             data.add_teacher(self.folder / paths["teacher"])
         if data.inputs.checks_on_read:  # Otherwise each epoch's loader processes would repeat the checks.
@@ -134,9 +138,19 @@ class HybridTask(FairseqTask):
         self.model = super().build_model(cfg, from_checkpoint)
         self.chunking.check_stride(self.model.encoder.stride)
         self.train.check_stride(self.model.encoder.stride)
-        if self.stores and self.stores.get("quantizer"):
-            tie_to_codebooks(self.model.encoder.embedding, self.folder / self.stores["quantizer"])
+        if (codebooks := self._codebooks()) is not None:
+            tie_to_codebooks(self.model.encoder.embedding, codebooks, Resampling.of(self.train.spec))
         return self.model
+
+    def _codebooks(self) -> torch.Tensor | None:
+        """The centred vectors that the tokens stand for, if their embeddings are to be tied to them."""
+        stores = self.stores or {}
+        if stores.get("quantizer"):
+            return load_quantizer(self.folder / stores["quantizer"]).centred_codebooks()
+        if stores.get("codebooks"):
+            vectors = torch.tensor(read_codebooks(self.folder / stores["codebooks"], self.train.spec))
+            return vectors - vectors.mean(1, keepdim=True)
+        return None
 
     def load_dataset(self, split: str, **options: Any) -> None:
         data, training = self.split(split), split == self.cfg.train_subset
@@ -218,9 +232,7 @@ class HybridTask(FairseqTask):
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint needs in order to be decoded without its data folder."""
         data = self.train
-        model = AcousticModel(
-            self.model.encoder, None, data.inputs.spec, data.tree, self.objective, self.chunking, self.cmvn
-        )
+        model = AcousticModel(self.model.encoder, None, data.spec, data.tree, self.objective, self.chunking, self.cmvn)
         return {"espresso_ext": model.header()}
 
     @property

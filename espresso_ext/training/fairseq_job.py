@@ -107,7 +107,8 @@ def _is_whole(checkpoint: Path) -> bool:
 
 
 def _count_batches(inputs: Path, targets: Path, settings: TrainingSettings) -> int:
-    data, frames = TARGETS[settings.objective.targets].open(inputs, targets), settings.max_tokens // settings.parts
+    data = TARGETS[settings.objective.targets].open(inputs, targets, settings.frame_shift, settings.codebook_size)
+    frames = settings.max_tokens // settings.parts
     if isinstance(data.inputs, CutInputs):
         return count_batches(CutDataset(data, {}, True).loader(frames, seed=settings.seed, num_workers=0), 1)
     dataset = FrameDataset(data, frames, settings.chunking)

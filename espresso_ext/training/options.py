@@ -42,6 +42,9 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--specaugment-config", help="a dict such as \"{'time_mask_N': 2, 'time_mask_T': 10}\"")
     add("--cmvn", action="store_true", help="normalise features to zero mean and unit variance over the training set")
     add("--quantizer", type=Path, help="embed tokens by projecting this quantizer's vectors; best for many codebooks")
+    add("--frame-shift", type=values.frame_shift, help="for another tool's inputs: seconds, as 0.08 or 1/75")
+    add("--codebook-size", type=values.positive, help="for another tool's tokens; by default the next power of two")
+    add("--codebooks", type=Path, help="as --quantizer, for another tool's tokens: a .npy of [codebooks, codes, dim]")
     add("--noise", type=Path, help="cuts such as MUSAN's, to mix into half of the training cuts")
     add_chunk_options(inputs)
 

@@ -30,6 +30,9 @@ class TrainingSettings:
     objective_options: dict[str, Any] = field(default_factory=dict)
     """The objective's own options that are not at their defaults."""
     subsampling: int = 1
+    frame_shift: float | None = None
+    codebook_size: int | None = None
+    """These two describe another tool's inputs."""
     cmvn: bool = False
     specaugment_config: str | None = None
     chunk_width: int | None = None

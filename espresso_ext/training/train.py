@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.acoustic.cut_inputs import CutInputs, note_files_of
+from espresso_ext.acoustic.inputs import read_codebooks
 from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.quantizers.sampling import sample_frames
@@ -35,6 +36,7 @@ def train_am(
     train: Supervised,
     valid: Supervised,
     quantizer: Path | None,
+    codebooks: Path | None,
     noise: Path | None,
     out_dir: Path,
     settings: TrainingSettings,
@@ -45,6 +47,8 @@ def train_am(
     check_augmentation(train, settings.chunking, bool(noise))
     if quantizer and not SavedQuantizer(quantizer).codes.same_quantizer(train.inputs.spec.codes):
         raise EspressoError(f"{quantizer} did not make {train.inputs.path}.", "Give the quantizer of these tokens.")
+    if codebooks:
+        read_codebooks(codebooks, train.spec)
     for path in [each.inputs.path for each in (train, valid)]:
         if not os.path.lexists(path):
             raise EspressoError(f"training reads its inputs many times, and {path} is a stream.", "Give a file.")
@@ -64,7 +68,13 @@ def train_am(
         }
         extras = {"teacher": None if train.teacher is None else train.teacher.path, "noise": noise}
         stores["train"] |= {name: str(path.absolute()) for name, path in extras.items() if path}
-        write_json(out.work / "stores.json", stores | ({"quantizer": str(quantizer.absolute())} if quantizer else {}))
+        shared = {
+            "quantizer": quantizer and str(quantizer.absolute()),
+            "codebooks": codebooks and str(codebooks.absolute()),
+            "frame_shift": settings.frame_shift,
+            "codebook_size": train.unnamed_codebook_size,
+        }
+        write_json(out.work / "stores.json", stores | {name: value for name, value in shared.items() if value})
         if settings.cmvn:
             frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
             np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
@@ -91,7 +101,7 @@ def train_am(
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
     inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
-    inputs |= {"noise": digest_files(noise)} if noise else {}
+    inputs |= {name: digest_files(file) for name, file in (("noise", noise), ("codebooks", codebooks)) if file}
     return Output(out_dir, "train_am", settings.recorded() | ({"tied": True} if quantizer else {}), inputs).make(build)
 
 

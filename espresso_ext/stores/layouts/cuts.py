@@ -39,6 +39,7 @@ class CutStore(ForeignStore):
         files = [path, *(Path(array.storage_path) for _, array in self._arrays.values())]
         super().__init__(path, shapes, np.dtype(np.float32), files, shift)
         self.dtype = self.read(next(iter(self))).dtype
+        self.source |= {"frame_shift": shift} if shift and self.dtype.kind != "f" else {}
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         cut, array = self._arrays[utterance]
