@@ -5,12 +5,14 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.acoustic.objectives import OBJECTIVES, stored_objective
-from espresso_ext.runtime.errors import warn
+from espresso_ext.runtime.errors import inform, warn
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import RECORD
 from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.runtime.reads import untraced
 from espresso_ext.runtime.values import number, whole_number
-from espresso_ext.scoring.comparison import read_scores, results_table, same_references
+from espresso_ext.scoring.comparison import comparable_systems, read_scores, results_table
+from espresso_ext.scoring.groups import GROUP_BY_HELP, Grouping
 from espresso_ext.scoring.score import RULES, Decoded, score
 
 MAX_WEIGHT = 1000
@@ -20,6 +22,19 @@ MAX_GRID = 10_000
 
 def penalties(text: str) -> list[float]:
     return sorted(set(map(number(-MAX_WEIGHT, MAX_WEIGHT), text.split(","))))
+
+
+def other_systems(baseline: Path | None, optional: list[Path]) -> list[Path]:
+    """The score dirs to show. Each is read now, so that a wrong one is refused before any work."""
+    folders = [baseline] if baseline else []
+    for folder in optional:
+        if (folder / RECORD).exists():
+            folders.append(folder)
+        else:
+            inform(f"{folder}: no scores, so the table has no row for it")
+    for folder in folders:
+        read_scores(folder)
+    return folders
 
 
 def main() -> None:
@@ -37,6 +52,14 @@ def main() -> None:
         "--rules", choices=RULES, default="none", help="a corpus's own rules for which words are scored"
     )
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
+    parser.add_argument(
+        "--beside",
+        type=Path,
+        action="append",
+        metavar="SCORE_DIR",
+        help="an output of this step or of score_transcripts.py, which gets a row if it exists; may be repeated",
+    )
+    parser.add_argument("--group-by", action="append", metavar="MAP", help=GROUP_BY_HELP)
     parser.add_argument("--command", help="the command that made this system; the report shows it")
     parser.add_cmd()
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
@@ -50,20 +73,19 @@ def main() -> None:
         parser.error(f"--min-lmwt is above --max-lmwt, which is {args.max_lmwt}")
     if (pairs := len(lm_weights) * len(args.word_ins_penalty)) > MAX_GRID:
         parser.error(f"the LM weights and penalties make {pairs:,} pairs, and the limit is {MAX_GRID:,}")
-    if args.baseline:
-        with untraced():  # The baseline is only shown beside the scores. They do not depend on it.
-            read_scores(args.baseline)
+    with untraced():  # Other systems and groups are only shown beside the scores, which do not depend on them.
+        others = other_systems(args.baseline, args.beside or [])
+        groupings = [Grouping.open(name, {"dev": dev.data, "test": test.data}) for name in args.group_by or []]
     result = score(dev, test, args.out_dir, lm_weights, args.word_ins_penalty, Jobs(args.cmd))
     if args.command:
         publish_lines(args.out_dir / "command.txt", [args.command], editable=False)
-    table = results_table([args.baseline, args.out_dir] if args.baseline else [args.out_dir])
-    is_comparable = args.baseline and same_references(args.baseline, args.out_dir)
-    if is_comparable and result["dev"]["wer"] > read_scores(args.baseline)["dev"]["wer"]:
+    systems = comparable_systems([*others, args.out_dir])
+    if args.baseline in systems.values() and result["dev"]["wer"] > read_scores(args.baseline)["dev"]["wer"]:
         warn(
             "on dev, this model is worse than the baseline. It may need more audio, "
             "another --layer, or an --encoder that has heard this language."
         )
-    print(table)
+    print(results_table(systems, [grouping.table(systems) for grouping in groupings]))
 
 
 if __name__ == "__main__":

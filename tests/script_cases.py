@@ -1,6 +1,6 @@
 """A tiny run of every script that writes something, and a work dir in which those runs are made on demand.
 
-A new script needs one line in `CASES`. Its inputs are files of `write_corpus`, `encoder`, or other cases' outputs.
+A new script needs one line in `CASES`. Its inputs are files of `write_corpus`, a tiny model, or other outputs.
 Try it with `pytest tests/test_every_script.py -k <its output's name>`.
 """
 
@@ -85,6 +85,8 @@ CASES = [
         "exp/score",
         "steps/score.py --command run.sh --max-lmwt 2 data/all exp/decode data/all exp/decode {out}",
     ),
+    Case("heard", "steps/transcribe_with_encoder.py --encoder ctc --precision fp32 data/some {out}"),
+    Case("heard_score", "steps/score_transcripts.py data/some heard data/some heard {out}"),
     Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am exp/decode exp/score {out}"),
     Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
     Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
@@ -151,6 +153,11 @@ class WorkDir:
         for word in [*case.words("-")[1:], case.copy_of]:
             if word == "encoder" and not Path(word).exists():
                 tiny_model(Path(word))
+                self._save()
+            if word == "ctc" and not Path(word).exists():
+                tiny_model(Path(word), "Wav2Vec2ForCTC", vocab_size=4)
+                Path(word, "vocab.json").write_text('{"<pad>": 0, "|": 1, "N": 2, "O": 3}')
+                Path(word, "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
                 self._save()
             for earlier in CASES:
                 if Path(word).is_relative_to(earlier.out):

@@ -1,7 +1,7 @@
 """report.html and report.json: the results of all the experiments in a recipe's work dir."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.output import RECORD, read_record
 from espresso_ext.runtime.ownership import publishing
+from espresso_ext.scoring.comparison import SETS
+from espresso_ext.scoring.groups import Grouping
 from espresso_ext.scoring.measure import NAMES, read_measures
 
 VERSION = 1
 _WORST = 10
+_SCORING_STEPS = ("score", "score_transcripts")
 _STAGES = {
     "1 data dirs": "import_data split_data_dir make_manifests perturb_speed subset_data_dir combine_data_dirs",
     "2 lexicon, LM and GMM": "make_dictionary train_lm prepare_lang",
@@ -26,22 +29,30 @@ _STAGES = {
     "4 quantizers": "train_quantizer",
     "5 tokens": "tokenize_features tokenize_audio",
     "6 acoustic models": "train_am make_chain make_graph make_numerators make_cuts",
-    "7 decoding": "decode rescore",
-    "8 scores and measures": "score pack_recognizer measure_tokens",
+    "7 decoding": "decode rescore transcribe_with_encoder",
+    "8 scores and measures": "score score_transcripts pack_recognizer measure_tokens",
 }
 
 
 def write_report(
-    work_dir: Path, focus: System | None, measured: list[Path] | None, sweep: dict[str, Any] | None, out_dir: Path
+    work_dir: Path,
+    focus: System | None,
+    measured: list[Path] | None,
+    sweep: dict[str, Any] | None,
+    out_dir: Path,
+    group_by: Sequence[str] = (),
 ) -> tuple[Path, list[dict[str, Any]]]:
     """Write the report, and return the page's path and its row for each system.
 
     The page shows `focus` in detail, and compares it with every system in the work dir that was scored on the same
-    references. `measured` lists the folders of the token measures to show, or is None for all of them.
+    references. `measured` lists the folders of the token measures to show, or is None for all of them. The WER is
+    also split by each map in `group_by`.
     """
     exp, steps = work_dir / "exp", dict(_steps(work_dir))
     systems = [
-        System(folder) for folder, record in steps.items() if record["step"] == "score" and folder.name == "score"
+        System(folder)
+        for folder, record in steps.items()
+        if record["step"] in _SCORING_STEPS and folder.name == "score"
     ]
     if focus and not any(each.scores.samefile(focus.scores) for each in systems):
         raise EspressoError(f"{focus.scores} is no score folder of {exp}.", "Give the recipe's --work-dir.")
@@ -64,6 +75,7 @@ def write_report(
         "sweep": sweep,
         "systems": rows,
         "other_systems": len(systems) - len(rows),
+        "groups": [_groups(name, rows, work_dir) for name in group_by if rows],
         "measures": [_measures(folder, exp) for folder in measured],
         "worst_errors": _worst(focus) if focus else [],
         "stages": _stages(steps, exp),
@@ -98,6 +110,12 @@ def _rows(systems: list[System], focus: System | None, exp: Path) -> list[dict[s
         | {"dev_excess": each.excess_over(systems[0]) if number > 1 else None}
         for number, each in enumerate(systems, 1)
     ]
+
+
+def _groups(name: str, systems: list[dict[str, Any]], work_dir: Path) -> dict[str, Any]:
+    grouping = Grouping.open(name, {each: DataDir(work_dir / "data" / each) for each in SETS})
+    score_dirs = {row["name"]: work_dir / "exp" / row["name"] / "score" for row in systems}
+    return {"name": grouping.name, "rows": grouping.rows(score_dirs)}
 
 
 def _measures(folder: Path, exp: Path) -> dict[str, Any]:

@@ -20,7 +20,10 @@ class System:
 
     def __init__(self, scores: Path) -> None:
         finished(scores, "best_wer", "the scores", 8)
-        self.scores, self.result = scores, read_record(scores)["result"]
+        record = read_record(scores)
+        self.scores, self.result = scores, record["result"]
+        self.is_ours = record["step"] == "score"
+        """False for finished transcripts, such as the encoder's own."""
         self.model = next((each for each in scores.parents if (each / "final.pt").exists()), scores.parent)
         decoded, trained = _result(scores.parent / "decode/dev"), _result(self.model)
         spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
@@ -50,7 +53,7 @@ class System:
         codes = spec.codes if spec else None
         return {
             "name": str(self.scores.parent.relative_to(exp)),
-            "kind": "tokens" if codes else "continuous" if spec else "gmm",
+            "kind": "tokens" if codes else "continuous" if spec else "gmm" if self.is_ours else "transcripts",
             "layer": spec and spec.layer,
             "quantizer": codes and f"{codes.type}-{codes.num_codebooks}x{codes.codebook_size}",
             "bit_rate": spec and spec.bit_rate,
@@ -69,7 +72,11 @@ def _result(folder: Path) -> dict[str, Any]:
 
 
 def best_current(systems: Sequence[System]) -> System:
-    """The best on dev, among those with the references of the latest system whose transcripts are unchanged."""
+    """The best on dev, among those with the references of the latest system whose transcripts are unchanged.
+
+    Finished transcripts are chosen only if no system has been trained.
+    """
+    systems = [each for each in systems if each.is_ours] or systems
     latest = max(systems, key=lambda each: (not is_outdated(each.scores), (each.scores / "best_wer").stat().st_mtime))
     rivals = (each for each in systems if each.references == latest.references)
     return min(rivals, key=lambda each: each.result["dev"]["wer"])

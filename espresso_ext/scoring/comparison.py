@@ -1,7 +1,7 @@
 """Comparing scored systems. Error rates are comparable only if they were counted against the same references."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from espresso_ext.runtime.errors import warn
@@ -38,23 +38,33 @@ def is_outdated(score_dir: Path) -> bool:
     return any(file.name == "text" for file in changed_inputs(score_dir))
 
 
-def results_table(score_dirs: Sequence[Path]) -> str:
-    """A row for each system, and then the last system's test results in Kaldi's form.
-
-    A system that was scored on other references than the last one is left out, with a warning.
-    """
-    systems = [folder.absolute().parent for folder in score_dirs]
+def comparable_systems(score_dirs: Sequence[Path]) -> dict[str, Path]:
+    """The score dirs by their systems' names. One with other references than the last is left out, with a warning."""
+    folders = [Path(os.path.normpath(folder.absolute())) for folder in score_dirs]
+    # A system is named after the folder that holds its `score`.
+    systems = [folder.parent if folder.name == "score" else folder for folder in folders]
     shared = Path(os.path.commonpath([system.parent for system in systems]))
-    lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
+    named: dict[str, Path] = {}
     for folder, system in zip(score_dirs, systems, strict=True):
-        if folder != score_dirs[-1] and not same_references(folder, score_dirs[-1]):
+        if same_references(folder, score_dirs[-1]):
+            named.pop(name := str(system.relative_to(shared)), None)
+            named[name] = folder
+        else:
             warn(
                 f"{folder} was scored on other references than {score_dirs[-1]}, so the table leaves it out.\n"
                 "To compare them, score it again. A recipe scores its GMM in stage 2."
             )
-            continue
+    return named
+
+
+def results_table(systems: Mapping[str, Path], more_tables: Sequence[str] = ()) -> str:
+    """A row for each system, then `more_tables`, and then the last system's test results in Kaldi's form."""
+    lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
+    for name, folder in systems.items():
         result = read_scores(folder)
         interval = "{:.1f} to {:.1f}".format(*result["test"]["interval"])
         figures = f"{result['dev']['wer']:7.2f}  {result['test']['wer']:8.2f}  {interval:>12}"
-        lines.append(f"{figures}  {result['lm_weight']:9}  {result['penalty']:7}  {system.relative_to(shared)}")
+        lines.append(f"{figures}  {result.get('lm_weight', '-'):>9}  {result.get('penalty', '-'):>7}  {name}")
+    if more_tables:
+        lines.append("\n" + "\n\n".join(more_tables) + "\n")
     return "\n".join([*lines, result["test"]["cer_line"], result["test"]["line"]])

@@ -40,10 +40,8 @@ class Decoded:
     @classmethod
     def open(cls, data_dir: Path, decode_dir: Path, rules: str = "none") -> "Decoded":
         data = DataDir(data_dir)
-        references, lattices = _scored(data.text(), rules), Lattices(decode_dir)
+        references, lattices = read_references(data, rules), Lattices(decode_dir)
         same_utterances(lattices.utterances, decode_dir, references, data_dir)
-        if not any(references.values()):
-            raise EspressoError(f"{data_dir / 'text'} has no words.", "Scoring needs transcripts.")
         return cls(data, references, lattices, rules, data.speakers_if_any())
 
     def id(self) -> str:
@@ -56,6 +54,13 @@ class Decoded:
 
     def hypotheses(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[Transcripts]:
         return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
+
+
+def read_references(data: DataDir, rules: str) -> Transcripts:
+    references = _scored(data.text(), rules)
+    if not any(references.values()):
+        raise EspressoError(f"{data.path / 'text'} has no words.", "Scoring needs transcripts.")
+    return references
 
 
 def _scored(transcripts: Transcripts, rules: str) -> Transcripts:
@@ -91,14 +96,12 @@ def score(
         warnings += _caveats(dev, test)
         [on_test] = test.hypotheses(out, "test", [grid[best]], jobs)
         sets = {
-            "dev": _write_set(out.work / "dev", dev.references, candidates[best]),
-            "test": _write_set(out.work, test.references, on_test),
+            "dev": write_set(out.work / "dev", dev.references, candidates[best]),
+            "test": write_set(out.work, test.references, on_test),
         }
         _write_extras(out, "dev", out.work / "dev", dev, candidates[best], grid[best], jobs)
         _write_extras(out, "test", out.work, test, on_test, grid[best], jobs)
-        for name, each in sets.items():
-            if lost := each["no_hypothesis"]:
-                warnings.append(f"{len(lost)} in {name} without a hypothesis, counted as deletions: {some(lost)}.")
+        warnings += lost_warnings(sets)
         summary = f"dev {sets['dev']['wer']:.2f}% at LM weight {lm_weight} and penalty {penalty}"
         return {
             "summary": summary,
@@ -153,7 +156,15 @@ def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:
     return int(row), int(column), edges
 
 
-def _write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -> dict[str, Any]:
+def lost_warnings(sets: dict[str, dict[str, Any]]) -> Iterator[str]:
+    """`sets` has the result of `write_set` for each set."""
+    for name, each in sets.items():
+        if lost := each["no_hypothesis"]:
+            yield f"{len(lost)} in {name} without a hypothesis, counted as deletions: {some(lost)}."
+
+
+def write_set(folder: Path, references: Transcripts, hypotheses: Transcripts) -> dict[str, Any]:
+    """Write one set's hypotheses and error rates, and return its figures."""
     errors = Errors.count(references, hypotheses)
     write_table(folder / "hyp.txt", {key: " ".join(hypotheses.get(key, [])) for key in references})
     write_lines(folder / "best_wer", [errors])

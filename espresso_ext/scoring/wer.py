@@ -8,6 +8,8 @@ import numpy as np
 
 Transcripts = Mapping[str, list[str]]
 
+_PICKS_AT_ONCE = 100_000
+
 
 @dataclass(frozen=True)
 class Errors:
@@ -35,15 +37,21 @@ class Errors:
         return int(self.counts[:, 1:].sum())
 
     @property
+    def words(self) -> int:
+        return int(self.counts[:, 0].sum())
+
+    @property
     def wer(self) -> float:
-        return 100 * self.total / int(self.counts[:, 0].sum())
+        return 100 * self.total / self.words
 
     def interval(self, draws: int = 10_000) -> tuple[float, float]:
         """The 95% interval, from resampling utterances (Bisani and Ney, 2004)."""
         random = np.random.default_rng(0)
         words, errors = self.counts[:, 0], self.counts[:, 1:].sum(axis=1)
-        picks = (random.integers(len(words), size=len(words)) for _ in range(draws))
-        low, high = np.percentile([100 * errors[pick].sum() / max(words[pick].sum(), 1) for pick in picks], [2.5, 97.5])
+        step = max(1, _PICKS_AT_ONCE // len(words))
+        picks = (random.integers(len(words), size=(min(step, draws - at), len(words))) for at in range(0, draws, step))
+        rates = [100 * errors[pick].sum(1) / words[pick].sum(1).clip(min=1) for pick in picks]
+        low, high = np.percentile(np.concatenate(rates), [2.5, 97.5])
         return float(low), float(high)
 
     def minus(self, other: "Errors") -> "Errors":

@@ -129,6 +129,24 @@ def test_a_subset_follows_its_other_tables(tmp_path, labelled):
         assert kept.items() < read_tables(tmp_path / "sub").items()
 
 
+def test_every_tool_keeps_the_maps_that_split_the_wer(tmp_path, data):
+    speakers = {f"u{i:02d}": f"s{i // 2}" for i in range(10)}
+    ages = {f"s{i}": "child" if i < 2 else "young adult" for i in range(5)}
+    rooms = {key: f"room{key[-1]}" for key in speakers}
+    write_tables(data, {"utt2spk": speakers, "spk2age_group": ages, "utt2room": rooms})
+    run_here("utils/import_data.py", data, tmp_path / "all")
+    run_here(SPLIT, tmp_path / "all", tmp_path)
+    run_here(SPLIT, "--parts", 2, tmp_path / "train", tmp_path / "parts")
+    run_here("utils/combine_data_dirs.py", tmp_path / "dev", tmp_path / "parts/1", tmp_path / "both")
+    run_here(SUBSET, "--utterances", 3, tmp_path / "both", tmp_path / "some")
+    (fixed := shutil.copytree(data, tmp_path / "fixed")).joinpath("text").write_text("u00 A\nu09 A\n")
+    run_here("utils/fix_data_dir.py", fixed)
+    for name in ("all", "train", "dev", "test", "parts/1", "parts/2", "both", "some", "fixed"):
+        tables = read_tables(tmp_path / name)
+        assert tables["utt2room"] == {key: rooms[key] for key in tables["text"]}
+        assert tables["spk2age_group"] == {speakers[key]: ages[speakers[key]] for key in tables["text"]}
+
+
 def test_speed_perturbation_carries_the_labels_and_measures_the_durations_again(tmp_path, labelled):
     write_tables(labelled, {name: {"u00": 0.1, "u01": 0.2, "u02": 0.3} for name in ("utt2dur", "utt2num_frames")})
     assert "left out utt2num_frames" in run_here("utils/perturb_speed.py", "--speeds", "1,2", labelled, tmp_path / "sp")

@@ -183,6 +183,34 @@ def test_systems_on_other_references_are_not_compared(work, capsys):
         assert find_recognizer(Path("exp")) == Path("exp/first/recognizer")
 
 
+def test_other_transcripts_and_groups_are_rows_of_the_table_and_the_report(work, capsys):
+    Path("data/utt2room").write_text("u00 <hall>\nu01 <hall>\nu02 attic\n")
+    Path("heard").write_text("u00 a.\nu01 Oh!\nu02 a\n")
+    assert not step("steps/score_transcripts.py", *["data", "heard"] * 2, "exp/own/score")
+    capsys.readouterr()
+    more = ["--beside", "exp/gmm/score", "--beside", "exp/own/score", "--group-by", "utt2room"]
+    assert not step("steps/score.py", *GRID, *more, *["data", "decode"] * 2, "exp/first/score")
+    printed = capsys.readouterr().out
+    assert "exp/gmm/score: no scores" in printed and "(up to date)" in printed
+    lines = [" ".join(line.split()) for line in printed.splitlines()]
+    assert "33.33 33.33 0.0 to 100.0 - - own" in lines and "<hall> " + "50.00 0.0 to 100.0 2 " * 2 + "own" in lines
+    assert [line.split()[-1] for line in lines if line.startswith("attic")] == ["own", "first"]
+    assert lines[-1] == Path("exp/first/score/best_wer").read_text().strip()
+
+    for name in ("dev", "test"):
+        shutil.copytree("data", f"data/{name}", ignore=shutil.ignore_patterns("dev", "test"))
+    edit_json("exp/own/score/step.json", lambda record: record["result"]["dev"].update(wer=-1))
+    assert not step("steps/make_report.py", "--group-by", "utt2room", ".", "report")
+    report = json.loads(Path("report/report.json").read_text())
+    assert [(row["kind"] == "transcripts", row["is_focus"]) for row in report["systems"]] == [
+        (True, False),
+        (False, True),
+    ]
+    assert [row["test"]["wer"] for row in report["groups"][0]["rows"] if row["system"] == "own"] == [50, 0]
+    html = Path("report/report.html").read_text()
+    assert "WER by utt2room" in html and "&lt;hall&gt;" in html and ">untrained</text>" in html
+
+
 def test_the_report_compares_only_systems_with_the_current_dev_and_test_references(work):
     def shown():
         with pytest.warns(EspressoWarning, match="shows no utterances"), pytest.MonkeyPatch.context() as patch:
@@ -258,6 +286,8 @@ def test_scores_follow_the_speakers_and_the_segments(work):
         ("score", "--max-lmwt 1000 --word-ins-penalty 0,1,2,3,4,5,6,7,8,9,10", "11,000 pairs"),
         ("score", "--min-lmwt 13", "which is 12"),
         ("score", "--baseline nowhere", "nowhere is missing"),
+        ("score", "--beside decode", "holds the output of decode"),
+        ("score", "--group-by spk2age", "spk2age is neither a file nor a table"),
         ("decode", "--acoustic-scale inf", "not 'inf'"),
         ("decode", "--max-active 99999999999", "from 2 to 2,147,483,647"),
         ("decode", "--lattice-beam 1e300", "to 10000"),

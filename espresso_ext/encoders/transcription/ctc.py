@@ -1,0 +1,75 @@
+"""Greedy decoding with the CTC head of a fine-tuned wav2vec 2.0, HuBERT, WavLM or data2vec, on our own encoder."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.source import FeatureSource
+from espresso_ext.encoders.transcription.head import CannotTranscribe, Head, Transcript
+from espresso_ext.runtime.files import read_json
+
+FILES = ("vocab.json", "tokenizer_config.json")
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+
+
+@dataclass(frozen=True)
+class CtcHead(Head):
+    letters: dict[int, str]
+    """The text of each output. The blank and the other special symbols are not listed."""
+
+    @classmethod
+    def open(cls, folder: Path, checkpoint: Checkpoint) -> "CtcHead":
+        vocabulary, tokenizer = (read_json(folder / name) for name in FILES)
+        if "Phoneme" in str(tokenizer.get("tokenizer_class")):
+            raise CannotTranscribe("its CTC head gives phones, not words")
+        if checkpoint.config.get("add_adapter") or not all(isinstance(each, int) for each in vocabulary.values()):
+            raise CannotTranscribe("its CTC head needs adapter layers, which are not supported")
+        delimiter, blank = tokenizer.get("word_delimiter_token", "|"), tokenizer.get("pad_token")
+        # Some versions of transformers store a token as an object.
+        delimiter, blank = (each["content"] if isinstance(each, dict) else each for each in (delimiter, blank))
+        return cls(
+            {
+                number: " " if symbol == delimiter else symbol.replace("\u2581", " ")
+                for symbol, number in vocabulary.items()
+                if symbol == delimiter or not (symbol == blank or _SPECIAL.fullmatch(symbol))
+            }
+        )
+
+    def transcribe(
+        self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]
+    ) -> Iterator[Transcript]:
+        model = source.load_agreed(audio, choice)
+        best_outputs = _classifier(source.checkpoint)
+        for pieces in source.features(model, [audio[key] for shard in shards for key in shard]):
+            yield Transcript(self.spell(chain.from_iterable(map(best_outputs, pieces))))
+
+    def spell(self, outputs: Iterable[int]) -> str:
+        """The text of a path: repeated outputs count once, and blanks are then dropped."""
+        return "".join(self.letters.get(number, "") for number, _ in groupby(outputs))
+
+
+def _classifier(checkpoint: Checkpoint) -> Callable[[np.ndarray], list[int]]:
+    """A function from the last block's [T, D] frames to the likeliest output of each."""
+    import torch
+
+    from espresso_ext.compute.torch_ops import TorchOps
+    from espresso_ext.encoders.transformer import Weights
+
+    weights = Weights(checkpoint, TorchOps("fp32", torch.device("cpu")))
+    layers = [weights.linear("lm_head")]
+    if checkpoint.config["do_stable_layer_norm"]:  # A pre-norm model has one more norm, after its last block.
+        layers.insert(0, weights.norm("encoder.layer_norm"))
+
+    def best_outputs(frames: np.ndarray) -> list[int]:
+        x = torch.from_numpy(frames)
+        for layer in layers:
+            x = layer(x)
+        return x.argmax(1).tolist()
+
+    return best_outputs

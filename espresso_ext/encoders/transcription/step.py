@@ -1,0 +1,90 @@
+"""From a data dir's audio to the encoder's own transcripts."""
+
+from collections.abc import Mapping
+from itertools import chain
+from pathlib import Path
+
+from espresso_ext.data.audio import Audio, durations
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.tables import write_table
+from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.hub import fetch_more
+from espresso_ext.encoders.source import BF16_IF_FAST, FeatureSource
+from espresso_ext.encoders.transcription import ctc, whisper
+from espresso_ext.encoders.transcription.head import CannotTranscribe, Head
+from espresso_ext.runtime.errors import some
+from espresso_ext.runtime.files import digest_files, read_json, write_json
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.sharding import plan_shards
+
+STEP = "transcribe_with_encoder"
+_CHOICE = ".choice.json"
+"""The file in which the jobs agree on a precision."""
+
+
+def transcribe_with_encoder(
+    data: DataDir, checkpoint: Checkpoint, language: str | None, precision: str, device: str, out_dir: Path, jobs: Jobs
+) -> Result:
+    """Write `text` in Kaldi's form. For an encoder that cannot transcribe, write only a record that says why."""
+    try:
+        head, files = _open_head(checkpoint, language)
+    except CannotTranscribe as reason:
+        result = {"summary": f"{checkpoint.name} cannot transcribe, since {reason}", "can_transcribe": False}
+        return Output(out_dir, STEP, {"outcome": result["summary"]}, {}).make(lambda _: result)
+    if isinstance(head, ctc.CtcHead) and precision == "auto":
+        precision = BF16_IF_FAST  # The last layer fails auto's test of cosines, though its WER is the same in bf16.
+    source = FeatureSource(checkpoint, checkpoint.config["num_hidden_layers"], precision, device)
+
+    def build(out: Output) -> Result:
+        head.check_installed()
+        shards = plan_shards(durations(data.audio, rough=True))
+        parts = {out.work / f".part.{number}.json": shard for number, shard in enumerate(shards)}
+        missing = [(file, shard) for file, shard in parts.items() if not file.exists()]
+        count = min(source.limit_jobs(jobs).nj, len(missing))
+        calls = [(head, source, data.audio, out.work / _CHOICE, dict(missing[job::count])) for job in range(count)]
+        jobs.call(out, _write_parts, calls, progress=lambda: sum(map(Path.exists, parts)) / len(parts))
+
+        found = dict(chain.from_iterable(read_json(file).items() for file in parts))
+        write_table(out.work / "text", {key: " ".join(text.split()) for key, (text, _) in found.items()})
+        noted: dict[str, list[str]] = {}
+        for key, (_, note) in found.items():
+            if note:
+                noted.setdefault(note, []).append(key)
+        used = read_json(out.work / _CHOICE)["precision"]
+        return {
+            "summary": f"transcribed {len(found)} utterances with {checkpoint.name} in {used}",
+            "warnings": [f"in {len(keys)}, {note}: {some(keys)}." for note, keys in noted.items()]
+            + checkpoint.warnings,
+            "can_transcribe": True,
+            "language": language,
+            "precision": used,
+        }
+
+    inputs = source.fingerprints(data.audio.values())[0] | {"head": digest_files(*files)}
+    return Output(out_dir, STEP, {"precision": precision, "language": language}, inputs).make(build)
+
+
+def _open_head(checkpoint: Checkpoint, language: str | None) -> tuple[Head, list[Path]]:
+    """The model's head, and the files besides the weights that it reads."""
+    kinds = checkpoint.config.get("architectures") or []
+    is_whisper = "WhisperForConditionalGeneration" in kinds
+    if checkpoint.config.get("fairseq"):
+        raise CannotTranscribe("only the encoder of a fairseq file is read")
+    if not (is_whisper or any(kind.endswith("ForCTC") for kind in kinds)):
+        raise CannotTranscribe("it has no CTC head and no decoder")
+    folder, names = checkpoint.files[0].parent, whisper.FILES if is_whisper else ctc.FILES
+    if not Path(checkpoint.name).is_absolute():
+        fetch_more(checkpoint.name, folder, names)
+    if lacking := [name for name in names if not (folder / name).exists()]:
+        raise CannotTranscribe(f"it has no {some(lacking)}, which the processor's save_pretrained writes")
+    head = whisper.WhisperDecoder.open(folder, language) if is_whisper else ctc.CtcHead.open(folder, checkpoint)
+    return head, [folder / name for name in names]
+
+
+def _write_parts(
+    head: Head, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, parts: dict[Path, list[str]]
+) -> None:
+    transcripts = head.transcribe(source, audio, choice, list(parts.values()))
+    for file, shard in parts.items():
+        write_json(file, {key: next(transcripts) for key in shard})

@@ -1,0 +1,73 @@
+"""Scoring transcripts that another recognizer wrote, against the same references as our own systems."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.tables import read_table
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest
+from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.scoring.comparison import SETS
+from espresso_ext.scoring.details import write_details
+from espresso_ext.scoring.readings import can_spell_numbers
+from espresso_ext.scoring.respelling import Respeller
+from espresso_ext.scoring.score import RULES, lost_warnings, read_references, write_set
+from espresso_ext.scoring.wer import Transcripts
+
+STEP = "score_transcripts"
+
+
+@dataclass(frozen=True)
+class Transcribed:
+    """A data dir's references, with another recognizer's text for them."""
+
+    references: Transcripts
+    speakers: dict[str, str]
+    texts: dict[str, str]
+    rules: str
+    language: str
+
+    @classmethod
+    def open(cls, data_dir: Path, source: Path, rules: str = "none", language: str | None = None) -> "Transcribed":
+        """`source` is a folder of `transcribe_with_encoder`, or a table of texts."""
+        data = DataDir(data_dir)
+        references = read_references(data, rules)
+        if not source.is_file():
+            source = finished(source, "text", "the encoder's transcripts", 8)
+            language = language or read_record(source.parent)["result"].get("language")
+        texts = read_table(source, "utterance [words...]")
+        if unknown := [key for key in texts if key not in references]:
+            raise EspressoError(
+                f"{source} has utterances that {data_dir} lacks: {some(unknown, 3)}.",
+                "Give the transcripts of this data dir, as lines of `utterance words...` with no header.",
+            )
+        return cls(references, data.speakers_if_any(), texts, rules, language or "en")
+
+    def hypotheses(self) -> Transcripts:
+        respell = Respeller(self.references.values(), self.language)
+        return {key: RULES[self.rules](respell(text, self.references[key])) for key, text in self.texts.items()}
+
+
+def has_transcripts(source: Path) -> bool:
+    """False if the folder's record says that its encoder cannot transcribe."""
+    is_finished = is_step(source) and not (source / "partial").exists()
+    return not is_finished or read_record(source)["result"].get("can_transcribe", True)
+
+
+def score_transcripts(dev: Transcribed, test: Transcribed, out_dir: Path) -> Result:
+    """Write a score dir like that of `score`, but without weights or a CTM."""
+    transcribed = {"dev": dev, "test": test}
+
+    def build(out: Output) -> Result:
+        sets = {}
+        for name, each in transcribed.items():
+            folder, hypotheses = out.work / SETS[name], each.hypotheses()
+            sets[name] = write_set(folder, each.references, hypotheses)
+            write_details(folder / "wer_details", each.references, hypotheses, each.speakers)
+        warnings = list(lost_warnings(sets))
+        if not can_spell_numbers(dev.language):
+            warnings.append(f"numbers cannot be spelt out in the language {dev.language!r}, so digits stay digits.")
+        return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings} | sets
+
+    return Output(out_dir, STEP, {}, {name: digest(vars(each)) for name, each in transcribed.items()}).make(build)
