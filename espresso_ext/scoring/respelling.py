@@ -32,7 +32,7 @@ class Respeller:
         plain = list(chain.from_iterable(parts))
         pieces = [[self._normalize(each) for each in piece] for piece in readings(text, self._language)]
         pairs = iter(kaldialign.align(plain, closest_reading(pieces, plain), _GAP))
-        words = []
+        words: list[str] = []
         for written, own_parts in zip(reference, parts, strict=True):
             inserted, heard = _take_aligned(pairs, len(own_parts))
             words += map(self._cased, inserted)

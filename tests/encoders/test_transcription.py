@@ -113,7 +113,7 @@ def test_whisper_refuses_an_unknown_language_and_asks_for_transformers(tmp_path,
     call = (STEP, "--encoder", WHISPER, make_data_dir(tmp_path / "data", [800]), tmp_path / "out")
     assert "no language 'english'" in refusal_here(*call, "--language", "English")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert "pip install 'transformers" in refusal_here(*call)
+    assert "pip install 'transformers" in (printed := refusal_here(*call)) and "Give --language" in printed
 
 
 @given(st.lists(st.integers(0, 9), max_size=20), st.lists(st.integers(10, 99), min_size=1, max_size=30, unique=True))

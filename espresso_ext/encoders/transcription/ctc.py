@@ -62,14 +62,12 @@ def _classifier(checkpoint: Checkpoint) -> Callable[[np.ndarray], list[int]]:
     from espresso_ext.encoders.transformer import Weights
 
     weights = Weights(checkpoint, TorchOps("fp32", torch.device("cpu")))
-    layers = [weights.linear("lm_head")]
-    if checkpoint.config["do_stable_layer_norm"]:  # A pre-norm model has one more norm, after its last block.
-        layers.insert(0, weights.norm("encoder.layer_norm"))
+    linear = weights.linear("lm_head")
+    # A pre-norm model has one more norm, after its last block.
+    norm = weights.norm("encoder.layer_norm") if checkpoint.config["do_stable_layer_norm"] else None
 
     def best_outputs(frames: np.ndarray) -> list[int]:
         x = torch.from_numpy(frames)
-        for layer in layers:
-            x = layer(x)
-        return x.argmax(1).tolist()
+        return linear(norm(x) if norm else x).argmax(1).tolist()
 
     return best_outputs

@@ -11,7 +11,7 @@ import numpy as np
 from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.source import FeatureSource
 from espresso_ext.encoders.transcription.head import Head, Transcript
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import read_json
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class WhisperDecoder(Head):
         known = sorted(token.strip("<|>") for token in config["lang_to_id"]) if is_multilingual else ["en"]
         if language and language not in known:
             raise EspressoError(f"this Whisper has no language {language!r}.", f"Give one of: {' '.join(known)}.")
+        if is_multilingual and not language:
+            warn("Whisper will guess each utterance's language, and an accent can mislead it. Give --language.")
         return cls(folder, {"task": "transcribe", "language": language} if is_multilingual else {})
 
     def check_installed(self) -> None:
@@ -74,7 +76,7 @@ class _Loaded:
         dtype = torch.bfloat16 if encoder.ops.precision != "fp32" and has_bf16(device) else torch.float32
         self.model: Any = transformers.WhisperForConditionalGeneration.from_pretrained(decoder.folder, dtype=dtype)
         self.model.to(device).requires_grad_(False)
-        self.extractor = transformers.WhisperFeatureExtractor(feature_size=self.model.config.num_mel_bins)
+        self.extractor: Any = transformers.WhisperFeatureExtractor(feature_size=self.model.config.num_mel_bins)
         self.tokenizer: Any = transformers.WhisperTokenizer.from_pretrained(decoder.folder)
         self.options = decoder.prompt | {"do_sample": False, "num_beams": 1}
 
