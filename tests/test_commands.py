@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from inprocess import run_here
 from support import ROOT, attempt, make_data_dir, refusal, run, shell
 
 import espresso_ext
@@ -75,3 +76,12 @@ def test_a_site_file_selects_ones_own_kaldi_and_python(tmp_path):
     (kaldi / "copy-matrix").unlink()
     done = attempt(str(clone / "local/install.sh"), env={"PATH": os.environ["PATH"], "KALDI_ROOT": f"{tmp_path}/kaldi"})
     assert done.returncode == 1 and "no copy-matrix" in done.stderr
+
+
+def test_the_gmms_graph_can_be_made_without_its_decode():
+    def steps(*flags):
+        printed = run_here("steps/score_gmm.py", "--dry-run", *flags, "data", "lang", "lm", "gmm", "out")
+        return re.findall(r"steps/(\w+)\.py", printed)
+
+    assert steps("--graph-only", "--lexicon", "words") == ["prepare_lang", "make_graph"]
+    assert steps() == ["make_graph", "decode", "decode", "score"]
