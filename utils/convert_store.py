@@ -8,6 +8,8 @@ km        NAME.km, NAME.tsv and dict.km.txt: HuBERT's labels
 repcodec  tokens, as RepCodec writes them
 lhotse    NAME_cuts.jsonl.gz and NAME_cuts.h5: cuts with codebook_indexes, or with encoder_memory
 icefall   {layer}layer-memory_manifest.json and its .h5: what quantizer_train.py reads
+jsonl     NAME.jsonl: a row for each utterance, with its id, codes and duration, and any text and speaker
+parquet   NAME.parquet: the same rows. Hugging Face's datasets.load_dataset opens both
 store     our own format, in the folder <out>. It keeps the --frame-shift and --codebook-size of another tool's tokens
 """
 
@@ -24,11 +26,11 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--to", choices=[*LAYOUTS, "store"], required=True, help="the layout")
     parser.add_argument(
-        "--data-dir", type=Path, help="the source of the audio paths in a tsv, and of the audio and text in cuts"
+        "--data-dir", type=Path, help="the source of audio paths, durations, text and speakers, where a layout has them"
     )
     parser.add_argument("--frame-shift", type=frame_shift, help="for another tool's frames: seconds, as 0.08 or 1/75")
     parser.add_argument("--codebook-size", type=cli.positive, help="for another tool's tokens: the codes in a codebook")
-    parser.add_argument("--dedup", action="store_true", help="remove repeats, and write NAME.durations")
+    parser.add_argument("--dedup", action="store_true", help="remove repeats, and write each token's duration")
     bpe = parser.add_mutually_exclusive_group()
     bpe.add_argument(
         "--bpe-size", type=whole_number(3, 1_000_000), help="train bpe.model with this many pieces, and apply it"

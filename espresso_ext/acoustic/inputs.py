@@ -11,13 +11,14 @@ from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import CheckedTokens, describe, is_unnamed, largest_code, same_shift
 from espresso_ext.stores.layouts.npy import load_npy
+from espresso_ext.stores.layouts.rows import has_token_rows
 from espresso_ext.stores.opening import open_any
 from espresso_ext.stores.spec import FrameSpec
 
 
 def open_inputs(source: str | Path) -> Store:
     if os.path.isfile(source):  # noqa: PTH113 (Path.is_file fails on an rspecifier that is too long for a file name)
-        if has_cut_inputs(Path(source)):
+        if not has_token_rows(Path(source)) and has_cut_inputs(Path(source)):
             return CutInputs(Path(source))
         if is_espresso_json(Path(source)):
             return JsonStore(Path(source))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.data.tsv import Tsv
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.spec import FrameSpec
 
@@ -25,6 +26,8 @@ class Store(Mapping[str, np.ndarray]):
 
     Alignments have a `frame_shift` here, and so have another tool's frames once theirs is known.
     """
+    tsv: Tsv | None = None
+    """The list of recordings that came with another tool's .npy files."""
     checks_on_read = False
     """Whether reading verifies the data, so that a full pass need not call `check_values` first."""
 

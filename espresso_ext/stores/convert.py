@@ -1,7 +1,7 @@
 """Writing a store in another tool's layout. See docs/tokens.md."""
 
 import filecmp
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,10 +18,13 @@ from espresso_ext.runtime.ownership import publishing
 from espresso_ext.runtime.reads import untraced
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.details import read_details
 from espresso_ext.stores.filling import describe
-from espresso_ext.stores.layouts.ark import write_header, write_token_note
+from espresso_ext.stores.layouts.ark import note_of, write_header
 from espresso_ext.stores.layouts.cuts import write_cuts
-from espresso_ext.stores.layouts.npy import NpyStore, write_npy
+from espresso_ext.stores.layouts.notes import write_token_note
+from espresso_ext.stores.layouts.npy import write_npy
+from espresso_ext.stores.layouts.rows import Row, write_jsonl, write_parquet
 from espresso_ext.stores.shorten import Shortened, codebook_size, write_bpe
 
 
@@ -46,6 +49,20 @@ class Conversion:
         files = [Path(each.source).absolute() for each in audio]
         return tsv_of_files(path, files, [each.header()[0] for each in audio])
 
+    def rows(self) -> Iterator[Row]:
+        """A dataset's row for each utterance. With one codebook, the codes are a flat list."""
+        store, details = self.store, read_details(self.store, self.data)
+        whole = store.tokens if isinstance(store, Shortened) else store
+        if any(key not in details["duration"] for key in store):
+            warn_of_assumed_shift(whole)
+        shift = whole.spec.frame_shift
+        for key, frames in whole.lengths().items():
+            codes = store.read(key)
+            row: Row = {"id": key, "codes": codes[:, 0] if store.width == 1 else codes}
+            row |= {"durations": store.durations(key)} if isinstance(store, Shortened) else {}
+            details["duration"].setdefault(key, round(frames * shift, 6))
+            yield row | {name: column.get(key) for name, column in details.items()}
+
 
 def _as_text(codes: np.ndarray) -> str:
     """The rows as one line, with spaces between the frames and commas between a frame's codes."""
@@ -66,8 +83,8 @@ def _ark(conversion: Conversion, file: Path) -> None:
             write_header(opened, key, frames, store.width)
             opened.writelines(piece.astype("<f4").tobytes() for piece in store.pieces(key))
     write_table(file.with_suffix(".scp"), offsets)
-    if store.source.get("spec", {}).get("codes"):
-        write_token_note(file, store)
+    if store.source.get("spec", {}).get("codes") and not isinstance(store, Shortened):
+        write_token_note(note_of(file), file, store)
 
 
 def _npy(conversion: Conversion, file: Path) -> None:
@@ -100,6 +117,14 @@ def _cuts(conversion: Conversion, file: Path) -> None:
     write_cuts(file, conversion.store, conversion.data, conversion.folder)
 
 
+def _jsonl(conversion: Conversion, file: Path) -> None:
+    write_jsonl(file, conversion.rows(), conversion.store)
+
+
+def _parquet(conversion: Conversion, file: Path) -> None:
+    write_parquet(file, conversion.rows(), conversion.store)
+
+
 def _check_kaldi_ids(store: Store) -> None:
     if spaced := [repr(key) for key in store if len(key.split()) != 1]:
         raise EspressoError(f"Kaldi cannot take the ids {some(spaced)} of {store.path}.", "Rename them without spaces.")
@@ -111,6 +136,8 @@ class Layout:
     file: str
     """The main file's name in a folder. An output path with the same suffix is taken as the main file."""
     takes: tuple[str, ...] = ("features", "tokens", "shortened tokens")
+    holds_durations: bool = False
+    """If it does not, the durations of shortened tokens go to a file of their own."""
 
 
 LAYOUTS = {
@@ -121,6 +148,8 @@ LAYOUTS = {
     "repcodec": Layout(_repcodec, "tokens", ("tokens", "shortened tokens")),
     "lhotse": Layout(_cuts, "{name}_cuts.jsonl.gz", ("features", "tokens")),
     "icefall": Layout(_cuts, "{layer}layer-memory_manifest.json", ("features",)),
+    "jsonl": Layout(_jsonl, "{name}.jsonl", ("tokens", "shortened tokens"), holds_durations=True),
+    "parquet": Layout(_parquet, "{name}.parquet", ("tokens", "shortened tokens"), holds_durations=True),
 }
 
 
@@ -133,7 +162,9 @@ def convert_store(
     if kind == "features" and shortens:
         raise EspressoError(f"{store.path} holds features.", "Repeats and BPE are for tokens: give stage 5's output.")
     if kind not in layout.takes:
-        raise EspressoError(f"--to {to} takes {' or '.join(layout.takes)}, not {kind}.", "Choose another layout.")
+        are_floats = kind == "features" and store.spec.is_foreign
+        remedy = "Choose another layout." + " If these floats are tokens, give their --codebook-size." * are_floats
+        raise EspressoError(f"--to {to} takes {' or '.join(layout.takes)}, not {kind}.", remedy)
     if data:
         same_utterances(store, store.path, data.audio, data.path)
     name = store.path.resolve().name.split(".")[0]
@@ -142,16 +173,17 @@ def convert_store(
     if store.path.resolve() in (file.resolve(), file.resolve().parent):
         raise EspressoError(f"{file} would be written into {store.path} itself.", "Give another folder.")
     store.check_values()
-    listed = store.tsv if isinstance(store, NpyStore) else None
+    listed = store.tsv
     durations = file.with_suffix(".durations")
-    with publishing(file.parent, outdated=[durations.name, f"{file.name}.json"]) as staged:
+    outdated = [] if layout.holds_durations else [durations.name, note_of(file).name]
+    with publishing(file.parent, outdated=outdated) as staged:
         if bpe_size:
             write_bpe(bpe_model := staged / "bpe.model", store, dedup, bpe_size)
             if _differs(bpe_model, earlier := file.with_name(bpe_model.name)):
                 raise EspressoError(f"{earlier} is there already.", "Give it as --bpe-model, or delete it first.")
         short = Shortened(store, dedup, bpe_model) if shortens else None
         layout.write(Conversion(short or store, file.parent.absolute(), data, listed), staged / file.name)
-        if short:
+        if short and not layout.holds_durations:
             write_lines(staged / durations.name, (" ".join(map(str, [key, *short.durations(key)])) for key in short))
         if _differs(staged / file.name, file) and "{name}" not in layout.file and file != out:
             raise EspressoError(
@@ -160,7 +192,7 @@ def convert_store(
         earlier_file = file.stat().st_ino if file.exists() else None
     if earlier_file not in (None, file.stat().st_ino):
         warn(f"replaced {file}, from an earlier conversion.")
-    if durations.exists() and not short:
+    if durations.exists() and not short and not layout.holds_durations:
         warn(f"{durations} is from an earlier conversion, and does not describe {file.name}.")
     rows = f"{sum(store.lengths().values())} frames" + (f" as {sum(short.lengths().values())} tokens" if short else "")
     return f"{file}: {len(store)} utterances, {rows}"

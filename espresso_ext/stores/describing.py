@@ -10,10 +10,9 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.values import MAX_FRAME_SHIFT, MIN_FRAME_SHIFT
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.layouts.base import ForeignStore
+from espresso_ext.stores.layouts.base import MAX_CODES, ForeignStore
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
-MAX_CODES = 1 << 20
 _UNNAMED = "unnamed"
 
 
@@ -86,7 +85,7 @@ class CheckedTokens(ForeignStore):
         self._store, self._size, self._remedy = store, spec.codes.codebook_size, remedy
         shapes = ((key, frames, store.width) for key, frames in store.lengths().items())
         super().__init__(store.path, shapes, np.min_scalar_type(self._size - 1), [])
-        self.id, self.source = store.id, store.source | {"spec": spec.to_dict()}
+        self.id, self.tsv, self.source = store.id, store.tsv, store.source | {"spec": spec.to_dict()}
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         values = self._store.read(utterance, start, stop)

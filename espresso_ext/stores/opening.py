@@ -17,7 +17,7 @@ def open_store(
     """Open features, tokens or alignments as a mapping from utterance id to array.
 
     `path` is a step's folder, or another tool's .npy file, folder of .npy shards, .scp, .ark, lhotse cuts, or tokens
-    as text. It may also be a Kaldi rspecifier, such as `scp:feats.scp`.
+    as text, JSON Lines or Parquet. It may also be a Kaldi rspecifier, such as `scp:feats.scp`.
 
     Most other tools' files record neither the seconds from one frame to the next nor the number of codes in a codebook.
     `frame_shift` and `codebook_size` put them in the store's `spec`.

@@ -11,7 +11,7 @@ import sentencepiece
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, read_json, write_json
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.describing import largest_code
+from espresso_ext.stores.describing import describe, largest_code
 from espresso_ext.stores.layouts.base import ForeignStore
 
 VERSION = 1
@@ -24,11 +24,14 @@ class Shortened(ForeignStore):
     """A token store without repeats, with BPE, or both. `durations` gives the frames that each row stands for."""
 
     def __init__(self, tokens: Store, dedup: bool, bpe_model: Path | None = None) -> None:
-        self._tokens, self._dedup = tokens, dedup
+        self.tokens, self._dedup = tokens, dedup
         self._bpe = _load_bpe(bpe_model, tokens, dedup) if bpe_model else None
         self.size = self._bpe.get_piece_size() if self._bpe else codebook_size(tokens)
         shapes = ((key, len(self._shorten(key)[0]), tokens.width) for key in tokens)
         super().__init__(tokens.path, shapes, np.dtype(np.int32) if bpe_model else tokens.dtype, [])
+        # BPE's pieces are not the quantizer's codes, but their durations still count its frames.
+        shift = tokens.spec.frame_shift if tokens.knows_frame_shift else None
+        self.source = describe(self, shift).source if bpe_model else tokens.source
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self._shorten(utterance)[0][start:stop]
@@ -38,7 +41,7 @@ class Shortened(ForeignStore):
 
     def _shorten(self, utterance: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and the frame at which each ends."""
-        rows = self._tokens.read(utterance)
+        rows = self.tokens.read(utterance)
         ends = np.arange(1, len(rows) + 1)
         if self._dedup and len(rows):
             last = np.append((rows[1:] != rows[:-1]).any(1), True)

@@ -12,11 +12,10 @@ import numpy as np
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import check_version, checksum, digest, read_json, write_json
-from espresso_ext.stores.base import Store
+from espresso_ext.runtime.files import checksum, digest
 from espresso_ext.stores.layouts.base import ForeignStore
+from espresso_ext.stores.layouts.notes import read_token_note
 
-VERSION = 1
 _MAX_BARE_BYTES = 1 << 30
 _READ_OPTIONS = frozenset({"b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg"})
 """Kaldi's options for reading. They change nothing here, and even with `p` a damaged matrix is an error."""
@@ -51,7 +50,7 @@ class ArkStore(ForeignStore):
             self._matrices, shapes = dict(matrices), [(key, len(matrix), matrix.shape[1]) for key, matrix in matrices]
         archives = {Path(re.sub(r":\d+(\[.*\])?$", "", place)) for place in self._places.values()} or {path}
         super().__init__(path, shapes, np.dtype(np.float32), [path, *archives])
-        first, *others = map(_read_token_note, archives)
+        first, *others = (read_token_note(note_of(archive), archive) for archive in archives)
         if first and all(each == first for each in others) and first["width"] == self.width:
             self.dtype, self.source = np.dtype(first["dtype"]), first["source"]
 
@@ -81,19 +80,9 @@ def open_rspecifier(text: str) -> ArkStore | None:
     return store
 
 
-def write_token_note(archive: Path, tokens: Store) -> None:
+def note_of(archive: Path) -> Path:
     """Kaldi's matrices hold floats, so a JSON file beside the archive says that they are tokens, and of what."""
-    facts = {"dtype": tokens.dtype.str, "width": tokens.width, "source": tokens.source}
-    write_json(Path(f"{archive}.json"), {"version": VERSION, "xxh3": checksum(archive), "tokens": facts})
-
-
-def _read_token_note(archive: Path) -> dict[str, Any] | None:
-    """What `write_token_note` wrote, unless the archive has changed since."""
-    file = Path(f"{archive}.json")
-    if not file.is_file() or not isinstance(note := read_json(file), dict) or "xxh3" not in note:
-        return None
-    check_version(file, note, VERSION)
-    return note["tokens"] if note["xxh3"] == checksum(archive) else None
+    return Path(f"{archive}.json")
 
 
 def matrix_shape(place: str, where: str) -> tuple[int, int]:

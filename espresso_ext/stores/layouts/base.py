@@ -11,6 +11,9 @@ from espresso_ext.runtime.reads import note_read
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import FrameSpec
 
+MAX_CODES = 1 << 20
+"""The largest codebook of another tool's tokens."""
+
 
 class ForeignStore(Store):
     """Another tool's files, which do not name their encoder. The id is made from their sizes and modification times."""
