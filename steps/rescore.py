@@ -1,23 +1,44 @@
 #!/usr/bin/env python3
-"""Replace the LM scores in a decode dir's lattices with those of a larger LM. score.py takes the result."""
+"""Rescore a decode dir's lattices with a better LM. score.py takes the result.
+
+An ARPA LM replaces the lattices' LM scores. A neural LM, such as distilbert/distilgpt2, scores the best hypotheses of
+each lattice, and is interpolated with the graph's LM.
+"""
 
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.lattices import Lattices
-from espresso_ext.kaldi.rescore import rescore
+from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples, is_neural_lm
+from espresso_ext.kaldi.rescore import rescore, rescore_nbest
 from espresso_ext.runtime.jobs import Jobs
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
+    parser.add_neural_lm()
     parser.add_cmd()
     parser.add_argument("graph_dir", type=Path, help="our graph dir, or the Kaldi lang dir that has the graph's G.fst")
-    parser.add_argument("lm", type=Path, help="an ARPA file, plain or .gz, or the G.carpa that an earlier run wrote")
+    parser.add_argument(
+        "lm",
+        type=Path,
+        help="an ARPA file, plain or .gz; the G.carpa that an earlier run wrote; or a causal LM's hub name or folder",
+    )
     parser.add_argument("decode_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    rescore(Lattices(args.decode_dir), args.graph_dir, args.lm, args.out_dir, Jobs(args.cmd))
+    lattices, jobs = Lattices(args.decode_dir), Jobs(args.cmd)
+    if not is_neural_lm(args.lm):
+        rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs)
+        return
+    from espresso_ext.acoustic.objectives import stored_objective
+
+    scale = lattices.facts["search"]["acoustic_scale"] / stored_objective(lattices.facts, lattices.path).lattice_scale
+    model = str(args.lm.absolute() if args.lm.is_dir() else args.lm)
+    examples = choose_examples(DataDir(args.examples)) if args.examples else ()
+    settings = NeuralRescoring(model, scale, args.nbest, args.neural_weight, examples)
+    rescore_nbest(lattices, args.graph_dir, settings, args.out_dir, jobs, args.device)
 
 
 if __name__ == "__main__":

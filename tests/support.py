@@ -150,3 +150,20 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < due, "it never came about"
         time.sleep(0.05)
+
+
+def tiny_causal_lm(folder, text, kind="gpt2"):
+    """Save a language model with random weights, and a tokenizer that is trained on the lines of `text`."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(text, 300, show_progress=False)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 128}
+    sizes |= {"vocab_size": len(tokenizer), "initializer_range": 0.2} | (
+        {"intermediate_size": 32} if kind == "llama" else {}
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
+    for part in (tokenizer, model):
+        part.save_pretrained(folder)
+    return tokenizer, model

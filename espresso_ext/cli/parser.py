@@ -12,7 +12,7 @@ from espresso_ext.cli.sets import SETS_HELP, SeveralSets
 from espresso_ext.compute.gpus import check_device
 from espresso_ext.runtime.errors import say
 from espresso_ext.runtime.home import ROOT
-from espresso_ext.runtime.values import above_zero, device_name, natural, positive
+from espresso_ext.runtime.values import above_zero, device_name, natural, number, positive, whole_number
 
 Dataclass = TypeVar("Dataclass")
 
@@ -76,6 +76,16 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"
         )
+
+    def add_neural_lm(self) -> None:
+        self.add_argument(
+            "--examples", type=Path, help="train's data dir: a neural LM reads some of its transcripts first"
+        )
+        self.add_argument(
+            "--nbest", type=whole_number(1, 10_000), default=30, help="hypotheses that a neural LM scores"
+        )
+        self.add_argument("--neural-weight", type=number(0.01, 1), default=0.7, help="its share of the LM score")
+        self.add_device()
 
     def add_dry_run(self) -> None:
         self.add_argument("--dry-run", action="store_true", help="print the steps' commands, and run none")

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 
 import regex
@@ -96,6 +97,11 @@ class Normalizer:
 def normalize(text: str, mode: Normalization = True) -> list[str]:
     """The normalised words of one text."""
     return Normalizer(mode)(text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    """The words as running text, which has no spaces in scripts such as Chinese."""
+    return regex.sub(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})", "", " ".join(words))
 
 
 @cache

@@ -18,6 +18,12 @@ Weights = tuple[int, float]
 """The LM weight and the word insertion penalty."""
 
 
+def subtracting_pipe(folder: Path, share: float) -> str:
+    """The pipe that takes this share of the scores of the folder's G.fst out of lattices."""
+    # This projects G on its output labels. fstproject's own flag for that was renamed in OpenFst 1.8.
+    return f"lattice-lmrescore --lm-scale={-share} ark:- <(fstinvert {quote(folder)}/G.fst | fstproject) ark:-"
+
+
 class Lattices:
     """The output of `decode` or `rescore`."""
 

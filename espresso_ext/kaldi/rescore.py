@@ -1,17 +1,18 @@
-"""Rescoring lattices with a larger ARPA language model."""
+"""Rescoring lattices with a larger ARPA language model, or with a neural one."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.lang import read_words
-from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices
+from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices, subtracting_pipe
+from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, require_transformers
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import read_unigrams, rename_words
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest_files, link_or_copy, require
+from espresso_ext.runtime.files import digest, digest_files, link_or_copy, require, visible_files
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.launcher import request_memory
 from espresso_ext.runtime.output import Output, Result
@@ -22,20 +23,10 @@ _BYTES_PER_NGRAM = 200
 
 def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) -> Result:
     """`old` is the folder of the G.fst that the graph was made with. `lm` is an ARPA file, or a G.carpa."""
-    check_path(lattices.path)
-    check_path(out_dir)
-    grammar, numbers = require(old / "G.fst", "the graph", 2), read_words(old)
-    if {number: word for word, number in numbers.items()} != lattices.words:
-        raise EspressoError(f"{old} and {lattices.path} number their words differently.", "Give the graph's own LM.")
-    if lattices.facts.get("grammar") not in (None, digest_files(grammar)):
-        raise EspressoError(f"{lattices.path} does not have the scores of {grammar}.", "Give the graph that made it.")
+    grammar, numbers = _checked_grammar(lattices, old, out_dir), read_words(old)
 
     def build(out: Output) -> Result:
-        require_kaldi()
-        for name in BESIDE_LATTICES:
-            if (lattices.path / name).exists():
-                shutil.copyfile(lattices.path / name, out.work / name)
-        shutil.copyfile(grammar, out.work / "G.fst")
+        _prepare(lattices, grammar, out)
         warnings = []
         if lm.suffix == ".carpa":
             link_or_copy(lm, out.work / "G.carpa")
@@ -55,11 +46,56 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
     return Output(out_dir, "rescore", {}, inputs | lattices.system).make(build)
 
 
+def rescore_nbest(
+    lattices: Lattices, old: Path, settings: NeuralRescoring, out_dir: Path, jobs: Jobs, device: str = "cpu"
+) -> Result:
+    """Keep the best hypotheses of each lattice, and interpolate their LM scores with those of a neural LM."""
+    grammar = _checked_grammar(lattices, old, out_dir)
+    identity = {"settings": digest(asdict(settings)), "old": digest_files(grammar)}
+    if (folder := Path(settings.model)).is_dir():
+        identity["lm"] = digest_files(*(folder / name for name in visible_files(folder)))
+
+    def build(out: Output) -> Result:
+        require_transformers(settings.model)
+        _prepare(lattices, grammar, out)
+        settings.save(out.work)
+        script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {settings.nbest_pipe()} >.nbest.$JOB"
+        jobs.shell(out, "nbest", script, lattices.num_jobs)
+        lists = [out.work / f".nbest.{job}" for job in range(1, lattices.num_jobs + 1)]
+        counts = jobs.call(out, add_neural_costs, [(out.work, file, device) for file in lists])
+        script = f"<.nbest.$JOB.scored {settings.merging_pipe(out.work)} | gzip -n >lat.$JOB.gz"
+        _with_memory(jobs, 3 * grammar.stat().st_size).shell(out, "merge", script, lattices.num_jobs)
+        return {
+            "summary": f"rescored {sum(counts)} hypotheses with {settings.model}",
+            "lattices": lattices.facts | {"grammar": digest(identity)},
+        }
+
+    return Output(out_dir, "rescore", {}, {"lattices": lattices.id} | identity | lattices.system).make(build)
+
+
+def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:
+    """The G.fst whose scores the lattices have."""
+    check_path(lattices.path)
+    check_path(out_dir)
+    grammar = require(old / "G.fst", "the graph", 2)
+    if {number: word for word, number in read_words(old).items()} != lattices.words:
+        raise EspressoError(f"{old} and {lattices.path} number their words differently.", "Give the graph's own LM.")
+    if lattices.facts.get("grammar") not in (None, digest_files(grammar)):
+        raise EspressoError(f"{lattices.path} does not have the scores of {grammar}.", "Give the graph that made it.")
+    return grammar
+
+
+def _prepare(lattices: Lattices, grammar: Path, out: Output) -> None:
+    require_kaldi()
+    for name in BESIDE_LATTICES:
+        if (lattices.path / name).exists():
+            shutil.copyfile(lattices.path / name, out.work / name)
+    shutil.copyfile(grammar, out.work / "G.fst")
+
+
 def rescoring_pipe(folder: Path) -> str:
     """The pipe that takes the scores of the folder's G.fst out of lattices, and puts those of its G.carpa in."""
-    # This projects G on its output labels. fstproject's own flag for that was renamed in OpenFst 1.8.
-    return f"""lattice-lmrescore --lm-scale=-1 ark:- <(fstinvert {quote(folder)}/G.fst | fstproject) ark:- |
-  lattice-lmrescore-const-arpa ark:- {quote(folder)}/G.carpa ark:-"""
+    return f"{subtracting_pipe(folder, 1)} |\n  lattice-lmrescore-const-arpa ark:- {quote(folder)}/G.carpa ark:-"
 
 
 def _unknown(numbers: dict[str, str]) -> str:

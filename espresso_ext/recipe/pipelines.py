@@ -104,8 +104,10 @@ def prepare_student(
         yield ["steps/dump_features.py", "--cmd", cmd, "--nj", nj, "--encoder", "fbank", data / name, fbank / name]
 
 
-def rescore_sets(graph: Path, lm: Path, decoded: Path, out: Path, sets: list[str], cmd: str) -> Iterator[Command]:
-    """The first set compiles the LM, which takes long, and the others use the result."""
+def rescore_sets(
+    graph: Path, lm: Path, decoded: Path, out: Path, sets: list[str], cmd: str, neural: list[object]
+) -> Iterator[Command]:
+    """The first set compiles an ARPA LM, which is slow, for the others. `neural` is the options of a neural LM."""
     for name in sets:
-        yield ["steps/rescore.py", "--cmd", cmd, graph, lm, decoded / name, out / name]
-        lm = out / sets[0] / "G.carpa"
+        yield ["steps/rescore.py", "--cmd", cmd, *neural, graph, lm, decoded / name, out / name]
+        lm = lm if neural else out / sets[0] / "G.carpa"

@@ -15,6 +15,7 @@ from espresso_ext.kaldi.ctm import Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.matrices import Matrices, write_binary
+from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, require_transformers
 from espresso_ext.kaldi.rescore import rescoring_pipe
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
@@ -26,8 +27,8 @@ _PROGRAM = "latgen-faster-mapped"
 class Decoder:
     """Each call starts Kaldi's programs, which read the graph again."""
 
-    def __init__(self, folder: Path, header: dict[str, Any]) -> None:
-        self._folder, self._search_path = folder, kaldi_search_path()
+    def __init__(self, folder: Path, header: dict[str, Any], device: str = "cpu") -> None:
+        self._folder, self._device, self._search_path = folder, device, kaldi_search_path()
         self._spellings = {number: word for word, number in read_words(folder).items()}
         model, search = folder / "final.mdl", DecoderOptions(**header["search"])
         steps = [
@@ -35,21 +36,31 @@ class Decoder:
         ]
         if (folder / "G.carpa").exists():
             steps.append(rescoring_pipe(folder))
-        steps.append(ctm_pipe(folder, model, header["lm_weight"], header["penalty"], header["frame_shift"]))
-        self._command = ["bash", "-o", "pipefail", "-c", f"{' | '.join(steps)} >ctm"]
+        ctm = ctm_pipe(folder, model, header["lm_weight"], header["penalty"], header["frame_shift"]) + " >ctm"
+        self._neural = NeuralRescoring.load(folder)
+        if self._neural:
+            require_transformers(self._neural.model)
+            steps.append(f"{self._neural.nbest_pipe()} >nbest")
+            self._second_pass = f"<nbest.scored {self._neural.merging_pipe(folder)} | {ctm}"
+        else:
+            steps.append(ctm)
+        self._first_pass = " | ".join(steps)
 
     def __call__(self, matrices: Matrices) -> dict[str, list[Word]]:
         """The words of each matrix that gives a lattice."""
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
-            self._run(matrices, scratch)
+            self._run(self._first_pass, matrices, scratch)
+            if self._neural:
+                add_neural_costs(self._folder, scratch / "nbest", self._device)
+                self._run(self._second_pass, [], scratch)
             timed = parse_ctm((line for _, line in read_lines(scratch / "ctm")), self._spellings)
             return {key: timed.get(key, []) for key in read_table(scratch / "best", "part [words...]")}
 
-    def _run(self, matrices: Matrices, scratch: Path) -> None:
-        variables = os.environ | {"PATH": self._search_path}
+    def _run(self, pipe: str, matrices: Matrices, scratch: Path) -> None:
+        command, variables = ["bash", "-o", "pipefail", "-c", pipe], os.environ | {"PATH": self._search_path}
         with (scratch / "log").open("wb") as log:
-            kaldi = subprocess.Popen(self._command, stdin=subprocess.PIPE, stderr=log, cwd=scratch, env=variables)
+            kaldi = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, cwd=scratch, env=variables)
         assert kaldi.stdin
         with suppress(BrokenPipeError), kaldi:  # If Kaldi stops early, its log has the cause.
             for key, matrix in matrices:

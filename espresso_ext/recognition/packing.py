@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import stored_objective
+from espresso_ext.kaldi import nbest
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.lattices import Lattices
@@ -18,7 +19,7 @@ from espresso_ext.stores.spec import FrameSpec
 VERSION = 3
 """Version 2 has no streams and no duration penalty. It is still written for a recognizer that has neither."""
 HEADER = "recognizer.json"
-_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", *WORD_ALIGNERS)
+_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
 _FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors")
 
 

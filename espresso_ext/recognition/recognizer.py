@@ -79,7 +79,7 @@ class Recognizer:
         self.path, self.device = folder.absolute(), device
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
-        self._decoder, spec = Decoder(self.path, header), FrameSpec.from_dict(header["inputs"]["spec"])
+        self._decoder, spec = Decoder(self.path, header, device), FrameSpec.from_dict(header["inputs"]["spec"])
         self._spec, self._detect_speech = spec, detect_speech
         self.frame_shift: float = spec.frame_shift
         """Seconds from one frame of the acoustic model's inputs to the next."""

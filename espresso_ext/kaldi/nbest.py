@@ -1,0 +1,114 @@
+"""N-best rescoring with a neural LM: lattices become lists of hypotheses, get the LM's costs, and become lattices."""
+
+import importlib.util
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.kaldi.lang import read_words
+from espresso_ext.kaldi.lattices import subtracting_pipe
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import check_version, read_json, write_json, write_lines
+
+if TYPE_CHECKING:
+    from espresso_ext.lm.neural import NeuralLm
+
+SETTINGS = "neural_lm.json"
+_VERSION = 1
+_EXAMPLES = 64
+_HYPOTHESES_IN_MEMORY = 10_000
+
+
+@dataclass(frozen=True)
+class NeuralRescoring:
+    model: str
+    """A name on the Hugging Face hub, or a folder."""
+    acoustic_scale: float
+    """The scale at which the best hypotheses are chosen."""
+    nbest: int
+    weight: float
+    """The neural LM's share of the LM score. The graph's n-gram LM keeps the rest."""
+    examples: tuple[str, ...] = ()
+    """Sentences for the model's prompt."""
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / SETTINGS, {"version": _VERSION} | asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "NeuralRescoring | None":
+        if not (folder / SETTINGS).exists():
+            return None
+        stored = read_json(folder / SETTINGS)
+        check_version(folder / SETTINGS, stored, _VERSION)
+        del stored["version"]
+        return cls(**stored | {"examples": tuple(stored["examples"])})
+
+    def nbest_pipe(self) -> str:
+        """The pipe from lattices to the text of a linear lattice for each of their best hypotheses."""
+        return f"lattice-to-nbest --acoustic-scale={self.acoustic_scale} --n={self.nbest} ark:- ark,t:-"
+
+    def merging_pipe(self, folder: Path) -> str:
+        """The pipe from the output of `add_neural_costs` to lattices. `folder` has the graph's G.fst."""
+        return f"nbest-to-lattice ark:- ark:- | {subtracting_pipe(folder, self.weight)}"
+
+
+def is_neural_lm(lm: Path) -> bool:
+    """Whether this is a model's folder or a name on the hub, such as distilbert/distilgpt2, rather than a file."""
+    if lm.exists():
+        return lm.is_dir()
+    looks_like_a_file = lm.suffix.lower() in (".arpa", ".carpa", ".gz", ".lm") or lm.parent.is_dir()
+    return re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(lm)) is not None and not looks_like_a_file
+
+
+def require_transformers(model: str) -> None:
+    if not importlib.util.find_spec("transformers"):
+        raise EspressoError(
+            f"rescoring with {model} needs the library transformers, which is not installed.",
+            "Run `python3 -m pip install 'transformers>=5'`.",
+        )
+
+
+def choose_examples(data: DataDir) -> tuple[str, ...]:
+    """Some of the transcripts, at random."""
+    sentences = sorted({" ".join(words) for words in data.text().values() if words})
+    return tuple(random.Random(0).sample(sentences, min(len(sentences), _EXAMPLES)))
+
+
+def add_neural_costs(folder: Path, nbest: Path, device: str) -> int:
+    """Copy the output of `nbest_pipe` to <nbest>.scored with the weighted costs added. Returns how many there are.
+
+    `folder` has the settings and words.txt.
+    """
+    settings, count = NeuralRescoring.load(folder), 0
+    assert settings
+    lm = _load(settings.model, settings.examples, device)
+    spellings = {number: word for word, number in read_words(folder).items() if number != "0"}
+
+    def scored(lattices: Iterator[list[list[str]]]) -> Iterator[str]:
+        """A lattice is its key, its arcs as `from to word [weight]`, and its final state as `state [weight]`."""
+        nonlocal count
+        while some := list(islice(lattices, _HYPOTHESES_IN_MEMORY)):
+            count += len(some)
+            sentences = [[spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings] for lattice in some]
+            for (*before, (state, *weight)), cost in zip(some, lm.costs(sentences), strict=True):
+                graph_cost, rest = (weight or ["0,0,"])[0].split(",", 1)
+                yield from map(" ".join, before)
+                yield f"{state} {float(graph_cost) + settings.weight * cost},{rest}\n"
+
+    with nbest.open() as lines:
+        lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
+        write_lines(nbest.with_name(f"{nbest.name}.scored"), scored(lattices))
+    return count
+
+
+@lru_cache(maxsize=1)
+def _load(model: str, examples: tuple[str, ...], device: str) -> "NeuralLm":
+    from espresso_ext.lm.neural import NeuralLm
+
+    return NeuralLm(model, [sentence.split() for sentence in examples], device)
