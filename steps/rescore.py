@@ -10,9 +10,10 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.lattices import Lattices
-from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples, is_neural_lm
+from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples
 from espresso_ext.kaldi.rescore import rescore, rescore_nbest
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import is_neural_lm
 
 
 def main() -> None:

@@ -4,9 +4,9 @@
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.kaldi.nbest import is_neural_lm
 from espresso_ext.recipe.commands import run_commands
 from espresso_ext.recipe.pipelines import rescore_sets
+from espresso_ext.runtime.values import is_neural_lm
 
 
 def main() -> None:

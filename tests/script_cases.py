@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from inprocess import run_here
-from support import ROOT, noise, tiny_model
+from support import ROOT, noise, tiny_causal_lm, tiny_model
 
 EXEMPT = {
     "utils/run.py": "a launcher, which writes only the log that it is given",
@@ -80,6 +80,7 @@ CASES = [
     Case("exp/am", f"steps/train_am.py {_TINY} tokens ali tokens ali {{out}}"),
     Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
     Case("exp/decode", "steps/decode.py hclg exp/am/final.pt tokens {out}"),
+    Case("reranked", "steps/rescore.py --examples data/some hclg gpt exp/decode {out}"),
     Case("rescored", "steps/rescore.py hclg dict/lm.arpa exp/decode {out}"),
     Case(
         "exp/score",
@@ -158,6 +159,9 @@ class WorkDir:
                 tiny_model(Path(word), "Wav2Vec2ForCTC", vocab_size=4)
                 Path(word, "vocab.json").write_text('{"<pad>": 0, "|": 1, "N": 2, "O": 3}')
                 Path(word, "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+                self._save()
+            if word == "gpt" and not Path(word).exists():
+                tiny_causal_lm(Path(word), ["Yes no."])
                 self._save()
             for earlier in CASES:
                 if Path(word).is_relative_to(earlier.out):

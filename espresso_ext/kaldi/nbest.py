@@ -2,7 +2,6 @@
 
 import importlib.util
 import random
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -56,14 +55,6 @@ class NeuralRescoring:
     def merging_pipe(self, folder: Path) -> str:
         """The pipe from the output of `add_neural_costs` to lattices. `folder` has the graph's G.fst."""
         return f"nbest-to-lattice ark:- ark:- | {subtracting_pipe(folder, self.weight)}"
-
-
-def is_neural_lm(lm: Path) -> bool:
-    """Whether this is a model's folder or a name on the hub, such as distilbert/distilgpt2, rather than a file."""
-    if lm.exists():
-        return lm.is_dir()
-    looks_like_a_file = lm.suffix.lower() in (".arpa", ".carpa", ".gz", ".lm") or lm.parent.is_dir()
-    return re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(lm)) is not None and not looks_like_a_file
 
 
 def require_transformers(model: str) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from espresso_ext.compute.backends import has_bf16
@@ -53,6 +55,27 @@ def _trees(sentences: Iterable[Tokens]) -> Iterator[_Tree]:
         yield tree
 
 
+def _load(name: str) -> tuple[Any, Any, bool]:
+    """The tokenizer, the model, and whether the files had all of its weights."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    try:
+        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise EspressoError(
+            f"{name} is not an ARPA file here, and does not load as a causal LM: {cause}",
+            "Check the name and the network, or download the whole model elsewhere and give its folder.",
+        ) from None
+    return tokenizer, model, not loading["missing_keys"]
+
+
 class NeuralLm:
     """`name` is a model on the hub, or a folder. It runs in bf16 where the device has it, unless `exact` is set.
 
@@ -62,23 +85,8 @@ class NeuralLm:
     def __init__(
         self, name: str, examples: Sequence[Sequence[str]] = (), device: str = "cpu", exact: bool = False
     ) -> None:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        if not sys.stderr.isatty():
-            transformers.logging.disable_progress_bar()
         self.name, self._device = name, choose_device(device)
-        try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-            self._model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-            )
-        except (OSError, ValueError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise EspressoError(
-                f"{name} is not an ARPA file here, and does not load as a causal LM: {cause}",
-                "Check the name and the network, or download the whole model elsewhere and give its folder.",
-            ) from None
+        self._tokenizer, self._model, is_whole = _load(name)
         self._model.to(self._device)
         self._limit = getattr(self._model.config, "max_position_embeddings", None) or math.inf
         ends = {self._encode(f"a{mark}")[1:] for mark in _FINAL_MARKS}
@@ -90,7 +98,9 @@ class NeuralLm:
         for words in examples:
             line = self._encode(f"{self.written(words)}.\n")
             self._prompt += line if len(self._prompt) + len(line) <= min(_PROMPT_SIZE, self._limit / 4) else ()
-        if loading["missing_keys"] or not has_start or not self._scores_trees():
+        if not self._encode("a"):  # Without its files, transformers makes a tokenizer that drops all text.
+            raise EspressoError(f"{name} has no tokenizer.", "Save the model's tokenizer in the same folder.")
+        if not is_whole or not has_start or not self._scores_trees():
             raise EspressoError(
                 f"{name} is not a whole causal LM with a start token and plain attention.",
                 "Give a model such as GPT-2, Llama, SmolLM or Qwen.",

@@ -17,6 +17,7 @@ from espresso_ext.runtime.values import (
     above_zero,
     boolean,
     device_name,
+    is_neural_lm,
     layers,
     natural,
     normalization,
@@ -162,7 +163,8 @@ class RecipeOptions:
             if len({value for each, value in self.given if each == name}) > 1:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
-            if path and is_needed and not Path(path).exists():
+            is_on_the_hub = name == "rescore_lm" and is_neural_lm(Path(path))
+            if path and is_needed and not is_on_the_hub and not Path(path).exists():
                 raise OptionError(f"{flag(name)} {path} is missing.")
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
         if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 INT32_MAX = 2**31 - 1
 """The largest whole number that Kaldi's options take."""
@@ -122,6 +123,14 @@ def layers(text: str) -> Layers:
 
 def layers_of(value: Layers) -> tuple[int, ...]:
     return tuple(map(int, str(value).split("+")))
+
+
+def is_neural_lm(lm: Path) -> bool:
+    """Whether this is a model's folder or a name on the hub, such as distilbert/distilgpt2, rather than a file."""
+    if lm.exists():
+        return lm.is_dir()
+    looks_like_a_file = lm.suffix.lower() in (".arpa", ".carpa", ".gz", ".lm") or lm.parent.is_dir()
+    return re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(lm)) is not None and not looks_like_a_file
 
 
 def device_name(text: str) -> str:

@@ -56,3 +56,6 @@ def test_what_is_not_a_causal_lm_is_refused(tmp_path):
     transformers.BertForMaskedLM(config).save_pretrained(tmp_path)
     with pytest.raises(EspressoError, match="not a whole causal LM"):
         NeuralLm(str(tmp_path))
+    tiny_causal_lm(tmp_path / "other", TEXT)[1].save_pretrained(tmp_path / "alone")
+    with pytest.raises(EspressoError, match="has no tokenizer"):
+        NeuralLm(str(tmp_path / "alone"))

@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
-from support import RECIPE, ROOT, refusal, run, shell
+from support import RECIPE, ROOT, refusal, run, shell, tiny_causal_lm
 
 from espresso_ext import open_store
 from espresso_ext.data.datadir import DataDir
@@ -135,6 +135,18 @@ def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, t
     assert result(tmp_path / "score")["dev"]["wer"] < 0.8 * result(exp.gmm / "score")["dev"]["wer"]
     twice = [exp.gmm / "graph", tmp_path / "dev/G.carpa", tmp_path / "dev", tmp_path / "again"]
     assert "does not have the scores of" in refusal("steps/rescore.py", *twice)
+
+
+@pytest.mark.full
+def test_the_recognizer_rescores_with_a_neural_lm_as_the_recipe_did(exp, tmp_path):
+    tiny_causal_lm(tmp_path / "gpt", ["Please press the pound key."])
+    run(RECIPE, *exp.options, "--stage", 7, "--report", "false", "--rescore-lm", tmp_path / "gpt")
+    [folder] = exp.model.glob("rescored-gpt-*")
+    rescored = shutil.move(folder, tmp_path / "rescored")  # The other tests count the model's folders.
+    before, after = (transcripts(each / "score/hyp.txt") for each in (exp.model, rescored))
+    key = max((key for key in after if after[key] != before[key]), key=lambda key: len(after[key]))
+    audio = DataDir(exp.work / "data/test").audio
+    assert run(TRANSCRIBE, rescored, audio[key].source).stdout.split()[1:] == after[key]
 
 
 @pytest.mark.full
