@@ -71,10 +71,10 @@ def choose_examples(data: DataDir) -> tuple[str, ...]:
     return tuple(random.Random(0).sample(sentences, min(len(sentences), _EXAMPLES)))
 
 
-def add_neural_costs(folder: Path, nbest: Path, device: str) -> int:
-    """Copy the output of `nbest_pipe` to <nbest>.scored with the weighted costs added. Returns how many there are.
+def add_neural_costs(folder: Path, lists: list[Path], device: str) -> int:
+    """Copy each output of `nbest_pipe` to <its name>.scored, with the weighted costs added to its hypotheses.
 
-    `folder` has the settings and words.txt.
+    `folder` has the settings and words.txt. Returns the number of hypotheses.
     """
     settings, count = NeuralRescoring.load(folder), 0
     assert settings
@@ -92,9 +92,10 @@ def add_neural_costs(folder: Path, nbest: Path, device: str) -> int:
                 yield from map(" ".join, before)
                 yield f"{state} {float(graph_cost) + settings.weight * cost},{rest}\n"
 
-    with nbest.open() as lines:
-        lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
-        write_lines(nbest.with_name(f"{nbest.name}.scored"), scored(lattices))
+    for file in lists:
+        with file.open(encoding="utf-8") as lines:
+            lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
+            write_lines(file.with_name(f"{file.name}.scored"), scored(lattices))
     return count
 
 

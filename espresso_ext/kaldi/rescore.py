@@ -62,7 +62,9 @@ def rescore_nbest(
         script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {settings.nbest_pipe()} >.nbest.$JOB"
         jobs.shell(out, "nbest", script, lattices.num_jobs)
         lists = [out.work / f".nbest.{job}" for job in range(1, lattices.num_jobs + 1)]
-        counts = jobs.call(out, add_neural_costs, [(out.work, file, device) for file in lists])
+        # On this machine, one job loads the model once and uses all the cores.
+        shares = [lists] if jobs.is_local else [[file] for file in lists]
+        counts = jobs.call(out, add_neural_costs, [(out.work, files, device) for files in shares])
         script = f"<.nbest.$JOB.scored {settings.merging_pipe(out.work)} | gzip -n >lat.$JOB.gz"
         _with_memory(jobs, 3 * grammar.stat().st_size).shell(out, "merge", script, lattices.num_jobs)
         return {

@@ -252,7 +252,7 @@ def _explain_oov(dev: Counter[str], lexicon: Lexicon, vocabulary: set[str], own:
     """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM."""
     rate = _oov_rate(dev, vocabulary)
     if _oov_rate(dev, lexicon) < rate / 2:
-        more_text = "The LM's text lacks them. More text helps: give --lm-text or --lm."
+        more_text = "The LM's text lacks them. More text helps: give --mix, --lm-text or --lm."
         cause = f"{own['lm']} lacks them. Give an LM with more words." if "lm" in own else more_text
     elif "lexicon" in own:
         cause = f"{own['lexicon']} lacks them. Add their pronunciations."

@@ -52,7 +52,7 @@ class Decoder:
             scratch = Path(name)
             self._run(self._first_pass, matrices, scratch)
             if self._neural:
-                add_neural_costs(self._folder, scratch / "nbest", self._device)
+                add_neural_costs(self._folder, [scratch / "nbest"], self._device)
                 self._run(self._second_pass, [], scratch)
             timed = parse_ctm((line for _, line in read_lines(scratch / "ctm")), self._spellings)
             return {key: timed.get(key, []) for key in read_table(scratch / "best", "part [words...]")}

@@ -2,12 +2,13 @@
 
 import io
 import random
+import runpy
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from support import refusal, run
+from support import ROOT, refusal, run, shell
 
 from espresso_ext.data.corpora.download import download_file, unpack_tar
 from espresso_ext.runtime.errors import EspressoError
@@ -87,3 +88,26 @@ def test_a_damaged_archive_is_refused(tmp_path, archive):
     with pytest.raises(EspressoError, match="cannot unpack"):
         unpack_tar(tmp_path / "archive", tmp_path / "out")
     assert not (tmp_path / "a").exists()
+
+
+def test_speechocean762_is_unpacked_and_another_archive_is_refused(server, tmp_path):
+    command = ["egs/speechocean762/local/download.py", "--url", f"{server.url}/corpus.tar.gz", tmp_path / "corpus"]
+    server.body = tar_of("an4/README")
+    assert "Give speechocean762's archive" in refusal(*command)
+    server.body = tar_of("speechocean762/WAVE/1.WAV", "speechocean762/train/text")
+    run(*command)
+    assert (tmp_path / "corpus/train/text").read_bytes() == CONTENT
+
+
+def test_outside_text_comes_from_a_fixed_commit_as_short_sentences(tmp_path):
+    script = runpy.run_path(str(ROOT / "egs/speechocean762/local/download_text.py"))
+    (books := tmp_path / "remote/books").mkdir(parents=True)
+    (books / "a.txt").write_text("“Don’t _you_ know,\nMr. Fox?” said she. It was in 1865. " + "very " * 20)
+    (books / "a.xml").write_text("not wanted")
+    commit = "git add . && git -c user.name=a -c user.email=a@example.org commit -qm text"
+    first = shell(f"git init -q; {commit}; git rev-parse HEAD; echo >books/a.txt; {commit}", cwd=books.parent).strip()
+    [file] = script["check_out"](books.parent.as_uri(), first, "books/*.txt", tmp_path / "copy")
+    assert list(script["short_sentences"](file)) == ["don't you know mr fox"]
+    assert list(file.parent.iterdir()) == [file]
+    with pytest.raises(EspressoError, match="cannot download"):
+        script["check_out"]((tmp_path / "absent").as_uri(), first, "*", tmp_path / "other")
