@@ -17,18 +17,14 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import frame_shift
 from espresso_ext.scoring.measure import MeasureInputs, measure_tokens
 from espresso_ext.stores.opening import open_any, open_features
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument(
-        "--alignments", type=Path, help="align.py's or Kaldi's folder, or `utterance phone...` at 10 ms"
-    )
-    parser.add_argument(
-        "--gmm", type=Path, help="the folder of the GMM that made the alignments, if it is not near them"
-    )
+    parser.add_alignments(required=False)
     parser.add_argument("--data-dir", type=Path, help="the data dir of the tokens' utterances")
     parser.add_argument("--quantizer", type=Path, help="the quantizer that made the tokens")
     parser.add_argument("--features", type=Path, help="the features that the tokens were made from")
@@ -37,7 +33,7 @@ def main() -> None:
         "--snr", type=cli.from_zero, default=20.0, help="the signal-to-noise ratio of the added white noise, in dB"
     )
     parser.add_argument("--codebook-size", type=cli.positive, help="for another tool's tokens (the highest code + 1)")
-    parser.add_argument("--frame-shift", type=cli.above_zero, help="for another tool's tokens, in seconds (0.02)")
+    parser.add_argument("--frame-shift", type=frame_shift, help="for another tool's tokens: 0.08, or 1/75 (0.02)")
     parser.add_device()
     parser.add_cmd()
     parser.add_argument("tokens", type=Path, help="stage 5's folder, .km, .txt, .npy, .ark, RepCodec's tokens, or cuts")

@@ -87,6 +87,17 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--neural-weight", type=number(0.01, 1), default=0.7, help="its share of the LM score")
         self.add_device()
 
+    def add_alignments(self, required: bool) -> None:
+        self.add_argument(
+            "--alignments",
+            type=Path,
+            required=required,
+            help="align.py's or Kaldi's folder, or `utterance phone...` at 10 ms",
+        )
+        self.add_argument(
+            "--gmm", type=Path, help="the folder of the GMM that made the alignments, if it is not near them"
+        )
+
     def add_dry_run(self) -> None:
         self.add_argument("--dry-run", action="store_true", help="print the steps' commands, and run none")
 

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -101,6 +101,20 @@ def by_layer(measures: Sequence[Row], name: str, label: str) -> Axes:
             axes.plot(*np.transpose(points), "o-", label=quantizer)
     axes.set_xticks(list(places.values()), list(map(str, places)))
     return _legend(axes)
+
+
+@_svg
+def trade_off(sets: Sequence[Row], cost: str, error: str, labels: Mapping[str, str]) -> Axes:
+    """Each token set's error against its cost, with its number and its 95% interval."""
+    axes = _axes(labels[cost], labels[error], 3.2)
+    for number, row in enumerate(sets):
+        if error in row:
+            point = (row[cost], row[error])
+            axes.vlines(row[cost], *row[f"{error}_interval"] or [row[error]] * 2, f"C{number}", alpha=0.35)
+            axes.plot(*point, "o", color=f"C{number}")
+            axes.annotate(str(number + 1), point, (5, 4), textcoords="offset points")
+    axes.set_xlim(0, 1.1 * max(row[cost] for row in sets) or None)
+    return axes
 
 
 @_svg

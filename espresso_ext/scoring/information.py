@@ -1,5 +1,6 @@
 """Information measures of tokens, computed from counts. An utterance's codes are a [frames, codebooks] array."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,10 +25,11 @@ def without_repeats(codes: np.ndarray) -> np.ndarray:
 
 
 def rates(utterances: Sequence[np.ndarray], size: int, frame_shift: float) -> dict[str, float]:
-    """Bit rates by entropy, and codebook use. The rates treat each codebook separately, and ignore context."""
+    """Bit rates and codebook use. The rates by entropy treat each codebook separately, and ignore context."""
     codes, runs = np.concatenate(utterances), np.concatenate(list(map(without_repeats, utterances)))
     counts, seconds = code_counts(codes, size), len(codes) * frame_shift
     return {
+        "bit_rate": codes.shape[1] * math.log2(size) / frame_shift,
         "entropy_bit_rate": sum(map(entropy, counts)) / frame_shift,
         "deduplicated_bit_rate": sum(map(entropy, code_counts(runs, size))) * len(runs) / seconds,
         "deduplicated_tokens_per_second": len(runs) / seconds,

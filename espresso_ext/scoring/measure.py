@@ -21,11 +21,11 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished
 from espresso_ext.scoring import information
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.spec import MAX_DRIFT, CodeSpec
+from espresso_ext.stores.spec import MAX_DRIFT
 
 VERSION = 1
 _FRAMES, _PROBED_FRAMES, _RECONSTRUCTED_FRAMES = 2_000_000, 200_000, 20_000
-_SPEAKERS, _NOISY_SECONDS = 100, 30
+_SPEAKERS, _NOISY_SECONDS, _LABEL_SHIFT = 100, 30, 0.02
 NAMES = {
     "bit_rate": "bit/s, nominal",
     "entropy_bit_rate": "bit/s, by entropy",
@@ -79,6 +79,8 @@ def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs)
     inputs |= {"quantizer": quantizer.codes.id} if quantizer else {}
     inputs |= {"speakers": digest(_speakers(data))} if data else {}
     settings = {name: getattr(given, name) for name in ("codebook_size", "frame_shift", "snr")}
+    if given.phones and (given.frame_shift or tokens.spec.frame_shift) != _LABEL_SHIFT:
+        settings["label_shift"] = _LABEL_SHIFT  # Earlier releases labelled such tokens by their start: measure again.
     out = Output(out_dir, "measure_tokens", settings, inputs)
     return out.make(lambda out: jobs.call(out, _measure, [(given, device, out.work)])[0])
 
@@ -90,34 +92,27 @@ def read_measures(folder: Path) -> dict[str, Any]:
 
 
 def _measure(given: MeasureInputs, device: str, folder: Path) -> Result:
-    tokens, spec, warnings = given.tokens, given.tokens.spec, []
+    tokens, spec = given.tokens, given.tokens.spec
     lengths = {key: frames for key, frames in tokens.lengths().items() if frames}
     if not lengths:
         raise EspressoError(f"{tokens.path} has no frames.", "Give tokens of longer audio.")
     order = random.Random(0).sample(list(lengths), len(lengths))
-    codes = {key: _read(tokens, key) for key in _up_to(order, [lengths[key] for key in order], _FRAMES)}
-    known, largest = given.quantizer.codes if given.quantizer else spec.codes, max(map(np.max, codes.values()))
-    size = given.codebook_size or (known.codebook_size if known else int(largest) + 1)
-    if not largest < size <= MAX_CODEBOOK_SIZE:
-        raise EspressoError(
-            f"{tokens.path} holds the code {largest}.", f"Give a --codebook-size above that, up to {MAX_CODEBOOK_SIZE}."
-        )
-    shift = given.frame_shift or spec.frame_shift
-    if not (known or given.codebook_size):
-        remedy = "If that is wrong, give --codebook-size and --frame-shift."
-        warnings.append(f"assuming {size} codes and {shift} s a frame. {remedy}")
+    codes = {key: read_codes(tokens, key) for key in up_to(order, [lengths[key] for key in order], _FRAMES)}
+    known = given.quantizer.codes if given.quantizer else spec.codes
+    stated_size = given.codebook_size or (known.codebook_size if known else None)
+    size, shift = codebook_size(tokens, codes, stated_size), given.frame_shift or spec.frame_shift
+    warnings = assumptions(tokens, None if stated_size else size, not (given.frame_shift or tokens.knows_frame_shift))
 
-    nominal = replace(spec, frame_shift=shift, codes=CodeSpec("", tokens.width, size, "")).bit_rate
-    figures: dict[str, Any] = {"bit_rate": nominal} | information.rates(list(codes.values()), size, shift)
+    figures: dict[str, Any] = information.rates(list(codes.values()), size, shift)
     counts = {"codes": information.code_counts(np.concatenate(list(codes.values())), size)}
     speakers = _speakers(given.data)
     speakers = {key: speakers[name] for key, name in _matched(codes, speakers, given.data).items()} if speakers else {}
     if given.features is not None and given.quantizer:
         figures["reconstruction_error"] = _reconstruction_error(codes, given.features, given.quantizer, device)
     if given.phones:
-        by_phone, counts["phones"] = _against_phones(codes, given.phones, speakers, size, shift, tokens.path)
+        by_phone, counts["phones"] = against_phones(codes, given.phones, speakers, size, shift, tokens.path)
         figures |= by_phone
-    figures |= _against_speakers(codes, speakers, size)
+    figures |= against_speakers(codes, speakers, size)
     try:
         figures |= _stability(list(_noisy_pairs(codes, given, device)))
     except EspressoError as error:
@@ -137,7 +132,7 @@ def _measure(given: MeasureInputs, device: str, folder: Path) -> Result:
     return {"summary": "\n".join([f"{len(codes)} of {len(tokens)} utterances", *rows]), "warnings": warnings}
 
 
-def _read(tokens: Store, utterance: str) -> np.ndarray:
+def read_codes(tokens: Store, utterance: str) -> np.ndarray:
     """An utterance's codes as integers. In Kaldi's matrices they are floats."""
     values = tokens.read(utterance)
     if not ((values >= 0) & (values < MAX_CODEBOOK_SIZE) & (values == values.round())).all():
@@ -147,7 +142,25 @@ def _read(tokens: Store, utterance: str) -> np.ndarray:
     return values.astype(np.int32)
 
 
-def _up_to(items: list[Item], sizes: list[int], total: float) -> list[Item]:
+def codebook_size(tokens: Store, codes: Codes, stated: int | None) -> int:
+    """The size that was stated, if it holds the codes. If none was, the highest code + 1."""
+    largest = int(max(map(np.max, codes.values())))
+    if not largest < (size := stated or largest + 1) <= MAX_CODEBOOK_SIZE:
+        raise EspressoError(
+            f"{tokens.path} holds the code {largest}.", f"Give a --codebook-size above that, up to {MAX_CODEBOOK_SIZE}."
+        )
+    return size
+
+
+def assumptions(tokens: Store, guessed_size: int | None, guessed_shift: bool) -> list[str]:
+    """A warning about the facts of another tool's tokens that had to be guessed, if any were."""
+    guesses = {f"{guessed_size} codes": "--codebook-size"} if guessed_size else {}
+    guesses |= {f"{tokens.spec.frame_shift} s a frame": "--frame-shift"} if guessed_shift else {}
+    facts, flags = " and ".join(guesses), " and ".join(guesses.values())
+    return [f"assuming {facts} in {tokens.path}. If that is wrong, give {flags}."] if guesses else []
+
+
+def up_to(items: list[Item], sizes: list[int], total: float) -> list[Item]:
     """The first items whose sizes add up to at least `total`."""
     return [item for item, before in zip(items, accumulate(sizes, initial=0), strict=False) if before < total]
 
@@ -171,43 +184,52 @@ def _reconstruction_error(codes: Codes, features: Store, saved: SavedQuantizer, 
     from espresso_ext.quantizers.train import relative_error
 
     quantizer, names = saved.load(device), _matched(codes, features.lengths(), features)
-    keys = _up_to(list(names), [len(codes[key]) for key in names], _RECONSTRUCTED_FRAMES)
+    keys = up_to(list(names), [len(codes[key]) for key in names], _RECONSTRUCTED_FRAMES)
     pairs = ((features.read(names[key], 0, _RECONSTRUCTED_FRAMES * quantizer.stride), codes[key]) for key in keys)
     return relative_error((frames, quantizer.decode(each[:_RECONSTRUCTED_FRAMES])) for frames, each in pairs)
 
 
-def _against_phones(
+def against_phones(
     codes: Codes, phones: Phones, speakers: dict[str, str], size: int, shift: float, path: Path
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The phone measures, and how often each code of the first codebook occurs with each phone."""
     from espresso_ext.scoring.probe import probe
 
-    ratio, labelled = shift / phones.frame_shift, {}
-    for key, name in _matched(codes, {key: 0 for key, frames in phones.lengths.items() if frames}, phones).items():
-        if abs(phones.lengths[name] - len(codes[key]) * ratio) > MAX_DRIFT * max(ratio, 2):
-            raise EspressoError(
-                f"utterance {key} lasts {len(codes[key]) * shift:.2f} s in {path}, but "
-                f"{phones.lengths[name] * phones.frame_shift:.2f} s in {phones.path}.",
-                "Give tokens of the same audio, with their repeats, and their --frame-shift.",
-            )
-        labelled[key] = (
-            codes[key],
-            phones[name].take((np.arange(len(codes[key])) * ratio + 1e-6).astype(int), mode="clip"),
-        )
+    # A slow token is repeated every 20 ms or so. It then answers for every phone that it covers, as fast tokens do.
+    repeats, labelled = max(round(shift / _LABEL_SHIFT), 1), {}
+    step = shift / repeats
+    names = _matched(codes, {key: 0 for key, frames in phones.lengths.items() if frames}, phones)
+    for key, name in names.items():
+        _check_duration(key, len(codes[key]), shift, path, phones.lengths[name] * phones.frame_shift, phones.path)
+        rows = codes[key].repeat(repeats, 0)
+        middles = (np.arange(len(rows)) + 0.5) * step / phones.frame_shift - 0.5
+        labelled[key] = (rows, phones[name].take((middles + 1e-6).astype(int), mode="clip"))
     every, labels = map(np.concatenate, zip(*labelled.values(), strict=True))
     joints = (information.joint_counts(labels, column, len(phones.names), size) for column in every.T)
     first = next(joints)
     by_codebook = [information.phone_measures(first), *map(information.phone_measures, joints)]
     figures: dict[str, Any] = by_codebook[0] | {"by_codebook": by_codebook}
 
-    keys = _up_to(list(labelled), [len(each) for each, _ in labelled.values()], _PROBED_FRAMES)
+    # The sizes are counted in 20 ms of the alignments, so that tokens at any rate are probed on the same utterances.
+    keys = up_to(list(names), [(phones.lengths[name] + 1) // 2 for name in names.values()], _PROBED_FRAMES)
     owners = speakers if len({speakers.get(key) for key in keys}) >= 5 else {}
     held = set(sorted({owners.get(key, key) for key in keys})[::5])
     sides = [[labelled[key] for key in keys if (owners.get(key, key) in held) == side] for side in (False, True)]
-    return figures | (probe(sides[0], sides[1], size, len(phones.names)) if all(sides) else {}), first
+    return figures | (probe(sides[0], sides[1], size, len(phones.names), step, repeats) if all(sides) else {}), first
 
 
-def _against_speakers(codes: Codes, speakers: dict[str, str], size: int) -> dict[str, float]:
+def _check_duration(key: str, frames: int, shift: float, tokens: Path, aligned: float, alignments: Path) -> None:
+    """Refuse tokens that do not last the `aligned` seconds. Alignments lack up to 25 ms that a codec's frames cover."""
+    drift = MAX_DRIFT * max(shift, _LABEL_SHIFT) + 1e-6
+    if not -drift <= frames * shift - aligned <= drift + 0.025:
+        raise EspressoError(
+            f"utterance {key} lasts {frames * shift:.2f} s in {tokens}, but {aligned:.2f} s in {alignments}.",
+            "Give tokens of the same audio, with their repeats, and their --frame-shift. "
+            f"These have about {frames / aligned:.0f} frames a second.",
+        )
+
+
+def against_speakers(codes: Codes, speakers: dict[str, str], size: int) -> dict[str, float]:
     groups: dict[str, list[np.ndarray]] = {}
     for key, speaker in speakers.items():
         groups.setdefault(speaker, []).append(codes[key])
@@ -222,7 +244,7 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
     """Pairs of one utterance's codes: for the clean audio, and for the audio with noise added."""
     if (noisy := given.noisy) is not None:
         for key, name in _matched(codes, noisy.lengths(), noisy).items():
-            if (found := _read(noisy, name)).shape != codes[key].shape:
+            if (found := read_codes(noisy, name)).shape != codes[key].shape:
                 raise EspressoError(
                     f"utterance {key} has the shape {codes[key].shape}, but {found.shape} in {noisy.path}.",
                     "Give tokens of the same audio with noise added.",
@@ -237,7 +259,7 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
             np.random.default_rng(0),
         )
         names, rate = _matched(codes, data.audio, data), 16000
-        keys = _up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
+        keys = up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:
             audio, clean = data.audio[names[key]], codes[key]
             audio_identity(audio)  # This lists the recording among the inputs, so a changed wav.scp is noticed.

@@ -7,20 +7,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-CONTEXT = 2
+_CONTEXT_SECONDS = 0.04
 _STEPS, _BATCH, _RATE, _DROPOUT = 400, 1024, 0.05, 0.3
 
 Labelled = Sequence[tuple[np.ndarray, np.ndarray]]
 """Each utterance's codes and phones."""
 
 
-def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> dict[str, float]:
-    """The cross-entropy, in nats, and the frame error rate on `held_out`."""
-    (rows, phones), generator = _examples(train, size), torch.Generator().manual_seed(0)
+def probe(
+    train: Labelled, held_out: Labelled, size: int, num_phones: int, shift: float, repeats: int
+) -> dict[str, float]:
+    """The cross-entropy, in nats, and the frame error rate on `held_out`.
+
+    The frames are `shift` seconds apart, and each token has been written `repeats` times to make them so.
+    """
+    context = round(_CONTEXT_SECONDS / shift)
+    (rows, phones), generator = _examples(train, size, context), torch.Generator().manual_seed(0)
     weights = torch.zeros(rows.shape[1] * size, num_phones, requires_grad=True)
     bias = (torch.bincount(phones, minlength=num_phones) + 1.0).log()
-    # With more codebooks or fewer frames, the full learning rate overfits, and good tokens would rank too low.
-    rate = _RATE / train[0][0].shape[1] ** 0.5 * min(1, 4 * len(rows) / (_STEPS * _BATCH))
+    # With more codebooks or fewer tokens, the full learning rate overfits, and good tokens would rank too low.
+    rate = _RATE / train[0][0].shape[1] ** 0.5 * min(1, 4 * len(rows) / repeats / (_STEPS * _BATCH))
     optimizer = torch.optim.Adam([weights], foreach=False)
     for step in range(_STEPS):
         optimizer.param_groups[0]["lr"] = rate * (1 - step / _STEPS)
@@ -30,7 +36,7 @@ def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> di
         optimizer.zero_grad()
         functional.cross_entropy(logits, phones[picks]).backward()
         optimizer.step()
-    rows, phones = _examples(held_out, size)
+    rows, phones = _examples(held_out, size, context)
     logits = functional.embedding_bag(rows, weights.detach(), mode="sum") + bias
     return {
         "probe_cross_entropy": float(functional.cross_entropy(logits, phones)),
@@ -38,9 +44,9 @@ def probe(train: Labelled, held_out: Labelled, size: int, num_phones: int) -> di
     }
 
 
-def _examples(utterances: Labelled, size: int) -> tuple[Tensor, Tensor]:
+def _examples(utterances: Labelled, size: int, context: int) -> tuple[Tensor, Tensor]:
     """Each frame's input and phone. The input is a row of the weights for each codebook of each nearby frame."""
-    offsets = np.arange(-CONTEXT, CONTEXT + 1)
+    offsets = np.arange(-context, context + 1)
     windows = (codes.take(np.arange(len(codes))[:, None] + offsets, 0, mode="clip") for codes, _ in utterances)
     rows = np.concatenate([each.reshape(len(each), -1) for each in windows]).astype(np.int32)
     rows += size * np.arange(rows.shape[1], dtype=np.int32)

@@ -1,0 +1,62 @@
+"""Finding the scored model of each token set, so that their word error rates can be compared."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from espresso_ext.report.systems import System
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.output import RECORD
+from espresso_ext.runtime.reads import untraced
+from espresso_ext.scoring.comparison import SETS
+from espresso_ext.scoring.token_sets import TokenSet
+
+
+def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:
+    """Each set's WER figures, which are empty without a model, and warnings about what makes them unequal."""
+    with untraced():  # Looking at a model is not reading it. The figures themselves are among the step's inputs.
+        candidates = list(map(_candidates, sets))
+        chosen = [min(each, key=lambda name: _rank(name, candidates), default="") for each in candidates]
+        rows, warnings, first, models = list[dict[str, Any]](), [], None, set()
+        for each, systems, name in zip(sets, candidates, chosen, strict=True):
+            rows.append({})
+            if not (system := systems.get(name)):
+                continue
+            if system.references != (first := first or system).references:
+                warnings.append(f"{system.scores} has other references than {first.scores}, so its WER is left out.")
+                continue
+            models |= set() if each.scores else {name}
+            rows[-1] = {"system": name}
+            for part in SETS:
+                result = system.result[part]
+                rows[-1] |= {f"{part}_wer": result["wer"], f"{part}_wer_interval": result["interval"]}
+            if system is not first and rows[0] and system.dev_alignments and first.dev_alignments:
+                rows[-1]["dev_wer_excess"] = system.excess_over(first)
+    if len(models) > 1:
+        warnings.append(f"the WERs are of different kinds of system: {', '.join(sorted(models))}.")
+    return rows, warnings
+
+
+def _candidates(each: TokenSet) -> dict[str, System]:
+    """The system that was given, or else those that lie beside the tokens and were trained on such tokens."""
+    spec = each.tokens.spec
+    if each.scores:
+        system = System(each.scores)
+        if system.spec and spec.codes and not spec.is_foreign and system.spec != spec:
+            raise EspressoError(
+                f"{each.scores} is of a model of {system.spec}, but {each.tokens.path} holds {spec}.",
+                "Give the score folder of a model that was trained on these tokens.",
+            )
+        return {str(each.scores.parent): system}
+    if not (folder := each.recipe_folder):
+        return {}
+    found: list[Path] = [file.parent for depth in (1, 2, 3) for file in folder.glob("*/" * depth + f"score/{RECORD}")]
+    systems = {str(scores.parent.relative_to(folder)): System(scores) for scores in sorted(found)}
+    return {name: system for name, system in systems.items() if system.spec == spec}
+
+
+def _rank(name: str, candidates: Sequence[dict[str, System]]) -> tuple[int, float]:
+    """The kind of system that the most sets have comes first. Among equals, the lowest mean WER on dev does."""
+    rates = [systems[name].result["dev"]["wer"] for systems in candidates if name in systems]
+    return -len(rates), mean(rates)

@@ -1,0 +1,79 @@
+"""One of several token sets that are compared: its name, and the vectors that its codes stand for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from espresso_ext.quantizers.saved import SavedQuantizer
+from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest_files
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import is_unnamed
+from espresso_ext.stores.layouts.npy import load_npy
+
+Decode = Callable[[np.ndarray], np.ndarray]
+"""Turns [T, C] codes into [T, D] vectors."""
+
+
+@dataclass(frozen=True)
+class TokenSet:
+    name: str
+    tokens: Store
+    vectors: Path | None
+    """A quantizer, or a .npy file of [codebooks, codes, dimension] whose rows are added up."""
+    scores: Path | None
+    """The score folder of a model that was trained on such tokens."""
+
+    @property
+    def recipe_folder(self) -> Path | None:
+        """In a recipe's work dir, the folder that holds tokens/<set> and the models that were trained on them."""
+        sets = self.tokens.path.resolve().parent
+        return sets.parent if sets.name.startswith("tokens") and self.tokens.spec.codes else None
+
+    def find_vectors(self) -> Path | None:
+        """The vectors that were given, or else the quantizer that lies beside the tokens, if it made them."""
+        if self.vectors or not (folder := self.recipe_folder):
+            return self.vectors
+        beside, codes = folder / "quantizer", self.tokens.spec.codes
+        is_theirs = codes and (beside / "quantizer.json").exists() and SavedQuantizer(beside).codes.id == codes.id
+        return beside if is_theirs else None
+
+    def vectors_id(self) -> str:
+        if not (path := self.find_vectors()):
+            return ""
+        return digest_files(path) if path.is_file() else SavedQuantizer(path).fingerprint
+
+    def load_decoder(self, size: int) -> Decode | None:
+        """None if there are no vectors. Those that cannot belong to codebooks of `size` codes are refused."""
+        if not (path := self.find_vectors()):
+            return None
+        width, known = self.tokens.width, self.tokens.spec.codes
+        if path.suffix == ".npy" and (books := load_npy(path)).ndim == 3:
+            if len(books) >= width and books.shape[1] >= size and np.isfinite(books).all():
+                return lambda codes: books[np.arange(width), codes].sum(1, dtype=np.float32)
+        else:
+            saved = SavedQuantizer(path)
+            fits = saved.codes.num_codebooks == width and saved.codes.codebook_size >= size
+            if fits and (not known or is_unnamed(known) or known.id == saved.codes.id):
+                quantizer = saved.load("cpu")
+                return lambda codes: quantizer.decode(codes)[:: quantizer.stride]
+        raise EspressoError(
+            f"{path} does not hold the vectors of {self.tokens.path}.",
+            f"Give their quantizer, or a .npy file of finite numbers with the shape [{width}, {size}, dimension].",
+        )
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """The paths without the folders that all of them start with, and without those that all of them end with."""
+    parts = [path.absolute().parts for path in paths]
+    if len(set(parts)) < len(parts):
+        twice = next(path for path, each in zip(paths, parts, strict=True) if parts.count(each) > 1)
+        raise EspressoError(f"{twice} is given twice.", "Give each token set once.")
+    if len(paths) == 1:
+        return [str(paths[0])]
+    for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
+        while min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1:
+            parts = [each[rest] for each in parts]
+    return ["/".join(each) for each in parts]
