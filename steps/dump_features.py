@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Store one layer of a pretrained encoder for every utterance of a data dir.
+"""Store one layer of a pretrained encoder for every utterance of a data dir or a dataset.
 
 One pass serves several layers: give --layer 5,7,9 and an out_dir in which {layer} stands for the layer's number.
 With --layer 5+9, one store holds both layers side by side, and each gets its own stream of codes.
@@ -8,6 +8,7 @@ With --layer 5+9, one store holds both layers side by side, and each gets its ow
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.dump import dump_features
@@ -44,10 +45,14 @@ def main() -> None:
     parser.add_whole(WHOLE_SECONDS)
     parser.add_device()
     parser.add_jobs()
-    parser.add_argument("data_dir", type=Path, help="a Kaldi data dir; wav.scp is enough")
+    add_column_options(parser)
+    parser.add_argument("data", type=Path, nargs="+", help=f"a Kaldi data dir (wav.scp is enough), or {DATASET_HELP}")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
-    data, checkpoint = DataDir(args.data_dir), Checkpoint.open(args.encoder)
+    dataset = find_dataset(args.data, args)
+    if len(args.data) > 1 and not dataset:
+        parser.error("give one data dir, or the shards of a dataset, and then the output folder")
+    audio, checkpoint = dataset or DataDir(args.data[0]).audio, Checkpoint.open(args.encoder)
     wanted = args.layer or [DEFAULT_LAYER]
     if len(wanted) > 1 and not (checkpoint.files and "{layer}" in str(args.out_dir)):
         parser.error("several layers need an encoder that has layers, and {layer} in out_dir")
@@ -62,7 +67,7 @@ def main() -> None:
             precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
     source = FeatureSource(checkpoint, layers_of(deepest)[-1], precision, args.device, args.whole_up_to)
     out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
-    dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
+    dump_features(audio, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

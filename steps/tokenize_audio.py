@@ -2,17 +2,20 @@
 """Turn audio into a token store, with no features stored.
 
 The encoder, the layer and the precision are those that the quantizer was trained with, unless they are given.
+A dataset's shards are streamed, and nothing is unpacked: see docs/datasets.md.
 """
 
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import find_audio
 from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import layers
-from espresso_ext.tokenizers.tokenizer import source_for, tokenize_audio
+from espresso_ext.tokenizers.tokenizer import source_for
+from espresso_ext.tokenizers.tokenizing import tokenize_audio
 
 
 def main() -> None:
@@ -28,13 +31,16 @@ def main() -> None:
     parser.add_device()
     parser.add_jobs()
     parser.add_quantizer()
-    parser.add_argument("audio", type=Path, nargs="+", help="a Kaldi data dir, or audio files")
+    add_column_options(parser)
+    parser.add_argument("audio", type=Path, nargs="+", help=f"a Kaldi data dir, audio files, or {DATASET_HELP}")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     quantizer = SavedQuantizer(args.quantizer, args.beam, args.config, args.duration_penalty)
-    audio = find_audio(args.audio)
+    dataset = find_dataset(args.audio, args)
+    audio = dataset or find_audio(args.audio)
+    data_dir = args.audio[0] if args.audio[0].is_dir() and not dataset else None
     source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
-    tokenize_audio(quantizer, source, spec, audio, args.out_dir, Jobs(args.cmd, args.nj))
+    tokenize_audio(quantizer, source, spec, audio, data_dir, args.out_dir, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ The source is one of these, or a folder with one for each of train, dev and test
   a folder of long recordings, with a TextGrid, an ELAN .eaf, an SRT or a WebVTT file beside each
   a CSV, TSV or JSON Lines table, as of Common Voice, Hugging Face, NeMo or LJSpeech
   a Kaldi data dir, fairseq's .tsv with its .wrd, or lhotse's cuts, supervisions or recordings
+  Parquet files, WebDataset tars or lhotse Shar, by name, folder, glob or brace pattern; their clips are copied to
+  <data_dir>/audio
 """
 
 from pathlib import Path
@@ -23,7 +25,7 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     add_corpus_options(parser)
     parser.add_jobs()
-    parser.add_argument("source", type=Path)
+    parser.add_argument("source", type=Path, nargs="+", help="the corpus; only shards may be several")
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()
     import_data(args.source, *corpus_options(args), args.data_dir, Jobs(args.cmd, args.nj))

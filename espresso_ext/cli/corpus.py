@@ -2,10 +2,10 @@
 
 import argparse
 import re
-from pathlib import Path
+from dataclasses import replace
 
+from espresso_ext.cli.columns import add_column_options, column_options
 from espresso_ext.cli.parser import Parser, fill
-from espresso_ext.data.importing.columns import COLUMNS
 from espresso_ext.data.importing.entries import Reading
 from espresso_ext.data.importing.importer import Corpus, ImportOptions
 from espresso_ext.runtime.errors import warn
@@ -20,12 +20,7 @@ def pattern(text: str) -> str:
 
 
 def add_corpus_options(parser: Parser) -> None:
-    for role, usual in COLUMNS.items():
-        parser.add_argument(
-            f"--{role}-column", metavar="NAME", help=f"by default, one of: {', '.join(re.split('[ ,]', usual))}"
-        )
-    parser.add_argument("--ignore-columns", default="", metavar="A,B", help="columns that must not be used")
-    parser.add_argument("--audio-dir", type=Path, help="the folder where the corpus's relative paths start")
+    add_column_options(parser)
     parser.add_argument(
         "--folder-splits",
         type=boolean,
@@ -47,22 +42,18 @@ def add_corpus_options(parser: Parser) -> None:
         help="normalise Unicode, case and punctuation; by default, Kaldi, fairseq and lhotse text is left as it is",
     )
     parser.add_argument("--no-text", action="store_true", help="leave out the transcripts")
-    parser.add_argument(
-        "--skip-bad", action="store_true", help="go on without bad entries, and list them in left_out.txt"
-    )
 
 
 def corpus_options(args: argparse.Namespace) -> tuple[Reading, ImportOptions]:
-    columns = {role: name for role in COLUMNS if (name := getattr(args, f"{role}_column"))}
     tiers = [name for names in args.tier for name in names.split(",") if name.strip()]
-    reading = Reading(columns, args.audio_dir, args.ignore_columns.split(","), args.folder_splits, tiers, args.no_text)
+    reading = replace(column_options(args), folder_splits=args.folder_splits, tiers=tiers, no_text=args.no_text)
     return reading, fill(ImportOptions, args)
 
 
 def read_uncut_corpus(args: argparse.Namespace) -> Corpus:
     """Read `args.corpus`, whose recordings may have any length, and give the readers' warnings."""
     reading, options = corpus_options(args)
-    corpus = Corpus(args.corpus, reading, options, is_uncut=True)
+    corpus = Corpus([args.corpus], reading, options, is_uncut=True)
     for message in reading.warnings:
         warn(message)
     return corpus

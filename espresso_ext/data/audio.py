@@ -1,5 +1,6 @@
 """Thread-safe audio reading. PCM and FLAC are read in place. Other audio is decoded once, to a temporary file."""
 
+import io
 import math
 import os
 import re
@@ -7,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -114,6 +116,30 @@ class Audio:
         return range(round(self.start * rate), stop)
 
 
+class HeldFile:
+    """The bytes of an audio file. They are opened once, however many segments and threads read them."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content, self._lock = content, threading.Lock()
+        self._sound: SoundFile | None = None
+
+    def open(self, audio: Audio) -> SoundFile:
+        with self._lock:
+            if self._sound is None:
+                self._sound = _open_plain(audio, io.BytesIO(self.content)) or _decode(audio, io.BytesIO(self.content))
+            return self._sound
+
+
+@dataclass(frozen=True)
+class Clip(Audio):
+    """An utterance whose file is in memory, and is decoded there. `source` only says where it came from."""
+
+    file: HeldFile = field(kw_only=True, compare=False)
+
+    def open(self) -> SoundFile:
+        return self.file.open(self)
+
+
 def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, float]:
     """Each utterance's duration. With `rough`, nothing is decoded or run, and an unknown duration counts as 10 s."""
     recordings: dict[str, dict[str, Audio]] = {}
@@ -131,6 +157,8 @@ def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, floa
 
 def _error(audio: Audio, problem: str) -> EspressoError:
     remedy = "Restore the audio, correct its path (after a move, run stage 1 again), or remove the utterance."
+    if isinstance(audio, Clip):
+        remedy = "Correct it, or give --skip-bad to go on without it."
     return EspressoError(f"utterance {audio.utterance}: {audio.source} {problem}.", remedy)
 
 
@@ -147,14 +175,15 @@ def _open_in_place(audio: Audio) -> SoundFile | None:
 
 def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | None:
     """The recording if it is PCM or FLAC of a stated length, or else None. A truncated file is an error."""
-    head = os.pread(file.fileno(), 1024, offset)
+    file.seek(offset)
+    head = file.read(1024)
     if head.startswith(b"OggS") and not _has_last_ogg_page(file):
         raise _error(audio, "is truncated: its last page is missing")
     if head.startswith((b"OggS", b"ID3", b"\xff")):  # libsndfile would print warnings about MP3 files.
         return None
     try:
         file.seek(offset)
-        sound = SoundFile(os.dup(file.fileno()))
+        sound = SoundFile(_handle(file))
     except LibsndfileError:
         return None
     # libsndfile reads a truncated file without an error. Its log has `data : 900 (should be 600)`, but not for SPHERE.
@@ -167,6 +196,11 @@ def _open_plain(audio: Audio, file: IO[bytes], offset: int = 0) -> SoundFile | N
         raise _error(audio, f"is truncated: it has {sound.frames} of {stated} samples")
     has_length = offset or 0 < sound.frames <= MAX_HOURS * 3600 * sound.samplerate
     return sound if has_length and _PLAIN_SUBTYPE.fullmatch(sound.subtype) else None
+
+
+def _handle(file: IO[bytes]) -> Any:
+    """What libsndfile reads. A file on disk gets a descriptor of its own, which outlives `file`."""
+    return file if isinstance(file, io.BytesIO) else os.dup(file.fileno())
 
 
 def _has_last_ogg_page(file: IO[bytes]) -> bool:
@@ -204,7 +238,7 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open other files.
         container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
-        with container, tempfile.TemporaryFile() as copy:
+        with container, nullcontext(io.BytesIO()) if isinstance(audio, Clip) else tempfile.TemporaryFile() as copy:
             stream = container.streams.audio[0]
             codec = stream.codec_context
             # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.
@@ -218,7 +252,7 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
                     raise _error(audio, f"is longer than the limit of {MAX_HOURS} hours")
             copy.writelines(block.to_ndarray().data for block in converter.resample(None))
             copy.seek(0)
-            return SoundFile(os.dup(copy.fileno()), "r", rate, channels, "FLOAT", format="RAW")
+            return SoundFile(_handle(copy), "r", rate, channels, "FLOAT", format="RAW")
     except (av.FFmpegError, ValueError, IndexError) as error:
         raise _error(audio, f"is truncated, damaged or not audio ({getattr(error, 'strerror', error)})") from None
 

@@ -146,7 +146,7 @@ def find_audio(paths: list[Path]) -> dict[str, Audio]:
         if not (paths[0] / "wav.scp").exists():
             raise EspressoError(
                 f"{paths[0]} has no wav.scp.",
-                f"Give files, as in {paths[0]}/*.wav, or make a data dir with import_data.py.",
+                f"Give files, as in {paths[0]}/*.wav or {paths[0]}/*.parquet, or make a data dir with import_data.py.",
             )
         return DataDir(paths[0]).audio
     return {key: Audio.of_file(key, file) for key, file in zip(file_ids(paths), paths, strict=True)}

@@ -1,32 +1,36 @@
-"""Stage 3: from a data dir's audio to a feature store."""
+"""Stage 3: from the audio of a data dir or a dataset to a feature store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio, durations
-from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.importing.shards.dataset import Dataset
 from espresso_ext.encoders.source import FeatureSource
+from espresso_ext.encoders.streaming import fill_from_audio
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, make_together
-from espresso_ext.runtime.sharding import plan_shards
 from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.arrays import StoreWriter
-from espresso_ext.stores.filling import describe, fill_shards
+from espresso_ext.stores.filling import describe
 
 
-def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: dict[Layers, Path], jobs: Jobs) -> None:
+def dump_features(
+    audio: Mapping[str, Audio] | Dataset, source: FeatureSource, dtype: str, out_dirs: dict[Layers, Path], jobs: Jobs
+) -> None:
     """Fill a store for each entry of `out_dirs` in one pass of the encoder. Each is the same as if dumped alone.
 
     `source` is that of the deepest layer alone.
     """
-    spec, settings = source.spec, {"dtype": dtype} if dtype != "float32" else {}
-    inputs, formerly = source.fingerprints(data.audio.values())
+    spec = source.spec
+    settings: dict[str, object] = {"dtype": dtype} if dtype != "float32" else {}
+    settings |= audio.settings() if isinstance(audio, Dataset) else {}
+    inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
     outputs = {
         layer: Output(path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly)
         for layer, path in out_dirs.items()
@@ -34,35 +38,35 @@ def dump_features(data: DataDir, source: FeatureSource, dtype: str, out_dirs: di
 
     def build(stale: list[Output]) -> list[Result]:
         layers = [layer for layer, out in outputs.items() if out in stale]
-        shards = plan_shards(durations(data.audio, rough=True))
         writers = [StoreWriter(outputs[layer].work, dtype, spec.dim * len(layers_of(layer))) for layer in layers]
         choice_file = stale[0].work / ".choice.json"
         # If an earlier run's shards are kept, the new ones must have the same precision.
         if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
             write_json(choice_file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
-        is_resumed = bool(kept) or any(map(writers[0].has, range(len(shards))))
+        is_resumed = bool(kept) or any(stale[0].work.glob("[!.]*.bin"))
         numbers = [number for layer in layers for number in layers_of(layer)]
-        produce = partial(_produce, replace(source, layer=max(numbers)), numbers, data.audio, dtype, choice_file)
-        fill_shards(list(zip(stale, writers, strict=True)), shards, produce, source.limit_jobs(jobs))
+        encode = partial(_encode, replace(source, layer=max(numbers)), numbers, dtype, choice_file)
+        stores = list(zip(stale, writers, strict=True))
+        num_shards, warnings = fill_from_audio(stores, audio, encode, source.limit_jobs(jobs))
         choice, results = read_json(choice_file), []
-        narrow_rate = source.checkpoint.narrow_rate(_sample_rates(data, stale[0].work, is_resumed))
+        narrow_rate = source.checkpoint.narrow_rate(_sample_rates(audio, stale[0].work, is_resumed))
         for layer, writer in zip(layers, writers, strict=True):
             layer_spec = replace(spec, layer=spec.layer and layer, dim=writer.width, narrow_rate=narrow_rate)
-            lengths = writer.finish(len(shards), {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
+            lengths = writer.finish(num_shards, {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
             what = f"layer {layer}" if spec.layer else spec.encoder
             result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
-            result["warnings"] += source.checkpoint.warnings
+            result["warnings"] += [*warnings, *source.checkpoint.warnings]
             results.append(result | choice)
         return results
 
     make_together(list(outputs.values()), build)
 
 
-def _produce(
-    source: FeatureSource, layers: list[int], audio: dict[str, Audio], dtype: str, choice: Path, utterances: list[str]
-) -> Iterator[Iterator[np.ndarray]]:
+def _encode(
+    source: FeatureSource, layers: list[int], dtype: str, choice: Path, trial: Iterable[Audio], audio: Iterable[Audio]
+) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
     """Each utterance's pieces, with `layers` side by side. Two stores may ask for the same layer."""
-    model, computed = source.load_agreed(audio, choice), sorted(set(layers))
+    model, computed = source.load_agreed(trial, choice), sorted(set(layers))
     model.earlier_layers = computed[:-1]
 
     def arrange(features: np.ndarray) -> np.ndarray:
@@ -70,16 +74,16 @@ def _produce(
         return features if layers == computed else np.hstack([by_layer[layer] for layer in layers])
 
     # Only fbank's spec depends on the recordings' sample rates.
-    note_rate = None if source.checkpoint.files else cache(lambda rate: choice.with_name(f".rate.{rate}").touch())
-    features = source.features(model, [audio[key] for key in utterances], note_rate=note_rate)
-    for utterance, pieces in zip(utterances, features, strict=True):
-        yield map(partial(_within_range, utterance=utterance, dtype=dtype), map(arrange, pieces))
+    note_rate = cache(lambda rate: choice.with_name(f".rate.{rate}").touch())
+    note = None if source.checkpoint.files else lambda each: note_rate(each.header()[1])
+    for utterance, pieces in source.named_features(model, audio, note=note):
+        yield utterance, map(partial(_within_range, utterance=utterance, dtype=dtype), map(arrange, pieces))
 
 
-def _sample_rates(data: DataDir, work: Path, is_resumed: bool) -> Iterator[int]:
-    """The recordings' rates. The jobs left a file for each rate, but shards kept from an earlier run did not."""
-    if is_resumed:
-        return (each.header()[1] for each in {each.source: each for each in data.audio.values()}.values())
+def _sample_rates(audio: Mapping[str, Audio] | Dataset, work: Path, is_resumed: bool) -> Iterator[int]:
+    """The recordings' rates. The jobs left a file for each rate, but a data dir's kept shards did not."""
+    if is_resumed and not isinstance(audio, Dataset):
+        return (each.header()[1] for each in {each.source: each for each in audio.values()}.values())
     return (int(file.suffix[1:]) for file in work.glob(".rate.*"))
 
 

@@ -4,7 +4,7 @@ It is cheap to make and to pickle. Only the jobs load torch and the weights.
 """
 
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -97,7 +97,7 @@ class FeatureSource:
         gpus = usable_gpus(self.device) if jobs.nj > 1 and jobs.is_local and self.checkpoint.files else 0
         return replace(jobs, nj=min(jobs.nj, gpus)) if gpus else jobs
 
-    def load(self, audio: Mapping[str, Audio] | None = None, precision: str | None = None) -> "EncoderModel":
+    def load(self, audio: Iterable[Audio] = (), precision: str | None = None) -> "EncoderModel":
         """Load the model. The precision `auto` is decided by a trial on `audio`."""
         from espresso_ext.compute.backends import has_bf16
         from espresso_ext.compute.device import choose_device
@@ -107,10 +107,10 @@ class FeatureSource:
         if precision == BF16_IF_FAST:
             precision = "bf16" if has_bf16(device) else "fp32"
         if precision == "auto":
-            return load_fastest(self.checkpoint, self.layer, device, self._sample(list((audio or {}).values())))
+            return load_fastest(self.checkpoint, self.layer, device, self._sample(list(audio)))
         return load_encoder(self.checkpoint, self.layer, precision, device)
 
-    def load_agreed(self, audio: Mapping[str, Audio], choice: Path) -> "EncoderModel":
+    def load_agreed(self, audio: Iterable[Audio], choice: Path) -> "EncoderModel":
         """Like `load`, but the first job writes its precision to the file `choice`, and all later jobs take that."""
 
         def load(precision: str) -> "EncoderModel":
@@ -126,28 +126,40 @@ class FeatureSource:
         return load(precision)
 
     def features(
+        self, model: "EncoderModel", audio: Iterable[Audio], quantizer: "FrameQuantizer | None" = None
+    ) -> Iterator[Iterator[np.ndarray]]:
+        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order."""
+        return (pieces for _, pieces in self.named_features(model, audio, quantizer))
+
+    def named_features(
         self,
         model: "EncoderModel",
-        audio: Sequence[Audio],
+        audio: Iterable[Audio],
         quantizer: "FrameQuantizer | None" = None,
-        note_rate: Callable[[int], None] | None = None,
-    ) -> Iterator[Iterator[np.ndarray]]:
-        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order.
+        note: Callable[[Audio], object] | None = None,
+    ) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
+        """As `features`, with each utterance's id. `audio` may be a stream.
 
-        `note_rate` is called with each recording's own sample rate. Asking later could decode the recording again.
+        `note` is called with each utterance as it is opened. Asking about it later could decode the recording again.
         """
         from espresso_ext.compute.threads import read_ahead
         from espresso_ext.encoders.runner import encode_long
 
-        rate, narrow = self.checkpoint.sample_rate, self.narrow_rate
+        rate, narrow, names = self.checkpoint.sample_rate, self.narrow_rate, list[str]()
 
         def read(each: Audio) -> Iterator[np.ndarray]:
-            if note_rate:
-                note_rate(each.header()[1])
+            if note:
+                note(each)
             yield from _resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
 
-        utterances = zip((each.utterance for each in audio), read_ahead(map(read, audio)), strict=True)
-        return encode_long(model, utterances, self.whole_seconds, quantizer)
+        def readers() -> Iterator[Iterator[np.ndarray]]:
+            for each in audio:
+                names.append(each.utterance)
+                yield read(each)
+
+        utterances = ((names[number], blocks) for number, blocks in enumerate(read_ahead(readers())))
+        for number, pieces in enumerate(encode_long(model, utterances, self.whole_seconds, quantizer)):
+            yield names[number], pieces
 
     def _sample(self, audio: list[Audio]) -> Iterator[np.ndarray]:
         """The beginnings of a few utterances, spread over the whole set."""

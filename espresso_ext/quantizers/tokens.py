@@ -13,7 +13,7 @@ from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import plan_shards
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.filling import Producer, describe, fill_shards
+from espresso_ext.stores.filling import describe, fill_shards
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -30,20 +30,22 @@ def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path,
         if not features.checks_on_read:
             features.check_values()
         seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
-        return fill_tokens(out, spec, seconds, partial(_produce, quantizer, features, device), jobs)
+        writer, shards = token_writer(out, spec), plan_shards(seconds)
+        fill_shards([(out, writer)], shards, partial(_produce, quantizer, features, device), jobs)
+        return finish_tokens(writer, len(shards), spec)
 
     settings = quantizer.penalty_setting | ({"beam": quantizer.beam} if quantizer.beam else {})
     inputs = {"quantizer": quantizer.fingerprint, "features": features.id}
     return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
 
 
-def fill_tokens(out: Output, spec: FrameSpec, seconds: Mapping[str, float], produce: Producer, jobs: Jobs) -> Result:
-    """Write the token store of the utterances in `seconds`, whose codes `produce` yields."""
-    codes, shards = spec.codes, plan_shards(seconds)
-    assert codes
-    writer = StoreWriter(out.work, "uint8" if codes.codebook_size <= 256 else "uint16", codes.num_codebooks)
-    fill_shards([(out, writer)], shards, produce, jobs)
-    return describe(writer.finish(len(shards), {"spec": spec.to_dict()}), f"{spec.bit_rate:.0f} bit/s")
+def token_writer(out: Output, spec: FrameSpec) -> StoreWriter:
+    assert spec.codes
+    return StoreWriter(out.work, "uint8" if spec.codes.codebook_size <= 256 else "uint16", spec.codes.num_codebooks)
+
+
+def finish_tokens(writer: StoreWriter, num_shards: int, spec: FrameSpec) -> Result:
+    return describe(writer.finish(num_shards, {"spec": spec.to_dict()}), f"{spec.bit_rate:.0f} bit/s")
 
 
 def encode_store(quantizer: "Quantizer", features: Store, utterances: Iterable[str]) -> Iterator[np.ndarray]:

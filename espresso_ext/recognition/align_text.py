@@ -12,7 +12,7 @@ from espresso_ext.data.annotations.tiers import SUFFIXES, Tier
 from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.importing.importer import Corpus
-from espresso_ext.data.importing.naming import Sound
+from espresso_ext.data.importing.naming import Sound, final_source
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
 from espresso_ext.recognition.batches import Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
@@ -58,7 +58,7 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
         if not (timed := [word for word in words if word.phones]):
             raise EspressoError(f"nothing could be aligned: {some(problems, 3)}", "Check that the text is the audio's.")
         recordings = _recordings(sound, alignments)
-        _write(out.work, recordings, form)
+        _write(out, recordings, form)
         for each in recordings if plot else []:
             _draw(out.work / f"{each.name}.png", each)
         if problems:
@@ -71,7 +71,7 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
         return {"summary": f"{summary}, with a mean confidence of {confidence:.2f}", "warnings": warnings}
 
     settings = vars(corpus.options) | {"format": form, "plot": plot}
-    inputs = aligning.identities() | {"corpus": corpus.id}
+    inputs = aligning.identities() | {"corpus": corpus.id(out_dir)}
     return Output(out_dir, "align_text", settings, inputs, editable=True).make(build)
 
 
@@ -117,8 +117,9 @@ def _recording_names(utterances: list[Sound]) -> list[str]:
     return safe_ids(["step", *names])[1:]  # No recording may be called step, since step.json is the step's record.
 
 
-def _write(folder: Path, recordings: list[_Recording], form: str) -> None:
+def _write(out: Output, recordings: list[_Recording], form: str) -> None:
     """Praat and ELAN have no place for confidences, so words.ctm is written beside their files."""
+    folder = out.work
     timed = [(each.name, word) for each in recordings for _, word in each.timed()]
     if form != "json":
         write_lines(
@@ -130,10 +131,10 @@ def _write(folder: Path, recordings: list[_Recording], form: str) -> None:
     stems = annotation_stems({each.name: each.sound.audio for each in recordings})
     for each in recordings:
         if form == "json":
-            facts = {"version": _JSON_VERSION, "id": each.name, "source": each.sound.audio.source}
+            facts = {"version": _JSON_VERSION, "id": each.name, "source": final_source(each.sound.audio, out)}
             write_json(folder / f"{each.name}.json", facts | {"words": [_as_json(*word) for word in each.words]})
         elif form in SUFFIXES:
-            media = None if each.sound.audio.is_command else Path(each.sound.audio.source)
+            media = None if each.sound.audio.is_command else Path(final_source(each.sound.audio, out))
             write_tiers(folder / f"{stems[each.name]}{SUFFIXES[form]}", _tiers(each), each.seconds, media)
 
 

@@ -70,7 +70,7 @@ def segment_recordings(
         segments = [_segment(corpus, each, *part) for each, cut in zip(sound, cuts, strict=True) for part in cut.kept]
         if not segments:
             raise EspressoError(f"nothing could be kept: {some(left_out, 3)[:600]}", "Check the audio and any text.")
-        write_tables(out.work, tables_of(segments))
+        write_tables(out.work, tables_of(segments, out))
         if left_out:
             write_lines(out.work / LEFT_OUT, left_out)
             warnings.append(f"left out {len(left_out)} stretches: {out_dir / LEFT_OUT} says which, and why.")
@@ -80,7 +80,7 @@ def segment_recordings(
         return {"summary": f"{len(segments)} utterances, with {seconds} s{words}", "warnings": warnings}
 
     settings = vars(corpus.options) | ({"min_confidence": min_confidence} if aligning else {})
-    inputs = {"corpus": corpus.id} | (aligning.identities() if aligning else {})
+    inputs = {"corpus": corpus.id(out_dir)} | (aligning.identities() if aligning else {})
     return Output(out_dir, "segment_recordings", settings, inputs, editable=True).make(build)
 
 

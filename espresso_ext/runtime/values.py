@@ -137,3 +137,8 @@ def device_name(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
         raise _refusal("auto, cpu, cuda or cuda:N", text)
     return text
+
+
+def is_pattern(path: str) -> bool:
+    """Whether a path has a glob's wildcards or braces, with which it may stand for a dataset's shards."""
+    return any(mark in path for mark in "*?[{")

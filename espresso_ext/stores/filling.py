@@ -39,14 +39,21 @@ def _written(writers: Sequence[StoreWriter], shard: int) -> bool:
 def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[str]]], produce: Producer) -> None:
     shards = [(number, shard) for number, shard in shards if not _written(writers, number)]  # A queue may retry a job.
     arrays = produce(list(chain.from_iterable(shard for _, shard in shards)))
-    splits = np.cumsum([writer.width for writer in writers[:-1]], dtype=int)
     for number, shard in shards:
-        with ExitStack() as files:
-            adders = [files.enter_context(writer.open(number)) for writer in writers]
-            for utterance, pieces in zip(shard, islice(arrays, len(shard)), strict=True):
-                for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
-                    for add, columns in zip(adders, np.hsplit(piece, splits), strict=True):
-                        add(utterance, columns)
+        write_shard(writers, number, zip(shard, islice(arrays, len(shard)), strict=True))
+
+
+def write_shard(
+    writers: Sequence[StoreWriter], number: int, arrays: Iterable[tuple[str, np.ndarray | Iterable[np.ndarray]]]
+) -> None:
+    """Write one shard of each store from the utterances' arrays, which are whole or in pieces."""
+    splits = np.cumsum([writer.width for writer in writers[:-1]], dtype=int)
+    with ExitStack() as files:
+        adders = [files.enter_context(writer.open(number)) for writer in writers]
+        for utterance, pieces in arrays:
+            for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
+                for add, columns in zip(adders, np.hsplit(piece, splits), strict=True):
+                    add(utterance, columns)
 
 
 def describe(lengths: Mapping[str, int], detail: str) -> Result:

@@ -1,23 +1,14 @@
-"""From audio to tokens, with no features stored: the public `Tokenizer`, and the work of steps/tokenize_audio.py."""
+"""From audio to tokens, with no features stored: the public `Tokenizer`."""
 
 import os
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from espresso_ext.data.audio import Audio, durations
-from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoint import FBANK
 from espresso_ext.encoders.pipeline import AudioPipeline, PathLike
 from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.quantizers.saved import SavedQuantizer
-from espresso_ext.quantizers.tokens import fill_tokens
 from espresso_ext.runtime.errors import EspressoError, warn
-from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.values import Layers
 from espresso_ext.stores.spec import FrameSpec
 
@@ -83,29 +74,3 @@ def source_for(
     if precision and precision != "auto":
         source = replace(source, precision=precision)
     return source, quantizer.tokens_of(source.spec, "the encoder given")
-
-
-def tokenize_audio(
-    quantizer: SavedQuantizer,
-    source: FeatureSource,
-    spec: FrameSpec,
-    audio: Mapping[str, Audio],
-    out_dir: Path,
-    jobs: Jobs,
-) -> Result:
-    def build(out: Output) -> Result:
-        produce = partial(_produce, quantizer, source, spec, audio)
-        result = fill_tokens(out, spec, durations(audio, rough=True), produce, source.limit_jobs(jobs))
-        write_table(out.work / "utt2source", {key: each.source for key, each in audio.items()})
-        result["warnings"] += source.checkpoint.warnings
-        return result
-
-    settings = source.settings() | {"beam": quantizer.beam} | quantizer.penalty_setting
-    inputs, formerly = source.fingerprints(audio.values())
-    return Output(out_dir, "tokenize_audio", settings, {"quantizer": quantizer.codes.id} | inputs, formerly).make(build)
-
-
-def _produce(
-    quantizer: SavedQuantizer, source: FeatureSource, spec: FrameSpec, audio: Mapping[str, Audio], utterances: list[str]
-) -> Iterator[np.ndarray]:
-    return Tokenizer(quantizer, source, spec).encode_audio([audio[key] for key in utterances])

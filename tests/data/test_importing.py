@@ -49,7 +49,7 @@ def imported(source, out, columns=None, reading=None, **options):
     options = ImportOptions(
         **{"normalize": None, "no_text": False, "skip_bad": False, "speaker_pattern": None} | options
     )
-    import_data(source, reading or Reading(columns or {}), options, out, Here())
+    import_data([source], reading or Reading(columns or {}), options, out, Here())
     DataDir(out).validate(needs_text=False)
     return DataDir(out)
 

@@ -45,7 +45,7 @@ def match_columns(names: Iterable[str], reading: Reading) -> dict[str, list[str]
 
 
 def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]:
-    rows = [(where, row if isinstance(row, str) else _flat(row)) for where, row in rows]
+    rows = [(where, row if isinstance(row, str) else flat_cells(row)) for where, row in rows]
     readable = [row for _, row in rows if isinstance(row, dict)]
     if not readable:
         problems = "".join(f" {where}: {row}." for where, row in rows[:1])
@@ -70,7 +70,7 @@ def folders_near(file: Path) -> list[Path]:
     return [*(file.parent / name for name in (".", "clips", "wavs", "wav", "audio", "..")), Path()]
 
 
-def _flat(row: dict[str, Any]) -> dict[str, str]:
+def flat_cells(row: dict[str, Any]) -> dict[str, str]:
     """An inner object gives columns such as `audio.start`. Its `path` is its own value, as in Hugging Face's data."""
     cells = {}
     for name, value in row.items():
@@ -156,10 +156,22 @@ def _shown(table: dict[str, list[str]], name: str) -> str:
 
 
 def _entry(where: str, row: dict[str, str], columns: dict[str, str], root: Path) -> Entry:
-    cells = {role: row.get(name, "") for role, name in columns.items()}
-    if not cells["audio"]:
+    if not (name := row.get(columns["audio"])):
         return Entry(where, problem="the row names no recording")
-    audio = Audio.of_file(cells.get("id", ""), find_file(root, cells["audio"]) or root / cells["audio"])
+    entry = entry_of_row(where, row, columns, Audio.of_file("", find_file(root, name) or root / name))
+    if "split" in columns and not entry.split:
+        entry.problem = unknown_split(row.get(columns["split"], ""))
+    return entry
+
+
+def unknown_split(cell: str) -> str:
+    return f"the split is {cell!r}. Write train, dev or test, or give another --split-column"
+
+
+def entry_of_row(where: str, row: dict[str, str], columns: dict[str, str], recording: Audio) -> Entry:
+    """The entry for a row whose recording has been found. `columns` names each role's column."""
+    cells = {role: row.get(name, "") for role, name in columns.items()}
+    audio = replace(recording, utterance=cells.get("id", ""))
     entry = Entry(where, audio, cells.get("text"), cells.get("speaker") or None, set_named(cells.get("split", "")))
     times = {role: _seconds(cells[role], columns[role]) for role in ("start", "end", "duration") if cells.get(role)}
     if "start" in times or "end" in times:
@@ -171,8 +183,6 @@ def _entry(where: str, row: dict[str, str], columns: dict[str, str], root: Path)
             entry.problem = "its times are not a start and a later end. Write them as in 2.25 or 1:02.25"
     elif times.get("duration", -1) >= 0:  # A duration without a start is that of the recording, and is often rounded.
         entry.seconds = times["duration"]
-    if "split" in cells and not entry.split:
-        entry.problem = f"the split is {cells['split']!r}. Write train, dev or test, or give another --split-column"
     return entry
 
 

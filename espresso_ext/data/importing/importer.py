@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -16,7 +16,8 @@ from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
 from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.data.importing.entries import Entry, Reading, set_named
 from espresso_ext.data.importing.naming import Sound, tables_of
-from espresso_ext.data.importing.sources import read_source
+from espresso_ext.data.importing.shards.unpacking import list_entries, unpack
+from espresso_ext.data.importing.sources import find_dataset, read_source
 from espresso_ext.data.text import Normalizer
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, is_unprintable, write_lines
@@ -43,8 +44,10 @@ class ImportOptions:
 class Corpus:
     """A corpus's checked entries. With `is_uncut`, they may be of any length, and their text stays as it is written."""
 
-    def __init__(self, source: Path, reading: Reading, options: ImportOptions, is_uncut: bool = False) -> None:
-        entries = list(read_source(source, reading))
+    def __init__(self, paths: Sequence[Path], reading: Reading, options: ImportOptions, is_uncut: bool = False) -> None:
+        source, dataset = paths[0], find_dataset(paths, reading, options.skip_bad)
+        self._dataset, self._dataset_id = dataset, dataset and dataset.id()
+        entries = list_entries(dataset) if dataset else list(read_source(source, reading))
         if not entries:
             raise EspressoError(f"{source} has no recordings.", "Give a folder of audio files, a table or a manifest.")
         if reading.columns and "columns" not in reading.report:
@@ -59,10 +62,16 @@ class Corpus:
         _split_by_names(entries, reading)
         if options.speaker_pattern:
             reading.report["speakers"] = ["from --speaker-pattern"]
-        self.id = digest([(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries])
+        self._id = digest([(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries])
+
+    def id(self, out_dir: Path) -> str:
+        """A fingerprint for the step that writes `out_dir`. A dataset's clips are copied there, so its path matters."""
+        return digest([self._id, self._dataset_id, str(out_dir.absolute())]) if self._dataset else self._id
 
     def decode(self, out: Output, jobs: Jobs) -> tuple[list[Sound], list[str]]:
         """The usable entries, and a line for each of the others. Those are refused, unless --skip-bad is given."""
+        if self._dataset:
+            unpack(self._dataset, self.entries, out, jobs)
         sound = _decode_all(self.entries, self.has_text and not self._is_uncut, out, jobs)
         problems = [_printable(f"{each.where}: {each.problem.rstrip('.')}.") for each in self.entries if each.problem]
         if problems and not (self.options.skip_bad and sound):
@@ -70,12 +79,12 @@ class Corpus:
         return sound, problems
 
 
-def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
-    corpus = Corpus(source, reading, options)
+def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
+    corpus = Corpus(paths, reading, options)
 
     def build(out: Output) -> Result:
         sound, problems = corpus.decode(out, jobs)
-        tables = tables_of(sound)
+        tables = tables_of(sound, out)
         write_tables(out.work, tables)
         warnings = reading.warnings + corpus.spell.warnings()
         if problems:
@@ -84,7 +93,7 @@ def import_data(source: Path, reading: Reading, options: ImportOptions, out_dir:
         warnings += _warnings(corpus, tables, sound)
         return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings}
 
-    return Output(out_dir, "import_data", vars(options), {"entries": corpus.id}, editable=True).make(build)
+    return Output(out_dir, "import_data", vars(options), {"entries": corpus.id(out_dir)}, editable=True).make(build)
 
 
 def _identity(audio: Audio | None) -> object:

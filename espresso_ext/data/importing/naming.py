@@ -11,6 +11,7 @@ from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import Tables, keyed_by
 from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.importing.entries import Entry
+from espresso_ext.runtime.output import Output
 
 _LONG_NAME, _CUT_NAME = 64, 16  # A speaker's name over 64 characters, such as Common Voice's hash, is cut to 16.
 
@@ -24,7 +25,7 @@ class Sound(NamedTuple):
     header: tuple[int, int, int]
 
 
-def tables_of(sound: list[Sound]) -> Tables:
+def tables_of(sound: list[Sound], out: Output) -> Tables:
     given = list(dict.fromkeys((each.audio.source, each.entry.recording) for each in sound))
     stems = file_ids([Path(source) for source, _ in given])
     named = dict(zip(given, safe_ids(name or stem for (_, name), stem in zip(given, stems, strict=True)), strict=True))
@@ -34,7 +35,9 @@ def tables_of(sound: list[Sound]) -> Tables:
     ids = _ids(sound, recordings)
     for (key, speaker), name, (entry, audio, seconds, _) in zip(ids, recordings, sound, strict=True):
         keys = {"utterance": key, "speaker": speaker, "recording": name if has_segments else key}
-        values = {"wav.scp": audio.source, "utt2source": audio.source, "utt2spk": speaker, "utt2dur": f"{seconds:.4f}"}
+        file = final_source(audio, out)
+        origin = audio.source if file == audio.source else entry.extras.get("utt2source", file)
+        values = {"wav.scp": file, "utt2source": origin, "utt2spk": speaker, "utt2dur": f"{seconds:.4f}"}
         if has_segments:
             channel = "" if audio.channel is None else audio.channel
             values["segments"] = f"{name} {audio.start:.6f} {audio.start + seconds:.6f} {channel}"
@@ -42,6 +45,12 @@ def tables_of(sound: list[Sound]) -> Tables:
             if value is not None:
                 tables[table][keys[keyed_by(table)]] = value
     return dict(tables)
+
+
+def final_source(audio: Audio, out: Output) -> str:
+    """Where the audio is once the step has finished. A dataset's clips move up with the step's other files."""
+    name = audio.source.removeprefix(f"{out.work}/")
+    return audio.source if name == audio.source else str(out.path.absolute() / name)
 
 
 def _ids(sound: list[Sound], recordings: list[str]) -> list[tuple[str, str]]:

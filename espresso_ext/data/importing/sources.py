@@ -1,6 +1,6 @@
 """Telling what kind of corpus a path holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,10 +10,24 @@ from espresso_ext.data.importing import rows, toolkits
 from espresso_ext.data.importing.columns import match_columns, read_table
 from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading, set_named
 from espresso_ext.data.importing.folder import read_folder, walk
+from espresso_ext.data.importing.shards.dataset import Dataset
+from espresso_ext.data.importing.shards.finding import is_shar
 from espresso_ext.runtime.errors import EspressoError, some
 
 _LISTS = (".csv", ".tsv", ".jsonl", ".json", ".jsonl.gz", ".json.gz")
-_BINARY = (".xls", ".xlsx", ".ods", ".parquet", ".arrow", ".zip", ".tar", ".tgz", ".tar.gz")
+_BINARY = (".xls", ".xlsx", ".ods", ".zip")
+
+
+def find_dataset(paths: Sequence[Path], reading: Reading, skip_bad: bool) -> Dataset | None:
+    """The shards at `paths`. In a folder, a table or a manifest comes before Parquet files and tars."""
+    dataset = Dataset.find(paths, reading, skip_bad)
+    if len(paths) > 1 and not dataset:
+        raise EspressoError(f"there are {len(paths)} sources: {some(map(str, paths))}.", "Give one, or only shards.")
+    if dataset and len(paths) == 1 and paths[0].is_dir() and not any(map(is_shar, dataset.shards)):
+        lists = [file for file in paths[0].glob("[!.]*") if file.name.lower().endswith(_LISTS)]
+        with suppress(EspressoError):
+            return None if any(_kind(file, reading) for file in lists) else dataset
+    return dataset
 
 
 def read_source(source: Path, reading: Reading) -> Iterable[Entry]:
@@ -27,6 +41,8 @@ def read_source(source: Path, reading: Reading) -> Iterable[Entry]:
     if AUDIO_NAME.search(source.name) or source.suffix.lower() in ANNOTATION_SUFFIXES:
         files = with_companions(source)
         return cut_by_annotations(read_folder(source.parent, files, reading), files, reading)
+    if source.suffix == ".arrow":
+        raise EspressoError(f"{source} is in Arrow's format.", "Save the dataset with its to_parquet method.")
     if source.name.lower().endswith(_BINARY):
         raise EspressoError(f"{source} is not a text table.", "Unpack it, or save it as CSV in UTF-8.")
     kind = _kind(source, reading)

@@ -1,5 +1,6 @@
 """The corpus formats of Kaldi, fairseq and lhotse."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -116,13 +117,17 @@ def read_lhotse(file: Path, kind: str, reading: Reading) -> Iterator[Entry]:
             elif kind == "recordings":
                 yield _lhotse_entry(where, item, {"start": 0} | item, 0, roots)
             else:
-                for each in item.get("supervisions") or [item | {"start": 0}]:
-                    name = {"id": item["id"]} if len(item.get("supervisions") or ()) == 1 else {}
-                    yield _lhotse_entry(where, item.get("recording"), each | name, item.get("start", 0), roots)
+                yield from cut_entries(where, item, roots)
         except EspressoError as error:
             yield Entry(where, problem=str(error))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             yield Entry(where, problem=f"expected one of lhotse's {kind} ({type(error).__name__}: {error})")
+
+
+def cut_entries(where: str, cut: dict[str, Any], roots: list[Path]) -> Iterator[Entry]:
+    for each in cut.get("supervisions") or [cut | {"start": 0}]:
+        name = {"id": cut["id"]} if len(cut.get("supervisions") or ()) == 1 else {}
+        yield _lhotse_entry(where, cut.get("recording"), each | name, cut.get("start", 0), roots)
 
 
 def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: float, roots: list[Path]) -> Entry:
@@ -138,7 +143,7 @@ def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: floa
         raise EspressoError(f"it has the channels {wanted}. Give one channel of a file, or all of them")
     if source["type"] != "file":
         raise EspressoError(f"its audio is a {source['type']}. Give a file: only a Kaldi wav.scp may hold commands")
-    path = max((root / source["source"] for root in roots), key=Path.exists)
+    path = max((root / source["source"] for root in roots), key=os.path.exists)
     audio = Audio.of_file(str(said["id"]), path.absolute())
     start = float(offset + said["start"])
     end = start + float(said["duration"])

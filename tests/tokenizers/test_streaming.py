@@ -1,0 +1,122 @@
+"""Tokenizing and dumping datasets shard by shard."""
+
+import os
+import re
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+from inprocess import refusal_here, run_here
+from shard_writers import WRITERS, save_parquet, save_webdataset
+from support import command, noise, run, wait_for
+
+from espresso_ext import open_store
+from espresso_ext.data.datadir import Utterance, write_data_dir
+from espresso_ext.data.tables import read_table
+from espresso_ext.runtime.jobs import Jobs
+
+STEP = "steps/tokenize_audio.py"
+
+
+def call_here(self, out, function, calls, progress=None):
+    return [function(*each) for each in calls]
+
+
+@pytest.fixture
+def jobs_here(monkeypatch):
+    """Jobs run in this process, which spares each a start of torch."""
+    monkeypatch.setattr(Jobs, "call", call_here)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory, tiny_encoder):
+    """Seven WAV files, of which one is too short for a frame, with their features and tokens."""
+    folder, rows = tmp_path_factory.mktemp("plain"), []
+    for number, length in enumerate([9000, 100, 16000, 4000, 12000, 7000, 5000]):
+        soundfile.write(file := folder / f"{number}.wav", noise(length, number), 16000)
+        rows.append({"id": f"u{number}", "file": file, "text": f'Said, "{number}"!', "speaker": f"s{number // 3}"})
+    write_data_dir(folder / "data", [Utterance(r["id"], r["speaker"], r["file"], r["text"].split()) for r in rows])
+    encoder = ["--encoder", tiny_encoder, "--precision", "fp32", "--layer", 2]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Jobs, "call", call_here)
+        run_here("steps/dump_features.py", *encoder, folder / "data", folder / "feats")
+        run_here("steps/train_quantizer.py", "--codebook-size", 16, folder / "feats", folder / "km")
+        run_here(STEP, folder / "km", folder / "data", folder / "tokens")
+    return SimpleNamespace(rows=rows, encoder=encoder, **{name: folder / name for name in ("feats", "km", "tokens")})
+
+
+def codes(store):
+    return {key: each.tolist() for key, each in open_store(store).items()}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_dataset_gives_the_tokens_and_tables_of_its_wav_files(kind, plain, tmp_path, jobs_here):
+    arguments = ["--nj", 2, plain.km, WRITERS[kind](plain.rows, tmp_path / "in", 2), out := tmp_path / "tokens"]
+    run_here(STEP, *arguments)
+    assert codes(out) == codes(plain.tokens)
+    for store in (out, plain.tokens):
+        assert read_table(store / "text", "id text...") == {row["id"]: row["text"] for row in plain.rows}
+        assert read_table(store / "utt2spk", "id speaker") == {row["id"]: row["speaker"] for row in plain.rows}
+        seconds = {key: float(value) for key, value in read_table(store / "utt2dur", "id seconds").items()}
+        assert seconds == pytest.approx({r["id"]: soundfile.info(r["file"]).duration for r in plain.rows}, abs=1e-4)
+    assert "up to date" in run_here(STEP, *arguments)
+    assert "up to date" not in run_here(STEP, "--id-column", "position", *arguments)
+
+
+def test_several_layers_are_dumped_from_a_dataset(plain, tmp_path, jobs_here):
+    shards = sorted(save_webdataset(plain.rows, tmp_path / "in", 3).iterdir())
+    run_here("steps/dump_features.py", *plain.encoder, "--layer", "1,2", *shards, tmp_path / "{layer}")
+    found, expected = open_store(tmp_path / "2"), open_store(plain.feats)
+    assert found.spec == expected.spec and open_store(tmp_path / "1").lengths() == expected.lengths()
+    for key in expected:
+        np.testing.assert_allclose(found[key], expected[key], atol=1e-4)
+
+
+def test_a_broken_clip_stops_the_run_and_skip_bad_resumes_it(plain, tmp_path, jobs_here):
+    soundfile.write(broken := tmp_path / "broken.flac", noise(16000), 16000)
+    broken.write_bytes(broken.read_bytes()[:9000])
+    rows = [*plain.rows, plain.rows[0] | {"id": "bad", "file": broken}]
+    arguments = ["--nj", 8, plain.km, save_parquet(rows, tmp_path / "in", 1), out := tmp_path / "tokens"]
+    assert re.search(r"(?s)utterance bad: .*00007-of.* is truncated.*--skip-bad", refusal_here(STEP, *arguments))
+    first = (out / "partial/00000.bin").stat().st_mtime_ns
+    assert "left out 1 of 8 clips" in run_here(STEP, "--skip-bad", *arguments)
+    assert codes(out) == codes(plain.tokens) and (out / "00000.bin").stat().st_mtime_ns == first
+    assert re.fullmatch(r".*00007-of-00008.parquet, row 1: utterance bad: .*\n", (out / "left_out.txt").read_text())
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_repeated_id_is_refused_within_a_job_and_across_jobs(jobs, plain, tmp_path, jobs_here):
+    folder = save_webdataset([*plain.rows[:2], plain.rows[0]], tmp_path / "in", 2)
+    message = refusal_here(STEP, "--skip-bad", "--nj", jobs, plain.km, folder, tmp_path / "tokens")
+    assert re.search(r"u0 is repeated: it is in .*000000.tar, and again in .*000001.tar", message)
+
+
+def test_a_truncated_shard_is_refused_before_any_work(plain, tmp_path):
+    last = max(save_parquet(plain.rows, tmp_path / "in", 4).iterdir())
+    last.write_bytes(last.read_bytes()[:-1])
+    assert f"{last} is truncated" in refusal_here(STEP, "--skip-bad", plain.km, last.parent, tmp_path / "tokens")
+    assert not (tmp_path / "tokens").exists()
+    assert "import_data.py" in refusal_here(STEP, "--skip-bad", plain.km, plain.rows[0]["file"], tmp_path / "tokens")
+
+
+@pytest.mark.full
+def test_a_kill_loses_only_the_shards_in_progress(plain, tmp_path):
+    soundfile.write(file := tmp_path / "long.wav", noise(20 * 16000), 16000)
+    rows = [plain.rows[0] | {"id": f"u{number}", "file": file} for number in range(120)]
+    arguments = [plain.km, save_webdataset(rows, tmp_path / "in", 2), out := tmp_path / "tokens"]
+    with subprocess.Popen(command(STEP, *arguments), start_new_session=True) as step:
+        wait_for((out / "partial/.00001.notes").exists)
+        for process in [psutil.Process(step.pid), *psutil.Process(step.pid).children(recursive=True)]:
+            os.kill(process.pid, signal.SIGKILL)
+    names = [f"{notes.stem[1:]}.bin" for notes in out.glob("partial/.?????.notes")]
+    finished = {name: (out / "partial" / name).stat().st_mtime_ns for name in names}
+    assert 2 <= len(finished) < 60
+    run(STEP, "--nj", 2, *arguments)
+    assert {name: (out / name).stat().st_mtime_ns for name in finished} == finished
+    found = codes(out)
+    assert list(found) == [row["id"] for row in rows] and all(each == found["u0"] for each in found.values())
+    assert len(read_table(out / "text", "id text...")) == 120
