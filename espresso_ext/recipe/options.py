@@ -19,6 +19,7 @@ from espresso_ext.runtime.values import (
     device_name,
     is_neural_lm,
     layers,
+    is_pattern,
     natural,
     normalization,
     one_of,
@@ -164,7 +165,8 @@ class RecipeOptions:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
             is_on_the_hub = name == "rescore_lm" and is_neural_lm(Path(path))
-            if path and is_needed and not is_on_the_hub and not Path(path).exists():
+            names_shards = name == "corpus_dir" and is_pattern(path)  # The importer checks what a pattern matches.
+            if path and is_needed and not (is_on_the_hub or names_shards or Path(path).exists()):
                 raise OptionError(f"{flag(name)} {path} is missing.")
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
         if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():
