@@ -145,7 +145,8 @@ class _ShardReader:
         except (EspressoError, KeyError, TypeError, AttributeError, ValueError) as error:
             yield Entry(where, problem=f"the cut cannot be used ({error})")
             return
-        for place, (entry, said) in enumerate(zip(entries, cut.get("supervisions") or [{}], strict=True), 1):
+        supervisions: list[Cells] = cut.get("supervisions") or [{}]
+        for place, (entry, said) in enumerate(zip(entries, supervisions, strict=True), 1):
             assert entry.audio
             fields = {name: value for name, value in said.items() if name not in (*_TIMES, "custom")}
             row = (cut.get("custom") or {}) | (said.get("custom") or {}) | fields

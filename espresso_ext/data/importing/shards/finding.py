@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from espresso_ext.data.importing.entries import AUDIO_NAME
 from espresso_ext.data.importing.folder import walk
@@ -54,7 +54,7 @@ def _expand(path: Path) -> Iterator[Path]:
             if not (found := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207  It may be absolute.
                 raise EspressoError(f"{pattern} is missing.", f"Restore it, or correct the pattern {path}.")
             yield from map(Path, found)
-    except UnbalancedBracesError:
+    except ValueError:
         raise EspressoError(f"{path} has a brace that is not closed.", "Write it as in a-{000..009}.tar.") from None
 
 

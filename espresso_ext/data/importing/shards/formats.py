@@ -104,7 +104,7 @@ def webdataset_rows(shard: Path, audio_column: str | None) -> Iterator[Cells | s
 
 
 def _sample_cells(sample: dict[str, Any], audio_column: str | None) -> Cells | str:
-    key, cells = sample["__key__"], {}
+    key, cells = sample["__key__"], Cells()
     for suffix, content in sample.items():
         try:
             if AUDIO_NAME.search(f".{suffix}") or suffix in ("audio", audio_column):
