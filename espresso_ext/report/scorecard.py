@@ -24,6 +24,7 @@ _LABELS = NAMES | {
     "codebook_size": "codebook size",
     "tokens_per_second": "tokens/s",
     "codes_per_second": "codes/s",
+    "pnmi_chance": "PNMI by chance",
     "boundary_precision": "boundary precision",
     "boundary_recall": "boundary recall",
     "boundary_f1": "boundary F1",
@@ -38,7 +39,7 @@ _LABELS = NAMES | {
 _SECTIONS = [
     ("Size", 0, "num_codebooks codebook_size bit_rate entropy_bit_rate deduplicated_bit_rate"),
     ("Length", 1, "tokens_per_second deduplicated_tokens_per_second codes_per_second"),
-    ("Phones", 3, "pnmi phone_purity cluster_purity probe_cross_entropy probe_error"),
+    ("Phones", 3, "pnmi pnmi_chance phone_purity cluster_purity probe_cross_entropy probe_error"),
     ("Phone boundaries", 3, "boundary_precision boundary_recall boundary_f1 boundary_r_value"),
     ("Speakers", 3, "speaker_nmi speaker_accuracy speaker_chance"),
     ("ABX error", 2, "abx_within abx_across vector_abx_within vector_abx_across"),

@@ -14,7 +14,7 @@ from espresso_ext.scoring.dtw import Distance, Sequences, warp
 from espresso_ext.scoring.items import Item
 
 CONDITIONS = ("within", "across")
-_MAX_SPEAKER_PAIRS, _MAX_FOLDS, _SPEAKERS_FOR_FOLDS = 100, 20, 10
+_MAX_SPEAKER_PAIRS, _MAX_FOLDS, _SPEAKERS_FOR_FOLDS = 45, 20, 10
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,10 @@ class AbxTest:
         by_phone = np.eye(len(self.phones), dtype=np.float32)[target_phones]
         is_b = self._samples[:, targets]
         num_b = is_b @ by_phone
-        for phone in np.intersect1d(x_phones, target_phones):
-            x, a = np.nonzero((x_phones == phone)[:, None] & (target_phones == phone) & (xs[:, None] != targets))
+        all_x, all_a = np.nonzero((x_phones[:, None] == target_phones) & (xs[:, None] != targets))
+        phone_of_pair = x_phones[all_x]
+        for phone in np.unique(phone_of_pair):
+            x, a = all_x[phone_of_pair == phone], all_a[phone_of_pair == phone]
             mistakes = (1 + np.sign(distances[x, a, None] - distances[x])) / 2  # A tie is half a mistake.
             is_pair = self._samples[:, xs[x]] * is_b[:, a]
             triplets = is_pair.sum(1, keepdims=True) * num_b * (np.arange(len(self.phones)) != phone)

@@ -11,7 +11,7 @@ Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def differing_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The Hamming distance: the number of codebooks in which two frames have different codes."""
-    counts = np.zeros((len(first), len(second)), np.int16)
+    counts = np.zeros((len(first), len(second)), np.min_scalar_type(first.shape[1]))
     for ours, theirs in zip(first.T, np.ascontiguousarray(second.T), strict=True):
         counts += ours[:, None] != theirs
     return counts
@@ -24,7 +24,8 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 def angles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The angles between vectors of unit length."""
-    return np.arccos((first @ second.T).clip(-1, 1))
+    cosines = first @ second.T
+    return np.arccos(cosines.clip(-1, 1, out=cosines), out=cosines)
 
 
 class Sequences:
@@ -50,7 +51,8 @@ def warp(first: Sequences, second: Sequences, distance: Distance) -> tuple[np.nd
     affects the length of the path, which is why the two directions can differ.
     """
     shape = (first.counts[0], second.counts[0])
-    means, no_steps = np.empty((2, *shape), np.float32), np.zeros((2, *shape), np.int16)
+    means = np.empty((2, *shape), np.float32)
+    no_steps = np.zeros((2, *shape), np.min_scalar_type(len(first.steps) + len(second.steps)))
     outside = (np.full(shape, np.inf, np.float32), no_steps)
     # A cell has the cost of the cheapest path to it for each pair of sequences, and that path's length both ways.
     above = [(np.zeros(shape, np.float32), no_steps), *[outside] * len(second.steps)]
@@ -63,9 +65,10 @@ def warp(first: Sequences, second: Sequences, distance: Distance) -> tuple[np.nd
                 (cost[:n, :m], steps[:, :n, :m]) for cost, steps in (above[j], cells[j], above[j + 1])
             )
             side = np.minimum(left, up)
-            # Choosing by multiplication is several times faster than np.where.
+            # Choosing by multiplication is several times faster than np.where. A negative difference wraps, and back.
             steps = up_steps + np.array([left <= up, left < up]) * (left_steps - up_steps)
-            steps += (corner <= side) * (corner_steps - steps) + 1
+            steps += (corner <= side) * (corner_steps - steps)
+            steps += 1
             cost = np.minimum(corner, side) + costs[rows, columns]
             cells.append((cost, steps))
             ending = np.s_[..., first.counts[i + 1] : n, second.counts[j + 1] : m]

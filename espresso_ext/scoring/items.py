@@ -14,7 +14,7 @@ from espresso_ext.scoring.boundaries import changes
 
 MIN_OCCURRENCES = 5
 """A rarer phone is left out. Every pair of phones has the same weight, so it would add much noise."""
-_MAX_SPEAKERS, _MAX_PER_PHONE, _MAX_PER_SPEAKER, _MAX_SECONDS = 50, 10, 400, 0.5
+_MAX_SPEAKERS, _MAX_PER_PHONE, _MAX_PER_SPEAKER, _MAX_SECONDS = 30, 10, 400, 0.5
 _is_not_speech = re.compile(r"(?i)!?sil|sp|spn|nsn|pau|h#|<.*>|\[.*\]|\+.*\+").fullmatch
 
 

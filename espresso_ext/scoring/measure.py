@@ -208,7 +208,10 @@ def against_phones(
     joints = (information.joint_counts(labels, column, len(phones.names), size) for column in every.T)
     first = next(joints)
     by_codebook = [information.phone_measures(first), *map(information.phone_measures, joints)]
-    figures: dict[str, Any] = by_codebook[0] | {"by_codebook": by_codebook}
+    # Against the phones of other utterances, only the bias of a small sample is left.
+    unrelated = information.joint_counts(np.roll(labels, len(labels) // 2), every[:, 0], len(phones.names), size)
+    figures: dict[str, Any] = {"by_codebook": by_codebook, "pnmi_chance": information.label_information(unrelated)}
+    figures |= by_codebook[0]
 
     # The sizes are counted in 20 ms of the alignments, so that tokens at any rate are probed on the same utterances.
     keys = up_to(list(names), [(phones.lengths[name] + 1) // 2 for name in names.values()], _PROBED_FRAMES)

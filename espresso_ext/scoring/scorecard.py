@@ -17,7 +17,7 @@ from espresso_ext.scoring.boundaries import boundary_measures, changes
 from espresso_ext.scoring.items import MIN_OCCURRENCES, choose_items
 from espresso_ext.scoring.token_sets import Decode, TokenSet
 
-_MAX_SECONDS, _FEW_ITEMS = 10 * 3600, 500
+_MAX_SECONDS, _FEW_ITEMS, _HIGH_CHANCE = 10 * 3600, 500, 0.1
 
 
 class Scorecard:
@@ -48,6 +48,11 @@ class Scorecard:
                 if row is not rows[0] and name in errors[0]:
                     row[f"{name}_excess"] = error.minus(errors[0][name]).interval()
         self._warn_of_few_items(rows[0])
+        if inflated := [row["name"] for row in rows if row["pnmi_chance"] > _HIGH_CHANCE]:
+            self.warnings.append(
+                f"PNMI, phone purity and speaker NMI are inflated for {some(inflated)}: there is too little speech for "
+                "so many codes. Go by the probe and ABX, or give a larger data dir."
+            )
         return list(rows)
 
     def _duration(self, utterance: str) -> float:

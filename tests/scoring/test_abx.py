@@ -103,7 +103,7 @@ def test_the_interval_of_a_mean_is_students():
 
 def test_many_speakers_are_paired_equally_often():
     pairs = AbxTest([item(0, speaker, 0) for speaker in range(15)]).pairs
-    assert len(set(map(frozenset, pairs))) == len(pairs) == 90 and set(Counter(np.ravel(pairs)).values()) == {12}
+    assert len(set(map(frozenset, pairs))) == len(pairs) == 45 and set(Counter(np.ravel(pairs)).values()) == {6}
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_items_are_capped_and_leave_out_silence_and_rare_or_overlong_phones(tmp_
     assert Counter((each.speaker, each.phone) for each in items) == dict.fromkeys(product("st", "AB"), 10)
     assert all(round(each.offset - each.onset, 6) == 0.03 for each in items if each.phone == "A")
     assert items == choose_items(phones, {"u01": "t", "u00": "s"})
-    assert len({each.speaker for each in choose_items(phones, {key: key for key in phones.lengths})}) == 50
+    assert len({each.speaker for each in choose_items(phones, {key: key for key in phones.lengths})}) == 30
 
 
 @given(*[st.sets(st.integers(0, 30), max_size=12).map(sorted).map(np.array)] * 2)
