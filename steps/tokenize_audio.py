@@ -14,6 +14,8 @@ from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import layers
+from espresso_ext.stores.convert import convert_store
+from espresso_ext.stores.opening import open_store
 from espresso_ext.tokenizers.tokenizer import source_for
 from espresso_ext.tokenizers.tokenizing import tokenize_audio
 
@@ -32,15 +34,24 @@ def main() -> None:
     parser.add_jobs()
     parser.add_quantizer()
     add_column_options(parser)
+    parser.add_argument(
+        "--export", type=Path, metavar="FILE", help="also write a .parquet or .jsonl file, as convert_store.py does"
+    )
     parser.add_argument("audio", type=Path, nargs="+", help=f"a Kaldi data dir, audio files, or {DATASET_HELP}")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
+    if args.export and args.export.suffix not in (".parquet", ".jsonl"):
+        parser.error(f"--export {args.export} must end in .parquet or .jsonl")
+    if args.export and args.export.resolve().parent == args.out_dir.resolve():
+        parser.error(f"--export {args.export} must lie outside {args.out_dir}")
     quantizer = SavedQuantizer(args.quantizer, args.beam, args.config, args.duration_penalty)
     dataset = find_dataset(args.audio, args)
     audio = dataset or find_audio(args.audio)
     data_dir = args.audio[0] if args.audio[0].is_dir() and not dataset else None
     source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
     tokenize_audio(quantizer, source, spec, audio, data_dir, args.out_dir, Jobs(args.cmd, args.nj))
+    if args.export:
+        print(convert_store(open_store(args.out_dir), args.export.suffix[1:], args.export, None, False, None, None))
 
 
 if __name__ == "__main__":

@@ -67,6 +67,15 @@ def test_a_dataset_gives_the_tokens_and_tables_of_its_wav_files(kind, plain, tmp
     assert "up to date" not in run_here(STEP, "--id-column", "position", *arguments)
 
 
+def test_the_tokens_are_exported_but_never_over_a_shard(plain, tmp_path, jobs_here):
+    [shard] = save_parquet(plain.rows, tmp_path / "in", 7).iterdir()
+    arguments, before = [plain.km, shard, tmp_path / "tokens"], shard.read_bytes()
+    run_here(STEP, "--export", tmp_path / "out/train.jsonl", *arguments)
+    assert codes(tmp_path / "out/train.jsonl") == codes(plain.tokens)
+    assert str(shard) in refusal_here(STEP, "--export", shard, *arguments) and shard.read_bytes() == before
+    assert "must end in" in refusal_here(STEP, "--export", tmp_path / "out", *arguments)
+
+
 def test_several_layers_are_dumped_from_a_dataset(plain, tmp_path, jobs_here):
     shards = sorted(save_webdataset(plain.rows, tmp_path / "in", 3).iterdir())
     run_here("steps/dump_features.py", *plain.encoder, "--layer", "1,2", *shards, tmp_path / "{layer}")
