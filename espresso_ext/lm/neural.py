@@ -63,7 +63,7 @@ def _load(name: str) -> tuple[Any, Any, bool]:
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     try:
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -73,6 +73,7 @@ def _load(name: str) -> tuple[Any, Any, bool]:
             f"{name} is not an ARPA file here, and does not load as a causal LM: {cause}",
             "Check the name and the network, or download the whole model elsewhere and give its folder.",
         ) from None
+    model, loading = loaded
     return tokenizer, model, not loading["missing_keys"]
 
 
