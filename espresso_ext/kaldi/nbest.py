@@ -1,6 +1,5 @@
 """N-best rescoring with a neural LM: lattices become lists of hypotheses, get the LM's costs, and become lattices."""
 
-import importlib.util
 import random
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import subtracting_pipe
-from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, read_json, write_json, write_lines
 
 if TYPE_CHECKING:
@@ -55,14 +53,6 @@ class NeuralRescoring:
     def merging_pipe(self, folder: Path) -> str:
         """The pipe from the output of `add_neural_costs` to lattices. `folder` has the graph's G.fst."""
         return f"nbest-to-lattice ark:- ark:- | {subtracting_pipe(folder, self.weight)}"
-
-
-def require_transformers(model: str) -> None:
-    if not importlib.util.find_spec("transformers"):
-        raise EspressoError(
-            f"rescoring with {model} needs the library transformers, which is not installed.",
-            "Run `python3 -m pip install 'transformers>=5'`.",
-        )
 
 
 def choose_examples(data: DataDir) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices, subtracting_pipe
-from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, require_transformers
+from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import read_unigrams, rename_words
 from espresso_ext.lm.ngram import UNKNOWN
@@ -56,7 +56,6 @@ def rescore_nbest(
         identity["lm"] = digest_files(*(folder / name for name in visible_files(folder)))
 
     def build(out: Output) -> Result:
-        require_transformers(settings.model)
         _prepare(lattices, grammar, out)
         settings.save(out.work)
         script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {settings.nbest_pipe()} >.nbest.$JOB"

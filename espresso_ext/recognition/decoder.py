@@ -15,7 +15,7 @@ from espresso_ext.kaldi.ctm import Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.matrices import Matrices, write_binary
-from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, require_transformers
+from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs
 from espresso_ext.kaldi.rescore import rescoring_pipe
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
@@ -39,7 +39,6 @@ class Decoder:
         ctm = ctm_pipe(folder, model, header["lm_weight"], header["penalty"], header["frame_shift"]) + " >ctm"
         self._neural = NeuralRescoring.load(folder)
         if self._neural:
-            require_transformers(self._neural.model)
             steps.append(f"{self._neural.nbest_pipe()} >nbest")
             self._second_pass = f"<nbest.scored {self._neural.merging_pipe(folder)} | {ctm}"
         else:
