@@ -21,6 +21,7 @@ def main(folder: str, frequency: str, distance: str) -> None:
         frequency,
         feature_maker=lambda file: torch.tensor(np.load(file)),
         extension=".npy",
+        progress=False,
     )
     started = time.process_time()
     tasks = (Task(dataset, on="#phone", by=["speaker"]), Task(dataset, on="#phone", across=["speaker"]))

@@ -11,6 +11,9 @@ from espresso_ext.runtime.output import RECORD
 from espresso_ext.runtime.reads import untraced
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.token_sets import TokenSet
+from espresso_ext.stores.base import Store
+from espresso_ext.stores.describing import is_unnamed, same_shift
+from espresso_ext.stores.spec import FrameSpec
 
 
 def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -43,7 +46,7 @@ def _candidates(each: TokenSet) -> dict[str, System]:
     spec = each.tokens.spec
     if each.scores:
         system = System(each.scores)
-        if system.spec and spec.codes and not spec.is_foreign and system.spec != spec:
+        if system.spec and not _could_take(system.spec, each.tokens):
             raise EspressoError(
                 f"{each.scores} is of a model of {system.spec}, but {each.tokens.path} holds {spec}.",
                 "Give the score folder of a model that was trained on these tokens.",
@@ -54,6 +57,15 @@ def _candidates(each: TokenSet) -> dict[str, System]:
     found: list[Path] = [file.parent for depth in (1, 2, 3) for file in folder.glob("*/" * depth + f"score/{RECORD}")]
     systems = {str(scores.parent.relative_to(folder)): System(scores) for scores in sorted(found)}
     return {name: system for name, system in systems.items() if system.spec == spec}
+
+
+def _could_take(trained_on: FrameSpec, tokens: Store) -> bool:
+    """Of another tool's tokens, only the frame shift and the number of codebooks can be checked."""
+    if not (codes := trained_on.codes):
+        return False
+    if tokens.spec.codes and not is_unnamed(tokens.spec.codes) and not is_unnamed(codes):
+        return trained_on == tokens.spec
+    return codes.num_codebooks == tokens.width and same_shift(trained_on.frame_shift, tokens.spec.frame_shift)
 
 
 def _rank(name: str, candidates: Sequence[dict[str, System]]) -> tuple[int, float]:

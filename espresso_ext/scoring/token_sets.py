@@ -33,11 +33,13 @@ class TokenSet:
         return sets.parent if sets.name.startswith("tokens") and self.tokens.spec.codes else None
 
     def find_vectors(self) -> Path | None:
-        """The vectors that were given, or else the quantizer that lies beside the tokens, if it made them."""
+        """The vectors that were given, or else those beside the tokens: their quantizer, or a codebooks.npy."""
         if self.vectors or not (folder := self.recipe_folder):
             return self.vectors
         beside, codes = folder / "quantizer", self.tokens.spec.codes
-        is_theirs = codes and (beside / "quantizer.json").exists() and SavedQuantizer(beside).codes.id == codes.id
+        if is_unnamed(codes):
+            return file if (file := folder / "codebooks.npy").exists() else None
+        is_theirs = (beside / "quantizer.json").exists() and SavedQuantizer(beside).codes.same_quantizer(codes)
         return beside if is_theirs else None
 
     def vectors_id(self) -> str:
@@ -51,12 +53,12 @@ class TokenSet:
             return None
         width, known = self.tokens.width, self.tokens.spec.codes
         if path.suffix == ".npy" and (books := load_npy(path)).ndim == 3:
-            if len(books) >= width and books.shape[1] >= size and np.isfinite(books).all():
+            if len(books) == width and books.shape[1] >= size and np.isfinite(books).all():
                 return lambda codes: books[np.arange(width), codes].sum(1, dtype=np.float32)
         else:
             saved = SavedQuantizer(path)
             fits = saved.codes.num_codebooks == width and saved.codes.codebook_size >= size
-            if fits and (not known or is_unnamed(known) or known.id == saved.codes.id):
+            if fits and (not known or is_unnamed(known) or known.same_quantizer(saved.codes)):
                 quantizer = saved.load("cpu")
                 return lambda codes: quantizer.decode(codes)[:: quantizer.stride]
         raise EspressoError(

@@ -23,6 +23,10 @@ def describe(store: Store, frame_shift: float | None = None, codebook_size: int 
     return store if codebook_size is None else _with_codebook_size(store, codebook_size)
 
 
+def unnamed_codes(num_codebooks: int, codebook_size: int) -> CodeSpec:
+    return CodeSpec("foreign", num_codebooks, codebook_size, _UNNAMED)
+
+
 def is_unnamed(codes: CodeSpec | None) -> bool:
     """Whether these are another tool's tokens, of which only the sizes are known."""
     return codes is not None and codes.id == _UNNAMED
@@ -71,7 +75,7 @@ def _with_codebook_size(store: Store, size: int) -> Store:
         raise EspressoError(f"{store.path} holds features, which have no codebooks.", "Drop the codebook size.")
     if not 1 <= size <= MAX_CODES:
         raise EspressoError(f"{store.path} cannot have codebooks of {size} codes.", f"Give 1 to {MAX_CODES:,}.")
-    spec = replace(store.spec, codes=CodeSpec("foreign", store.width, size, _UNNAMED))
+    spec = replace(store.spec, codes=unnamed_codes(store.width, size))
     tokens = CheckedTokens(store, spec, "Check that these are tokens, and give their --codebook-size.")
     tokens.id = digest([store.id, size])
     return tokens

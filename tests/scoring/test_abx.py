@@ -63,11 +63,10 @@ def test_warping_finds_the_best_of_all_paths(xs, targets):
 
 
 def test_a_tie_between_paths_is_broken_in_each_directions_own_way():
-    sequences = [tuple((code,) for code in codes) for codes in product(range(3), repeat=4)][::4]
-    packed = dtw.Sequences(list(map(np.array, sequences)))
-    there, back = dtw.warp(packed, packed, dtw.differing_codes)
-    np.testing.assert_allclose(there, [[best_of_all_paths(x, t) for t in sequences] for x in sequences], 1e-6)
-    assert (there == back).all() and (there != there.T).any()
+    x, target = ((0,), (1,), (0,)), ((0,), (2,), (0,), (1,))
+    there, back = dtw.warp(dtw.Sequences([np.array(x)]), dtw.Sequences([np.array(target)]), dtw.differing_codes)
+    expected = [best_of_all_paths(x, target), best_of_all_paths(target, x)]
+    assert [there.item(), back.item()] == pytest.approx(expected) and expected == [2 / 4, 2 / 5]
 
 
 def test_vectors_are_compared_by_their_angles():

@@ -1,0 +1,21 @@
+import json
+
+import pytest
+from support import refusal, run
+
+from espresso_ext.runtime.output import read_record
+
+
+@pytest.mark.full
+def test_a_recipes_tokens_score_as_their_export_does_and_bring_their_wer(exp, tmp_path):
+    tokens, text, scores = exp.tokens / "dev", tmp_path / "dev.txt", exp.model / "score"
+    run("utils/convert_store.py", "--to", "text", tokens, text)
+    step = ["steps/compare_tokens.py", "--data-dir", exp.work / "data/dev", "--alignments", exp.gmm / "ali/dev"]
+    named = ["--scores", f"{text}={scores}", "--vectors", f"{text}={exp.tokens.parent / 'quantizer'}"]
+    run(*step, *named, "--codebook-size", 100, tokens, text, tmp_path / "out")
+    ours, theirs = json.loads((tmp_path / "out/scorecard.json").read_text())["sets"]
+    assert ours["dev_wer"] == read_record(scores)["result"]["dev"]["wer"] and ours["system"] == exp.model.name
+    assert ours["vector_abx_within"] < ours["abx_within"] < 50
+    assert {name for name in ours if ours[name] != theirs[name]} == {"name", "tokens", "system"}
+    assert theirs["dev_wer_excess"] == theirs["abx_within_excess"] == [0, 0]
+    assert "trained on these tokens" in refusal(*step, "--scores", scores, "--frame-shift", 0.08, text, tmp_path / "b")
