@@ -16,7 +16,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import layers
 from espresso_ext.stores.convert import convert_store
 from espresso_ext.stores.opening import open_store
-from espresso_ext.tokenizers.tokenizer import source_for
+from espresso_ext.tokenizers.tokenizer import find_quantizer, source_for
 from espresso_ext.tokenizers.tokenizing import tokenize_audio
 
 
@@ -44,7 +44,7 @@ def main() -> None:
         parser.error(f"--export {args.export} must end in .parquet or .jsonl")
     if args.export and args.export.resolve().parent == args.out_dir.resolve():
         parser.error(f"--export {args.export} must lie outside {args.out_dir}")
-    quantizer = SavedQuantizer(args.quantizer, args.beam, args.config, args.duration_penalty)
+    quantizer = SavedQuantizer(find_quantizer(args.quantizer), args.beam, args.config, args.duration_penalty)
     dataset = find_dataset(args.audio, args)
     audio = dataset or find_audio(args.audio)
     data_dir = args.audio[0] if args.audio[0].is_dir() and not dataset else None

@@ -1,4 +1,4 @@
-"""Downloading the files that we need of a model on the Hugging Face hub, into the hub's usual cache."""
+"""Downloading the files that we need of a model or a tokenizer on the Hugging Face hub, into its usual cache."""
 
 import os
 import sys
@@ -27,6 +27,16 @@ def fetch_model(name: str) -> Path:
         if not files.weight_files(folder) and _fetch(name, file, revision):
             for shard in files.listed_files(folder / file):
                 _fetch(name, str(shard.relative_to(folder)), revision)
+    return folder
+
+
+def fetch_files(name: str, wanted: Iterable[str], remedy: str) -> Path:
+    """The folder in the cache that has all these files of a repository, from one revision."""
+    folder = Path("main")  # A folder in the cache is named for its revision.
+    for file in wanted:
+        if (found := _fetch(name, file, folder.name)) is None:
+            raise EspressoError(f"{name} has no {file} on the hub.", remedy)
+        folder = found.parent
     return folder
 
 

@@ -16,7 +16,7 @@ from espresso_ext.compute.threads import parallel_map
 from espresso_ext.compute.transfers import Download
 from espresso_ext.compute.windows import Window, cut
 from espresso_ext.quantizers.durations import RunSearch
-from espresso_ext.quantizers.kinds import check_duration_penalty
+from espresso_ext.quantizers.kinds import DEFAULT_BEAM, check_duration_penalty
 from espresso_ext.quantizers.ops import block_rows, kernels_of
 from espresso_ext.quantizers.saved import save_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
@@ -45,7 +45,7 @@ class Quantizer(ABC):
     """The number of frames for each row of codes."""
     context = 0
     """The number of rows on each side whose frames affect a row's codes."""
-    beam = 8
+    beam = DEFAULT_BEAM
     """The number of paths that the search keeps, in a quantizer that searches."""
 
     def __init__(self, arrays: dict[str, np.ndarray], device: str) -> None:

@@ -14,6 +14,7 @@ from espresso_ext.runtime.files import check_version, digest, digest_files, link
 from espresso_ext.runtime.output import Output, Result, finished
 from espresso_ext.runtime.records import find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
+from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 3
@@ -37,6 +38,11 @@ def pack_recognizer(
         raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
     spec = FrameSpec.from_dict(facts["inputs"]["spec"])
     codes, version = spec.codes, VERSION if spec.needs_later_format else 2
+    if is_unnamed(codes):
+        raise EspressoError(
+            f"{models[0]} takes another tool's tokens, which a recognizer cannot make from audio.",
+            "Tokenize with that tool, and run steps/decode.py.",
+        )
     if not (SavedQuantizer(quantizer).codes.same_quantizer(codes) if quantizer else codes is None):
         raise EspressoError(
             f"{models[0]} takes {'the tokens of another quantizer' if codes else 'features'}.",

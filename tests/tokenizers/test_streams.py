@@ -84,7 +84,7 @@ def test_streams_of_any_kind_are_saved_pickled_and_decoded(kind, tmp_path):
 def test_tied_embeddings_weigh_the_streams_alike_whatever_their_scale(tmp_path):
     frames = np.random.default_rng(0).standard_normal((300, 12), np.float32) * np.float32([1, 100]).repeat(6)
     fit_quantizer([frames], codebook_size=8, num_streams=2).save(tmp_path / "q")
-    tie_to_codebooks(embedding := torch.nn.Embedding(16, 12), tmp_path / "q")
+    tie_to_codebooks(embedding := torch.nn.Embedding(16, 12), load_quantizer(tmp_path / "q").centred_codebooks())
     first, second = (each.norm().item() for each in embedding.weight.split(8))
     assert first == pytest.approx(second, rel=1e-3)
 
