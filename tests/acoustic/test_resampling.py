@@ -15,8 +15,9 @@ from espresso_ext import open_store
 from espresso_ext.acoustic.inputs import with_spec_of_model
 from espresso_ext.acoustic.model import load_model
 from espresso_ext.acoustic.resampling import Resampling
-from espresso_ext.acoustic.targets import LabelledFrames
+from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.stores.convert import copy_store
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
 LABELS = {"tree": "t", "num_pdfs": 12, "frame_shift": 0.01}
@@ -64,6 +65,24 @@ def test_tokens_of_any_rate_get_two_pdfs_for_each_20_ms(tmp_path, hertz):
     for key, pdfs in open_store(alignments).items():
         assert np.array_equal(data.targets(key), pdfs[:, 0])
         assert np.array_equal(data.inputs[key][:, 0], pdfs[::2, 0] % 6)
+
+
+@pytest.mark.parametrize("hertz", [12.5, 75])
+def test_tokens_of_any_rate_fit_numerators_at_20_ms_and_a_teacher_at_another_rate(tmp_path, hertz):
+    tokens, alignments = foreign_set(tmp_path, "dev", hertz, 5)
+    pdfs = {key: each[::2] for key, each in open_store(alignments).items()}
+    coarse = make_store(tmp_path / "coarse", pdfs, LABELS | {"frame_shift": 0.02})
+    inputs = open_store(tokens, frame_shift=1 / hertz, codebook_size=6)
+    data = GraphedFrames(inputs, dict.fromkeys(pdfs, "graph"), tmp_path, 12, coarse)
+    assert data.lengths == coarse.lengths()
+    (tmp_path / "teacher").mkdir()
+    teacher, _ = foreign_set(tmp_path / "teacher", "dev", 25, 1)
+    data.lengths = {"u0": data.lengths["u0"]}
+    with pytest.raises(EspressoError, match="--to store --frame-shift"):
+        data.add_teacher(teacher)
+    copy_store(open_store(teacher, frame_shift=0.04), tmp_path / "timed")
+    data.add_teacher(tmp_path / "timed")
+    assert data.teacher.spec.frame_shift == 0.04
 
 
 def test_a_missing_or_wrong_frame_shift_or_codebook_size_is_refused(tmp_path):

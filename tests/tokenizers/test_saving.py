@@ -61,6 +61,7 @@ def test_every_option_survives_saving_and_moving(tmp_path, tiny_encoder, layer, 
     assert (loaded(WAVE) != Tokenizer.load(**plain)(WAVE)).any()
 
 
+@pytest.mark.full
 def test_a_tokenizer_and_its_encoder_are_found_by_their_hub_names(tmp_path, tiny_encoder, publish):
     local = shutil.copytree(tiny_encoder, tmp_path / "local")
     publish(local, "me/encoder")
