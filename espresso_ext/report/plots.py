@@ -110,7 +110,8 @@ def trade_off(sets: Sequence[Row], cost: str, error: str, labels: Mapping[str, s
     for number, row in enumerate(sets):
         if error in row:
             point = (row[cost], row[error])
-            axes.vlines(row[cost], *row[f"{error}_interval"] or [row[error]] * 2, f"C{number}", alpha=0.35)
+            low, high = row[f"{error}_interval"] or (row[error], row[error])
+            axes.vlines(row[cost], low, high, f"C{number}", alpha=0.35)
             axes.plot(*point, "o", color=f"C{number}")
             axes.annotate(str(number + 1), point, (5, 4), textcoords="offset points")
     axes.set_xlim(0, 1.1 * max(row[cost] for row in sets) or None)

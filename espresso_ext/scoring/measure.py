@@ -1,7 +1,7 @@
 """Measuring a store of tokens, ours or another tool's, against its alignments, speakers and features."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
@@ -160,7 +160,7 @@ def assumptions(tokens: Store, guessed_size: int | None, guessed_shift: bool) ->
     return [f"assuming {facts} in {tokens.path}. If that is wrong, give {flags}."] if guesses else []
 
 
-def up_to(items: list[Item], sizes: list[int], total: float) -> list[Item]:
+def up_to(items: list[Item], sizes: Sequence[float], total: float) -> list[Item]:
     """The first items whose sizes add up to at least `total`."""
     return [item for item, before in zip(items, accumulate(sizes, initial=0), strict=False) if before < total]
 

@@ -79,8 +79,9 @@ class Scorecard:
     def _measure(self, each: TokenSet, ids: dict[str, str]) -> tuple[dict[str, Any], dict[str, Estimate]]:
         tokens, phones, shift = each.tokens, self._phones, each.tokens.spec.frame_shift
         codes = {key: measure.read_codes(tokens, ids[key]) for key in self.utterances}
-        size = measure.codebook_size(tokens, codes, tokens.spec.codes and tokens.spec.codes.codebook_size)
-        self.warnings += measure.assumptions(tokens, None if tokens.spec.codes else size, not tokens.knows_frame_shift)
+        known = tokens.spec.codes
+        size = measure.codebook_size(tokens, codes, known.codebook_size if known else None)
+        self.warnings += measure.assumptions(tokens, None if known else size, not tokens.knows_frame_shift)
         decode = each.load_decoder(size)
 
         row: dict[str, Any] = {"name": each.name, "tokens": str(tokens.path), "frame_shift": shift}
