@@ -12,8 +12,8 @@ import numpy as np
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.scoring.boundaries import changes
 
-MIN_OCCURRENCES = 5
-"""A rarer phone is left out. Every pair of phones has the same weight, so it would add much noise."""
+MIN_OCCURRENCES, _MIN_SHARE_OF_MEAN = 5, 0.2
+"""A rarer phone is left out. Every pair of phones has the same weight, so one rare phone can double the noise."""
 _MAX_SPEAKERS, _MAX_PER_PHONE, _MAX_PER_SPEAKER, _MAX_SECONDS = 30, 10, 400, 0.5
 _is_not_speech = re.compile(r"(?i)!?sil|sp|spn|nsn|pau|h#|<.*>|\[.*\]|\+.*\+").fullmatch
 
@@ -44,7 +44,8 @@ def choose_items(phones: Phones, speakers: Mapping[str, str]) -> list[Item]:
     random.Random(0).shuffle(found)
     kept = {speaker for speaker, _ in Counter(item.speaker for item in found).most_common(_MAX_SPEAKERS)}
     occurrences = Counter(item.phone for item in found if item.speaker in kept)
-    common = {phone for phone, count in occurrences.items() if count >= MIN_OCCURRENCES}
+    least = max(MIN_OCCURRENCES, _MIN_SHARE_OF_MEAN * occurrences.total() / max(len(occurrences), 1))
+    common = {phone for phone, count in occurrences.items() if count >= least}
     if len(common) < 2:
         return []
     groups: dict[tuple[str, str], list[Item]] = {}

@@ -129,7 +129,8 @@ def test_items_are_capped_and_leave_out_silence_and_rare_or_overlong_phones(tmp_
     assert Counter((each.speaker, each.phone) for each in items) == dict.fromkeys(product("st", "AB"), 10)
     assert all(round(each.offset - each.onset, 6) == 0.03 for each in items if each.phone == "A")
     assert items == choose_items(phones, {"u01": "t", "u00": "s"})
-    assert len({each.speaker for each in choose_items(phones, {key: key for key in phones.lengths})}) == 30
+    items = choose_items(phones, {key: key for key in phones.lengths})
+    assert len({each.speaker for each in items}) == 30 and {each.phone for each in items} == {"A", "B"}
 
 
 @given(*[st.sets(st.integers(0, 30), max_size=12).map(sorted).map(np.array)] * 2)
