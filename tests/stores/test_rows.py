@@ -103,7 +103,7 @@ def test_bpe_pieces_do_not_pass_for_the_quantizers_codes(tmp_path):
 
 
 def test_json_lines_are_read_as_other_tools_save_them(tmp_path):
-    text = '\ufeff{"codes": [[1, 70000]], "id": 5, "more": {}}\r\n\r\n{"id": "b", "codes": []}'
+    text = '\ufeff{"codes": [[1.0, 70000]], "id": 5, "more": {}}\r\n\r\n{"id": "b", "codes": []}'
     (tmp_path / "dev.jsonl.gz").write_bytes(gzip.compress(text.encode()))
     assert as_lists(open_store(tmp_path / "dev.jsonl.gz")) == {"5": [[1, 70000]], "b": []}
 
@@ -126,6 +126,12 @@ def test_a_bad_row_is_refused_by_its_line(tmp_path, line, message):
     (tmp_path / "dev.jsonl").write_text(f'{{"id": "a", "codes": [[1, 2]]}}\n{line}\n')
     with pytest.raises(EspressoError, match=message):
         open_store(tmp_path / "dev.jsonl")
+
+
+def test_a_title_above_the_rows_is_named(tmp_path):
+    (tmp_path / "DEV.JSONL").write_text('# My tokens\n{"id": "a", "codes": [1]}\n')
+    with pytest.raises(EspressoError, match="line 1: '# My tokens' is not"):
+        open_store(tmp_path / "DEV.JSONL")
 
 
 def test_parquet_that_is_cut_short_or_holds_no_tokens_is_refused(tmp_path):

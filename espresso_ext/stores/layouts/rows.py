@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -76,15 +77,21 @@ def _note_of(file: Path) -> Path:
 
 def has_token_rows(path: Path) -> bool:
     """Whether this is a Parquet file, or JSON Lines with `codes`. lhotse's cuts are JSON Lines too."""
-    if path.is_file() and path.name.removesuffix(".gz").endswith(".jsonl"):
-        with suppress(EspressoError):
-            return "codes" in next(read_rows(path, ["codes"]), ("", {}))[1]
-    return path.is_file() and path.suffix == ".parquet"
+    if not (path.is_file() and path.name.lower().removesuffix(".gz").endswith(".jsonl")):
+        return path.is_file() and _is_parquet(path)
+    try:
+        return "codes" in next(read_rows(path, ["codes"]), ("", {}))[1]
+    except EspressoError:  # The first line is no JSON object. If tokens follow, their reader will name that line.
+        return any('"codes"' in line for _, line in islice(read_lines(path), 5))
+
+
+def _is_parquet(file: Path) -> bool:
+    return file.suffix.lower() == ".parquet"
 
 
 def read_rows(file: Path, columns: Collection[str]) -> Iterator[tuple[str, Row]]:
     """Each row's place, for messages, and those of `columns` that it has."""
-    if file.suffix == ".parquet":
+    if _is_parquet(file):
         with _parquet(file) as opened:
             names = [name for name in columns if name in opened.schema_arrow.names]
             batches = (
@@ -135,7 +142,7 @@ class RowTokens(ForeignStore):
 
 
 def _read_facts(file: Path) -> dict[str, Any] | None:
-    if file.suffix != ".parquet":
+    if not _is_parquet(file):
         return read_token_note(_note_of(file), file)
     with _parquet(file) as opened:
         stored = (opened.schema_arrow.metadata or {}).get(_METADATA_KEY)
@@ -200,6 +207,6 @@ def _parse(row: Row, where: str) -> np.ndarray:
 def _whole_numbers(values: object, low: int, high: int) -> np.ndarray | None:
     with suppress(ValueError):
         array = np.array(values)
-        if not array.size or (array.dtype.kind in "iu" and low <= array.min() <= array.max() <= high):
+        if array.dtype.kind in "iuf" and ((low <= array) & (array <= high) & (array == array.round())).all():
             return array.astype(np.int32)
     return None
