@@ -1,4 +1,4 @@
-"""Real speech from a data dir, in the on-disk layouts of LibriSpeech, GigaSpeech and MUSAN."""
+"""Real speech from a data dir, in the on-disk layouts of LibriSpeech, GigaSpeech, speechocean762 and MUSAN."""
 
 import gzip
 import json
@@ -77,6 +77,24 @@ def gigaspeech(folder, parts):
             facts = {"aid": aid, "path": path, "sample_rate": 16000, "channels": 1, "duration": round(time, 2)}
             audios.append(facts | {"format": "opus", "subsets": subsets, "segments": segments})
     (folder / "GigaSpeech.json").write_text(json.dumps({"dataset": "GigaSpeech", "audios": audios}))
+    return folder
+
+
+def speechocean762(folder, parts):
+    """Each part has 15 speakers, of whom every other one is a child."""
+    for number, (part, utterances) in enumerate(parts.items()):
+        ages = {f"{number}{i:03}": 6 + i // 2 + 14 * (i % 2) for i in range(15)}
+        tables = {"spk2age": ages, "spk2gender": dict.fromkeys(ages, "f"), "wav.scp": {}, "text": {}, "utt2spk": {}}
+        for i, (samples, words) in enumerate(utterances):
+            speaker = list(ages)[i % len(ages)]
+            key = f"0{speaker}{i:04}"
+            (file := folder / f"WAVE/SPEAKER{speaker}/{key}.WAV").parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(file, samples.clip(-1, 1), 16000)
+            tables["wav.scp"][key], tables["utt2spk"][key] = file.relative_to(folder), speaker
+            tables["text"][key] = " ".join(words).upper()
+        (folder / part).mkdir()
+        for name, table in tables.items():
+            (folder / part / name).write_text("".join(f"{key}\t{table[key]}\n" for key in sorted(table)))
     return folder
 
 

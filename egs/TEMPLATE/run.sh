@@ -23,7 +23,10 @@ import_options=       # more options for import_data.py, such as '--text-column 
 lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
 guess_pronunciations=true # guess the words that this lexicon lacks; false leaves them out
 lm=                   # an ARPA language model; if empty, a trigram of the training transcripts
-lm_text=              # more text for that trigram, with a sentence on each line
+lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
+mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
+max_words=            # the most words of that LM, such as 20000
+max_ngrams=           # the most n-grams, such as 500000
 hours=                # the hours of training speech, which set the sizes that are empty; if empty, measured
 leaves=               # the GMM's pdfs
 gaussians=            # the GMM's Gaussians
@@ -31,11 +34,12 @@ chain_leaves=         # an LF-MMI model's pdfs
 sample_rate=16000     # the sample rate for the GMM's MFCCs
 encoder=facebook/wav2vec2-base-960h # English only; try facebook/wav2vec2-xls-r-300m or openai/whisper-small
 precision=auto        # auto, fp32, bf16 or int8
-layer=5               # the encoder's block, from 1; a list such as 5,7,9 here or in the next three makes a sweep
+layer=5               # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next three makes a sweep
 quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
 codebook_size=500     # codes in a codebook (--quantizer mvq has 256)
 num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
 layout=residual       # residual or product, for several k-means codebooks
+duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=cross_entropy # or lattice_free_mmi
 am_options=           # more options for train_am.py, such as '--epochs 30'
@@ -44,7 +48,11 @@ speed_perturb=false   # train on slower and faster copies of the audio too
 distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
 musan_dir=            # mix MUSAN's noise into the training of a model on fbank
 beam=15               # the decoder's beam
-rescore_lm=           # a larger ARPA LM, with which to rescore the lattices
+rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/distilgpt2, with which to rescore
+score_gmm=            # decode with the GMM too, as a baseline; if empty, only for under 2 hours of training speech
+score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
+language=             # the language in which Whisper writes those, such as en; if empty, it guesses
+group_by=             # a map of the data dirs, such as spk2gender, by which to split the WER
 report=true           # measure the tokens in stage 8, and write report.html
 finalists=4           # how many of a sweep's most promising settings are trained
 max_bit_rate=         # the most bit/s that a sweep may choose
@@ -75,17 +83,16 @@ fi
 plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
 
 if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
-  # The models are trained with $dict, whatever the LM. With --lm or --lm-text, the graphs have a dictionary of their own.
-  words=(--normalize "$normalize" --min-count "$min_count"
-    ${lexicon:+--lexicon "$lexicon" --guess-pronunciations "$guess_pronunciations"} "$data"/{train,dev,test})
-  steps/make_dictionary.py "${words[@]}" "$dict"
-  if [ -n "$lm$lm_text" ]; then
-    steps/make_dictionary.py ${lm:+--lm "$lm"} ${lm_text:+--lm-text "$lm_text"} "${words[@]}" "$lm_dict"
-  fi
+  # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+  words=(--normalize "$normalize" ${lexicon:+--lexicon "$lexicon" --guess-pronunciations "$guess_pronunciations"}
+    "$data"/{train,dev,test})
+  steps/make_dictionary.py --min-count "$min_count" "${words[@]}" "$dict"
+  if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
   steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
     --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
     --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
-  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" --command "$gmm_command" \
+  if $score_gmm; then scoring=(--command "$gmm_command"); else scoring=(--graph-only); fi
+  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
     "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
 fi
 
@@ -104,7 +111,7 @@ if stage 4 "Train the quantizer"; then
 fi
 
 if stage 5 "Tokenize"; then
-  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant")
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --duration-penalty "$duration_penalty" "$quant")
   if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
   steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
   if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
@@ -127,15 +134,22 @@ if stage 7 "Decode"; then
   steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
     "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
   if [ -n "$rescore_lm" ]; then
-    steps/rescore_sets.py --cmd "$cmd" --eval-sets "$eval_sets" "$graph" "$rescore_lm" "$decoded" "$lattices"
+    steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
+      "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+  if $score_encoder; then
+    steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
+      --precision "$precision" ${language:+--language "$language"} "$data/{set}" "$transcripts/{set}"
+    steps/score_transcripts.py "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
   fi
 fi
 
 if stage 8 "Score, pack the recognizer, and report"; then
-  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 --baseline "$baseline/score" --command "$system_command" \
-    "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
+  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
+    ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
   if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
-  if $report; then steps/make_report.py --system "$scores" "$work_dir" "$scores"; fi
+  if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi
   echo "$results" # The WER comes last.
 fi

@@ -30,6 +30,7 @@ quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or w
 codebook_size=1000    # codes in a codebook (--quantizer mvq has 256)
 num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
 layout=residual       # residual or product, for several k-means codebooks
+duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=cross_entropy # or lattice_free_mmi
 am_options=           # more options for train_am.py, such as '--epochs 30'
@@ -96,7 +97,7 @@ if stage 4 "Train the quantizer"; then
 fi
 
 if stage 5 "Tokenize"; then
-  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" "$quant")
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --duration-penalty "$duration_penalty" "$quant")
   if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
   steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
   if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi

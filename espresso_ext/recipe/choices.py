@@ -4,7 +4,7 @@ import re
 from itertools import product
 from typing import NamedTuple
 
-from espresso_ext.quantizers.kinds import KINDS, check_sizes
+from espresso_ext.quantizers.kinds import KINDS, check_duration_penalty, check_sizes
 from espresso_ext.recipe.options import OptionError, RecipeOptions
 from espresso_ext.runtime.values import Layers, layers_of
 
@@ -87,6 +87,8 @@ def _with_sizes(name: str, options: RecipeOptions) -> tuple[str, tuple[int, ...]
 
 def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
     has_continuous = any(each.is_continuous for each in choices)
+    if options.duration_penalty and has_continuous:
+        raise OptionError("--duration-penalty is for k-means tokens, and --quantizer is none.")
     if options.distill and has_continuous:
         raise OptionError("--distill needs a --quantizer, whose tokens are the teacher.")
     if options.musan_dir and not options.distill and not (options.encoder == "fbank" and has_continuous):
@@ -97,6 +99,7 @@ def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
         if not each.is_continuous:
             layout = options.layout if each.quantizer == "kmeans" else None
             check_sizes(each.quantizer, each.num_codebooks, each.codebook_size, layout, each.num_streams)
+            check_duration_penalty(options.duration_penalty, each.quantizer, each.num_codebooks)
     if options.encoder == "fbank" and len(options.layer) > 1:
         raise OptionError("--encoder fbank has no layers to sweep over.")
     if options.encoder == "fbank" and isinstance(options.layer[0], str):

@@ -31,6 +31,14 @@ def _file_id(path: str) -> str:
     return f"{real.name}-{short_id(str(real))}"
 
 
+def _lm_name(options: RecipeOptions) -> str:
+    """A name for the LM, or "" for the recipe's own."""
+    files = {"": options.lm, "-text": options.lm_text, "-mix": options.mix}
+    name = "".join(f"{kind}-{_file_id(path)}" for kind, path in files.items() if path)
+    name += "".join(f"-{value}{limit.removeprefix('max_')}" for limit, value in options.lm_sizes.items())
+    return name and f"lm{name}"
+
+
 class Experiment:
     """Its attributes become the variables of run.sh. docs/recipes.md describes them."""
 
@@ -49,11 +57,19 @@ class Experiment:
         return not (self.data / "train").is_dir() or (self.data / "train/text").exists()
 
     def frames_folder(self, layer: int | str) -> Path:
-        encoder = self.options.encoder
-        if encoder == "fbank":
+        if self.options.encoder == "fbank":
             return self.exp / "fbank"
-        name = _file_id(encoder) if Path(encoder).exists() else encoder.replace("/", "-")
-        return self.exp / f"{name}-layer{layer}-{self.options.precision}"
+        return self.exp / f"{self._encoder_name}-layer{layer}-{self.options.precision}"
+
+    @property
+    def transcripts(self) -> Path:
+        """The folder of the encoder's own transcripts."""
+        return self.exp / f"{self._encoder_name}-transcripts-{self.options.precision}"
+
+    @property
+    def _encoder_name(self) -> str:
+        encoder = self.options.encoder
+        return _file_id(encoder) if Path(encoder).exists() else encoder.replace("/", "-")
 
     def _name_sets(self) -> None:
         options, is_large = self.options, self.sizes.quantizer_hours is not None
@@ -83,13 +99,11 @@ class Experiment:
         lexicon = f"-{_file_id(options.lexicon)}{'-guessed' * options.guess_pronunciations}" if options.lexicon else ""
         sizes = sorted((name, value) for name, value in dict(options.given).items() if name in _GMM_SIZES)
         self._gmm_suffix = lexicon + "".join(f"-{name}{value}" for name, value in sizes)
-        self._lm_name = (
-            f"lm-{'text-' * (not options.lm)}{_file_id(lm)}" if (lm := options.lm or options.lm_text) else ""
-        )
+        self._lm_name = lm = _lm_name(options)
         self.dict, self.lang = self.data / f"dict{lexicon}", self.data / f"lang{lexicon}"
         self.trained_lm = self.data / f"lm{lexicon}"
         self.lm_dict, self.lm_lang = (
-            folder.with_name(f"{folder.name}-{self._lm_name}") if lm else folder for folder in (self.dict, self.lang)
+            folder.with_name(f"{folder.name}-{lm}") if lm else folder for folder in (self.dict, self.lang)
         )
         self.gmm, self.chain = self.exp / f"gmm{self._gmm_suffix}", self.exp / f"chain{self._gmm_suffix}"
         self.baseline = self.gmm / self._lm_name
@@ -102,8 +116,9 @@ class Experiment:
         name = "continuous" if choice.is_continuous else name + "-product" * (self.options.layout == "product")
         name += self._hours_suffix * (not choice.is_continuous) + "-sp" * self.options.speed_perturb
         self.feats, self.fbank = frames / "feats", self.exp / "fbank/feats"
-        self.quant, self.tokens = frames / name / "quantizer", frames / name / "tokens"
-        self.measures = frames / name / f"measures{self._gmm_suffix}"
+        self.quant = frames / name / "quantizer"
+        name += f"-penalty{penalty:g}" if (penalty := self.options.duration_penalty) else ""
+        self.tokens, self.measures = frames / name / "tokens", frames / name / f"measures{self._gmm_suffix}"
 
     def _name_model_folders(self) -> None:
         options = self.options
@@ -112,7 +127,7 @@ class Experiment:
         name = f"{options.am}-{options.criterion}" + "-student" * options.distill + "-musan" * bool(options.musan_dir)
         name += f"-{short_id(' '.join(options.am_options))}" if options.am_options else ""
         name += f"-seed{options.seed}" if options.seed else ""
-        self.model = self.quant.with_name(name + self._gmm_suffix)
+        self.model = self.tokens.with_name(name + self._gmm_suffix)
         search = self.model / self._lm_name / ("" if options.beam == DEFAULT_BEAM else f"beam{options.beam:g}")
         self.decoded = search / "decode"
         if options.rescore_lm:

@@ -13,7 +13,7 @@ _VERSION = 1
 _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "align_with", "import_options"), (1,)),
     "corpus_dir": (1,),
-    **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text"), KALDI_STAGES),
+    **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text", "mix"), KALDI_STAGES),
     "normalize": (1, 2),
 }
 

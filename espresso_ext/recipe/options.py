@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
     Layers,
@@ -22,6 +23,7 @@ from espresso_ext.runtime.values import (
     layers,
     natural,
     normalization,
+    number,
     one_of,
     positive,
     whole_number,
@@ -29,7 +31,7 @@ from espresso_ext.runtime.values import (
 
 DEFAULT_BEAM = 15.0
 _MAX_JOBS = 100_000
-_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "rescore_lm", "musan_dir")
+_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir")
 
 
 class OptionError(EspressoError):
@@ -61,6 +63,11 @@ def _names(text: str) -> tuple[str, ...]:
 def _words(text: str) -> tuple[str, ...]:
     """Split options as a shell would, so that a quoted value stays whole. Nothing in them is run."""
     return tuple(shlex.split(text))
+
+
+def _unless_none(text: str) -> str:
+    """The word `none` turns off a file that a recipe has by default."""
+    return "" if text == "none" else text
 
 
 def _pattern(text: str) -> str:
@@ -99,7 +106,10 @@ class RecipeOptions:
     guess_pronunciations: bool = _option(boolean, False)
     lm: str = _option(str, "")
     lm_text: str = _option(str, "")
-    rescore_lm: str = _option(lambda text: "" if text == "none" else text, "")
+    mix: str = _option(_unless_none, "")
+    max_words: int | None = _option(positive)
+    max_ngrams: int | None = _option(positive)
+    rescore_lm: str = _option(_unless_none, "")
     beam: float = _option(above_zero, DEFAULT_BEAM)
 
     hours: float | None = _option(above_zero)
@@ -120,6 +130,7 @@ class RecipeOptions:
     num_codebooks: tuple[int, ...] = _option(_numbers, ())
     codebook_size: tuple[int, ...] = _option(_numbers, ())
     layout: str = _option(one_of("residual", "product"), "residual")
+    duration_penalty: float = _option(number(0, MAX_DURATION_PENALTY), 0.0)
 
     am: str = _option(str, "tdnn")
     criterion: str = _option(one_of(*OBJECTIVES), "cross_entropy")
@@ -128,6 +139,8 @@ class RecipeOptions:
     distill: bool = _option(boolean, False)
     musan_dir: str = _option(str, "")
 
+    score_gmm: bool | None = _option(boolean)
+    score_encoder: bool = _option(boolean, False)
     report: bool = _option(boolean, True)
     measure_only: bool = _option(boolean, False)
     max_bit_rate: int | None = _option(positive)
@@ -150,7 +163,13 @@ class RecipeOptions:
 
     def runs(self, *stages: int) -> bool:
         """Whether any of these stages lies between --stage and --stop-stage."""
-        return any(self.stage <= number <= self.stop_stage for number in stages)
+        return any(self.stage <= each <= self.stop_stage for each in stages)
+
+    @property
+    def lm_sizes(self) -> dict[str, int]:
+        """The limits on the LM's size. They do not apply to --lm or --lm-text."""
+        limits = {} if self.lm or self.lm_text else {"max_words": self.max_words, "max_ngrams": self.max_ngrams}
+        return {name: value for name, value in limits.items() if value}
 
     def check(self) -> None:
         """Refuse options that contradict each other, and files that are missing."""
@@ -158,6 +177,11 @@ class RecipeOptions:
             raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
         if self.lm and self.lm_text:
             raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
+        if (self.lm or self.lm_text) and (self.mix or self.is_given("max_words", "max_ngrams")):
+            raise OptionError(
+                "--lm and --lm-text do not go with --mix, --max-words or --max-ngrams. "
+                "Put all the texts and ARPA files in one folder, and give it as --mix."
+            )
         if self.align_with and self.no_text:
             raise OptionError("--align-with needs the transcripts, which --no-text leaves out. Give one of them.")
         for name in _FILES:

@@ -23,14 +23,16 @@ class Sizes:
     quantizer_hours: float | None = None
     min_count: int = 1
     """The LM leaves out trigrams that are rarer than this."""
+    score_gmm: bool = False
+    """Whether the GMM is decoded as a baseline. With a large vocabulary, that is slower than real time."""
 
 
 def sizes_for(hours: float) -> Sizes:
     """From 2 hours up these are starting points, and have not been tuned."""
     if hours < 10 / 60:
-        return Sizes(150, 800, 120, ("--epochs", "30", "--max-tokens", "500"))
+        return Sizes(150, 800, 120, ("--epochs", "30", "--max-tokens", "500"), score_gmm=True)
     if hours < 2:
-        return Sizes(300, 2000, 200)
+        return Sizes(300, 2000, 200, score_gmm=True)
     if hours < 30:
         return Sizes(2000, 10_000, 1500, _network(384, 4, 2000), 1, 10, 10 if hours >= 15 else None)
     if hours < 300:
@@ -45,7 +47,7 @@ def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> 
 
 def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
     """The sizes that the recipe sets, and for the others those that suit its hours."""
-    own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name))}
+    own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name)) not in (None, ())}
     return replace(sizes_for(options.hours or _measure_hours(train_dir)), **own)
 
 

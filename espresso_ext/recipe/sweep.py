@@ -165,7 +165,7 @@ def correlations(systems: dict[Candidate, System]) -> dict[str, dict[str, float]
 
 
 def _table(ranked: list[Candidate], systems: dict[Candidate, System], scored: list[dict[str, Any]]) -> str:
-    """A row for each setting, then for the best continuous system and GMM among the report's rows, `scored`."""
+    """A row for each setting, then for the best of each kind of baseline among the report's rows, `scored`."""
 
     def cell(value: float | None, width: int, digits: int) -> str:
         return "-".rjust(width) if value is None else f"{value:{width}.{digits}f}"
@@ -176,7 +176,7 @@ def _table(ranked: list[Candidate], systems: dict[Candidate, System], scored: li
         system = systems.get(each)
         found = [system.dev_loss, *(system.result[name]["wer"] for name in ("dev", "test"))] if system else [None] * 3
         rows.append(([*cheap, *found], each.name))
-    for kind in ("continuous", "gmm"):
+    for kind in ("continuous", "gmm", "transcripts"):
         for row in [row for row in scored if row["kind"] == kind][:1]:
             name = f"layer{row['layer']}-{kind}" if row["layer"] else row["name"]
             rows.append(([*[None] * 4, row["dev_loss"], row["dev"]["wer"], row["test"]["wer"]], name))

@@ -21,9 +21,12 @@ Variables = dict[str, Any]
 _FOLDERS = [
     *("dict", "lm_dict", "trained_lm", "lang", "lm_lang", "gmm", "baseline", "chain", "targets", "graph"),
     *("feats", "fbank", "quant", "tokens", "measures", "cuts", "inputs", "train_inputs"),
-    *("model", "decoded", "lattices", "scores", "recognizer"),
+    *("model", "decoded", "lattices", "scores", "recognizer", "transcripts"),
 ]
-_NOT_OF_THE_RESULT = {"stage", "stop_stage", "nj", "dry_run", "report", "measure_only", "max_bit_rate", "finalists"}
+_NOT_OF_THE_RESULT = {
+    *("stage", "stop_stage", "nj", "dry_run", "report", "measure_only", "max_bit_rate", "finalists"),
+    *("score_gmm", "score_encoder", "group_by"),
+}
 _OF_THE_CHOICE = {"layer", "quantizer", "num_codebooks", "codebook_size"}
 
 
@@ -73,10 +76,11 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "rescore_lm": options.rescore_lm,
         # Kaldi's search runs on $cmd. Where that is another queue than $gpu_cmd, it may have no GPU.
         "decode_device": options.device if on_one_queue or options.device == "cpu" else "auto",
+        "lm_flags": _lm_flags(options, sizes.min_count),
         "quantizer_flags": _quantizer_flags(experiment),
         "measure_flags": _measure_flags(experiment),
         "training_flags": training_flags(experiment),
-        "gmm_command": _command(options, ["--stop-stage", "2"]),
+        "gmm_command": _command(options, ["--stop-stage", "2", *["--score-gmm", "true"] * bool(options.score_gmm)]),
         "system_command": _command(options, choice.flags),
     }
     if options.encoder == "fbank" and not options.is_given("layer"):
@@ -86,6 +90,13 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
     if variables["is_sweep"]:
         variables["sweep_flags"] = _sweep_flags(experiment, choices)
     return variables | _stages_left_out(experiment)
+
+
+def _lm_flags(options: RecipeOptions, min_count: int) -> list[object]:
+    """The options of make_dictionary.py for the LM that decodes. A mixed LM is pruned to a size, not by counts."""
+    settings = {name: path for name in ("lm", "lm_text", "mix") if (path := getattr(options, name))} | options.lm_sizes
+    settings |= {} if options.mix or options.lm_sizes else {"min_count": min_count}
+    return [word for name, value in settings.items() for word in (flag(name), value)]
 
 
 def _quantizer_flags(experiment: Experiment) -> list[object]:
@@ -125,7 +136,9 @@ def _sweep_flags(experiment: Experiment, choices: list[TokenChoice]) -> list[obj
     for choice in choices:
         each = Experiment(options, choice, experiment.sizes)
         flags += ["--setting", each.measures, each.scores, _command(options, choice.flags)]
-    plain = replace(options, given=(*options.given, ("layout", "residual"))) if options.layout == "product" else options
+    resets = [("layout", "residual")] * (options.layout == "product")
+    resets += [("duration_penalty", "0")] * bool(options.duration_penalty)
+    plain = replace(options, given=(*options.given, *resets))
     for layer in dict.fromkeys(each.layer for each in choices):
         flags += ["--continuous", layer, _command(plain, TokenChoice(layer, CONTINUOUS).flags)]
     return flags

@@ -2,7 +2,6 @@
 
 import json
 import string
-import sys
 
 import numpy as np
 import pytest
@@ -109,11 +108,9 @@ def test_whisper_gives_the_text_of_transformers_and_cuts_no_long_audio(tmp_path,
 
 
 @pytest.mark.full
-def test_whisper_refuses_an_unknown_language_and_asks_for_transformers(tmp_path, monkeypatch):
+def test_whisper_refuses_an_unknown_language(tmp_path):
     call = (STEP, "--encoder", WHISPER, make_data_dir(tmp_path / "data", [800]), tmp_path / "out")
     assert "no language 'english'" in refusal_here(*call, "--language", "English")
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    assert "pip install 'transformers" in (printed := refusal_here(*call)) and "Give --language" in printed
 
 
 @given(st.lists(st.integers(0, 9), max_size=20), st.lists(st.integers(10, 99), min_size=1, max_size=30, unique=True))

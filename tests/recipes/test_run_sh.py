@@ -112,7 +112,8 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     for name in "ab":
         (tmp_path / name).touch()
     variants = ["", "--lm a", "--lm b", "--lm-text a", "--lexicon a", "--lexicon b", "--beam 20", "--leaves 99"]
-    variants += ["--lexicon a --guess-pronunciations false"]
+    variants += ["--lexicon a --guess-pronunciations false", "--mix a", "--mix a --max-words 9", "--max-ngrams 9"]
+    variants += ["--duration-penalty 0.5"]
     runs = [dry_run(TEMPLATE, *each.split(), cwd=tmp_path) for each in variants]
     # Two calls that write the same folder must be the same call.
     writers = {}
@@ -124,6 +125,28 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     assert len({calls["score.py"][-1][-1] for calls in runs}) == len(variants)
     assert runs[0]["train_am.py"] == runs[1]["train_am.py"] == runs[6]["train_am.py"] != runs[4]["train_am.py"]
     assert value(runs[6]["decode.py"][-1], "--beam") == "20"
+
+
+def test_a_duration_penalty_shares_the_quantizer():
+    plain, penalised = dry_run(AN4), dry_run(AN4, "--duration-penalty", 0.5)
+    assert plain["train_quantizer.py"] == penalised["train_quantizer.py"]
+    assert {value(each, "--duration-penalty") for each in penalised["tokenize_features.py"]} == {"0.5"}
+    assert "/kmeans-1x500-penalty0.5/" in penalised["train_am.py"][0][-1]
+    assert "one codebook" in refusal(AN4, "--dry-run", "--duration-penalty", 1, "--quantizer", "mvq")
+
+
+@pytest.mark.parametrize(
+    ("options", "scores_gmm"),
+    [
+        ("--hours 1", True),
+        ("--hours 3", False),
+        ("--hours 1 --score-gmm false", False),
+        ("--hours 3 --score-gmm", True),
+    ],
+)
+def test_only_a_small_corpus_waits_for_the_gmms_decode(options, scores_gmm):
+    calls = dry_run(TEMPLATE, *options.split(), "--stop-stage", 2)
+    assert "make_graph.py" in calls and ("decode.py" in calls) == scores_gmm
 
 
 def test_a_dry_run_ends_quietly_when_its_reader_does():

@@ -22,7 +22,9 @@ ADULT_AGE = 18
 def read_part(corpus: Path, part: str) -> Tables:
     folder = corpus / part
     if not (folder / "spk2age").exists():
-        raise EspressoError(f"{folder}/spk2age is missing.", "Give the corpus's folder as --corpus-dir, or run stage 0.")
+        raise EspressoError(
+            f"{folder}/spk2age is missing.", "Give the corpus's folder as --corpus-dir, or run stage 0."
+        )
     source = DataDir(folder)
     speakers = source.speakers()
     by_speaker = {name: read_table(folder / name, "speaker value") for name in ("spk2age", "spk2gender")}

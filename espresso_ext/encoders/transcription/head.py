@@ -22,9 +22,6 @@ class Transcript(NamedTuple):
 class Head(ABC):
     """The part of a pretrained model that turns its encoder's output into text. It is cheap to make and to pickle."""
 
-    def check_installed(self) -> None:  # noqa: B027 (most heads need nothing more)
-        """Refuse to start if a library that the jobs need is missing."""
-
     @abstractmethod
     def transcribe(
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]

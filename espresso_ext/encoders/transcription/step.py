@@ -37,7 +37,6 @@ def transcribe_with_encoder(
     source = FeatureSource(checkpoint, checkpoint.config["num_hidden_layers"], precision, device)
 
     def build(out: Output) -> Result:
-        head.check_installed()
         shards = plan_shards(durations(data.audio, rough=True))
         parts = {out.work / f".part.{number}.json": shard for number, shard in enumerate(shards)}
         missing = [(file, shard) for file, shard in parts.items() if not file.exists()]

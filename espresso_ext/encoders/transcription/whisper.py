@@ -1,6 +1,5 @@
 """Greedy decoding with Whisper's decoder, which transformers runs."""
 
-import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,13 +42,6 @@ class WhisperDecoder(Head):
         if is_multilingual and not language:
             warn("Whisper will guess each utterance's language, and an accent can mislead it. Give --language.")
         return cls(folder, {"task": "transcribe", "language": language} if is_multilingual else {})
-
-    def check_installed(self) -> None:
-        if not importlib.util.find_spec("transformers"):
-            raise EspressoError(
-                "Whisper's own transcripts need transformers, which is not installed.",
-                "Run `pip install 'transformers>=5'`. Whisper's features and tokens do not need it.",
-            )
 
     def transcribe(
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]

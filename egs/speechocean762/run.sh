@@ -1,0 +1,138 @@
+#!/usr/bin/env bash
+# speechocean762: 5.6 hours of English read by Mandarin speakers, half of them children. RESULTS.md has its figures.
+# Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
+# 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
+set -euo pipefail
+recipe=$(dirname -- "$0")
+. "$recipe/cmd.sh"
+
+stage=0               # the first stage to run
+stop_stage=8          # the last one
+dry_run=false         # print the commands, and run none
+work_dir=$recipe      # holds data/ and exp/
+nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
+device=auto           # auto, cpu, cuda or cuda:N
+corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
+lexicon=              # a file of `word phone...` lines, in place of the CMU dictionary
+lm=                   # an ARPA language model, in place of the recipe's
+mix=                  # texts or ARPA files to interpolate with the transcripts' trigram, or none; if empty, stage 0 gets some
+max_words=20000       # the most words of that LM
+max_ngrams=500000     # the most n-grams
+hours=2.6             # the hours of training speech, which set the sizes that are empty
+leaves=1000           # the GMM's pdfs
+gaussians=            # the GMM's Gaussians
+chain_leaves=         # an LF-MMI model's pdfs
+sample_rate=16000     # the sample rate for the GMM's MFCCs
+encoder=facebook/wav2vec2-base-960h # a hub name, a folder, a fairseq .pt file, or fbank
+precision=auto        # auto, fp32, bf16 or int8
+layer=9               # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next three makes a sweep
+quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
+codebook_size=500     # codes in a codebook (--quantizer mvq has 256)
+num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
+layout=residual       # residual or product, for several k-means codebooks
+duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
+am=tdnn               # the acoustic model: tdnn, lstm or transformer
+criterion=cross_entropy # or lattice_free_mmi
+am_options=           # more options for train_am.py, such as '--epochs 30'
+seed=0                # the seed of the acoustic model's training
+speed_perturb=false   # train on slower and faster copies of the audio too
+distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
+musan_dir=            # mix MUSAN's noise into the training of a model on fbank
+beam=15               # the decoder's beam
+rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/distilgpt2, with which to rescore
+score_gmm=false       # decode with the GMM too, as a baseline; that is slower than real time
+score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
+group_by=spk2age_group # a map of the data dirs by which to split the WER; spk2age and spk2gender are others
+report=true           # measure the tokens in stage 8, and write report.html
+finalists=4           # how many of a sweep's most promising settings are trained
+max_bit_rate=         # the most bit/s that a sweep may choose
+measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
+
+. "$recipe/../../utils/parse_options.sh"
+. "$recipe/../../utils/experiment.sh"
+corpus=${corpus_dir:-$work_dir/download/corpus} text=$work_dir/download/text
+if [ -z "$lm$mix" ]; then mix=$text; fi
+
+if stage 0 "Get the corpus, and text for the LM"; then
+  if [ -z "$corpus_dir" ]; then local/download.py "$corpus"; fi
+  if [ "$mix" = "$text" ]; then local/download_text.py "$text"; fi
+fi
+
+if stage 1 "Make the data dirs, holding out training speakers as dev"; then
+  local/prepare.py "$corpus" "$data"
+  utils/validate_data_dir.py --sets "train,$eval_sets" "$data/{set}"
+  if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
+fi
+
+plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
+
+if stage 2 "Make the lexicon and LM, train the GMM, and align"; then
+  # The models are trained with $dict, whatever the LM. The graphs have a dictionary of their own.
+  words=(--lexicon "${lexicon:-$data/local/lexicon.txt}" --guess-pronunciations true "$data"/{train,dev,test})
+  steps/make_dictionary.py "${words[@]}" "$dict"
+  if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
+  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+    --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+  if $score_gmm; then scoring=(--command "$gmm_command"); else scoring=(--graph-only); fi
+  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
+    "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
+fi
+
+if stage 3 "Dump the encoder's features"; then
+  if $is_large; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train_set" "$data/$quantizer_set"; fi
+  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" ${layer:+--layer "$layer"})
+  steps/dump_features.py "${dump[@]}" --precision "$precision" --dtype "$dtype" "$data/$first_set" "$feats/$first_set"
+  steps/dump_features.py --sets "$other_sets" "${dump[@]}" --precision-of "$feats/$first_set" "$data/{set}" "$feats/{set}"
+fi
+
+# A sweep runs this script again, from stage 4, for each of its settings.
+if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; exit; fi
+
+if stage 4 "Train the quantizer"; then
+  steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_flags[@]}" "$feats/$quantizer_set" "$quant"
+fi
+
+if stage 5 "Tokenize"; then
+  tokenize=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --duration-penalty "$duration_penalty" "$quant")
+  if $is_large && ! $measure_only; then steps/tokenize_audio.py "${tokenize[@]}" "$data/$train_set" "$tokens/$train_set"; fi
+  steps/tokenize_features.py --sets "$token_sets" "${tokenize[@]}" "$feats/{set}" "$tokens/{set}"
+  if $measure_only; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+fi
+
+if stage 6 "Train the acoustic model"; then
+  if $needs_numerators; then
+    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
+      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$lm_dict/lm.arpa" "$gmm" "$chain" "$graph"
+  fi
+  if $needs_fbank; then
+    steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \
+      ${cuts:+--cuts "$cuts"} ${musan_dir:+--musan-dir "$musan_dir"} "$data" "$fbank"
+  fi
+  steps/train_am.py --cmd "$gpu_cmd" --device "$device" "${training_flags[@]}" \
+    "$train_inputs" "$targets/$train_set" "$inputs/dev" "$targets/dev" "$model"
+fi
+
+if stage 7 "Decode"; then
+  steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
+    "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
+  if [ -n "$rescore_lm" ]; then
+    steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
+      "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+  if $score_encoder; then
+    steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
+      --precision "$precision" --language en "$data/{set}" "$transcripts/{set}"
+    steps/score_transcripts.py "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
+  fi
+fi
+
+if stage 8 "Score, pack the recognizer, and report"; then
+  if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
+  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
+    ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
+  if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
+  if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi
+  echo "$results" # The WER comes last.
+fi
