@@ -33,7 +33,16 @@ OTHER_PROGRAMS = {
     "cp",
 }
 OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh"}
-PATH_OPTIONS = {"--corpus-dir", "--musan-dir", "--lexicon", "--lm", "--lm-text", "--rescore-lm", "--align-with"}
+PATH_OPTIONS = {
+    "--corpus-dir",
+    "--musan-dir",
+    "--lexicon",
+    "--lm",
+    "--lm-text",
+    "--mix",
+    "--rescore-lm",
+    "--align-with",
+}
 # In one write, since the programs of a pipe run at once.
 _RECORD = "import json, os, sys; os.write(1, json.dumps(sys.argv[1:]).encode() + bytes([10]))"
 
