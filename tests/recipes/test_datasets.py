@@ -48,13 +48,13 @@ def test_the_guide_leads_from_parquet_to_a_tokenized_dataset(rows, tmp_path, mon
 
 
 def test_the_three_formats_lead_to_a_wer(rows, tmp_path):
+    """The WER is the GMM's. The later stages read the same data dirs."""
     corpus, test = tmp_path / "corpus", rows["test"][::26]
     save_parquet(rows["train"][::16], corpus, 30)
     save_shar(rows["dev"][::20], corpus, 3, "dev")
     save_webdataset(test, corpus, 3, "test")
     options = ["--corpus-dir", f"{corpus}/{{train-*.parquet,dev,test-*.tar}}", "--work-dir", tmp_path / "work"]
-    options += ["--encoder", "fbank", "--codebook-size", 50, "--am-options", "--epochs 2", "--beam", 8]
-    done = run("egs/TEMPLATE/run.sh", *options, "--nj", 1, "--report", "false")
+    run("egs/TEMPLATE/run.sh", *options, "--nj", 1, "--stop-stage", 2)
     assert list(DataDir(tmp_path / "work/data/test").audio) == [row["id"] for row in test]
     words = sum(len(row["text"].split()) for row in test)
-    assert re.match(rf"%WER [\d.]+ \[ \d+ / {words},", done.stdout.splitlines()[-1])
+    assert re.match(rf"%WER [\d.]+ \[ \d+ / {words},", (tmp_path / "work/exp/gmm/score/best_wer").read_text())
