@@ -9,7 +9,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
-from espresso_ext.data.datadir import find_audio
+from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
@@ -47,11 +47,11 @@ def main() -> None:
     quantizer = SavedQuantizer(find_quantizer(args.quantizer), args.beam, args.config, args.duration_penalty)
     dataset = find_dataset(args.audio, args)
     audio = dataset or find_audio(args.audio)
-    data_dir = args.audio[0] if args.audio[0].is_dir() and not dataset else None
     source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
-    tokenize_audio(quantizer, source, spec, audio, data_dir, args.out_dir, Jobs(args.cmd, args.nj))
+    tokenize_audio(quantizer, source, spec, audio, args.out_dir, Jobs(args.cmd, args.nj))
     if args.export:
-        print(convert_store(open_store(args.out_dir), args.export.suffix[1:], args.export, None, False, None, None))
+        data = DataDir(args.audio[0]) if args.audio[0].is_dir() and not dataset else None
+        print(convert_store(open_store(args.out_dir), args.export.suffix[1:], args.export, data, False, None, None))
 
 
 if __name__ == "__main__":

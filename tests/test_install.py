@@ -86,5 +86,5 @@ def test_the_guides_commands_reach_a_wer_in_another_script(installed, tmp_path):
     assert first.splitlines()[-1].startswith("%WER") and characters < 45 and words < 72 and "OOV rate" in first
     assert re.search(r"(?m)^talk( [\u0430-\u044f']+)+$", afterwards) and (installed.home / "export/few.wrd").exists()
     [report] = installed.home.glob("my-recipe/exp/*/*/*/score/report.json")
-    assert len(json.loads(report.read_text())["systems"]) == 2
+    assert sorted(row["kind"] for row in json.loads(report.read_text())["systems"]) == ["gmm", "tokens", "transcripts"]
     assert "missing" not in "".join(re.findall("(?m)^(?:Kaldi|fairseq).*", installed.shell("espresso-ext doctor")))

@@ -1,4 +1,4 @@
-"""The work of steps/tokenize_audio.py: from audio to a token store, with each utterance's duration and labels."""
+"""The work of steps/tokenize_audio.py: from audio to a token store, with each utterance's duration."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -9,12 +9,11 @@ import numpy as np
 
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.importing.shards.dataset import Dataset
-from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.streaming import LABELS, fill_from_audio
+from espresso_ext.encoders.streaming import fill_from_audio
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import finish_tokens, token_writer
-from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.spec import FrameSpec
@@ -25,20 +24,17 @@ def tokenize_audio(
     source: FeatureSource,
     spec: FrameSpec,
     audio: Mapping[str, Audio] | Dataset,
-    data_dir: Path | None,
     out_dir: Path,
     jobs: Jobs,
 ) -> Result:
-    """`data_dir` is the one that lists the audio, if any. Its transcripts and speakers are kept with the tokens."""
-    files = [data_dir / name for name in LABELS] if data_dir else []
-    labels = {file.name: read_table(file, "utterance [value...]") for file in files if file.exists()}
+    """A dataset's transcripts and speakers are kept with the tokens. A data dir's are not, and can be edited."""
 
     def build(out: Output) -> Result:
         writer, notes_dir = token_writer(out, spec), None if isinstance(audio, Dataset) else out.work
         encode = partial(_encode, quantizer, source, notes_dir)
         num_shards, warnings = fill_from_audio([(out, writer)], audio, encode, source.limit_jobs(jobs))
         if not isinstance(audio, Dataset):
-            _write_tables(out.work, audio, labels)
+            _write_tables(out.work, audio)
         result = finish_tokens(writer, num_shards, spec)
         result["warnings"] += [*warnings, *source.checkpoint.warnings]
         return result
@@ -46,8 +42,6 @@ def tokenize_audio(
     settings = source.settings() | {"beam": quantizer.beam} | quantizer.penalty_setting
     settings |= audio.settings() if isinstance(audio, Dataset) else {}
     inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
-    if labels:
-        inputs["audio"] = digest([inputs["audio"], labels])
     return Output(out_dir, "tokenize_audio", settings, {"quantizer": quantizer.codes.id} | inputs, formerly).make(build)
 
 
@@ -63,12 +57,10 @@ def _encode(
         yield from encode(lambda each: notes.write(f"{each.utterance} {each.duration():.4f}\n".encode()))
 
 
-def _write_tables(work: Path, audio: Mapping[str, Audio], labels: dict[str, dict[str, str]]) -> None:
+def _write_tables(work: Path, audio: Mapping[str, Audio]) -> None:
     """Shards that are kept from an earlier run have no notes, and the last line of a killed job's may be cut short."""
     lines = (line for file in work.glob(".seconds.*") for line in file.read_bytes().split(b"\n")[:-1])
     seconds = dict(line.decode().split() for line in lines)
     unknown = {key: each for key, each in audio.items() if key not in seconds}
     write_table(work / "utt2dur", seconds | {key: f"{value:.4f}" for key, value in durations(unknown).items()})
     write_table(work / "utt2source", {key: each.source for key, each in audio.items()})
-    for name, table in labels.items():
-        write_table(work / name, {key: value for key, value in table.items() if key in audio})

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-import pyarrow.parquet
+import datasets
 import pytest
 from inprocess import run_here
 from shard_writers import save_parquet, save_shar, save_webdataset
@@ -39,7 +39,8 @@ def test_the_guide_leads_from_parquet_to_a_tokenized_dataset(rows, tmp_path, mon
     assert len(commands) == 3
     for _, step, *arguments in map(shlex.split, commands):
         run_here(f"steps/{step}.py", *arguments)
-    found, tokenizer = pyarrow.parquet.read_table("my/dataset").to_pylist(), Tokenizer.load("my/km")
+    found = datasets.load_dataset("my/dataset", cache_dir="cache")["train"].to_list()
+    tokenizer = Tokenizer.load("my/km")
     assert [row["split"] for row in found] == ["test"] * 2 + ["train"] * 12
     for row, expected in zip(found, given, strict=True):
         assert [row[name] for name in ("id", "text", "speaker")] == [expected[n] for n in ("id", "text", "speaker")]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from types import SimpleNamespace
@@ -58,9 +59,9 @@ def test_a_dataset_gives_the_tokens_and_tables_of_its_wav_files(kind, plain, tmp
     arguments = ["--nj", 2, plain.km, WRITERS[kind](plain.rows, tmp_path / "in", 2), out := tmp_path / "tokens"]
     run_here(STEP, *arguments)
     assert codes(out) == codes(plain.tokens)
+    assert read_table(out / "text", "id text...") == {row["id"]: row["text"] for row in plain.rows}
+    assert read_table(out / "utt2spk", "id speaker") == {row["id"]: row["speaker"] for row in plain.rows}
     for store in (out, plain.tokens):
-        assert read_table(store / "text", "id text...") == {row["id"]: row["text"] for row in plain.rows}
-        assert read_table(store / "utt2spk", "id speaker") == {row["id"]: row["speaker"] for row in plain.rows}
         seconds = {key: float(value) for key, value in read_table(store / "utt2dur", "id seconds").items()}
         assert seconds == pytest.approx({r["id"]: soundfile.info(r["file"]).duration for r in plain.rows}, abs=1e-4)
     assert "up to date" in run_here(STEP, *arguments)
@@ -74,6 +75,15 @@ def test_the_tokens_are_exported_but_never_over_a_shard(plain, tmp_path, jobs_he
     assert codes(tmp_path / "out/train.jsonl") == codes(plain.tokens)
     assert str(shard) in refusal_here(STEP, "--export", shard, *arguments) and shard.read_bytes() == before
     assert "must end in" in refusal_here(STEP, "--export", tmp_path / "out", *arguments)
+
+
+def test_an_edited_transcript_is_exported_without_encoding_again(plain, tmp_path, jobs_here):
+    data = shutil.copytree(plain.tokens.with_name("data"), tmp_path / "data")
+    arguments = ["--export", tmp_path / "out/train.jsonl", plain.km, data, tmp_path / "tokens"]
+    run_here(STEP, *arguments)
+    (data / "text").write_text((data / "text").read_text().replace("Said", "Sung"))
+    assert "up to date" in run_here(STEP, *arguments)
+    assert (tmp_path / "out/train.jsonl").read_text().count("Sung") == len(plain.rows)
 
 
 def test_several_layers_are_dumped_from_a_dataset(plain, tmp_path, jobs_here):
