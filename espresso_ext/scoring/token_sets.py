@@ -36,7 +36,8 @@ class TokenSet:
         """The vectors that were given, or else those beside the tokens: their quantizer, or a codebooks.npy."""
         if self.vectors or not (folder := self.recipe_folder):
             return self.vectors
-        beside, codes = folder / "quantizer", self.tokens.spec.codes
+        # Tokens with a duration penalty share the quantizer of those without.
+        beside, codes = folder.with_name(folder.name.partition("-penalty")[0]) / "quantizer", self.tokens.spec.codes
         if is_unnamed(codes):
             return file if (file := folder / "codebooks.npy").exists() else None
         is_theirs = (beside / "quantizer.json").exists() and SavedQuantizer(beside).codes.same_quantizer(codes)

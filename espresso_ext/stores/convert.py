@@ -55,6 +55,11 @@ class Conversion:
         whole = store.tokens if isinstance(store, Shortened) else store
         if any(key not in details["duration"] for key in store):
             warn_of_assumed_shift(whole)
+        if "split" in details:
+            warn(
+                f"{store.path} has several splits, and `datasets` will take their one file for a single split.\n"
+                "Its `split` column tells them apart. To get a file for each, give tokenize_audio.py --sets."
+            )
         shift = whole.spec.frame_shift
         for key, frames in whole.lengths().items():
             codes = store.read(key)
@@ -178,7 +183,7 @@ def convert_store(
     outdated = [] if layout.holds_durations else [durations.name, note_of(file).name]
     with publishing(file.parent, outdated=outdated) as staged:
         if bpe_size:
-            write_bpe(bpe_model := staged / "bpe.model", store, dedup, bpe_size)
+            write_bpe(bpe_model := staged / "bpe.model", store, dedup, bpe_size, hides_note=layout.holds_durations)
             if _differs(bpe_model, earlier := file.with_name(bpe_model.name)):
                 raise EspressoError(f"{earlier} is there already.", "Give it as --bpe-model, or delete it first.")
         short = Shortened(store, dedup, bpe_model) if shortens else None

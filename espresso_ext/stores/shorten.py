@@ -61,10 +61,17 @@ def codebook_size(tokens: Store) -> int:
     return codes.codebook_size if codes else 1 + largest_code(tokens)
 
 
-def write_bpe(file: Path, tokens: Store, dedup: bool, size: int) -> None:
-    """Train a BPE model and write it, beside a JSON file that says which tokens it is for."""
+def write_bpe(file: Path, tokens: Store, dedup: bool, size: int, hides_note: bool = False) -> None:
+    """Train a BPE model and write it, beside a JSON file that says which tokens it is for.
+
+    In a dataset's folder that note must be hidden, or `datasets` would take it for data.
+    """
     file.write_bytes(_train_bpe(Shortened(tokens, dedup), size))
-    write_json(file.with_suffix(".json"), {"version": VERSION} | _purpose(tokens, dedup))
+    write_json(_note_of(file, hides_note), {"version": VERSION} | _purpose(tokens, dedup))
+
+
+def _note_of(file: Path, is_hidden: bool) -> Path:
+    return file.with_name(f"{'.' * is_hidden}{file.stem}.json")
 
 
 def _purpose(tokens: Store, dedup: bool) -> dict[str, object]:
@@ -113,7 +120,7 @@ def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentenceP
         raise EspressoError(
             f"{file} is not a BPE model for {codes} codes.", "Train one on these tokens with --bpe-size."
         )
-    if (note := file.with_suffix(".json")).exists():
+    for note in filter(Path.exists, (_note_of(file, False), _note_of(file, True))):
         made, given = read_json(note), _purpose(tokens, dedup)
         check_version(note, made, VERSION)
         if made["dedup"] != dedup:

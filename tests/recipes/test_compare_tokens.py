@@ -1,9 +1,12 @@
 import json
+import shutil
 
 import pytest
 from support import refusal, run
 
+from espresso_ext import open_store
 from espresso_ext.runtime.output import read_record
+from espresso_ext.scoring.token_sets import TokenSet
 
 
 @pytest.mark.full
@@ -19,3 +22,9 @@ def test_a_recipes_tokens_score_as_their_export_does_and_bring_their_wer(exp, tm
     assert {name for name in ours if ours[name] != theirs[name]} == {"name", "tokens", "system"}
     assert theirs["dev_wer_excess"] == theirs["abx_within_excess"] == [0, 0]
     assert "trained on these tokens" in refusal(*step, "--scores", scores, "--frame-shift", 0.08, text, tmp_path / "b")
+
+
+def test_tokens_with_a_duration_penalty_find_the_quantizer_that_they_share(exp, tmp_path):
+    quantizer = shutil.copytree(exp.tokens.with_name("quantizer"), tmp_path / "km/quantizer")
+    tokens = shutil.copytree(exp.tokens / "dev", tmp_path / "km-penalty0.5/tokens/dev")
+    assert TokenSet("", open_store(tokens), None, None).find_vectors() == quantizer

@@ -39,10 +39,10 @@ def test_the_guide_leads_from_parquet_to_a_tokenized_dataset(rows, tmp_path, mon
     assert len(commands) == 3
     for _, step, *arguments in map(shlex.split, commands):
         run_here(f"steps/{step}.py", *arguments)
-    found = datasets.load_dataset("my/dataset", cache_dir="cache")["train"].to_list()
+    splits = datasets.load_dataset("my/dataset", cache_dir="cache")
     tokenizer = Tokenizer.load("my/km")
-    assert [row["split"] for row in found] == ["test"] * 2 + ["train"] * 12
-    for row, expected in zip(found, given, strict=True):
+    assert splits.num_rows == {"test": 2, "train": 12}
+    for row, expected in zip([*splits["test"], *splits["train"]], given, strict=True):
         assert [row[name] for name in ("id", "text", "speaker")] == [expected[n] for n in ("id", "text", "speaker")]
         assert row["codes"] == tokenizer(expected["file"])[:, 0].tolist()
         assert row["duration"] == pytest.approx(0.02 * len(row["codes"]), abs=0.03)

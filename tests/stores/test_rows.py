@@ -149,3 +149,28 @@ def test_parquet_is_written_a_row_group_at_a_time(tmp_path):
     tracemalloc.stop()
     assert parquet.ParquetFile(tmp_path / "out/dev.parquet").num_row_groups == 16
     assert peak < 2 * 64 << 18
+
+
+def test_datasets_opens_a_folder_of_bpe_pieces_whose_model_is_still_checked(tmp_path):
+    import datasets
+
+    store, out = token_store(tmp_path / "train", {"a": [1, 2, 2] * 20}).path, tmp_path / "out"
+    run_here(CONVERT, "--to", "jsonl", "--dedup", "--bpe-size", 305, store, out)
+    assert datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")["train"]["id"] == ["a"]
+    again = ["--to", "jsonl", "--bpe-model", out / "bpe.model", store, tmp_path / "other"]
+    assert "with --dedup too" in refusal_here(CONVERT, *again)
+
+
+def test_several_splits_in_one_file_draw_a_warning(tmp_path):
+    store = token_store(tmp_path / "all", {"a": [1], "b": [2]}).path
+    for splits, warns in (("a train\nb test\n", True), ("a train\nb train\n", False)):
+        (store / "utt2split").write_text(splits)
+        assert ("several splits" in run_here(CONVERT, "--to", "parquet", store, tmp_path / f"{warns}")) == warns
+
+
+def test_a_misnamed_column_and_transposed_codes_are_named(tmp_path):
+    file, call = tmp_path / "in.jsonl", [CONVERT, "--to", "text", tmp_path / "in.jsonl", tmp_path / "out"]
+    file.write_text('{"id": "a", "units": [1, 2]}\n')
+    assert "line 1: it has no `codes`" in refusal_here(*call)
+    file.write_text("".join(json.dumps({"id": key, "codes": [[1] * 30] * 2}) + "\n" for key in "ab"))
+    assert "2 frames of 30 codebooks" in run_here(*call)

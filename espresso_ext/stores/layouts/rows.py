@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, read_lines, write_lines
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import MAX_CODES, ForeignStore
@@ -21,6 +21,7 @@ from espresso_ext.stores.layouts.notes import read_token_note, token_facts, writ
 VERSION = 1
 Row = dict[str, Any]
 _METADATA_KEY = b"espresso_ext"
+_LHOTSE_KEYS = ("type", "supervisions", "recording_id", "sources")
 _GROUP_CODES, _GROUP_ROWS, _BATCH_ROWS = 1 << 20, 10_000, 64
 _MAX_FRAMES = 1 << 26
 """The most frames that an utterance's durations may add up to: two weeks at 50 Hz."""
@@ -76,11 +77,12 @@ def _note_of(file: Path) -> Path:
 
 
 def has_token_rows(path: Path) -> bool:
-    """Whether this is a Parquet file, or JSON Lines with `codes`. lhotse's cuts are JSON Lines too."""
+    """Whether this is a Parquet file, or JSON Lines that are not one of lhotse's manifests."""
     if not (path.is_file() and path.name.lower().removesuffix(".gz").endswith(".jsonl")):
         return path.is_file() and _is_parquet(path)
     try:
-        return "codes" in next(read_rows(path, ["codes"]), ("", {}))[1]
+        first = next(read_rows(path, ["id", "codes", *_LHOTSE_KEYS]), ("", {}))[1]
+        return "codes" in first or first.keys() == {"id"}
     except EspressoError:  # The first line is no JSON object. If tokens follow, their reader will name that line.
         return any('"codes"' in line for _, line in islice(read_lines(path), 5))
 
@@ -134,6 +136,11 @@ class RowTokens(ForeignStore):
         super().__init__(path, self._unpacked.shapes, np.min_scalar_type(self._unpacked.largest), [path])
         if (facts := _read_facts(path)) and facts["width"] == self.width:
             self.dtype, self.source = np.promote_types(facts["dtype"], self.dtype), facts["source"]
+        elif len(lengths := set(self._lengths.values())) == 1 and self.width > (frames := lengths.pop()) > 0:
+            warn(
+                f"every row of {path} has {frames} frames of {self.width} codebooks. "
+                "If it is the other way round, write `codes` as [frames][codebooks]."
+            )
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         frames = range(self._lengths[utterance])[start:stop]
