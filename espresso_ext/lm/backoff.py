@@ -179,7 +179,7 @@ def interpolate(models: Sequence[Model], weights: Floats, max_ngrams: int | None
     table = models[0].table
 
     def add(arrays: Sequence[Floats]) -> Floats:
-        return sum(weight * array.astype(float) for weight, array in zip(weights, arrays, strict=True))
+        return np.asarray(sum(weight * array.astype(float) for weight, array in zip(weights, arrays, strict=True)))
 
     probability = [add(each) for each in zip(*(model.probability for model in models), strict=True)]
     frequency = [add(each) for each in zip(*(model.frequency for model in models), strict=True)]

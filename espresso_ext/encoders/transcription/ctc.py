@@ -44,7 +44,7 @@ class CtcHead(Head):
     def transcribe(
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]
     ) -> Iterator[Transcript]:
-        model = source.load_agreed(audio, choice)
+        model = source.load_agreed(audio.values(), choice)
         best_outputs = _classifier(source.checkpoint)
         for pieces in source.features(model, [audio[key] for shard in shards for key in shard]):
             yield Transcript(self.spell(chain.from_iterable(map(best_outputs, pieces))))

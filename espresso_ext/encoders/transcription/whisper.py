@@ -46,7 +46,7 @@ class WhisperDecoder(Head):
     def transcribe(
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]
     ) -> Iterator[Transcript]:
-        whisper = _Loaded(self, source.load_agreed(audio, choice))
+        whisper = _Loaded(self, source.load_agreed(audio.values(), choice))
         size, rate = _BATCH[whisper.model.device.type], source.checkpoint.sample_rate
         for shard in shards:  # No batch spans two shards, so a resumed run has the same batches.
             for start in range(0, len(shard), size):
