@@ -79,7 +79,6 @@ CASES = [
     Case("labels", "utils/convert_store.py --to km --dedup tokens {out}"),
     Case("hubert/km.bin", "utils/export_quantizer.py --to hubert km {out}"),
     Case("exp/am", f"steps/train_am.py {_TINY} tokens ali tokens ali {{out}}"),
-    Case("ali2", "steps/realign.py data/all tokens lang gmm exp/am {out}"),
     Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
     Case("exp/decode", "steps/decode.py hclg exp/am/final.pt tokens {out}"),
     Case("reranked", "steps/rescore.py --examples data/some hclg gpt exp/decode {out}"),

@@ -120,36 +120,34 @@ def align(corpus: Transcribed, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
     check_path(out_dir)
     gmm.check_lang(corpus.lang)
     gmm.check_features(corpus.mfcc)
+    parts = corpus.mfcc.parts
 
     def build(out: Output) -> Result:
         require_kaldi()
         warnings = corpus.write_transcripts(out.work)
-        result = store_alignments(out, gmm, corpus.lang, corpus.align(quote(gmm.model)), corpus.mfcc.parts, jobs)
-        return result | {"warnings": warnings + result["warnings"]}
-
-    return Output(out_dir, "align", {}, corpus.identities() | {"gmm": gmm.id}).make(build)
-
-
-def store_alignments(out: Output, gmm: Gmm, lang: Lang, aligner: str, parts: list[list[str]], jobs: Jobs) -> Result:
-    """Compile each job's transcripts to .graphs.$JOB, run the command `aligner`, and store the pdfs of .ali.$JOB."""
-    model = quote(gmm.model)
-    script = f"""{lang.compile_graphs(quote(gmm.tree), model)}
-{aligner}
+        model = quote(gmm.model)
+        script = f"""{corpus.lang.compile_graphs(quote(gmm.tree), model)}
+{corpus.align(model)}
 ali-to-pdf {model} ark:.ali.$JOB ark,t:.pdfs.$JOB
 gzip -nc .ali.$JOB >ali.$JOB.gz"""
-    jobs.shell(out, "align", script, len(parts), resumes=True)
+        jobs.shell(out, "align", script, len(parts), resumes=True)
 
-    writer = StoreWriter(out.work, "int32", 1)
-    aligned: set[str] = set()
-    for shard in range(len(parts)):
-        writer.write(shard, _read_pdfs(out.work / f".pdfs.{shard + 1}", aligned))
-    failed = [key for part in parts for key in part if key not in aligned]
-    writer.write(len(parts), ((key, np.empty(0)) for key in failed))
-    source = {"tree": gmm.tree_id, "num_pdfs": model_info(gmm.model)["pdfs"], "frame_shift": FRAME_SHIFT}
-    writer.finish(len(parts) + 1, source)
-    warning = f"{len(failed)} utterances could not be aligned, and will not be trained on: {some(failed)}."
-    summary = f"aligned {len(aligned)} of {len(aligned) + len(failed)} utterances"
-    return {"summary": summary, "unaligned": failed, "warnings": [warning] if failed else []}
+        writer = StoreWriter(out.work, "int32", 1)
+        aligned: set[str] = set()
+        for shard in range(len(parts)):
+            writer.write(shard, _read_pdfs(out.work / f".pdfs.{shard + 1}", aligned))
+        failed = [key for key in corpus.mfcc.lengths if key not in aligned]
+        writer.write(len(parts), ((key, np.empty(0)) for key in failed))
+        source = {"tree": gmm.tree_id, "num_pdfs": model_info(gmm.model)["pdfs"], "frame_shift": FRAME_SHIFT}
+        writer.finish(len(parts) + 1, source)
+        if failed:
+            warnings.append(
+                f"{len(failed)} utterances could not be aligned, and will not be trained on: {some(failed)}."
+            )
+        summary = f"aligned {len(aligned)} of {len(corpus.mfcc.lengths)} utterances"
+        return {"summary": summary, "unaligned": failed, "warnings": warnings}
+
+    return Output(out_dir, "align", {}, corpus.identities() | {"gmm": gmm.id}).make(build)
 
 
 def _read_pdfs(archive: Path, seen: set[str]) -> Iterator[tuple[str, np.ndarray]]:

@@ -53,12 +53,6 @@ class Scorer:
     lattice_scale: float = 1
     """Multiplies the acoustic scores in the lattices."""
 
-    def resumed_jobs(self, out: Output) -> int:
-        """The number of jobs. A resumed run keeps the parts that it began with, whatever --nj is now."""
-        if not (out.work / "num_jobs").exists():
-            write_lines(out.work / "num_jobs", [self.num_jobs])
-        return int((out.work / "num_jobs").read_text())
-
 
 def gmm_scorer(gmm: Gmm, mfcc: Mfcc) -> Scorer:
     require_kaldi()
@@ -93,10 +87,12 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
 
     def build(out: Output) -> Result:
         require_kaldi()
+        # A resumed run keeps the parts that it began with, whatever --nj is now.
         if not (out.work / "num_jobs").exists():
             for stale in out.work.glob("lat.*.gz"):
                 stale.unlink()
-        num_jobs = scorer.resumed_jobs(out)
+            write_lines(out.work / "num_jobs", [scorer.num_jobs])
+        num_jobs = int((out.work / "num_jobs").read_text())
         program = "gmm-latgen-faster" if scorer.gmm else "latgen-faster-mapped"
         latgen = latgen_pipe(search, scorer.lattice_scale, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
         script = f"""NUM_JOBS={num_jobs}
