@@ -27,9 +27,12 @@ def test_a_corpus_with_a_missing_or_bad_age_is_refused(tmp_path):
 def test_the_recipe_ends_with_a_table_by_age_and_keeps_test_text_out_of_the_lm(tmp_path):
     short_prompts(tmp_path / "prompts")
     train, dev, test = (miniatures.speech(tmp_path / "prompts/data" / name) for name in ("train", "dev", "test"))
-    corpus = miniatures.speechocean762(tmp_path / "the corpus", {"train": train + dev, "test": test[:30]})
     known = {word.lower() for _, words in train + dev for word in words}
-    outside = ["the zebra is busy", *(" ".join(words).lower() for _, words in test[:30])]
+    # No system can recognise a word that only test has, so just three such utterances are kept.
+    is_new = [not known.issuperset(word.lower() for word in words) for _, words in test]
+    test = [each for i, each in enumerate(test) if not is_new[i] or sum(is_new[:i]) < 3]
+    corpus = miniatures.speechocean762(tmp_path / "the corpus", {"train": train + dev, "test": test})
+    outside = ["the zebra is busy", *(" ".join(words).lower() for _, words in test)]
     (tmp_path / "text.txt").write_text("\n".join(outside))
     write_lexicon(tmp_path / "lexicon.txt", english_lexicon(known)[0])  # The whole CMU dictionary would take a minute.
 
@@ -40,12 +43,11 @@ def test_the_recipe_ends_with_a_table_by_age_and_keeps_test_text_out_of_the_lm(t
 
     assert float(re.fullmatch(r"%WER (\S+) \[.*", printed.splitlines()[-1])[1]) < 65
     table = printed.partition("# Stage 8")[2]
-    assert all(word in table for word in ("adult", "child", "transcripts-int8")) and not [
-        *tmp_path.glob("exp/gmm*/*/decode")
-    ]
+    assert all(word in table for word in ("adult", "child", "transcripts-int8"))
+    assert not list(tmp_path.glob("exp/gmm*/*/decode"))
     speakers = [set(DataDir(tmp_path / "data" / name).speakers().values()) for name in ("train", "dev")]
     groups = read_table(tmp_path / "data/dev/spk2age_group", "speaker group")
     assert not speakers[0] & speakers[1] and groups.keys() == speakers[1] and set(groups.values()) == {"adult", "child"}
     [lm] = tmp_path.glob("data/dict*-lm-mix-*/lm.arpa")
-    only_in_test = {word.lower() for _, words in test[:30] for word in words} - known - set(outside[0].split())
+    only_in_test = {word.lower() for _, words in test for word in words} - known - set(outside[0].split())
     assert only_in_test and "zebra" in (words := read_unigrams(lm)) and not only_in_test & words.keys()
