@@ -40,7 +40,7 @@ def training_flags(experiment: Experiment) -> list[str]:
         if options.distill:
             flags["--teacher"] = [str(experiment.tokens / experiment.train_set)]
     elif not choice.is_continuous:
-        if choice.num_codebooks > 1:
+        if choice.num_codebooks * choice.num_streams > 1:
             flags["--quantizer"] = [str(experiment.quant)]
         if options.encoder == "fbank" and experiment.needs_numerators:
             flags["--subsampling"] = ["2"]

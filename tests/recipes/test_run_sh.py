@@ -77,6 +77,7 @@ def test_a_dry_run_prints_the_commands_of_the_chosen_stages():
     ("recipe", "options", "folder", "tied"),
     [
         ("an4", "--quantizer mvq", "mvq-4x256", True),
+        ("an4", "--layer 5+9", "kmeans-1x500", True),
         ("an4", "--quantizer repcodec", "repcodec-1x500", False),
         ("an4", "--num-codebooks 2 --layout product --encoder fbank", "exp/fbank/kmeans-2x500-product", True),
         ("asterisk", "", "mvq-4x256", True),
