@@ -58,7 +58,8 @@ def test_a_users_copy_and_todays_recipe_write_the_released_folders(released, tmp
     expected = written_folders(released / "egs" / name / "run.sh", *options.split())
     assert len(expected) > 20
     assert written_folders(recipe, *options.split()) == expected
-    assert written_folders(ROOT / "egs" / name / "run.sh", *options.split()) == expected
+    only_released_steps = ["--score-encoder", "false"] * (name == "TEMPLATE")
+    assert written_folders(ROOT / "egs" / name / "run.sh", *options.split(), *only_released_steps) == expected
     for script in tmp_path.glob("local/*.py"):
         run(str(script), "--help")
 

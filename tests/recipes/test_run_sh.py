@@ -142,7 +142,7 @@ def test_a_duration_penalty_shares_the_quantizer():
         ("--hours 1", True),
         ("--hours 3", False),
         ("--hours 1 --score-gmm false", False),
-        ("--hours 3 --score-gmm", True),
+        ("--hours 3 --score-gmm true", True),
     ],
 )
 def test_only_a_small_corpus_waits_for_the_gmms_decode(options, scores_gmm):
