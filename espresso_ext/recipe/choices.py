@@ -102,7 +102,7 @@ def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
             check_duration_penalty(options.duration_penalty, each.quantizer, each.num_codebooks)
     if options.encoder == "fbank" and len(options.layer) > 1:
         raise OptionError("--encoder fbank has no layers to sweep over.")
-    if options.encoder == "fbank" and isinstance(options.layer[0], str):
+    if options.encoder == "fbank" and options.is_given("layer") and isinstance(options.layer[0], str):
         raise OptionError("--encoder fbank has no layers to make streams of.")
     if len(choices) == 1:
         if options.is_given("max_bit_rate"):

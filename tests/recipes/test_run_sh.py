@@ -128,6 +128,12 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     assert value(runs[6]["decode.py"][-1], "--beam") == "20"
 
 
+def test_fbank_replaces_a_recipes_own_streams_but_not_those_that_are_asked_for():
+    recipe, fbank = "egs/speechocean762/run.sh", ["--encoder", "fbank", "--quantizer", "none"]
+    assert "--layer" not in dry_run(recipe, *fbank)["dump_features.py"][0]
+    assert "no layers to make streams of" in refusal(recipe, "--dry-run", *fbank, "--layer", "5+9")
+
+
 def test_a_duration_penalty_shares_the_quantizer():
     plain, penalised = dry_run(AN4), dry_run(AN4, "--duration-penalty", 0.5)
     assert plain["train_quantizer.py"] == penalised["train_quantizer.py"]

@@ -38,7 +38,7 @@ class ForeignStore(Store):
         if len(widths) != 1:
             found = some(f"{width} (utterance {utterance})" for width, utterance in widths.items())
             problem = f"{path} mixes the dimensions {found}." if widths else f"{path} has no frames."
-            raise EspressoError(problem, "Dump all the features again with the same settings.")
+            raise EspressoError(problem, "Write it again, with the same settings for every utterance.")
         [self.width] = widths
         self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
         files = sorted(filter(Path.exists, set(files)))
