@@ -6,7 +6,7 @@ A folder's name holds the options that shaped it, so two experiments share what 
 from functools import cached_property
 from pathlib import Path
 
-from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
 from espresso_ext.recipe.choices import TokenChoice
 from espresso_ext.recipe.options import DEFAULT_BEAM, RecipeOptions
 from espresso_ext.recipe.sizes import Sizes
@@ -46,7 +46,8 @@ class Experiment:
         self.options, self.choice, self.sizes = options, choice, sizes
         self.data, self.exp = options.work_dir / "data", options.work_dir / "exp"
         self.is_student = options.distill or (options.encoder == "fbank" and choice.is_continuous)
-        self.needs_numerators = OBJECTIVES[options.criterion].targets == "numerators"
+        self.needs_numerators = OBJECTIVES[sizes.criterion].targets == "numerators"
+        self.xent = options.xent if sizes.criterion == LatticeFreeMmi.name else None
         self._name_sets()
         self._name_kaldi_folders()
         self._name_token_folders()
@@ -124,7 +125,8 @@ class Experiment:
         options = self.options
         self.inputs = self.fbank if self.is_student else self.feats if self.choice.is_continuous else self.tokens
         self.train_inputs = self.cuts / f"cuts_{self.train_set}.jsonl.gz" if self.cuts else self.inputs / self.train_set
-        name = f"{options.am}-{options.criterion}" + "-student" * options.distill + "-musan" * bool(options.musan_dir)
+        name = f"{options.am}-{self.sizes.criterion}" + ("" if self.xent is None else f"-xent{self.xent:g}")
+        name += "-student" * options.distill + "-musan" * bool(options.musan_dir)
         name += f"-{short_id(' '.join(options.am_options))}" if options.am_options else ""
         name += f"-seed{options.seed}" if options.seed else ""
         self.model = self.tokens.with_name(name + self._gmm_suffix)

@@ -30,7 +30,7 @@ from espresso_ext.runtime.values import (
 )
 
 DEFAULT_BEAM = 15.0
-_MAX_JOBS = 100_000
+_MAX_JOBS, _MAX_XENT = 100_000, 1000
 _FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir")
 
 
@@ -133,7 +133,8 @@ class RecipeOptions:
     duration_penalty: float = _option(number(0, MAX_DURATION_PENALTY), 0.0)
 
     am: str = _option(str, "tdnn")
-    criterion: str = _option(one_of(*OBJECTIVES), "cross_entropy")
+    criterion: str | None = _option(one_of(*OBJECTIVES))
+    xent: float | None = _option(number(0, _MAX_XENT))
     seed: int = _option(natural, 0)
     am_options: tuple[str, ...] = _option(_words, ())
     distill: bool = _option(boolean, False)

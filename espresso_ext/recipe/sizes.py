@@ -25,6 +25,8 @@ class Sizes:
     """The LM leaves out trigrams that are rarer than this."""
     score_gmm: bool = False
     """Whether the GMM is decoded as a baseline. With a large vocabulary, that is slower than real time."""
+    criterion: str = "cross_entropy"
+    """The acoustic model's objective. LF-MMI has been seen to win on 2.6 hours, and not on 38 minutes."""
 
 
 def sizes_for(hours: float) -> Sizes:
@@ -34,7 +36,8 @@ def sizes_for(hours: float) -> Sizes:
     if hours < 2:
         return Sizes(300, 2000, 200, score_gmm=True)
     if hours < 30:
-        return Sizes(2000, 10_000, 1500, _network(384, 4, 2000), 1, 10, 10 if hours >= 15 else None)
+        quantizer_hours = 10 if hours >= 15 else None
+        return Sizes(2000, 10_000, 1500, _network(384, 4, 2000), 1, 10, quantizer_hours, criterion="lattice_free_mmi")
     if hours < 300:
         return Sizes(3500, 30_000, 3000, _network(768, 6, 10_000, 12), 2, 30, 10, min_count=2)
     return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)

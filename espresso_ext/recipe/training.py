@@ -28,7 +28,11 @@ def training_flags(experiment: Experiment) -> list[str]:
     for name in ("--cmd", "--device"):
         parser.add_argument(name)
 
-    flags: Flags = {"--am": [options.am], "--criterion": [options.criterion], "--seed": [str(options.seed)]}
+    flags: Flags = {"--am": [options.am], "--criterion": [experiment.sizes.criterion], "--seed": [str(options.seed)]}
+    if experiment.xent is not None:
+        flags["--xent"] = [f"{experiment.xent:g}"]
+    elif options.is_given("xent"):
+        raise OptionError("--xent is for LF-MMI: add --criterion lattice_free_mmi.")
     flags |= _by_option(experiment.sizes.am_size)
     schedule = parser.parse_args(_joined(flags))
     epochs = schedule.epochs
