@@ -210,6 +210,11 @@ class GraphedFrames(Supervised):
     ) -> "GraphedFrames":
         store, numerators = open_training_inputs(inputs, frame_shift, codebook_size), Numerators(targets)
         same_utterances(store, inputs, numerators.utterances, targets)
+        if not numerators.places:
+            raise EspressoError(
+                f"no utterance of {targets} has a graph: each has phones in an order that the training set never had.",
+                "Train with --criterion cross_entropy, or give a lexicon with fewer phones.",
+            )
         data = cls(store, numerators.places, targets, numerators.num_pdfs, numerators.alignments)
         data.tree, data.targets_id = numerators.tree, numerators.id
         return data

@@ -64,6 +64,21 @@ def test_a_users_copy_and_todays_recipe_write_the_released_folders(released, tmp
         run(str(script), "--help")
 
 
+@pytest.mark.parametrize("options", ["", "--criterion lattice_free_mmi"])
+def test_a_users_copy_keeps_its_objective_on_three_hours(released, tmp_path, options):
+    (tmp_path / "data/train").mkdir(parents=True)
+    (tmp_path / "data/train/utt2dur").write_text("".join(f"u{number} 10.8\n" for number in range(1000)))
+    (tmp_path / "data/train/text").touch()
+
+    def training(recipe):
+        printed = run(str(recipe), "--dry-run", "--work-dir", tmp_path, *options.split()).stdout
+        [line] = (line for line in printed.splitlines() if "train_am.py" in line)
+        assert "--hidden-size 384" in line
+        return re.search(r"--criterion (\w+)", line)[1], "--xent" in line, line.split()[-1]
+
+    assert training(users_copy(released, "TEMPLATE", tmp_path / "my")) == training(released / "egs/TEMPLATE/run.sh")
+
+
 @pytest.mark.full
 def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(released, exp, tiny_encoder, tmp_path):
     work = tmp_path / "work"

@@ -156,6 +156,38 @@ def test_only_a_small_corpus_waits_for_the_gmms_decode(options, scores_gmm):
     assert "make_graph.py" in calls and ("decode.py" in calls) == scores_gmm
 
 
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ("--hours 1", "tdnn-cross_entropy"),
+        ("--hours 3", "tdnn-lattice_free_mmi-xent0.1"),
+        ("--hours 50", "tdnn-cross_entropy"),
+        ("--hours 3 --criterion cross_entropy", "tdnn-cross_entropy"),
+        ("--hours 1 --criterion lattice_free_mmi --xent 0", "tdnn-lattice_free_mmi-xent0"),
+    ],
+)
+def test_a_new_recipe_chooses_its_objective_by_its_hours(options, model):
+    calls = dry_run(TEMPLATE, *options.split(), "--stage", 6, "--stop-stage", 6)
+    [training], (_, criterion, *xent) = calls["train_am.py"], model.split("-")
+    assert f"/{model}-hours" in training[-1] and value(training, "--criterion") == criterion
+    assert ("--xent" in training) == ("make_numerators.py" in calls) == bool(xent)
+    assert all(f"xent{value(training, '--xent')}" == each for each in xent)
+
+
+def test_a_new_recipe_with_speechoceans_options_makes_the_same_calls(tmp_path):
+    (tmp_path / "file").touch()
+    both = ["--work-dir", "work", "--stage", 2, "--stop-stage", 7, "--lexicon", "file", "--mix", "file"]
+    guide = (ROOT / "egs/speechocean762/RESULTS.md").read_text().replace("\\\n", "")
+    [options] = re.findall(r"(?m)^my-recipe/run.sh --corpus-dir \S+ --lexicon \S+ --mix \S+ (.*)", guide)
+    top = [
+        (rf"^{name}=", f"{name}={size}") for name, size in {"hours": 2.6, "leaves": 1000, "chain_leaves": 1000}.items()
+    ]
+    ours = dry_run(new_recipe(tmp_path / "my", *top), *both, *shlex.split(options), cwd=tmp_path)
+    theirs = dry_run("egs/speechocean762/run.sh", *both, cwd=tmp_path)
+    for step in ("train_gmm", "dump_features", "train_quantizer", "make_chain", "train_am", "decode", "rescore"):
+        assert str(ours[f"{step}.py"]).replace("-guessed", "") == str(theirs[f"{step}.py"])
+
+
 def test_a_dry_run_ends_quietly_when_its_reader_does():
     done = subprocess.run(["bash", "-c", '"$0" --dry-run | head -n 2', ROOT / TEMPLATE], capture_output=True)
     assert done.stdout.count(b"\n") == 2 and not done.stderr
@@ -202,6 +234,8 @@ def test_the_search_stays_on_cmd_when_the_gpus_have_their_own_queue():
         ("--distill yes", "true or false"),
         ("--beam inf", "--beam"),
         ("--am gru", "gru"),
+        ("--xent -1", "--xent"),
+        ("--xent 1 --criterion cross_entropy", "--xent is for LF-MMI"),
         ("--am-options '--epoch 3'", "--epoch"),
         ("--am-options '--dropout 2'", "--dropout"),
         ("""--am-options '--lr "1'""", "quotation"),
