@@ -20,20 +20,20 @@ from espresso_ext.kaldi.rescore import rescoring_pipe
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
 from espresso_ext.runtime.home import ROOT
+from espresso_ext.runtime.launcher import available_cores
 
-_PROGRAM = "latgen-faster-mapped"
+_PROGRAM = "latgen-faster-mapped-parallel"
 
 
 class Decoder:
-    """Each call starts Kaldi's programs, which read the graph again."""
+    """Each call starts Kaldi's programs, which read the graph again, and search an utterance on each core."""
 
     def __init__(self, folder: Path, header: dict[str, Any], device: str = "cpu") -> None:
         self._folder, self._device, self._search_path = folder, device, kaldi_search_path()
         self._spellings = {number: word for word, number in read_words(folder).items()}
         model, search = folder / "final.mdl", DecoderOptions(**header["search"])
-        steps = [
-            latgen_pipe(search, stored_objective(header, folder).lattice_scale, model, folder / "HCLG.fst", "best")
-        ]
+        scale, program = stored_objective(header, folder).lattice_scale, f"{_PROGRAM} --num-threads={available_cores()}"
+        steps = [latgen_pipe(search, scale, model, folder / "HCLG.fst", "best", program)]
         if (folder / "G.carpa").exists():
             steps.append(rescoring_pipe(folder))
         ctm = ctm_pipe(folder, model, header["lm_weight"], header["penalty"], header["frame_shift"]) + " >ctm"
