@@ -91,7 +91,8 @@ def test_a_recipe_says_what_a_long_transcript_needs(story, tmp_path):
 
 def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_path):
     words = [word.capitalize() + "," * (n % 3 == 0) for n, word in enumerate(excerpt(story, tmp_path / "interview"))]
-    words[len(words) // 2] = wrong = "“Zebra”"
+    # In place of a short word, it would push a neighbour aside, which would rightly be doubted as well.
+    words[words.index(max(words, key=len))] = wrong = "“Zebra”"
     (tmp_path / "interview/story.txt").write_text("\ufeff" + "\r\n".join(["[door slams] —", *words]))
     for name, target in {"steps": ROOT / "steps", "egs/asterisk/exp": exp.model}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
