@@ -39,7 +39,7 @@ def test_lf_mmi_learns_and_is_decoded_with_its_own_graph_and_scales(exp, chain, 
 @pytest.mark.full
 def test_lf_mmi_advises_cross_entropy_if_no_dev_utterance_has_a_graph(exp, chain, tmp_path):
     dev, made = shutil.copytree(exp.work / "data/dev", tmp_path / "dev"), exp.work / "exp/chain"
-    (dev / "text").write_text("".join(f"{key} unheard-of\n" for key in DataDir(dev).text()))
+    (dev / "text").write_text((dev / "text").read_text().replace("\n", " unheard-of\n"))
     run("steps/make_numerators.py", dev, exp.work / "data/lang", made / "tree", tmp_path / "graphs")
     sets = [exp.tokens / "train", made / "numerators/train", exp.tokens / "dev", tmp_path / "graphs"]
     message = refusal("steps/train_am.py", "--criterion", "lattice_free_mmi", *sets, tmp_path / "model")
