@@ -80,7 +80,8 @@ def make_dictionary(
             rename_words(own["lm"], spellings | {mark: mark for mark in SENTENCE_MARKS}, out.work / "lm.arpa")
             lm_words = set(spellings.values())
         elif mixing:
-            mixture = Mixture(sentences, texts["dev"].values(), texts["test"].values())
+            with_ids = reader.with_ids(texts["dev"]) + reader.with_ids(texts["test"])
+            mixture = Mixture(sentences, texts["dev"].values(), [*texts["test"].values(), *with_ids])
             for file in mixed_files:
                 if is_arpa(file):
                     mixture.add_arpa(file, reader.lm_spellings(file))
@@ -106,6 +107,11 @@ def make_dictionary(
                 f"none of the words of {own.get('lm', train.path / 'text')} has a pronunciation.",
                 "Give a lexicon and an LM in the script and letter case of the transcripts.",
             )
+        if "lm" not in own and (unsaid := lm_words - vocabulary - counts["train"].keys()):
+            reader.warnings.append(
+                f"left {len(unsaid)} words of your text out of the LM, because they have no pronunciation: "
+                f"{some(sorted(unsaid))}. To keep one, give it a line in --lexicon."
+            )
         write_lexicon(out.work / "lexicon.txt", lexicon)
         report = {}
         if mixing:
@@ -116,7 +122,8 @@ def make_dictionary(
 
         rates = {name: _oov_rate(each, vocabulary) for name, each in counts.items()}
         if rates["dev"] > _HIGH_OOV_RATE:
-            reader.warnings.append(_explain_oov(counts["dev"], lexicon, vocabulary, own))
+            is_full = bool(mixing and len(lm_words) == mixing.max_words)
+            reader.warnings.append(_explain_oov(counts["dev"], lexicon, vocabulary, own, is_full))
         phones = {phone for variants in lexicon.values() for each in variants for phone in each}
         summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if 'lexicon' in own else 'graphemes'}; OOV rate "
         summary += ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
@@ -158,6 +165,11 @@ class _Reader:
         spell = self._normalizer()
         yield from read_sentences(text, spell)
         self.warnings += [f"{text}: {message}" for message in (spell.summary(), *spell.warnings()) if message]
+
+    def with_ids(self, text: dict[str, list[str]]) -> list[list[str]]:
+        """The sentences that a data dir's `text` gives if it is pasted into an LM's text with its utterance ids."""
+        spell = self._normalizer()
+        return [spell(key) + words for key, words in text.items()]
 
     def lexicon(self, file: Path) -> Lexicon:
         """Words that get the same spelling pool their pronunciations."""
@@ -248,12 +260,16 @@ def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, guess: bo
     raise EspressoError(f"{problem} They are listed in {out.log / MISSING_WORDS}.", remedy)
 
 
-def _explain_oov(dev: Counter[str], lexicon: Lexicon, vocabulary: set[str], own: dict[str, Path]) -> str:
-    """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM."""
+def _explain_oov(dev: Counter[str], lexicon: Lexicon, vocabulary: set[str], own: dict[str, Path], is_full: bool) -> str:
+    """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM, which may be at its limit."""
     rate = _oov_rate(dev, vocabulary)
     if _oov_rate(dev, lexicon) < rate / 2:
-        more_text = "The LM's text lacks them. More text helps: give --mix, --lm-text or --lm."
-        cause = f"{own['lm']} lacks them. Give an LM with more words." if "lm" in own else more_text
+        if "lm" in own:
+            cause = f"{own['lm']} lacks them. Give an LM with more words."
+        elif is_full:
+            cause = "The LM has as many words as --max-words allows. Raise it."
+        else:
+            cause = "The LM's text lacks them. More text helps: give --mix, --lm-text or --lm."
     elif "lexicon" in own:
         cause = f"{own['lexicon']} lacks them. Add their pronunciations."
     else:

@@ -151,6 +151,15 @@ def test_the_step_mixes_a_folder_without_the_sentences_of_dev_and_test(tmp_path,
     assert "removed 2 sentences that are transcripts of dev or test" in printed
 
 
+def test_transcripts_are_removed_with_their_ids_and_words_that_cannot_be_spelt_are_named(tmp_path, sets):
+    (tmp_path / "text").write_text("u the moth sat\nu a hen came home\nthe sea, the zoo\n")
+    done = run("steps/make_dictionary.py", "--mix", tmp_path / "text", *sets)
+    assert set(read_unigrams(sets[-1] / "lm.arpa")) == {"the", "cat", "sat", "on", "mat", "sea"}
+    assert "removed 2 sentences" in done.stdout and "because they have no pronunciation: zoo." in done.stderr
+    done = run("steps/make_dictionary.py", "--mix", tmp_path / "text", "--max-words", 2, *sets)
+    assert "as many words as --max-words allows" in done.stderr
+
+
 def test_the_vocabulary_is_the_likeliest_words_that_have_a_pronunciation(tmp_path, sets):
     words = ["the", "cat", "sat", "on", "mat", "sea", "zoo", "moth"]
     (tmp_path / "lexicon").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in words))
