@@ -19,7 +19,7 @@ def read_table(path: Path, layout: str) -> dict[str, str]:
         fields = line.split()
         if len(fields) < fewest or (len(fields) > len(names) and "..." not in layout):
             raise EspressoError(
-                f"{path}, line {number}: {line[:80]!r} has {len(fields)} fields.",
+                f"{path}, line {number}: {line[:80]!r} has {len(fields)} field{'s' * (len(fields) > 1)}.",
                 f"Write `{layout}`, with spaces or tabs between the fields.",
             )
         if is_unprintable(fields[0]):

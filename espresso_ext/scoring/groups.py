@@ -1,6 +1,7 @@
 """The WER of groups of utterances, such as children's and adults'."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,14 +40,18 @@ class Grouping:
         found = {each: _read_groups(file, data_dirs[each]) for each, file in files.items()}
         if not any(found.values()):
             raise EspressoError(
-                f"{next(iter(files.values()))} lists none of the utterances or speakers of dev and test.",
-                "Write lines of `utterance group` in an utt2* file, or of `speaker group` in a spk2* file.",
+                f"{next(iter(files.values()))} gives a group for no utterance of dev or test.",
+                "Check its name and keys: an utt2* file has `utterance group` lines, and a spk2* file `speaker group`.",
             )
         group_of = {}
         for each, data in data_dirs.items():
             group_of[each] = dict.fromkeys(data.audio, UNLISTED) | found.get(each, {})
             if lacking := [key for key, group in group_of[each].items() if group == UNLISTED]:
                 warn(f"{name} gives no group for {len(lacking)} utterances of {data.path}: {some(lacking, 3)}.")
+        groups = {group for each in group_of.values() for group in each.values()}
+        spellings = Counter(map(str.casefold, groups))
+        if alike := sorted(group for group in groups if spellings[group.casefold()] > 1):
+            warn(f"{name} has groups that differ only in letter case, and they are scored apart: {some(alike)}.")
         return cls(Path(name).name, group_of)
 
     def rows(self, score_dirs: Mapping[str, Path]) -> list[dict[str, Any]]:

@@ -33,14 +33,20 @@ class Transcribed:
         """`source` is a folder of `transcribe_with_encoder`, or a table of texts."""
         data = DataDir(data_dir)
         references = read_references(data, rules)
-        if not source.is_file():
-            source = finished(source, "text", "the encoder's transcripts", 8)
+        is_folder = source.is_dir()
+        if is_folder:
+            source = finished(source, "text", "the encoder's transcripts", 7)
             language = language or read_record(source.parent)["result"].get("language")
-        texts = read_table(source, "utterance [words...]")
+        texts = read_table(source, "utterance [words...]") if source.exists() else {}
         if unknown := [key for key in texts if key not in references]:
             raise EspressoError(
                 f"{source} has utterances that {data_dir} lacks: {some(unknown, 3)}.",
                 "Give the transcripts of this data dir, as lines of `utterance words...` with no header.",
+            )
+        if not is_folder and not any(texts.values()):
+            raise EspressoError(
+                f"{source} {'has no words' if source.exists() else 'does not exist'}.",
+                "Give a file of `utterance words...` lines, or a folder that transcribe_with_encoder.py wrote.",
             )
         return cls(references, data.speakers_if_any(), texts, rules, language or "en")
 
@@ -67,7 +73,10 @@ def score_transcripts(dev: Transcribed, test: Transcribed, out_dir: Path) -> Res
             write_details(folder / "wer_details", each.references, hypotheses, each.speakers)
         warnings = list(lost_warnings(sets))
         if not can_spell_numbers(dev.language):
-            warnings.append(f"numbers cannot be spelt out in the language {dev.language!r}, so digits stay digits.")
+            warnings.append(
+                f"numbers cannot be spelt out in the language {dev.language!r}, so digits stay digits. "
+                "--language takes a code, such as en or de."
+            )
         return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings} | sets
 
     return Output(out_dir, STEP, {}, {name: digest(vars(each)) for name, each in transcribed.items()}).make(build)

@@ -104,6 +104,14 @@ def test_a_file_of_transcripts_is_scored_and_a_missing_one_counts_as_deletions(s
     assert "has utterances that data lacks: u00,12." in refusal_here(*SCORE)
 
 
+def test_a_file_of_transcripts_that_is_missing_or_has_no_words_is_refused(scored):
+    for text in ("", "u00\nu01\n"):
+        Path("heard.txt").write_text(text)
+        assert "heard.txt has no words" in refusal_here(*SCORE)
+    Path("heard.txt").unlink()
+    assert "heard.txt does not exist" in refusal_here(*SCORE)
+
+
 def figures(name):
     grouping = Grouping.open(name, dict.fromkeys(("dev", "test"), DataDir(Path("data"))))
     rows = grouping.rows({"other": Path("exp/other/score")})
@@ -119,9 +127,15 @@ def test_groups_come_from_a_table_of_the_data_dir_or_from_any_file(scored):
         assert figures("moods") == [("cross", (50, 2)), ("very calm", (0, 2)), ("(not listed)", (100, 4))]
 
 
+def test_groups_that_differ_only_in_case_draw_a_warning(scored):
+    Path("ages").write_text("ann Child\nbo child\ncy adult\n")
+    with pytest.warns(EspressoWarning, match="differ only in letter case, and they are scored apart: Child, child"):
+        figures("ages")
+
+
 def test_a_map_that_is_missing_or_about_others_is_refused(scored):
     with pytest.raises(EspressoError, match=r"(?s)spk2sex is neither .* one of: spk2age, utt2spk"):
         figures("spk2sex")
     Path("spk2sex").write_text("u00 f\n")
-    with pytest.raises(EspressoError, match="lists none of the utterances or speakers"):
+    with pytest.raises(EspressoError, match="gives a group for no utterance of dev or test"):
         figures("spk2sex")
