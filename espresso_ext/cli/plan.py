@@ -59,6 +59,7 @@ def _answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
         return _assignments(variables.first_variables(experiment)) + f"\nexport {WARNED}=1" * is_local
     if action == "plan" and not options.dry_run:
         guards.check_earlier_stages(experiment)
+        guards.check_late_options(experiment)
         variables.install_on_demand(experiment)
     return _assignments(variables.planned_variables(experiment, choices))
 

@@ -51,6 +51,22 @@ def check_earlier_stages(experiment: Experiment) -> None:
         )
 
 
+def check_late_options(experiment: Experiment) -> None:
+    """Refuse a mistyped --rescore-lm or --group-by before the training, and not in the stages after it."""
+    options = experiment.options
+    if not experiment.has_text or options.stage > 7:
+        return
+    if options.runs(7) and options.rescore_lm and not Path(options.rescore_lm).exists():
+        from espresso_ext.encoders.hub import fetch_files
+
+        fetch_files(options.rescore_lm, ["config.json"], "Give --rescore-lm a causal LM in transformers' format.")
+    if options.runs(8) and options.group_by:
+        from espresso_ext.data.datadir import DataDir
+        from espresso_ext.scoring.groups import Grouping
+
+        Grouping.open(options.group_by, {name: DataDir(experiment.data / name) for name in ("dev", "test")})
+
+
 def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
     """The folders that the experiment's steps write, with their stages, from the first stage up."""
     each, sets = experiment, ["train", experiment.train_set, *experiment.eval_sets]

@@ -142,6 +142,7 @@ class RecipeOptions:
 
     score_gmm: bool | None = _option(boolean)
     score_encoder: bool = _option(boolean, False)
+    group_by: str = _option(str, "")
     report: bool = _option(boolean, True)
     measure_only: bool = _option(boolean, False)
     max_bit_rate: int | None = _option(positive)

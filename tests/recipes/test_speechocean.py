@@ -23,6 +23,16 @@ def test_a_corpus_with_a_missing_or_bad_age_is_refused(tmp_path):
     assert "speaker 0000: 'six' is not an age" in refusal(PREPARE, corpus, tmp_path / "data")
 
 
+def test_a_mistyped_map_or_neural_lm_is_refused_before_stage_2(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    utterances = [(miniatures.noise(800), ["YES"])] * 15
+    run(PREPARE, miniatures.speechocean762(tmp_path, dict.fromkeys(("train", "test"), utterances)), tmp_path / "data")
+    options = [RECIPE, "--work-dir", tmp_path, "--stage", 2, "--mix", "none"]
+    assert "hub did not give its config.json" in refusal(*options, "--rescore-lm", "distilbert/distilgtp2")
+    assert "spk2gendr is neither a file nor" in refusal(*options, "--rescore-lm", "none", "--group-by", "spk2gendr")
+    assert not list(tmp_path.glob("data/dict*"))
+
+
 @pytest.mark.full
 def test_the_recipe_ends_with_a_table_by_age_and_keeps_test_text_out_of_the_lm(tmp_path):
     short_prompts(tmp_path / "prompts")
