@@ -31,6 +31,8 @@ class Option:
     choices: tuple[str, ...] | None = None
     limits: tuple[float, float] = (1, 1 << 31)
     """The lowest and the highest value of a number."""
+    default: Any = None
+    """None if training derives the value from the data."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,11 @@ KINDS = {
         num_codebooks=1,
         codebook_size=500,
         options={
-            "layout": Option("how several codebooks share a frame (default: residual)", choices=("residual", "product"))
+            "layout": Option(
+                "how several codebooks share a frame (default: residual)",
+                choices=("residual", "product"),
+                default="residual",
+            )
         },
         has_duration_penalty=True,
     ),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import safetensors.numpy
 import xxhash
 
-from espresso_ext.quantizers.kinds import DEFAULT_BEAM, KINDS, MAX_BEAM, check_duration_penalty, check_number, find_kind
+from espresso_ext.quantizers.kinds import KINDS, MAX_BEAM, check_duration_penalty, check_number, find_kind
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, digest, digest_files, read_json, write_json
 from espresso_ext.runtime.output import RECORD, Output, Result, finished
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 VERSION = 3
 """Version 1 has k-means with one codebook, and no `stride` or `precision`. Version 2 has no duration penalty,
 `streams` or `beam`. It is still written for a quantizer that needs none of them."""
+_UNSTATED_BEAM = 8
+"""The beam of a quantizer.json that names none."""
 
 
 def write_quantizer(quantizer: "Quantizer", folder: Path) -> None:
@@ -52,7 +54,7 @@ def _describe(quantizer: "Quantizer", identity: str) -> dict[str, Any]:
     header = {"version": 2, "tokens": tokens.to_dict(), "stride": quantizer.stride}
     if quantizer.duration_penalty or quantizer.num_streams > 1:
         header |= {"version": VERSION, "streams": quantizer.num_streams}
-    if quantizer.beam != DEFAULT_BEAM:
+    if quantizer.beam != _UNSTATED_BEAM:
         header |= {"version": VERSION, "beam": quantizer.beam}
     return header
 
@@ -85,7 +87,7 @@ class SavedQuantizer:
     @property
     def penalty_setting(self) -> dict[str, float]:
         """The duration penalty as a step records it among its settings."""
-        return {"duration_penalty": penalty} if (penalty := self.codes.duration_penalty) else {}
+        return {"duration_penalty": self.codes.duration_penalty}
 
     @property
     def features(self) -> FrameSpec:
@@ -130,7 +132,7 @@ class SavedQuantizer:
                 quantizer = find_kind(codes.type).load_class()(arrays, device)
             quantizer.features, quantizer.precision = self.features, self._header.get("precision")
             quantizer.duration_penalty = codes.duration_penalty
-            quantizer.beam = self._header.get("beam", DEFAULT_BEAM)
+            quantizer.beam = self._header.get("beam", _UNSTATED_BEAM)
         self._check_beam(quantizer.kind)
         quantizer.beam = self.beam or quantizer.beam
         return quantizer

@@ -22,19 +22,20 @@ class QuantizerSettings:
     max_memory: int = 1024
     """Megabytes for the sample of frames."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Those of the kind's own options that the user gave."""
+    """The kind's own options. `completed` adds those that have a default."""
     num_streams: int = 1
     """The number of layers that lie side by side in a frame."""
 
     def completed(self, dim: int) -> "QuantizerSettings":
-        """The checked settings for frames of this dimension, with the default sizes filled in."""
+        """The checked settings for frames of this dimension, with the defaults filled in."""
         kind, streams = find_kind(self.type), check_number("num_streams", self.num_streams, 1, MAX_CODEBOOKS)
         if dim % streams:
             raise EspressoError(
                 f"frames of dimension {dim} cannot be split into {streams} streams.", "Give the number of their layers."
             )
         dim //= streams
-        given = {name: value for name, value in self.options.items() if value is not None}
+        defaults = [(name, option.default) for name, option in kind.options.items()]
+        given = {name: value for name, value in (*defaults, *self.options.items()) if value is not None}
         options = {name: check_option(self.type, name, value) for name, value in given.items()}
         books, size = (kind.sizes_from_options and kind.sizes_from_options(options, dim)) or (0, 0)
         books, size = check_sizes(self.type, self.num_codebooks or books, self.codebook_size or size, None, streams)
@@ -56,8 +57,9 @@ class QuantizerSettings:
 
         The number of streams follows from the features.
         """
-        flat = vars(self) | dict(self.options)
-        return {name: value for name, value in flat.items() if name not in ("options", "num_streams", *self.files())}
+        shared = {name: value for name, value in vars(self).items() if name not in ("options", "num_streams")}
+        own = find_kind(self.type).options.items()
+        return shared | {name: self.options.get(name) for name, option in own if option.type is not Path}
 
     def frames_in_memory(self, dim: int) -> int:
         """The number of float32 frames that fit in `max_memory`."""

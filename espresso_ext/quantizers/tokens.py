@@ -34,7 +34,7 @@ def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path,
         fill_shards([(out, writer)], shards, partial(_produce, quantizer, features, device), jobs)
         return finish_tokens(writer, len(shards), spec)
 
-    settings = quantizer.penalty_setting | ({"beam": quantizer.beam} if quantizer.beam else {})
+    settings = quantizer.penalty_setting | {"beam": quantizer.beam}
     inputs = {"quantizer": quantizer.fingerprint, "features": features.id}
     return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
 

@@ -33,6 +33,7 @@ from espresso_ext.runtime.records import (
     written_files,
 )
 from espresso_ext.runtime.stamps import Stamp, take_stamps
+from espresso_ext.runtime.unrecorded import as_first_recorded
 
 __all__ = ["RECORD", "Output", "Result", "discard", "finished", "is_step", "make_together", "read_record"]
 
@@ -50,6 +51,7 @@ class Output:
     path: Path
     step: str
     settings: dict[str, Any]
+    """All of them, the defaults too, so that a changed default redoes the step."""
     inputs: dict[str, str]
     formerly: dict[str, str] = field(default_factory=dict)
     """The fingerprints in `inputs` as an earlier release computed them, so that its outputs stay up to date."""
@@ -86,7 +88,8 @@ class Output:
     def _keys(self) -> list[str]:
         """The fingerprint of the step, its settings and its inputs, followed by those of earlier releases."""
         older = [each for size in range(len(self.formerly) + 1) for each in combinations(self.formerly.items(), size)]
-        return [digest([self.step, self.settings, self.inputs | dict(each)]) for each in older]
+        forms = (self.settings, as_first_recorded(self.step, self.settings))
+        return [digest([self.step, settings, self.inputs | dict(each)]) for settings in forms for each in older]
 
     def _check_folder(self, read: Reads | None) -> None:
         """Refuse a folder that is not this step's, or whose files the step reads."""
@@ -150,7 +153,9 @@ class Output:
 
     def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs | None) -> None:
         """Remember new stamps, so that the next check need not hash those files again."""
-        updated = record | describe_files(written) | {"inputs": self.inputs, "key": self._keys()[0]}
+        updated = record | describe_files(written)
+        if record["key"] != (key := self._keys()[0]):
+            updated |= {"settings": self.settings, "inputs": self.inputs, "key": key}
         with suppress(OSError):  # On a full disk, the output is still up to date.
             updated |= inputs.store(self.path, self.path) if inputs else {}
             if updated != record:

@@ -1,6 +1,6 @@
 """The settings of train_am.py. This module imports only the standard library."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from espresso_ext.acoustic.augment import SpecAugment
@@ -84,8 +84,7 @@ class TrainingSettings:
         return self.num_processes * self.num_nodes * self.update_freq
 
     def recorded(self) -> dict[str, Any]:
-        """The non-default settings that affect the model. A new setting thus leaves finished models up to date."""
+        """The settings that affect the model. Of the ways to share out a batch, only the number of parts does."""
         omitted = ("num_workers", "num_processes", "num_nodes", "update_freq", "objective_options")
-        changed = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
-        changed |= {"parts": self.parts} if self.parts > 1 else {}
-        return {name: value for name, value in changed.items() if name not in omitted} | self.objective_options
+        own = {name: value for name, value in vars(self).items() if name not in omitted}
+        return own | {"parts": self.parts} | asdict(self.objective.Options(**self.objective_options))

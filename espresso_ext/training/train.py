@@ -102,7 +102,7 @@ def train_am(
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
     inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
     inputs |= {name: digest_files(file) for name, file in (("noise", noise), ("codebooks", codebooks)) if file}
-    return Output(out_dir, "train_am", settings.recorded() | ({"tied": True} if quantizer else {}), inputs).make(build)
+    return Output(out_dir, "train_am", settings.recorded() | {"tied": bool(quantizer)}, inputs).make(build)
 
 
 def _fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:

@@ -18,7 +18,7 @@ _L2 = "the weight of the outputs' squares"
 
 @dataclass(frozen=True)
 class MmiOptions:
-    xent: float = option(1.0, _XENT)
+    xent: float = option(0.1, _XENT)
     l2: float = option(5e-5, _L2)
 
 
@@ -29,7 +29,7 @@ class FairseqMmiOptions:
     denominator_fst_path: str = option("", "Kaldi's den.fst; by default, the one in make_numerators.py's output")
     leaky_hmm_coefficient: float = option(1e-5, "the weight of a jump to any state of the denominator")
     xent_regularization_coefficient: float = option(0.0, "extra weight on the numerator, as in Espresso")
-    frame_xent_coefficient: float = option(0.0, _XENT)
+    frame_xent_coefficient: float = option(MmiOptions.xent, _XENT)
     output_l2_regularization_coefficient: float = option(0.0, _L2)
     alignment_tolerance: int = option(2, "output frames by which a phone may move, in numerators made with alignments")
 
