@@ -16,6 +16,7 @@ from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.held_out import divide, without
 from espresso_ext.stores.opening import open_features
 from espresso_ext.stores.spec import FrameSpec
 
@@ -44,6 +45,7 @@ def fit_quantizer(
     `arrays` holds each utterance's [T, D] frames, in numpy or torch: a list, a generator, a mapping, or a single array.
     In a padded [B, T, D] batch, the frames of zeros are left out.
     It may also be a store of features or its path, and the quantizer then remembers their encoder and layer.
+    Of a store that holds several splits, only train is used.
     `frame_shift` is the seconds between the frames of arrays, 0.02 by default. `num_streams` is the number of layers
     that lie side by side in them, 1 by default. A store knows both.
 
@@ -64,6 +66,7 @@ def fit_quantizer(
         if not features.spec.is_foreign:
             settings = replace(settings, num_streams=features.spec.num_streams)
         settings = settings.completed(features.width)
+        features = without(*divide(features))
     else:
         if frame_shift is not None:
             frame_shift = check_number("frame_shift", frame_shift, 1e-5, 60, whole=False)

@@ -17,6 +17,7 @@ from espresso_ext.runtime.files import digest_files
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.held_out import dev_split, divide, without
 
 if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
@@ -28,21 +29,34 @@ def train_quantizer(
     features: Store, valid: Store | None, out_dir: Path, settings: QuantizerSettings, device: str, jobs: Jobs
 ) -> Result:
     settings = replace(settings, num_streams=features.spec.num_streams).completed(features.width)
-    inputs = {"features": features.id}
+    train, held_out = divide(features)
+    inputs = {"features": train.id} | {f"held out {number}": each.id for number, each in enumerate(held_out)}
     if valid is not None:
+        held_out.append(valid := dev_split(valid))
         features.spec.check(valid.spec, f"{features.path} holds", valid.path)
         inputs["valid"] = valid.id
     inputs |= {name: digest_files(file) for name, file in settings.files().items()}
-    check_enough(features, settings)
+    check_enough(train, settings)
 
     def build(out: Output) -> Result:
         def progress() -> float:
             return sum(float(file.read_text()) for file in out.work.rglob(".progress")) / settings.num_streams
 
-        call = (features, valid, settings, device, out.work)
-        return jobs.call(out, _train, [call], progress if KINDS[settings.type].reports_progress else None)[0]
+        check_enough(used := without(train, held_out), settings)
+        call = (used, valid, settings, device, out.work)
+        [result] = jobs.call(out, _train, [call], progress if KINDS[settings.type].reports_progress else None)
+        if len(used) < len(features):
+            result["summary"] += f"\n  {left_out(features, train, used)}"
+        return result
 
     return Output(out_dir, "train_quantizer", settings.recorded(), inputs).make(build)
+
+
+def left_out(features: Store, train: Store, used: Store) -> str:
+    """What a quantizer is not trained on. `train` is the training split of `features`, and `used` is a part of that."""
+    counts = {"of other splits than train": len(features) - len(train), "that are held out too": len(train) - len(used)}
+    reasons = " and ".join(f"{count} {reason}" for reason, count in counts.items() if count)
+    return f"trained on {len(used)} of the {len(features)} utterances of {features.path}, without {reasons}"
 
 
 def check_enough(features: Store, settings: QuantizerSettings) -> None:
