@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import combinations, pairwise
+from itertools import combinations, compress, pairwise
 from statistics import median
 
 import numpy as np
@@ -26,6 +26,8 @@ _CONTENTS = {
 
 The codes of Toolbox, FLEx and MAUS count only in their own letter case, since MB or Kan may be a person.
 """
+_SLOWEST_SPEECH = 4
+"""Letters a second. Ordinary speech has three times as many."""
 
 
 def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
@@ -37,6 +39,8 @@ def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
         if tier.parent in by_name and (contents(by_name[tier.parent]) != "notes" or by_name[tier.parent].parent):
             reasons.setdefault(tier.name, f"depends on {tier.parent}")
     chosen = [tier for tier in tiers if tier.name not in reasons]
+    reasons |= {tier.name: "headings" for tier in chosen if _holds_headings(tier, chosen)}
+    chosen = [tier for tier in chosen if tier.name not in reasons]
     if not chosen:
         raise EspressoError(
             f"it has no tier of utterances, only {some(f'{name} ({why})' for name, why in reasons.items())}.",
@@ -50,7 +54,8 @@ def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
                 "Name the tiers that transcribe a speaker with --tier.",
             )
     for words in (tier for tier in tiers if reasons.get(tier.name) == WORDS):
-        if other := _tier_with_other_words(words, chosen):
+        is_part_of_chosen = any(tier.name == words.parent for tier in chosen)
+        if not is_part_of_chosen and (other := _tier_with_other_words(words, chosen)):
             raise EspressoError(
                 f"the tier {other.name!r} covers the same speech as {words.name!r} but does not have its words, "
                 "so it may be a translation.",
@@ -84,28 +89,54 @@ def _contents_by_shape(intervals: Sequence[Interval]) -> str | None:
     return PHONES if seconds < 0.13 else WORDS if seconds < 0.7 else None
 
 
-def _are_parallel(first: Tier, second: Tier) -> bool:
-    """Whether one tier lies within the other, and either fills much of it or shares its boundaries.
+def _holds_headings(tier: Tier, tiers: Sequence[Tier]) -> bool:
+    """Whether the tier's labels are too short for its times to be speech, and span the longer text of other tiers."""
+    if _size(tier.intervals) >= _SLOWEST_SPEECH * _seconds(tier):
+        return False
+    others = [each for other in tiers if other is not tier for each in other.intervals]
+    spanned = compress(others, _seconds_within(others, tier) > [0.8 * (end - start) for start, end, _ in others])
+    is_another_person = tier.participant and all(o.participant != tier.participant for o in tiers if o is not tier)
+    return not is_another_person and _size(spanned) > _size(tier.intervals)
 
-    A listener's `mhm` also lies within the other speaker's turns, but does neither.
+
+def _size(intervals: Iterable[Interval]) -> int:
+    """The labels' letters in bytes, so that a Chinese character counts as the three letters or so of a syllable."""
+    return sum(len(_letters(each.text).encode()) for each in intervals)
+
+
+def _seconds_within(intervals: Sequence[Interval], tier: Tier) -> np.ndarray:
+    """How much of each interval the tier covers."""
+    inner, outer = (np.array([each[:2] for each in group]).reshape(-1, 2) for group in (intervals, tier.intervals))
+    lengths = outer[:, 1] - outer[:, 0]
+    covered_by = np.stack([lengths.cumsum() - lengths, lengths.cumsum()], axis=1)  # Seconds of `tier` up to each time.
+    return np.diff(np.interp(inner, outer.ravel(), covered_by.ravel()))[:, 0]
+
+
+def _are_parallel(first: Tier, second: Tier) -> bool:
+    """Whether one tier lies within the other, and fills much of it, shares its boundaries or has another ELAN type.
+
+    A listener's `mhm` also lies within the other speaker's turns, but does none of that.
     """
     small, large = sorted((first, second), key=_seconds)
-    inner, outer = (np.array([each[:2] for each in tier.intervals]) for tier in (small, large))
-    lengths = outer[:, 1] - outer[:, 0]
-    covered_by = np.stack([lengths.cumsum() - lengths, lengths.cumsum()], axis=1)  # Seconds of `large` up to each time.
-    shared = np.diff(np.interp(inner, outer.ravel(), covered_by.ravel())).sum()
-    same_boundaries = np.isin(inner.round(2), outer.round(2)).mean()
-    return bool(shared > 0.8 * _seconds(small) and (shared > 0.4 * _seconds(large) or same_boundaries > 0.5))
+    shared = _seconds_within(small.intervals, large).sum()
+    inner, outer = (np.round([each[:2] for each in tier.intervals], 2) for tier in (small, large))
+    is_alike = shared > 0.4 * _seconds(large) or np.isin(inner, outer).mean() > 0.5 or first.kind != second.kind
+    return bool(shared > 0.8 * _seconds(small) and is_alike)
 
 
 def _tier_with_other_words(words: Tier, tiers: Sequence[Tier]) -> Tier | None:
-    """The first of `tiers` that is largely filled by words which none of them has at that time."""
+    """The first of `tiers` that is largely filled by words which none of them has at that time.
+
+    A transcription may spell some words otherwise, but it has at least half of them.
+    """
     labels = [_labels_at(words.intervals, tier) for tier in tiers]
-    seconds = np.zeros(len(tiers))
+    seconds, surplus = np.zeros(len(tiers)), np.zeros(len(tiers))
     for word, *texts in zip(words.intervals, *labels, strict=True):
-        if not any(_letters(word.text) in text for text in texts):
-            seconds += [(word.end - word.start) * bool(text) for text in texts]
-    return next((tier for tier, lacking in zip(tiers, seconds, strict=True) if lacking > 0.3 * _seconds(tier)), None)
+        has_word = np.array([bool(text) and _letters(word.text) in text for text in texts])
+        lacks_word = np.array([bool(text) for text in texts]) & ~has_word.any()
+        seconds += (word.end - word.start) * lacks_word
+        surplus += lacks_word.astype(int) - has_word * bool(_letters(word.text))
+    return next((tier for n, tier in enumerate(tiers) if surplus[n] > 0 and seconds[n] > 0.3 * _seconds(tier)), None)
 
 
 def _labels_at(words: Sequence[Interval], tier: Tier) -> Iterator[str]:

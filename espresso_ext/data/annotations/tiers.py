@@ -28,6 +28,11 @@ class Tier:
     """ELAN's tier type, such as `translation`."""
 
 
+def labelled(intervals: Iterable[Interval]) -> list[Interval]:
+    """The intervals that have a label, in the order of time, with single spaces between their words."""
+    return sorted(Interval(start, end, " ".join(text.split())) for start, end, text in intervals if text.strip())
+
+
 def joined(
     words: Iterable[Interval], max_pause: float, max_seconds: float, fits: Callable[[str], bool] = bool
 ) -> list[Interval]:

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
+
+from rapidfuzz.distance import Indel
 
 from espresso_ext.data.annotations.choosing import WORDS, contents, is_named, speech_tiers
 from espresso_ext.data.annotations.reading import read_tiers
@@ -22,6 +24,7 @@ ANNOTATION_SUFFIXES = (".eaf", ".textgrid", ".vtt", ".srt")
 _PAUSE_LABELS = ("sil", "sp", "spn")
 _MAX_PAUSE, _MAX_SECONDS = 0.3, 20.0  # For joining a tier of words into utterances.
 _TOLERANCE = 0.0015  # Seconds by which rounding may make neighbouring intervals overlap.
+_SAME_WORDS = 0.7  # The share that two versions of one transcript have in common, at least.
 _NO_RECORDING = (
     "no recording has this annotation's name. They are paired by name, and not by ELAN's media link. "
     "Put it beside its recording and name it after that, as in ZOOM0001.wav and ZOOM0001.eaf"
@@ -39,18 +42,16 @@ def with_companions(file: Path) -> list[Path]:
 def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Reading) -> list[Entry]:
     """Replace the entry of each annotated recording by those of its utterances.
 
-    Without --tier, a .txt or .lab file comes first, since an annotation beside it is often an aligner's output.
+    Without --tier, a .txt or .lab file with the same words comes first: the annotation is then an aligner's output.
     """
     recordings = {Path(entry.where): entry for entry in whole}
     if reading.no_text and not reading.tiers:
         return list(recordings.values())
     paired = _pair(list(recordings), files)
     if has_text := {file for file, entry in recordings.items() if entry.text and not reading.tiers}:
-        if passed := [each.name for file in sorted(has_text) for each in paired.pop(file, [])]:
-            reading.warnings.append(
-                f"{some(passed, 3)}: not read, because the recording has a .txt or .lab file too. "
-                "To cut it by the annotation, give --tier with the tiers' names, or --tier '*' for all."
-            )
+        for file in sorted(has_text & paired.keys()):
+            recordings[file].problem = _conflict(recordings[file].text or "", paired.pop(file))
+            reading.note("text", "annotations with the same words are not read (to cut by them, give --tier)")
         if len(has_text) == len(recordings):
             return list(recordings.values())
     problems = [Entry(str(file), problem=_NO_RECORDING) for file in paired.pop(None, [])]
@@ -67,6 +68,29 @@ def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Readi
     annotated = {plain_name(file.with_suffix("")) for file in paired if file}
     others = [entry for file, entry in recordings.items() if plain_name(file.with_suffix("")) not in annotated]
     return [*others, *_utterances(tiers, recordings, reading), *problems]
+
+
+def _conflict(transcript: str, annotations: list[Path]) -> str | None:
+    """What is wrong, if annotations have labels and none of them has the transcript's words."""
+    words, names = normalize(transcript), []
+    for file in annotations:
+        try:
+            tiers = read_tiers(file)
+        except EspressoError as error:
+            return str(error)
+        names += [repr(tier.name or "*") for tier in tiers]
+        kinds = [contents(tier) for tier in tiers]
+        speakers = ([tier for tier, its in zip(tiers, kinds, strict=True) if its == kind] for kind in (None, WORDS))
+        for group in [*speakers, *([tier] for tier in tiers)]:
+            said = normalize(" ".join(each.text for each in sorted(chain(*(tier.intervals for tier in group)))))
+            if Indel.normalized_similarity(words, said) >= _SAME_WORDS:
+                return None
+    if not names:
+        return None
+    return (
+        f"its .txt or .lab file and {some(file.name for file in annotations)} have different words. Move away the one "
+        f"that is not its transcript, or give --tier to read the annotation: its tiers are {some(names, 20)}"
+    )
 
 
 def _pair(recordings: list[Path], files: list[Path]) -> dict[Path | None, list[Path]]:
@@ -191,8 +215,9 @@ def _utterances(
 
 
 def _entries(file: Path, tier: Tier, recording: Path, speaker: str) -> Iterator[Entry]:
+    place = f"{file}, tier {tier.name!r}" if tier.name else file
     for (start, end, text), latest_end in _with_latest_end(tier.intervals):
-        where = ", ".join([str(file), *[f"tier {tier.name!r}"] * bool(tier.name), f"{start:.3f} to {end:.3f} s"])
+        where = f"{place}, {start:.3f} to {end:.3f} s"
         entry = Entry(where, replace(Audio.of_file("", recording.absolute()), start=start, end=end), text, speaker)
         if not 0 <= start < end < float("inf"):
             entry.problem = "it does not end after it starts. Correct its times"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from espresso_ext.data.annotations.textgrid import escaped
 from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff\ufffe\uffff]")  # XML cannot hold most of these.
@@ -43,7 +44,8 @@ def _write_textgrid(file: Path, tiers: Sequence[Tier], duration: float) -> None:
 
     grid = Textgrid(0, duration)
     for tier in tiers:
-        grid.addTier(IntervalTier(tier.name, list(tier.intervals), 0, duration))
+        intervals = [each._replace(text=escaped(each.text)) for each in tier.intervals]
+        grid.addTier(IntervalTier(escaped(tier.name), intervals, 0, duration))
     grid.save(str(file), "long_textgrid", includeBlankSpaces=True, reportingMode="error")
 
 
@@ -55,7 +57,7 @@ def _write_eaf(file: Path, tiers: Sequence[Tier], media: Path | None) -> None:
     document.remove_tier("default")
     if media:
         kind = "audio/x-wav" if media.suffix.lower() == ".wav" else mimetypes.guess_type(media.name)[0] or "audio/*"
-        document.add_linked_file(media.absolute().as_uri(), mimetype=kind)
+        document.add_linked_file(f"file://{media.absolute()}", mimetype=kind)  # ELAN does not decode %20.
     for tier in tiers:
         document.add_tier(tier.name)
         for start, end, text in tier.intervals:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pympi
 import pytest
 import soundfile
@@ -14,11 +15,13 @@ from inprocess import refusal_here, run_here
 from support import noise, run
 
 from espresso_ext import EspressoError
+from espresso_ext.data.annotations.channels import with_own_channels
 from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier
 from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.importing.entries import Reading
+from espresso_ext.data.importing.naming import Sound
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.tables import read_table
 
@@ -350,11 +353,188 @@ def test_a_recipe_passes_on_its_tier():
     assert list(DataDir(Path("work/data/all")).speakers().values()) == 3 * ["Ann_Lee"]
 
 
-def test_a_plain_transcript_or_no_text_leaves_the_recording_whole():
-    annotate("story.TextGrid", Ann=SAID)
+def test_a_transcript_with_the_same_words_or_no_text_leaves_the_recording_whole():
+    annotate("story.TextGrid", Ann=SAID, Bob=REPLY)
     assert read(no_text=True) == [(None, 0, None, None)]
-    Path("in/story.txt").write_text("hello")
-    assert read() == [(None, 0, None, "hello")] and read("Ann") == by("Ann", SAID)
-    assert "story.TextGrid: not read" in run_here(IMPORT, "--nj", 1, "in", "out")
+    Path("in/story.txt").write_text(text := "She said no. Déjà vu! Forty-two. Oh well.")
+    assert read() == [(None, 0, None, text)] and read("Ann") == by("Ann", SAID)
     Path("in/story.TextGrid").unlink()
     assert "Give no --tier" in refusal_here(IMPORT, "--tier", "Ann", "in", "other")
+
+
+def test_notes_beside_an_annotation_are_not_taken_for_the_transcript():
+    annotate("story.TextGrid", Ann=SAID)
+    Path("in/story.txt").write_text("Recorded in the kitchen. She said that the fridge hums.")
+    message = refusal_here(IMPORT, "--nj", 1, "in", "out")
+    assert "story.TextGrid have different words" in message and "--tier" in message and "'Ann'" in message
+    annotate("story.TextGrid", Ann=[])
+    assert read()[0][3].startswith("Recorded")
+
+
+@pytest.mark.parametrize(
+    ("gains", "channels"),
+    [
+        pytest.param([(0.1, 1), (0.3, 0.03)], [1, 0], id="a microphone each"),
+        pytest.param([(1, 0.8), (0.2, 0.3)], [None, None], id="two microphones in the room"),
+        pytest.param([(1, 0), (0.3, 0)], [None, None], id="a dead channel"),
+    ],
+)
+def test_a_speaker_with_a_channel_of_their_own_is_heard_on_it(gains, channels):
+    turns = {"Zed": Interval(0.5, 2, "so we went home"), "Ann": Interval(1.4, 4, "and then what happened")}
+    samples = np.zeros((40000, 2))
+    for (start, end, _), gain in zip(turns.values(), gains, strict=True):
+        span = slice(round(8000 * start), round(8000 * end))
+        samples[span] += np.outer(np.random.default_rng(span.start).normal(0, 0.1, span.stop - span.start), gain)
+    soundfile.write("in/story.wav", samples, 8000)
+    annotate("story.TextGrid", **{name: [turn] for name, turn in turns.items()})
+    sound = [Sound(each, each.audio, 1, each.audio.header()) for each in read_source(Path("in"), Reading())]
+    assert [each.audio.channel for each in with_own_channels(sound)] == channels
+
+
+def test_a_free_form_textgrid_with_comments_and_trigraphs():
+    Path("in/story.TextGrid").write_text(r'''"ooTextFile" "TextGrid" ! 2 "tiers"
+        0 10 <exists> 2 tiers
+        "TextTier" "bell" 0 10 1 point  1.5 "item [1]: ! ding"
+        "IntervalTier" "Zo\e""" 0 10 3 ! it has 3 intervals
+        0 5e-1 ""  0.5 2 "the item [unclear] is red!"  2 3 "M\a""dchen caf\e' \sh\ic\:f C:\bsct \??"
+    ''')
+    assert read() == [("Zoë", 0.5, 2, "the item [unclear] is red!"), ("Zoë", 2, 3, "Mädchen café ʃɪː C:\\ct \\??")]
+
+
+@pytest.mark.skipif(not shutil.which("praat_nogui"), reason="needs Praat (Debian: praat)")
+def test_trigraphs_are_read_as_praat_shows_them():
+    label = "".join(f"(\\{chr(a)}{chr(b)})" for a in range(33, 127) for b in range(33, 127) if 92 not in (a, b))
+    quoted = label.replace('"', '""')
+    Path("in/a.TextGrid").write_text(
+        f'"ooTextFile"\n"TextGrid" 0 1 <exists> 1 "IntervalTier" "a" 0 1 1 0 1 "{quoted}"\n'
+    )
+    script = (
+        'Read from file: "in/a.TextGrid"\na$ = Get label of interval: 1, 1\nwriteInfo: backslashTrigraphsToUnicode$(a$)'
+    )
+    Path("show.praat").write_text(script)
+    shown = subprocess.check_output(
+        ["praat_nogui", "--no-pref-files", "--utf8", "--run", "show.praat"], encoding="utf-8"
+    )
+    assert read_tiers(Path("in/a.TextGrid"))[0].intervals[0].text == shown.strip() != label
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("xmax = 3.25", "xmax = 3,25", "line 25, expected an end time, but found '3,25'"),
+        ("size = 6", "size = 5", "expected the end of the file"),
+        ('""no"""', '"no""', "line 22, expected"),
+    ],
+)
+def test_a_damaged_textgrid_is_refused_at_its_line(old, new, message):
+    annotate("story.TextGrid", Ann=SAID)
+    (file := Path("in/story.TextGrid")).write_text(file.read_text().replace(old, new))
+    assert message in read()[0]
+
+
+@pytest.mark.parametrize(
+    ("links", "start"),
+    [
+        ({"ZOOM0001.wav": 3300}, 3.8),
+        ({"camera.mp4": 0, "ZOOM0001.WAV": 3300}, 3.8),
+        ({"story.wav": 0, "ZOOM0001.wav": 3300}, 0.5),
+        ({"left.wav": 1000, "right.wav": 3300}, None),
+    ],
+)
+def test_the_offset_of_a_renamed_recording_is_applied_unless_it_is_in_doubt(links, start):
+    document = pympi.Eaf()
+    for name, origin in links.items():
+        document.add_linked_file(f"file:///C:/field/{name}", mimetype="audio/x-wav", time_origin=origin)
+    document.add_annotation("default", 500, 2000, "guten Tag")
+    document.to_file("in/story.eaf")
+    assert read()[0][1] == start if start else "different offsets (left.wav at 1 s, right.wav at 3.3 s)" in read()[0]
+
+
+def elan(**tiers):
+    """Each tier is its type, its parent and its intervals."""
+    document = pympi.Eaf()
+    for name, (kind, parent, intervals) in tiers.items():
+        document.add_linguistic_type(kind, "Included_In" if parent else None)
+        document.add_tier(name, kind, parent)
+        for start, end, text in intervals:
+            document.add_annotation(name, round(1000 * start), round(1000 * end), text)
+    Path("in/story.eaf").unlink(missing_ok=True)
+    document.to_file("in/story.eaf")
+    return read()
+
+
+def test_headings_that_span_the_speech_are_no_speaker():
+    headings = [Interval(0, 4, "intro"), Interval(4, 10, "the end")]
+    assert elan(Ann=("speech", None, SAID), SectionMarker=("part", None, headings)) == by("Ann", SAID)
+    assert "may label the same speech" in elan(Ann=("speech", None, SAID), Hands=("shape", None, [(1, 1.4, "fist")]))[0]
+    Path("in/story.eaf").unlink()
+    annotate("story.TextGrid", Ann=SAID, Topic=headings)
+    assert read() == by("Ann", SAID)
+
+
+def test_a_tier_of_words_may_respell_the_transcription():
+    phrase, words = [Interval(0, 2, "gonna leave")], [Interval(0, 1.5, "going to"), Interval(1.5, 2, "leave")]
+    assert elan(Phrase=("a", None, phrase), Word=("b", "Phrase", words[:1])) == by("story", phrase)
+    Path("in/story.eaf").unlink()
+    annotate("story.TextGrid", Phrase=phrase, Word=words)
+    assert read() == by("story", phrase)
+
+
+def test_elan_annotations_are_ordered_by_their_links_and_may_have_any_ids():
+    slots = {"z": 'TIME_VALUE="2000"', "y": "", "x": 'TIME_VALUE="1000"'}
+    timed = (
+        '<ALIGNABLE_ANNOTATION ANNOTATION_ID="{0}" TIME_SLOT_REF1="{1}" TIME_SLOT_REF2="{2}">{3}</ALIGNABLE_ANNOTATION>'
+    )
+    part = '<REF_ANNOTATION ANNOTATION_ID="{0}" ANNOTATION_REF="{1}" {2}>{3}</REF_ANNOTATION>'
+    tiers = {
+        'TIER_ID="Ann"': (timed, [("day", "y", "z"), ("good", "x", "y")]),
+        'TIER_ID="parts" PARENT_REF="Ann"': (
+            part,
+            [("od", "good", 'PREVIOUS_ANNOTATION="go"'), ("go", "good", ""), ("d", "day", "")],
+        ),
+    }
+    text = "".join(f'<TIME_SLOT TIME_SLOT_ID="{name}" {value}/>' for name, value in slots.items())
+    for attributes, (form, rows) in tiers.items():
+        annotations = (form.format(*row, f"<ANNOTATION_VALUE>{row[0]}</ANNOTATION_VALUE>") for row in rows)
+        text += f"<TIER {attributes}>{''.join(f'<ANNOTATION>{each}</ANNOTATION>' for each in annotations)}</TIER>"
+    Path("in/story.eaf").write_text(f"<ANNOTATION_DOCUMENT>{text}</ANNOTATION_DOCUMENT>")
+    assert read() == [("Ann", 1, 2, "good day")] and read("parts") == [("parts", 1, 2, "go od d")]
+
+
+@pytest.mark.parametrize("mark", ['<font color="#00ff00">{}</font>', "<u>{}</u>", "{{\\b1}}{}{{\\b0}}"])
+def test_a_sentence_that_is_repeated_for_each_highlighted_word_is_given_once(mark):
+    first, second, third = (text.replace("_", mark.format("no")) for text in ("_ no no", "no _ no", "no no _"))
+    texts = [first, "no no no", second, third, first, second, third, mark.format("yes"), mark.format("yes")]
+    assert subtitles("story.srt", srt(*((n, n + 1, text) for n, text in enumerate(texts)))) == by(
+        "story", [(0, 4, "no no no"), (4, 7, "no no no"), (7, 8, "yes"), (8, 9, "yes")]
+    )
+
+
+def test_a_line_that_grows_word_by_word_is_given_once():
+    cues = [(n, n + 1, text) for n, text in enumerate(["we", "we left", "we left early", "so", "so what"])]
+    assert subtitles("story.srt", srt(*cues)) == by("story", [(0, 3, "we left early"), (3, 5, "so what")])
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["OK: here we go", "Я: пошёл", "WARNING: it is hot"],
+        ["10:30:15, she said", "at\n10:30 - 11:00", "go\n--> there", "12:45"],
+        ["Here it is: a cat", "I said: no", "And so on: yes"],
+    ],
+)
+def test_text_that_resembles_a_label_or_a_timing_is_text(texts):
+    cues = [(n, n + 1, text) for n, text in enumerate(texts)]
+    assert subtitles("story.srt", srt(*cues)) == [("story", a, b, text.replace("\n", " ")) for a, b, text in cues]
+
+
+@pytest.mark.parametrize("times", ["00:00:01 --> 00:00:03", "0:00:01.0-->0:00:03:000", "00:01 --> 00:03"])
+def test_srt_times_need_no_milliseconds(times):
+    assert subtitles("story.srt", f"1\n{times}\nhello\n") == [("story", 1, 3, "hello")]
+
+
+@pytest.mark.parametrize(
+    "text", ["<ruby>川<rt>かわ</ruby>だ", "<ruby>川<rp>(</rp><rt.small>かわ</rt><rp>)</rp></ruby>だ"]
+)
+def test_the_reading_above_a_word_is_not_said_again(text):
+    assert subtitles("story.vtt", f"WEBVTT\n\n00:01.000 --> 00:03.000\n{text}\n") == [("story", 1, 3, "川だ")]

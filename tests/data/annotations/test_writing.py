@@ -26,7 +26,7 @@ for tier to tiers
         start = Get start time of interval: tier, interval
         end = Get end time of interval: tier, interval
         label$ = Get label of interval: tier, interval
-        appendInfoLine: name$, "|", start, "|", end, "|", label$
+        appendInfoLine: name$, "|", start, "|", end, "|", backslashTrigraphsToUnicode$(label$)
     endfor
 endfor
 """
@@ -52,7 +52,7 @@ def test_an_elan_file_holds_the_tiers_and_links_to_its_audio(tmp_path):
     document = pympi.Eaf(tmp_path / "a.eaf")
     assert list(document.get_tier_names()) == [tier.name for tier in TIERS]
     assert document.get_annotation_data_for_tier("phones") == [(2000, 3000, TIERS[1].intervals[0].text)]
-    assert document.media_descriptors[0]["MEDIA_URL"] == f"file://{tmp_path}/my%20audio/a.wav"
+    assert document.media_descriptors[0]["MEDIA_URL"] == f"file://{tmp_path}/my audio/a.wav"
     assert "RELATIVE_MEDIA_URL" not in document.media_descriptors[0]
 
 
