@@ -78,7 +78,9 @@ def save_models(model: Model, folder: Path, device: str, tiny: bool) -> Checkpoi
     config = kind.config_class(num_hidden_layers=model.layer, **model.config | (_TINY if tiny else {}))
     kind(config).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=True).save_pretrained(folder)
-    frames, counts = Encoder.load(folder, model.layer, device).encode_batch(make_waves(3, 6 if tiny else 400))
+    frames, counts = Encoder.load(folder, model.layer, device).encode_batch(
+        make_waves(3, 6 if tiny else 400), rate=RATE
+    )
     arrays = [each[:count] for each, count in zip(frames, counts.tolist(), strict=True)]
     quantizer = fit_quantizer(arrays, "kmeans", codebook_size=8 if tiny else 500, device=device)
     checkpoint = Checkpoint.open(str(folder))
@@ -146,7 +148,7 @@ def measure_model(model: Model, device_name: str, tiny: bool) -> Iterator[str]:
 
         def in_training_loop(waves: list[np.ndarray]) -> list[Any]:
             tensors = [torch.from_numpy(wave) for wave in waves]
-            return [tokenizer.encode_batch(batch) for batch in batches(tensors, len, 300 * RATE)]
+            return [tokenizer.encode_batch(batch, rate=RATE) for batch in batches(tensors, len, 300 * RATE)]
 
         rows = [
             Row("ours, bf16", lambda waves: list(encode_all(rounded, waves, quantizer)), 3 * 3600),

@@ -18,11 +18,11 @@ import soxr
 from cachetools import LRUCache, cached
 from soundfile import LibsndfileError, SoundFile
 
+from espresso_ext.data.samples import BLOCK, FAINT, mix_down, peak, scale_problem
 from espresso_ext.runtime.errors import EspressoError
 
 MAX_OVERRUN = 0.5  # Seconds by which a segment may pass the end of its recording, as in Kaldi's extract-segments.
 MAX_HOURS = 48
-_BLOCK = 1 << 20
 _CACHE_BYTES = 4 << 30
 _LOCKS = [threading.Lock() for _ in range(1009)]  # Threads share a copy, so each seek and its read hold one of these.
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
@@ -39,7 +39,7 @@ class Audio:
     source: str
     start: float = 0.0
     end: float | None = None
-    channel: int | None = None  # Counted from 0. With None, the channels are averaged.
+    channel: int | None = None  # Counted from 0. With None, the channels are mixed.
 
     @classmethod
     def of_file(cls, utterance: str, file: Path) -> "Audio":
@@ -90,8 +90,18 @@ class Audio:
         is_mixed = sound.channels > 1 and self.channel is None
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
         dtype = "int16" if keep_int16 and sound.subtype == "PCM_16" and not (is_mixed or resampler) else "float32"
-        for first in span[::_BLOCK] or [span.start]:  # Empty audio gives one empty block.
-            size = min(_BLOCK, span.stop - first)
+        left = len(span)
+        for block in self._stored(sound, span, dtype):
+            block, left = block if self.channel is None else block[:, [self.channel]], left - len(block)
+            if sound.subtype != "PCM_16":
+                self._check_scale(sound, block)
+            block = mix_down(block) if is_mixed else block[:, 0]
+            yield resampler.resample_chunk(block, last=not left) if resampler else block
+
+    def _stored(self, sound: SoundFile, span: range, dtype: str) -> Iterator[np.ndarray]:
+        """Blocks of [samples, channels]. Empty audio gives one empty block."""
+        for first in span[::BLOCK] or [span.start]:
+            size = min(BLOCK, span.stop - first)
             try:
                 with _LOCKS[id(sound) % len(_LOCKS)]:
                     sound.seek(first)
@@ -100,10 +110,14 @@ class Audio:
                 raise _error(self, f"is truncated or damaged ({error.error_string.rstrip('.')})") from None
             if len(block) < size:
                 raise _error(self, f"is truncated: it gave {first + len(block)} of {sound.frames} samples")
-            block = block.mean(axis=1) if is_mixed else np.ascontiguousarray(block[:, self.channel or 0])
-            if not np.isfinite(block).all():
-                raise _error(self, "holds samples that are NaN or infinite")
-            yield resampler.resample_chunk(block, last=first + size == span.stop) if resampler else block
+            yield block
+
+    def _check_scale(self, sound: SoundFile, block: np.ndarray) -> None:
+        """A faint block is only a pause if the recording is louder elsewhere."""
+        if problem := scale_problem(block):
+            whole = self._stored(sound, range(sound.frames), "float32")
+            if not (peak(block) <= FAINT and any(peak(each) > FAINT for each in whole)):
+                raise _error(self, f"has samples that {problem}")
 
     def _span(self, sound: SoundFile) -> range:
         """The utterance's samples within its recording."""
@@ -234,11 +248,15 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
     """FFmpeg's float32 samples of the first audio stream, end to end: gaps in the timestamps are ignored."""
     import av
 
+    # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     file.seek(0)
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open other files.
-        container = av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+        container = av.open(file, "r", options={"protocol_whitelist": "none"}, **any_tags)
         with container, nullcontext(io.BytesIO()) if isinstance(audio, Clip) else tempfile.TemporaryFile() as copy:
+            if container.format.long_name.startswith("PCM "):  # FFmpeg goes by the suffix, and assumes 44.1 kHz.
+                raise _error(audio, "has no header that states its sample rate. Convert it to WAV or FLAC")
             stream = container.streams.audio[0]
             codec = stream.codec_context
             # FFmpeg decodes all Opus at 48 kHz, but the header keeps the rate of the original.

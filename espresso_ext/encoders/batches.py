@@ -15,17 +15,24 @@ from espresso_ext.compute.torch_ops import join
 from espresso_ext.compute.transfers import upload
 from espresso_ext.encoders.base import EncoderModel, Waves, consecutive
 from espresso_ext.encoders.runner import GPU_BATCH_FRAMES, WHOLE, FrameQuantizer, batches, cut_audio
+from espresso_ext.encoders.waves import check_scale
 from espresso_ext.runtime.errors import EspressoError
 
 _FEWEST_SAMPLES = 400  # A shorter wave gives no frame.
 
 
 def gather_waves(
-    waves: Any, lengths: Any, is_at_rate: bool, to_mono: Callable[[Any], np.ndarray], device: torch.device
+    waves: Any,
+    lengths: Any,
+    is_at_rate: bool,
+    to_mono: Callable[[Any], np.ndarray],
+    device: torch.device,
+    may_wait: bool = False,
 ) -> Waves:
     """Check the arguments of `encode_batch`, and bring the samples to the device.
 
     Mono tensors at the encoder's rate are used where they are. All else goes through `to_mono` on the processor.
+    Samples on a GPU are checked only with `may_wait`.
     """
     if isinstance(waves, Tensor | np.ndarray) and waves.ndim == 3 and waves.shape[1] == 1:
         waves = waves[:, 0]
@@ -51,8 +58,10 @@ def gather_waves(
         with torch.no_grad():
             samples = join(tensors).detach().flatten()
         batch = Waves((samples.float() if samples.is_floating_point() else samples).contiguous(), spans)
-        if samples.device.type == "cpu":
-            _check_finite(batch)
+        if samples.is_floating_point() and (samples.is_cpu or (samples.is_cuda and may_wait)):
+            values = batch.samples.numpy(force=True)
+            for number, span in enumerate(spans):
+                check_scale(values[span.start : span.stop], f"the samples of wave {number}")
         return Waves(upload(batch.samples, device), spans)
     if lengths is not None:
         if any(getattr(wave, "ndim", 1) != 1 for wave in waves):
@@ -131,10 +140,3 @@ def _checked(lengths: Any, sizes: list[int]) -> list[int]:
                 "Give each length as a whole number of samples.",
             )
     return values
-
-
-def _check_finite(waves: Waves) -> None:
-    samples = waves.samples.numpy()
-    for number, span in enumerate(waves.spans):
-        if not np.isfinite(samples[span.start : span.stop]).all():
-            raise EspressoError(f"the samples of wave {number} hold NaN or infinity.", "Check the audio.")

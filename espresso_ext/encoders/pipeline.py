@@ -30,6 +30,7 @@ class AudioPipeline:
         from espresso_ext.compute.device import choose_device
 
         self._source, self._quantizer = source, quantizer
+        self._is_first_batch = True
         self._loaded: EncoderModel | None = source.load()
         self.device: torch.device = choose_device(source.device)
         """Where the results of `encode_batch` are."""
@@ -42,7 +43,7 @@ class AudioPipeline:
         """One utterance's [T, D] features or [T, C] codes.
 
         `audio` is a file, samples at `rate`, or a pair of samples and their rate. The samples are an array or a tensor
-        of floats from -1 to 1, int16 or int32, in up to 8 channels, which are averaged.
+        of floats from -1 to 1, int16 or int32, as [samples] or as [samples, channels], which are mixed.
         """
         from espresso_ext.encoders.runner import encode_long
 
@@ -56,8 +57,10 @@ class AudioPipeline:
         results = encode_long(self._model, [utterance], self._source.whole_seconds, self._quantizer)
         return np.concatenate([piece for pieces in results for piece in pieces])
 
-    def encode_batch(self, waves: Any, lengths: Any = None, rate: int = 16000) -> "tuple[torch.Tensor, torch.Tensor]":
-        """Encode several utterances at once. Each gets the result that it would get alone.
+    def encode_batch(
+        self, waves: Any, lengths: Any = None, rate: int | None = None
+    ) -> "tuple[torch.Tensor, torch.Tensor]":
+        """Encode several utterances at `rate`, which must be given. Each gets the result that it would get alone.
 
         `waves` is a [B, samples] tensor with each utterance's number of samples in `lengths`, or a list of waves.
         Returns [B, T, D] float32 features padded with 0, or [B, T, C] int64 codes padded with -1, and each
@@ -67,7 +70,9 @@ class AudioPipeline:
 
         check_rate(rate)
         is_at_rate = rate == self.sample_rate and not self._source.narrow_rate
-        batch = gather_waves(waves, lengths, is_at_rate, partial(self._mono, rate=rate), self._model.ops.device)
+        to_mono = partial(self._mono, rate=rate, is_one_utterance=True)
+        batch = gather_waves(waves, lengths, is_at_rate, to_mono, self._model.ops.device, self._is_first_batch)
+        self._is_first_batch = False
         return encode_padded(self._model, batch, self._source.whole_seconds, self._quantizer, self.device)
 
     def encode_audio(self, audio: Sequence[Audio]) -> Iterator[np.ndarray]:
@@ -83,9 +88,9 @@ class AudioPipeline:
             self._loaded = self._source.load(precision=self.precision)
         return self._loaded
 
-    def _mono(self, samples: Any, rate: int | None) -> np.ndarray:
+    def _mono(self, samples: Any, rate: int | None, is_one_utterance: bool = False) -> np.ndarray:
         through = self._source.narrow_rate or self.sample_rate
-        wave = mono_wave(samples, rate, through)
+        wave = mono_wave(samples, rate, through, is_one_utterance)
         return wave if through == self.sample_rate else soxr.resample(wave, through, self.sample_rate)
 
     def _repr(self, *own: str) -> str:

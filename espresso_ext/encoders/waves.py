@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import soxr
 
-from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.data.samples import mix_down, scale_problem
+from espresso_ext.runtime.errors import EspressoError
 
 _MAX_CHANNELS = 8
 _MIN_RATE, _MAX_RATE = 1000, 10_000_000
@@ -15,38 +16,41 @@ _MIN_RATE, _MAX_RATE = 1000, 10_000_000
 def check_rate(rate: object) -> None:
     if not isinstance(rate, Real) or not _MIN_RATE <= float(rate) <= _MAX_RATE:
         raise EspressoError(
-            f"the sample rate is {rate!s:.40}.",
+            "the samples have no sample rate." if rate is None else f"the sample rate is {rate!s:.40}.",
             "Give it in Hz, after the samples, as in tokenizer(samples, 16000) or encode_batch(waves, rate=16000).",
         )
 
 
-def mono_wave(samples: Any, rate: float | None, target: float | None) -> np.ndarray:
+def check_scale(samples: np.ndarray, name: str = "the samples") -> None:
+    if problem := scale_problem(samples):
+        raise EspressoError(f"{name} {problem}.", "Check how the audio was loaded.")
+
+
+def mono_wave(samples: Any, rate: float | None, target: float | None, is_one_utterance: bool = False) -> np.ndarray:
     """One utterance as mono float32 samples at the rate `target`.
 
-    `samples` is an array, a list or a tensor, of floats from -1 to 1 or of int16 or int32. It may have up to
-    8 channels, on either axis.
+    `samples` is an array, a list or a tensor, of floats from -1 to 1 or of int16 or int32. Up to 8 channels are its
+    columns. Rows could as well be a batch, so they count as channels only with `is_one_utterance`.
     """
     check_rate(rate)
     samples = _as_array(samples)
-    channel_axis = int(samples.ndim == 2 and samples.shape[1] <= _MAX_CHANNELS)
-    channels = samples.shape[channel_axis] if samples.ndim == 2 else 1
-    is_audio = samples.ndim in (1, 2) and (0 < channels <= _MAX_CHANNELS or samples.shape[-1] == 0)
-    if not is_audio or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
+    if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype in (np.int16, np.int32)):
         raise EspressoError(
             f"the samples are {samples.dtype} of shape {samples.shape}.",
-            f"Give floats, int16 or int32, in at most {_MAX_CHANNELS} channels. For a batch, use encode_batch.",
+            "Give floats, int16 or int32, as [samples] or [samples, channels]. For a batch, use encode_batch.",
         )
-    if not np.isfinite(samples).all():
-        raise EspressoError("the samples hold NaN or infinity.", "Check the audio.")
-    if channels > 2:
-        warn(
-            f"samples of shape {samples.shape} are taken as {channels} channels of one utterance, and averaged. "
-            "If they are a batch of utterances, use encode_batch."
-        )
+    if samples.ndim == 1 or not samples.size:
+        samples = samples.reshape(-1, 1)
+    elif samples.shape[1] > _MAX_CHANNELS:
+        if len(samples) > (_MAX_CHANNELS if is_one_utterance else 1):
+            raise EspressoError(
+                f"samples of shape {samples.shape} may be a batch of {len(samples)} utterances.",
+                f"For a batch, use encode_batch. For up to {_MAX_CHANNELS} channels of one utterance, give samples.T.",
+            )
+        samples = samples.T
     full_scale = 1 if samples.dtype.kind == "f" else -np.iinfo(samples.dtype).min
-    if samples.ndim == 2:
-        samples = samples.mean(channel_axis, np.float32) if samples.size else samples.ravel()
-    wave = np.divide(samples, full_scale, dtype=np.float32)
+    check_scale(samples := np.divide(samples, full_scale, dtype=np.float32))
+    wave = mix_down(samples)
     return wave if rate == target else soxr.resample(wave, rate, target)
 
 

@@ -11,6 +11,7 @@ from lhotse.cut import Cut, MixedCut, PaddingCut
 from lhotse.features.base import create_default_feature_extractor
 from lhotse.utils import LOG_EPSILON, compute_num_frames
 
+from espresso_ext.data.samples import mix_down, scale_problem
 from espresso_ext.loading.arrange import plain_tracks, reference_of
 from espresso_ext.runtime.errors import EspressoError
 
@@ -49,7 +50,10 @@ def count_frames(cut: Cut) -> int:
 def _fbank(cut: Cut) -> np.ndarray:
     if not cut.has_recording:
         raise EspressoError(f"cut {cut.id} has no recording.", "Attach one, or give --on-the-fly-feats false.")
-    wave = cut.load_audio().mean(0, np.float32)
+    samples = cut.load_audio().astype(np.float32).T
+    if problem := scale_problem(samples):
+        raise EspressoError(f"cut {cut.id}: its samples {problem}.", "Correct its audio, or remove the cut.")
+    wave = mix_down(samples)
     wave = wave if cut.sampling_rate == RATE else soxr.resample(wave, cut.sampling_rate, RATE)
     frames = compute_num_frames(len(wave) / RATE, FRAME_SHIFT, RATE)
     return _extractor("kaldi-fbank").extract(np.pad(wave, (0, max(WINDOW - len(wave), 0))), RATE)[:frames]

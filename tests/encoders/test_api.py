@@ -1,6 +1,7 @@
 """`Encoder` and `Tokenizer` as a user's Python calls them, on both back ends."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_every_form_of_batch_gives_each_utterance_its_own_result(tokenizer, enco
 def test_integers_other_rates_and_files(encoder, tmp_path):
     integers = (WAVES[0] * 32768).astype(np.int16)
     soundfile.write(tmp_path / "a.flac", integers, 16000)
-    assert_batch(encoder.encode_batch(torch.from_numpy(integers)[None]), [encoder(tmp_path / "a.flac")], 0)
+    assert_batch(encoder.encode_batch(torch.from_numpy(integers)[None], rate=16000), [encoder(tmp_path / "a.flac")], 0)
     expected = [encoder(soxr.resample(wave, 8000, 16000), 16000) for wave in WAVES]
     assert_batch(encoder.encode_batch(padded(WAVES), LENGTHS, rate=8000), expected, 0)
 
@@ -84,13 +85,15 @@ def test_integers_other_rates_and_files(encoder, tmp_path):
 def test_a_long_utterance_in_a_batch_is_cut_as_it_is_alone(encoder):
     waves = [noise(5000), noise(1_600_321), noise(700)]
     assert_batch(
-        encoder.encode_batch(padded(waves), list(map(len, waves))), [encoder(wave, 16000) for wave in waves], 0
+        encoder.encode_batch(padded(waves), list(map(len, waves)), rate=16000),
+        [encoder(wave, 16000) for wave in waves],
+        0,
     )
 
 
 def test_empty_batches(tokenizer):
     for waves, size in (([], 0), (torch.zeros(0, 900), 0), (torch.zeros(3, 0), 3), (torch.zeros(3, 399), 3)):
-        codes, counts = tokenizer.encode_batch(waves)
+        codes, counts = tokenizer.encode_batch(waves, rate=16000)
         assert codes.shape == (size, 0, 2) and counts.tolist() == [0] * size
 
 
@@ -98,8 +101,8 @@ def test_results_can_feed_a_model_in_training_under_autocast(tokenizer, encoder)
     waves = padded(WAVES[:1]).requires_grad_()
     embedding, linear = torch.nn.Embedding(12, 3), torch.nn.Linear(48, 3)
     with torch.autocast("cpu"):
-        (codes, _), (frames, _) = tokenizer.encode_batch(waves), encoder.encode_batch(waves)
-    assert torch.equal(frames, encoder.encode_batch(waves)[0]) and not frames.requires_grad
+        (codes, _), (frames, _) = tokenizer.encode_batch(waves, rate=16000), encoder.encode_batch(waves, rate=16000)
+    assert torch.equal(frames, encoder.encode_batch(waves, rate=16000)[0]) and not frames.requires_grad
     (embedding(codes).sum() + linear(frames).sum()).backward()
     assert embedding.weight.grad.any() and linear.weight.grad.any()
 
@@ -116,25 +119,13 @@ def test_results_can_feed_a_model_in_training_under_autocast(tokenizer, encoder)
         ((torch.zeros(2, 900), [900]), "2 waves"),
         ((torch.zeros(2, 900), [900, 901]), "wave 1 has 900 samples"),
         ((torch.zeros(2, 900), torch.tensor([1.0, 0.5])), "whole number of samples"),
-        ((torch.zeros(2, 900), None, float("inf")), "in Hz"),
         ((torch.zeros(2, 900, dtype=torch.int64),), "Give floats"),
         ((torch.tensor([[0.0], [np.nan]]),), "wave 1 hold NaN"),
     ],
 )
 def test_a_bad_batch_is_refused(encoder, arguments, message):
     with pytest.raises(EspressoError, match=message):
-        encoder.encode_batch(*arguments)
-
-
-def test_a_batch_given_as_one_utterance_is_averaged_with_a_warning(tokenizer, recwarn):
-    batch = np.stack([noise(16000, seed) for seed in range(4)])
-    tokenizer(batch[:2], 16000)
-    assert not recwarn
-    with pytest.warns(EspressoWarning, match="4 channels.*encode_batch"):
-        found = tokenizer(torch.from_numpy(batch).requires_grad_(), 16000)
-    np.testing.assert_array_equal(found, tokenizer(batch.mean(0), 16000))
-    with pytest.raises(EspressoError, match="use encode_batch"):
-        tokenizer([noise(800), noise(900)], 16000)
+        encoder.encode_batch(*arguments, rate=16000)
 
 
 def test_attributes_and_reprs(tokenizer, encoder, tiny_encoder):
@@ -148,7 +139,7 @@ def test_attributes_and_reprs(tokenizer, encoder, tiny_encoder):
 def test_fbank_takes_batches_and_warns_of_a_layer():
     with pytest.warns(EspressoWarning, match="fbank has no layers, so layer 3 is ignored"):
         encoder = Encoder.load("fbank", layer=3)
-    assert_batch(encoder.encode_batch(padded(WAVES), LENGTHS), [encoder(wave, 16000) for wave in WAVES], 0)
+    assert_batch(encoder.encode_batch(padded(WAVES), LENGTHS, rate=16000), [encoder(wave, 16000) for wave in WAVES], 0)
 
 
 def test_a_pickle_is_small_and_gives_the_same_results(tokenizer, encoder):
@@ -160,7 +151,7 @@ def test_a_pickle_is_small_and_gives_the_same_results(tokenizer, encoder):
 
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
 def test_dataloader_workers_tokenize(tokenizer, start):
-    expected = tokenizer.encode_batch(WAVES)
+    expected = tokenizer.encode_batch(WAVES, rate=16000)
     options = {"num_workers": 1, "multiprocessing_context": start, "timeout": 100}
-    [found] = DataLoader(WAVES, len(WAVES), collate_fn=tokenizer.encode_batch, **options)
+    [found] = DataLoader(WAVES, len(WAVES), collate_fn=partial(tokenizer.encode_batch, rate=16000), **options)
     assert all(map(torch.equal, found, expected))

@@ -46,7 +46,7 @@ def test_each_stream_has_the_codes_that_its_layer_gets_alone(exp, penalty):
         alone.duration_penalty = penalty
         expected.append(np.concatenate([alone.encode(frames) for frames in open_store(exp / name).values()]))
     tokenizer, files = Tokenizer.load(exp / "q", duration_penalty=penalty), sorted(exp.glob("data/*.wav"))
-    codes, _ = tokenizer.encode_batch([soundfile.read(file)[0] for file in files])
+    codes, _ = tokenizer.encode_batch([soundfile.read(file)[0] for file in files], rate=16000)
     np.testing.assert_array_equal(np.concatenate([tokenizer(file) for file in files]), np.hstack(expected))
     np.testing.assert_array_equal(codes[codes >= 0].view(-1, 2), np.hstack(expected))
 

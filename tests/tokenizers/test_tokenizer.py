@@ -38,7 +38,7 @@ def test_audio_gives_the_tokens_of_its_stored_features(exp, tmp_path):
         file = exp / f"data/{number}.wav"
         samples = soundfile.read(file, dtype="int16")[0]
         stereo = np.stack([samples, samples]) / 32768
-        ways = [tokenizer(file), tokenizer(samples, 16000), tokenizer((stereo, 16000)), tokenizer(stereo.T, 16000)]
+        ways = [tokenizer(file), tokenizer(samples, 16000), tokenizer((stereo[:1], 16000)), tokenizer(stereo.T, 16000)]
         for found in (direct[key], *ways):
             np.testing.assert_array_equal(found, expected)
 
@@ -119,6 +119,6 @@ def test_a_duration_penalty_holds_in_batches_and_across_windows(exp, kmeans, tin
     files, encoder = sorted(exp.glob("data/*.wav")), Encoder.load(tiny_encoder, 2)
     expected = np.concatenate([load_quantizer(kmeans, duration_penalty=2).encode(encoder(file)) for file in files])
     tokenizer = Tokenizer.load(kmeans, precision="fp32", duration_penalty=2)
-    codes, _ = tokenizer.encode_batch([soundfile.read(file)[0] for file in files])
+    codes, _ = tokenizer.encode_batch([soundfile.read(file)[0] for file in files], rate=16000)
     np.testing.assert_array_equal(codes[codes >= 0][:, None], expected)
     np.testing.assert_array_equal(np.concatenate([tokenizer(file) for file in files]), expected)
