@@ -52,7 +52,7 @@ def main() -> None:
     dataset = find_dataset(args.data, args)
     if len(args.data) > 1 and not dataset:
         parser.error("give one data dir, or the shards of a dataset, and then the output folder")
-    audio, checkpoint = dataset or DataDir(args.data[0]).audio, Checkpoint.open(args.encoder)
+    data, checkpoint = dataset or DataDir(args.data[0]), Checkpoint.open(args.encoder)
     wanted = args.layer or [DEFAULT_LAYER]
     if len(wanted) > 1 and not (checkpoint.files and "{layer}" in str(args.out_dir)):
         parser.error("several layers need an encoder that has layers, and {layer} in out_dir")
@@ -67,7 +67,7 @@ def main() -> None:
             precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
     source = FeatureSource(checkpoint, layers_of(deepest)[-1], precision, args.device, args.whole_up_to)
     out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
-    dump_features(audio, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
+    dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))
 
 
 if __name__ == "__main__":

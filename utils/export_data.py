@@ -3,7 +3,7 @@
 
 fairseq  NAME.tsv, NAME.wrd and NAME.ltr
 lhotse   recordings_NAME.jsonl.gz, supervisions_NAME.jsonl.gz and cuts_NAME.jsonl.gz
-csv      NAME.csv, with the columns id, path, speaker and text
+csv      NAME.csv, with the columns id, path, speaker, split and text
 
 fairseq and csv can only name whole files. Segments, single channels, commands and compressed audio are therefore
 copied to NAME_audio/ as FLAC. For fairseq, so is audio that is not at 16 kHz.

@@ -8,31 +8,37 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.importing.shards.dataset import Dataset
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.streaming import fill_from_audio
+from espresso_ext.encoders.streaming import fill_from_audio, store_output
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, make_together
 from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.arrays import StoreWriter
+from espresso_ext.stores.details import split_inputs, splits_of
 from espresso_ext.stores.filling import describe
 
 
 def dump_features(
-    audio: Mapping[str, Audio] | Dataset, source: FeatureSource, dtype: str, out_dirs: dict[Layers, Path], jobs: Jobs
+    data: DataDir | Dataset, source: FeatureSource, dtype: str, out_dirs: dict[Layers, Path], jobs: Jobs
 ) -> None:
     """Fill a store for each entry of `out_dirs` in one pass of the encoder. Each is the same as if dumped alone.
 
     `source` is that of the deepest layer alone.
     """
     spec = source.spec
-    settings: dict[str, object] = {"dtype": dtype} if dtype != "float32" else {}
+    audio, splits = (data, {}) if isinstance(data, Dataset) else (data.audio, splits_of(data))
+    settings: dict[str, object] = {"dtype": dtype}
     settings |= audio.settings() if isinstance(audio, Dataset) else {}
     inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
+    inputs |= split_inputs(splits)
     outputs = {
-        layer: Output(path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly)
+        layer: store_output(
+            audio, path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly
+        )
         for layer, path in out_dirs.items()
     }
 
@@ -47,7 +53,7 @@ def dump_features(
         numbers = [number for layer in layers for number in layers_of(layer)]
         encode = partial(_encode, replace(source, layer=max(numbers)), numbers, dtype, choice_file)
         stores = list(zip(stale, writers, strict=True))
-        num_shards, warnings = fill_from_audio(stores, audio, encode, source.limit_jobs(jobs))
+        num_shards, filled = fill_from_audio(stores, audio, splits, encode, source.limit_jobs(jobs))
         choice, results = read_json(choice_file), []
         narrow_rate = source.checkpoint.narrow_rate(_sample_rates(audio, stale[0].work, is_resumed))
         for layer, writer in zip(layers, writers, strict=True):
@@ -55,8 +61,8 @@ def dump_features(
             lengths = writer.finish(num_shards, {"spec": layer_spec.to_dict(), "precision": choice["precision"]})
             what = f"layer {layer}" if spec.layer else spec.encoder
             result = describe(lengths, "{} in {precision} ({back_end}, {device})".format(what, **choice))
-            result["warnings"] += [*warnings, *source.checkpoint.warnings]
-            results.append(result | choice)
+            result["warnings"] += [*filled["warnings"], *source.checkpoint.warnings]
+            results.append(filled | result | choice)
         return results
 
     make_together(list(outputs.values()), build)

@@ -18,7 +18,7 @@ from espresso_ext.runtime.ownership import publishing
 from espresso_ext.runtime.reads import untraced
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.details import read_details
+from espresso_ext.stores.details import Details, read_details, split_inputs
 from espresso_ext.stores.filling import describe
 from espresso_ext.stores.layouts.ark import note_of, write_header
 from espresso_ext.stores.layouts.cuts import write_cuts
@@ -49,23 +49,23 @@ class Conversion:
         files = [Path(each.source).absolute() for each in audio]
         return tsv_of_files(path, files, [each.header()[0] for each in audio])
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, details: Details) -> Iterator[Row]:
         """A dataset's row for each utterance. With one codebook, the codes are a flat list."""
-        store, details = self.store, read_details(self.store, self.data)
+        store = self.store
         whole = store.tokens if isinstance(store, Shortened) else store
-        if any(key not in details["duration"] for key in store):
-            warn_of_assumed_shift(whole)
         if "split" in details:
             warn(
                 f"{store.path} has several splits, and `datasets` will take their one file for a single split.\n"
                 "Its `split` column tells them apart. To get a file for each, give tokenize_audio.py --sets."
             )
-        shift = whole.spec.frame_shift
-        for key, frames in whole.lengths().items():
+        if whole.knows_frame_shift:
+            shift = whole.spec.frame_shift
+            seconds = {key: round(frames * shift, 6) for key, frames in whole.lengths().items()}
+            details = {"duration": seconds} | details | {"duration": seconds | details.get("duration", {})}
+        for key in whole:
             codes = store.read(key)
             row: Row = {"id": key, "codes": codes[:, 0] if store.width == 1 else codes}
             row |= {"durations": store.durations(key)} if isinstance(store, Shortened) else {}
-            details["duration"].setdefault(key, round(frames * shift, 6))
             yield row | {name: column.get(key) for name, column in details.items()}
 
 
@@ -118,16 +118,22 @@ def _repcodec(conversion: Conversion, file: Path) -> None:
 
 
 def _cuts(conversion: Conversion, file: Path) -> None:
-    warn_of_assumed_shift(conversion.store)
-    write_cuts(file, conversion.store, conversion.data, conversion.folder)
+    store = conversion.store
+    if not (store.knows_frame_shift or (conversion.data and store.dtype.kind == "f")):
+        raise EspressoError(
+            f"{store.path} does not say how long a frame lasts, and cuts need their times.",
+            "Give --frame-shift, which is 0.02 for HuBERT and wav2vec 2.0.",
+        )
+    write_cuts(file, store, conversion.data, conversion.folder)
 
 
 def _jsonl(conversion: Conversion, file: Path) -> None:
-    write_jsonl(file, conversion.rows(), conversion.store)
+    write_jsonl(file, conversion.rows(read_details(conversion.store, conversion.data)), conversion.store)
 
 
 def _parquet(conversion: Conversion, file: Path) -> None:
-    write_parquet(file, conversion.rows(), conversion.store)
+    details = read_details(conversion.store, conversion.data)
+    write_parquet(file, conversion.rows(details), conversion.store, details)
 
 
 def _check_kaldi_ids(store: Store) -> None:
@@ -204,20 +210,17 @@ def convert_store(
 
 
 def copy_store(store: Store, out_dir: Path) -> Result:
-    """Write any store in our own format, which keeps its frame shift and its codebook size."""
-    warn_of_assumed_shift(store)
+    """Write any store in our own format, which keeps its frame shift, its codebook size and its utterances' splits."""
+    splits = read_details(store, None).get("split", {})
 
     def build(out: Output) -> Result:
         writer = StoreWriter(out.work, store.dtype.str, store.width)
         writer.write(0, ((key, piece) for key in store for piece in store.pieces(key)))
+        if splits:
+            write_table(out.work / "utt2split", splits)
         return describe(writer.finish(1, store.source), f"{store.width} values a frame")
 
-    return Output(out_dir, "convert_store", {}, {"store": store.id}).make(build)
-
-
-def warn_of_assumed_shift(store: Store) -> None:
-    if not store.knows_frame_shift:
-        warn(f"{store.path} is taken to have a frame every {store.spec.frame_shift:g} s. If not, give --frame-shift.")
+    return Output(out_dir, "convert_store", {}, {"store": store.id} | split_inputs(splits)).make(build)
 
 
 def _differs(new: Path, old: Path) -> bool:

@@ -11,11 +11,12 @@ from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.importing.shards.dataset import Dataset
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.streaming import fill_from_audio
+from espresso_ext.encoders.streaming import fill_from_audio, store_output
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import finish_tokens, token_writer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.stores.details import split_inputs
 from espresso_ext.stores.spec import FrameSpec
 
 
@@ -24,6 +25,7 @@ def tokenize_audio(
     source: FeatureSource,
     spec: FrameSpec,
     audio: Mapping[str, Audio] | Dataset,
+    splits: Mapping[str, str],
     out_dir: Path,
     jobs: Jobs,
 ) -> Result:
@@ -32,17 +34,18 @@ def tokenize_audio(
     def build(out: Output) -> Result:
         writer, notes_dir = token_writer(out, spec), None if isinstance(audio, Dataset) else out.work
         encode = partial(_encode, quantizer, source, notes_dir)
-        num_shards, warnings = fill_from_audio([(out, writer)], audio, encode, source.limit_jobs(jobs))
+        num_shards, filled = fill_from_audio([(out, writer)], audio, splits, encode, source.limit_jobs(jobs))
         if not isinstance(audio, Dataset):
             _write_tables(out.work, audio)
         result = finish_tokens(writer, num_shards, spec)
-        result["warnings"] += [*warnings, *source.checkpoint.warnings]
-        return result
+        result["warnings"] += [*filled["warnings"], *source.checkpoint.warnings]
+        return filled | result
 
     settings = source.settings() | {"beam": quantizer.beam} | quantizer.penalty_setting
     settings |= audio.settings() if isinstance(audio, Dataset) else {}
     inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
-    return Output(out_dir, "tokenize_audio", settings, {"quantizer": quantizer.codes.id} | inputs, formerly).make(build)
+    inputs |= {"quantizer": quantizer.codes.id} | split_inputs(splits)
+    return store_output(audio, out_dir, "tokenize_audio", settings, inputs, formerly).make(build)
 
 
 def _encode(

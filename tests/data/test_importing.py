@@ -258,14 +258,11 @@ def test_fairseqs_lists_must_agree_with_each_other_and_the_audio(corpus, tmp_pat
         imported(corpus / "train.tsv", tmp_path / "out")
 
 
-def test_the_rows_below_an_open_quote_are_kept_and_a_wrong_duration_is_noticed(corpus, tmp_path, recwarn):
-    (corpus / "list.csv").write_text('path,duration,text\na.wav,0.5,"hello\nb.wav,9,no\nc.wav,0.5,yes" he said\n')
-    assert table(imported(corpus / "list.csv", tmp_path / "out", skip_bad=True), "text") == {
-        "b": "no",
-        "c": "yes he said",
-    }
-    warned = " ".join(str(each.message) for each in recwarn)
-    assert re.search(r"left out 1 of 3.*1 recordings lack their stated duration.*line 3", warned)
+def test_the_rows_below_an_open_quote_are_kept_and_a_wrong_duration_is_a_problem(corpus, tmp_path):
+    (corpus / "list.csv").write_text('path,duration,text\na.wav,0.5,"hello\nb.wav,9,no\nc.wav,1,yes" he said\n')
+    with pytest.warns(match="left out 2 of 3"):
+        assert table(imported(corpus / "list.csv", tmp_path / "out", skip_bad=True), "text") == {"c": "yes he said"}
+    assert "line 3: the list gives it 9 s, but it lasts 0.50 s" in (tmp_path / "out/left_out.txt").read_text()
 
 
 def test_folders_give_the_splits_and_the_speakers_but_not_their_sessions(tmp_path):
@@ -358,9 +355,92 @@ def test_times_in_other_shapes_are_not_passed_over(corpus, tmp_path, table, name
         imported(listed(corpus, table, name), tmp_path / "out")
 
 
-def test_starts_without_ends_are_pointed_out(corpus, tmp_path):
-    with pytest.warns(UserWarning, match="starts but no ends"):
-        imported(listed(corpus, "path,start,text\na.wav,0.1,yes\na.wav,0.3,no\n"), tmp_path / "out")
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("path,start,text\na.wav,0,yes\na.wav,0.3,no\n", "line 2 has a start but no end"),
+        ("path,start,end,text\na.wav,0.3,0.4,no\na.wav,0.1,,yes\n", "line 3 has a start but no end"),
+        ("path,end,text\na.wav,0.2,yes\na.wav,0.4,no\n", "line 3: .* ends but no starts"),
+    ],
+)
+def test_segments_that_would_hold_each_others_speech_are_refused(corpus, tmp_path, content, cause):
+    with pytest.raises(EspressoError, match=cause):
+        imported(listed(corpus, content), tmp_path / "out", skip_bad=True)
+
+
+def test_a_recordings_last_segment_needs_no_end(corpus, tmp_path):
+    data = imported(listed(corpus, "path,start,end,text\na.wav,0,0.25,yes\na.wav,0.25,,no\n"), tmp_path / "out")
+    assert list(data.durations().values()) == [0.25, 0.25]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"text": ["Hello", "world"]},
+        {"text": ["Hello world"]},
+        {"words": [{"word": " Hello", "start": 0}, {"word": " world", "start": 0.2}]},
+        {"words": {"word": ["Hello", "world"], "start": [0, 0.2]}},
+        {"text": "Hello world", "speaker": float("nan"), "tags": [[1], {}]},
+    ],
+)
+def test_a_list_of_words_is_joined(corpus, tmp_path, cells):
+    data = imported(listed(corpus, json.dumps({"path": "a.wav"} | cells), "list.jsonl"), tmp_path / "out")
+    assert table(data, "text") == {"a": "hello world"} and data.speakers() == {"a": "a"}
+
+
+@pytest.mark.parametrize("text", [["hello world", "hello word"], [1, 2], {"en": "yes", "de": "ja"}])
+def test_other_lists_and_objects_are_no_transcripts(corpus, tmp_path, text):
+    file = listed(corpus, json.dumps({"path": "a.wav", "text": text}), "list.jsonl")
+    with pytest.raises(EspressoError, match=r"line 1: the column text holds (a list|an object).*--text-column"):
+        imported(file, tmp_path / "out")
+    assert list(imported(file, tmp_path / "out", reading=Reading(no_text=True), no_text=True).audio) == ["a"]
+
+
+def test_html_entities_are_unescaped_but_an_ampersand_is_kept(corpus, tmp_path):
+    text = "&quot;don&#39;t&quot; &amp; caf&amp;eacute; R&D rock&notes"
+    beside = listed(record(tmp_path / "beside/a.wav").parent, text, "a.txt").parent
+    for number, source in enumerate((listed(corpus, f"path,text\na.wav,{text}\n"), beside)):
+        data = imported(source, tmp_path / str(number), normalize=False)
+        assert table(data, "text") == {"a": '"don\'t" & café R&D rock&notes'}
+
+
+def test_a_transcript_of_only_tags_is_named_as_such(corpus, tmp_path):
+    with pytest.raises(EspressoError, match=r"line 2: its transcript, '\[ascending tones\]', has only tags"):
+        imported(listed(corpus, "path,text\na.wav,[ascending tones]\nb.wav,yes\n"), tmp_path / "out")
+
+
+def test_sentences_under_an_unknown_name_need_a_flag(corpus, tmp_path):
+    with pytest.raises(EspressoError, match=r"(?s)the text could be in column said.*--no-text"):
+        imported(listed(corpus, "path,artist,said\na.wav,Ann Lee,she said no\n"), tmp_path / "out")
+
+
+def test_a_recording_that_was_skipped_is_tried_again(tmp_path):
+    record(tmp_path / "a.wav")
+    listed(tmp_path, f"a {tmp_path}/a.wav\nb test -e {tmp_path}/ready && cat {tmp_path}/a.wav |\n", "wav.scp")
+    with pytest.warns(match="left out 1 of 2"):
+        made = [(imported(tmp_path / "wav.scp", tmp_path / "out", skip_bad=True).path / "wav.scp").stat() for _ in "12"]
+    assert made[0].st_ino == made[1].st_ino
+    (tmp_path / "ready").touch()
+    assert list(imported(tmp_path / "wav.scp", tmp_path / "out", skip_bad=True).audio) == ["a", "b"]
+
+
+@pytest.mark.parametrize("hop", [None, 0.5])
+def test_a_supervision_in_several_windows_is_imported_once(tmp_path, hop):
+    from lhotse import CutSet, Recording, SupervisionSegment
+
+    cut = Recording.from_file(record(tmp_path / "talk.wav", 64000)).to_cut()
+    spans = {"one": (0, 1.2), "two": (1.6, 0.3), "three": (1.9, 0.7)}
+    cut.supervisions = [SupervisionSegment(text, "talk", *span, text=text) for text, span in spans.items()]
+    CutSet.from_cuts([cut]).cut_into_windows(1, hop).to_file(tmp_path / "cuts.jsonl")
+    data = imported(tmp_path / "cuts.jsonl", tmp_path / "out")
+    found = [(data.text()[key][0], (each.start, round(each.duration(), 3))) for key, each in data.audio.items()]
+    assert sorted(found) == sorted(spans.items())
+
+
+def test_an_exported_csv_keeps_the_splits(corpus, tmp_path):
+    data = imported(listed(corpus, "path,text,split\na.wav,x,test\nb.wav,y,train\n"), tmp_path / "all")
+    again = imported(EXPORTERS["csv"](data, tmp_path / "export/all"), tmp_path / "out")
+    assert table(again, "utt2split") == {"a": "test", "b": "train"}
 
 
 def test_the_summary_names_what_was_used_and_ignored(corpus, tmp_path):
@@ -447,8 +527,8 @@ def test_text_that_looks_like_a_formula_survives_a_csv(kaldi, tmp_path):
 
 
 @pytest.mark.parametrize("other", ["BEN", "ben.", "\uff42en"])
-def test_speakers_that_are_spelt_nearly_alike_give_a_warning(corpus, tmp_path, other):
-    with pytest.warns(match="spelt in several ways, which are kept apart: ben"):
+def test_speakers_that_are_spelt_nearly_alike_are_refused(corpus, tmp_path, other):
+    with pytest.raises(EspressoError, match=f"is 'ben' in .*line 2, and '{other}' in .*line 3"):
         imported(listed(corpus, f"path,speaker,text\na.wav,ben,x\nb.wav,{other},x\n"), tmp_path / "out")
 
 

@@ -160,7 +160,7 @@ def test_a_tar_made_by_hand_is_read(rows, tmp_path):
     members += [("./x/a.speaker.txt", b"ann"), ("b.json", b"{"), ("b.wav", wav), ("c.txt", b"only text")]
     good, unreadable, silent = entries(tar_of(tmp_path / "a.tar", members))
     assert (good.audio.utterance, good.text, good.speaker) == ("x_a", "é", "ann")
-    assert "b.json cannot be read" in unreadable.problem and "it has no audio" in silent.problem
+    assert "b.json cannot be read" in unreadable.problem and "c has no audio" in silent.problem
 
 
 def test_each_supervision_of_a_shar_cut_is_an_utterance(rows, tmp_path):
@@ -231,3 +231,94 @@ def test_the_importer_lists_a_broken_clip_or_skips_it(rows, tmp_path):
     with pytest.raises(EspressoError, match=r"a\.parquet, row 2: .* not audio"):
         imported(file, tmp_path / "data")
     assert list(imported(file, tmp_path / "data", skip_bad=True).audio) == ["a"]
+
+
+def test_a_range_of_too_many_shards_is_refused_before_it_is_expanded(tmp_path):
+    with pytest.raises(EspressoError, match="a range of 1,000,000,000 shards"):
+        find_shards([tmp_path / "x-{000000000..999999999}.tar"])
+
+
+def test_data_among_the_shards_is_not_ignored(rows, saved):
+    with pytest.raises(EspressoError, match="these are not shards"):
+        find_shards([saved["parquet"], rows[0]["file"].parent])
+
+
+def test_parquets_nested_and_unusual_types_are_read(rows, tmp_path):
+    wav, moment = rows[0]["file"].read_bytes(), pyarrow.timestamp("ns", "UTC")
+    columns = {"audio": [[{"bytes": wav, "path": "a.wav"}], [{"bytes": wav, "path": "b.wav"}] * 2]}
+    columns |= {"words": [[{"word": "one", "start": 0.0}, {"word": "two", "start": 0.1}]] * 2, "speaker": [b"ann"] * 2}
+    columns |= {"made": pyarrow.array([1, 2], moment), "took": pyarrow.array([1, 2], pyarrow.duration("ns"))}
+    columns["edits"] = pyarrow.array([[{"at": 1}]] * 2, pyarrow.list_(pyarrow.struct({"at": moment})))
+    one, two = entries(table(tmp_path / "a.parquet", **columns))
+    assert (one.audio.utterance, one.text, one.speaker, one.audio.duration()) == ("a", "one two", "ann", 0.05)
+    assert "a list of 2 recordings" in two.problem
+
+
+@pytest.mark.parametrize("shape", [lambda x: x, lambda x: np.stack([x, x]), lambda x: np.stack([x, x], 1)])
+def test_an_array_of_int16_is_read_at_its_scale_and_needs_a_rate(rows, tmp_path, shape):
+    samples = shape(soundfile.read(rows[0]["file"], dtype="int16")[0])
+    kind = pyarrow.list_(pyarrow.int16() if samples.ndim == 1 else pyarrow.list_(pyarrow.int16()))
+    cells = [{"array": samples.tolist(), "sampling_rate": rate} for rate in (16000, None)]
+    audio = pyarrow.array(cells, pyarrow.struct({"array": kind, "sampling_rate": pyarrow.int64()}))
+    entry, without_rate = entries(table(tmp_path / "a.parquet", audio=audio))
+    np.testing.assert_allclose(entry.audio.read(16000), soundfile.read(rows[0]["file"])[0], atol=1e-6)
+    assert "no sampling_rate" in without_rate.problem
+
+
+def test_starts_without_ends_are_refused_in_parquet_too(rows, tmp_path):
+    with pytest.raises(EspressoError, match="row 1 has a start but no end"):
+        entries(table(tmp_path / "a.parquet", path=[str(rows[0]["file"])] * 2, start=[0, 0.02]))
+
+
+def test_a_shar_that_has_one_unnumbered_shard_is_read(rows, tmp_path):
+    folder = save_shar(rows, tmp_path, None) / "train"
+    for source in (folder, folder / "recording.tar", folder / "cuts.jsonl.gz"):
+        found = [(each.audio.utterance, each.text, each.speaker) for each in entries(source)]
+        assert found == [(row["id"], row["text"], row["speaker"]) for row in rows]
+    (folder / "cuts.jsonl.gz").unlink()
+    with pytest.raises(EspressoError, match=r"has no cuts\.jsonl\.gz beside it"):
+        entries(folder)
+
+
+def test_a_supervision_that_a_shar_cut_holds_only_part_of_is_a_problem(rows, tmp_path):
+    from lhotse import CutSet, Recording, SupervisionSegment
+
+    soundfile.write(tmp_path / "talk.wav", noise(32000), 16000)
+    cut = Recording.from_file(tmp_path / "talk.wav").to_cut()
+    cut.supervisions = [SupervisionSegment(f"u{n}", "talk", 0.7 * n, 0.6, text="a") for n in range(2)]
+    (tmp_path / "shar").mkdir()
+    CutSet.from_cuts([cut]).cut_into_windows(1).to_shar(tmp_path / "shar", {"recording": "wav"})
+    whole, *halves = entries(tmp_path / "shar")
+    assert whole.audio.duration() == 0.6 and ["u1 crosses the edge" in each.problem for each in halves] == [True] * 2
+
+
+@given(st.randoms(use_true_random=False), st.booleans())
+def test_a_tars_files_are_paired_by_name_in_any_order(rows, random, is_zipped):
+    names = ["take", "take.2", "take.2.b", "v1.0/x.1", "v1.0/x.2", "other"]
+    members = [(f"{name}.txt", name.encode()) for name in names]
+    members += [(f"{name}.wav", row["file"].read_bytes()) for name, row in zip(names, rows, strict=True)]
+    random.shuffle(members)
+    with tempfile.TemporaryDirectory() as scratch:
+        file = tar_of(Path(scratch, "a.tar"), members)
+        if is_zipped:
+            file.write_bytes(gzip.compress(file.read_bytes(), 1))
+        found = {each.audio.utterance: (each.text, each.audio.header()[0]) for each in entries(file)}
+    assert found == {name.replace("/", "_"): (name, 800 + 160 * number) for number, name in enumerate(names)}
+
+
+def test_a_dotted_suffix_is_a_column_where_the_sample_has_a_plain_one(rows, tmp_path):
+    left, right = (row["file"].read_bytes() for row in rows[:2])
+    file = tar_of(tmp_path / "a.tar", [("a.left.wav", left), ("a.right.wav", right), ("a.txt", b"yes")])
+    with pytest.raises(EspressoError, match=r"could be in column left\.wav or right\.wav"):
+        entries(file)
+    [entry] = entries(file, audio="right.wav")
+    assert (entry.audio.utterance, entry.text, entry.audio.header()[0]) == ("a", "yes", 960)
+    [entry] = entries(tar_of(file, [("a.wav", left), ("a.wav.txt", b"yes")]))
+    assert (entry.audio.utterance, entry.text) == ("a", "yes")
+
+
+def test_a_shards_rows_have_the_same_positions_with_or_without_its_neighbours(rows, tmp_path):
+    for name in ("train", "test"):
+        (tmp_path / name).mkdir()
+        table(tmp_path / name / "0.parquet", audio=[rows[0]["file"].read_bytes()])
+    assert entries(tmp_path / "test")[0].audio.utterance == entries(tmp_path)[0].audio.utterance == "test-0-000001"

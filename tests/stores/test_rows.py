@@ -87,8 +87,9 @@ def test_a_data_dir_gives_the_details_and_they_pass_from_one_format_to_the_other
 
 def test_the_duration_of_another_tools_tokens_follows_from_their_frame_shift(tmp_path):
     (tmp_path / "dev.txt").write_text("u 1 2 3\n")
-    with pytest.warns(UserWarning, match="give --frame-shift"):
-        convert_store(open_store(tmp_path / "dev.txt"), "jsonl", tmp_path / "out", None, False, None, None)
+    convert_store(open_store(tmp_path / "dev.txt"), "jsonl", tmp_path / "out", None, False, None, None)
+    assert rows_of(tmp_path / "out/dev.jsonl") == [{"id": "u", "codes": [1, 2, 3]}]
+    assert "Give --frame-shift" in refusal_here(CONVERT, "--to", "lhotse", tmp_path / "dev.txt", tmp_path / "out")
     run_here(CONVERT, "--to", "parquet", "--frame-shift", 0.08, tmp_path / "dev.txt", tmp_path / "out")
     assert rows_of(tmp_path / "out/dev.parquet") == [{"id": "u", "codes": [1, 2, 3], "duration": 0.24}]
     assert open_store(tmp_path / "out/dev.parquet").spec.frame_shift == 0.08
@@ -173,4 +174,23 @@ def test_a_misnamed_column_and_transposed_codes_are_named(tmp_path):
     file.write_text('{"id": "a", "units": [1, 2]}\n')
     assert "line 1: it has no `codes`" in refusal_here(*call)
     file.write_text("".join(json.dumps({"id": key, "codes": [[1] * 30] * 2}) + "\n" for key in "ab"))
-    assert "2 frames of 30 codebooks" in run_here(*call)
+    assert "2 frames of 30 codebooks" in refusal_here(*call)
+    file.write_text(json.dumps({"id": "a", "codes": [[1] * 30] * 2, "durations": [1, 1]}))
+    assert open_store(file)["a"].shape == (2, 30)
+
+
+def test_a_data_dirs_other_tables_become_columns(tmp_path):
+    store, data = token_store(tmp_path / "dev", {"u00": [1]}), make_data_dir(tmp_path / "data", [800])
+    (data / "spk2gender").write_text("u f\n")
+    (data / "utt2lang").write_text("u00 de\n")
+    run_here(CONVERT, "--to", "parquet", "--data-dir", data, store.path, tmp_path / "out")
+    run_here(CONVERT, "--to", "jsonl", tmp_path / "out/dev.parquet", tmp_path / "out")
+    [row] = rows_of(tmp_path / "out/dev.jsonl")
+    assert (row["gender"], row["lang"]) == ("f", "de")
+
+
+def test_a_copy_of_a_store_keeps_its_splits(tmp_path):
+    store = token_store(tmp_path / "all", {"a": [1], "b": [2]}).path
+    (store / "utt2split").write_text("a train\nb test\n")
+    run_here(CONVERT, "--to", "store", store, tmp_path / "copy")
+    assert (tmp_path / "copy/utt2split").read_text() == "a train\nb test\n"

@@ -1,14 +1,18 @@
 """Tokenizing and dumping datasets shard by shard."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+import tarfile
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
+import pyarrow
+import pyarrow.parquet
 import pytest
 import soundfile
 from inprocess import refusal_here, run_here
@@ -105,6 +109,76 @@ def test_a_broken_clip_stops_the_run_and_skip_bad_resumes_it(plain, tmp_path, jo
     assert "left out 1 of 8 clips" in run_here(STEP, "--skip-bad", *arguments)
     assert codes(out) == codes(plain.tokens) and (out / "00000.bin").stat().st_mtime_ns == first
     assert re.fullmatch(r".*00007-of-00008.parquet, row 1: utterance bad: .*\n", (out / "left_out.txt").read_text())
+
+
+@pytest.mark.parametrize("flags", [[], ["--skip-bad"]])
+def test_a_missing_file_is_tokenized_once_it_is_restored(flags, plain, tmp_path, jobs_here):
+    shutil.copy(plain.rows[0]["file"], tmp_path / "a.wav")
+    pyarrow.parquet.write_table(pyarrow.table({"path": ["a.wav", "b.wav"]}), tmp_path / "in.parquet")
+    arguments = [plain.km, tmp_path / "in.parquet", out := tmp_path / "tokens"]
+    assert "left out 1 of 2" in run_here(STEP, "--skip-bad", *arguments)
+    assert "up to date" in run_here(STEP, "--skip-bad", *arguments)
+    assert "b.wav is missing" in refusal_here(STEP, *arguments)
+    shutil.copy(plain.rows[2]["file"], tmp_path / "b.wav")
+    run_here(STEP, *flags, *arguments)
+    assert codes(out)["b"] == codes(plain.tokens)["u2"] and not (out / "left_out.txt").exists()
+    assert "up to date" in run_here(STEP, *flags, *arguments)
+
+
+def test_a_resumed_run_tries_again_what_its_finished_shards_left_out(plain, tmp_path, jobs_here):
+    for name, files in (("1", ["a.wav", "b.wav"]), ("2", ["c.wav"])):
+        shutil.copy(plain.rows[0]["file"], tmp_path / files[0])
+        pyarrow.parquet.write_table(pyarrow.table({"path": files}), tmp_path / f"{name}.parquet")
+    arguments = ["--skip-bad", "--nj", 2, plain.km, tmp_path / "*.parquet", out := tmp_path / "tokens"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Jobs, "call", lambda self, out, function, calls, progress: function(*calls[0]))
+        refusal_here(STEP, *arguments)
+    assert (out / "partial/00000.bin").exists()
+    shutil.copy(plain.rows[0]["file"], tmp_path / "b.wav")
+    run_here(STEP, *arguments)
+    assert list(codes(out)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("save", "suffix"), [(save_parquet, "parquet"), (save_webdataset, "jsonl")])
+def test_an_export_keeps_the_datasets_other_columns(save, suffix, plain, tmp_path, jobs_here):
+    others = [
+        {"gender": "f", "age": 30, "tags": ["a"], "codes": "x"},
+        {"gender": None, "age": 9, "tags": [], "codes": "y"},
+    ]
+    folder = save([row | other for row, other in zip(plain.rows, others, strict=False)], tmp_path / "in", 1)
+    run_here(STEP, "--export", file := tmp_path / f"out/all.{suffix}", plain.km, folder, tmp_path / "tokens")
+    is_parquet = suffix == "parquet"
+    rows = (
+        pyarrow.parquet.read_table(file).to_pylist() if is_parquet else map(json.loads, file.read_text().splitlines())
+    )
+    for row, other in zip(rows, others, strict=True):
+        assert [row[name] for name in ("gender", "age", "tags", "original_codes")] == list(other.values())
+
+
+def test_the_importer_gives_a_dataset_the_ids_of_its_tokens(plain, tmp_path, jobs_here):
+    folder = save_parquet([row | {"speaker": "ba"[n % 2]} for n, row in enumerate(plain.rows)], tmp_path / "in", 7)
+    run_here("utils/import_data.py", folder, tmp_path / "data")
+    assert list(read_table(tmp_path / "data/utt2spk", "id speaker")) == list(codes(plain.tokens))
+
+
+@pytest.mark.parametrize("layout", [*WRITERS, "folders in a tar", "data dir"])
+def test_a_store_keeps_each_utterances_split(layout, plain, tmp_path, jobs_here):
+    splits, source = {"u0": "train", "u2": "test"}, tmp_path / "in"
+    rows = [row for row in plain.rows if row["id"] in splits]
+    if layout == "data dir":
+        write_data_dir(source, [Utterance(row["id"], "s", row["file"], []) for row in rows])
+        (source / "utt2split").write_text("u0 train\nu2 test\n")
+    elif layout in WRITERS:
+        for row in rows:
+            WRITERS[layout]([row], source, 1, splits[row["id"]])
+    else:
+        with tarfile.open(source := tmp_path / "all.tar", "w") as tar:
+            for row in rows:
+                tar.add(row["file"], f"{splits[row['id']]}/{row['id']}.wav")
+        splits = {f"{name}_{key}": name for key, name in splits.items()}
+    run_here("steps/dump_features.py", "--encoder", "fbank", source, tmp_path / "feats")
+    run_here(STEP, plain.km, source, tmp_path / "tokens")
+    assert [read_table(tmp_path / name / "utt2split", "id split") for name in ("feats", "tokens")] == [splits] * 2
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.importing.cells import Nested, flat_cells, unescape
 from espresso_ext.data.importing.entries import Entry, Reading, find_file, set_named
-from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.errors import EspressoError, some
 
 COLUMNS = {
     "audio": "audio_filepath,audio_path,audio_file,wav_filename,wav_path,file_name,file_path,path,audio,wav,file",
@@ -29,6 +30,7 @@ _TIME_NAME = re.compile(rf"(?i)start|begin|onset|offset|stop|finish|(\b|_)end|(\
 _TIME = re.compile(r"\.?\d[\d.,:]* ?m?s?")  # Such as 2.25, 1:02,25 or 250 ms.
 _TIME_SPAN = re.compile(r"\d+[.:][\d.,:]+ ?(-|-->) ?\d+[.:][\d.,:]+")  # Such as 0:01.5-0:02.5.
 _WORD = re.compile(r"[^\W\d]+")
+_PHRASE = re.compile(r"[^\W\d]\S? [^\W\d]\S* [^\W\d]")  # Three words, since a person's name has two.
 Row = tuple[str, dict[str, Any] | str]  # A row's place, and either its cells by column name or its problem.
 
 
@@ -54,6 +56,7 @@ def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]
     table = {name: [row.get(name, "") for row in readable] for name in names}
     columns = _choose_columns(file, table, reading)
     _check_times(file, table, columns, reading)
+    _check_text(file, table, columns, reading)
     reading.note("read as", f"the table {file}")
     reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
     if unused := [name for name in table if name not in columns.values()]:
@@ -61,22 +64,41 @@ def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]
     if "split" in columns and not any(table[columns["split"]]):
         del columns["split"]
     root = reading.find_root(table[columns["audio"]], folders_near(file))
+    segments = Segments()
     for where, row in rows:
-        yield Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
+        entry = Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
+        segments.check(entry, columns)
+        yield entry
+
+
+class Segments:
+    """Refuses rows that share a recording but lack an end or a start, so that one would hold the others' speech."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[float, Entry | None]] = {}  # Each recording's latest start, and its unended row.
+
+    def check(self, entry: Entry, columns: dict[str, str]) -> None:
+        if entry.problem or not (audio := entry.audio) or not ("start" in columns or "end" in columns):
+            return
+        if "start" not in columns and audio.source in self._seen:
+            raise EspressoError(
+                f"{entry.where}: {audio.source} has several rows, with ends but no starts.",
+                "Add a column `start`, or name it with --start-column.",
+            )
+        latest, unended = self._seen.get(audio.source, (0.0, None))
+        if audio.end is None and not (unended and unended.audio and unended.audio.start < audio.start):
+            unended = entry
+        self._seen[audio.source] = (latest := max(latest, audio.start)), unended
+        if unended and unended.audio and unended.audio.start < latest:
+            raise EspressoError(
+                f"{unended.where} has a start but no end, and another row of {audio.source} starts later.",
+                "Give each row an `end` or a `duration`, or name that column with --end-column or --duration-column.",
+            )
 
 
 def folders_near(file: Path) -> list[Path]:
     """The folders where a table's relative paths may start."""
     return [*(file.parent / name for name in (".", "clips", "wavs", "wav", "audio", "..")), Path()]
-
-
-def flat_cells(row: dict[str, Any]) -> dict[str, str]:
-    """An inner object gives columns such as `audio.start`. Its `path` is its own value, as in Hugging Face's data."""
-    cells = {}
-    for name, value in row.items():
-        for key, cell in value.items() if isinstance(value, dict) else [("path", value)]:
-            cells[name if key == "path" else f"{name}.{key}"] = "" if cell is None else str(cell).strip()
-    return cells
 
 
 def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -> dict[str, str]:
@@ -94,6 +116,8 @@ def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -
             raise EspressoError(f"{file} has no column {wanted}. It has {some(table, 20)}.", f"Give --{role}-column.")
     columns = {}
     for role, matches in found.items():
+        if role == "text" and reading.no_text:
+            continue
         filled = [name for name in matches if any(table[name])] or matches
         columns[role] = filled[0]
         if any(table[name] != table[filled[0]] for name in filled):
@@ -118,9 +142,19 @@ def _check_times(file: Path, table: dict[str, list[str]], columns: dict[str, str
             "Name a column for each with --start-column, and --end-column or --duration-column. "
             f"Or give --ignore-columns '{','.join(suspects)}'.",
         )
-    recordings = table[columns["audio"]]
-    if "start" in columns and len(set(recordings)) < len(recordings):
-        warn(f"{file} has starts but no ends, so the segments of one recording overlap: each runs to its end.")
+
+
+def _check_text(file: Path, table: dict[str, list[str]], columns: dict[str, str], reading: Reading) -> None:
+    """If no column has a usual name for the text, the user must say what a column of sentences is."""
+    if "text" in columns or reading.no_text:
+        return
+    for name in _without(table, [*columns.values(), *reading.ignore_columns]):
+        sentences = [cell for cell in table[name] if _PHRASE.search(cell) and not isinstance(cell, Nested)]
+        if 2 * len(sentences) > len(table[name]):
+            raise EspressoError(
+                f"{file}: the text could be in column {_shown(table, name)}.",
+                f"If it is, give --text-column '{name}'. If there are no transcripts, give --no-text.",
+            )
 
 
 def _is_ljspeech(second: list[str], third: list[str]) -> bool:
@@ -159,7 +193,7 @@ def _entry(where: str, row: dict[str, str], columns: dict[str, str], root: Path)
     if not (name := row.get(columns["audio"])):
         return Entry(where, problem="the row names no recording")
     entry = entry_of_row(where, row, columns, Audio.of_file("", find_file(root, name) or root / name))
-    if "split" in columns and not entry.split:
+    if "split" in columns and not (entry.split or entry.problem):
         entry.problem = unknown_split(row.get(columns["split"], ""))
     return entry
 
@@ -171,8 +205,14 @@ def unknown_split(cell: str) -> str:
 def entry_of_row(where: str, row: dict[str, str], columns: dict[str, str], recording: Audio) -> Entry:
     """The entry for a row whose recording has been found. `columns` names each role's column."""
     cells = {role: row.get(name, "") for role, name in columns.items()}
-    audio = replace(recording, utterance=cells.get("id", ""))
-    entry = Entry(where, audio, cells.get("text"), cells.get("speaker") or None, set_named(cells.get("split", "")))
+    for role, cell in cells.items():
+        if isinstance(cell, Nested):
+            remedy = f"Give another --{role}-column, or --ignore-columns {columns[role]}"
+            return Entry(where, problem=f"the column {columns[role]} holds {cell}, and cannot be the {role}. {remedy}")
+    audio, text = replace(recording, utterance=cells.get("id", "")), cells.get("text")
+    entry = Entry(
+        where, audio, text and unescape(text), cells.get("speaker") or None, set_named(cells.get("split", ""))
+    )
     times = {role: _seconds(cells[role], columns[role]) for role in ("start", "end", "duration") if cells.get(role)}
     if "start" in times or "end" in times:
         start = times.get("start", math.nan if "start" in cells else 0)

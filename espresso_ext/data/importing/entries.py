@@ -6,9 +6,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from espresso_ext.data.audio import Audio
 
+READER_VERSION = 2
+"""Among the settings of the steps that read a corpus. Raise it when the same corpus would be read differently."""
 AUDIO_NAME = re.compile(
     r"(?i)\.(3gp|aac|ac3|aiff?|aifc|amr|ape|au|caf|flac|m4[ab]|mk[av]|mov|mp[234]|og[ag]|opus|sph|spx|tta|w64|wav|webm|wma|wv)$"
 )
@@ -31,6 +34,8 @@ class Entry:
     problem: str | None = None
     listed_in: tuple[str, ...] = ()  # The path of its list within the corpus, if there are several lists.
     extras: dict[str, str] = field(default_factory=dict)  # Its values in other Kaldi tables, such as spk2age.
+    columns: dict[str, Any] = field(default_factory=dict)  # A dataset's values that have no role, such as gender.
+    keeps_id: bool = False  # Other steps read the same corpus, and must agree with the importer on its ids.
 
 
 @dataclass
@@ -67,6 +72,12 @@ def find_file(root: Path, name: str) -> Path | None:
     spellings = [name, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
     spellings += [slashed + suffix for suffix in (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")]
     return next((root / each for each in spellings if os.path.isfile(root / each)), None)  # noqa: PTH113 (never raises)
+
+
+def below_common_folder(folders: list[Path]) -> list[tuple[str, ...]]:
+    """The names in each folder's path, without those that all the paths begin with, such as /home/dev."""
+    root = os.path.commonpath([Path("/", each) for each in folders] or ["/"])
+    return [Path("/", each).relative_to(root).parts for each in folders]
 
 
 def set_named(name: str) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.importing.cells import unescape
 from espresso_ext.data.importing.entries import AUDIO_NAME, Entry, Reading, set_named
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
@@ -34,7 +35,7 @@ def read_folder(folder: Path, files: list[Path], reading: Reading) -> Iterator[E
             reading.note("text", f"the {transcript.suffix.lower()} file beside each recording")
             reading.used.add(transcript)
             try:
-                entry.text = " ".join(line for _, line in read_lines(transcript))
+                entry.text = unescape("\n".join(line for _, line in read_lines(transcript)))
             except EspressoError as error:
                 entry.problem = str(error)
         yield entry

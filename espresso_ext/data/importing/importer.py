@@ -1,12 +1,12 @@
 """Checking a corpus's entries, and writing them as a data dir."""
 
-import os
 import re
 import unicodedata
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,9 @@ import numpy as np
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
 from espresso_ext.data.fingerprints import audio_identity
-from espresso_ext.data.importing.entries import Entry, Reading, set_named
+from espresso_ext.data.importing.entries import READER_VERSION, Entry, Reading, below_common_folder, set_named
 from espresso_ext.data.importing.naming import Sound, tables_of
+from espresso_ext.data.importing.retrying import RetryingOutput
 from espresso_ext.data.importing.shards.unpacking import list_entries, unpack
 from espresso_ext.data.importing.sources import find_dataset, read_source
 from espresso_ext.data.text import Normalizer
@@ -27,7 +28,7 @@ from espresso_ext.runtime.sharding import split
 from espresso_ext.runtime.values import Normalization
 
 MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000  # The time to align an utterance grows with the product of the two.
-_LONG_SECONDS, _SHOWN = 60, 200
+_LONG_SECONDS, _ROUNDING_SECONDS, _SHOWN = 60, 1, 200
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Control characters, and bytes that are not UTF-8.
 _BAD_FILE_NAME = re.compile(r"[\n\r\x00\ud800-\udfff]|\s$")
 _CUT_THEM = "Give the utterances' times, or --align-with <a trained experiment> to run.sh or segment_recordings.py"
@@ -59,6 +60,7 @@ class Corpus:
         self.with_empty_text = [entry.where for entry in entries if entry.text == ""]
         self.spell = Normalizer(True if options.normalize is None else options.normalize)
         _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
+        _check_speakers(entries)
         _split_by_names(entries, reading)
         if options.speaker_pattern:
             reading.report["speakers"] = ["from --speaker-pattern"]
@@ -81,6 +83,14 @@ class Corpus:
 
 def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
     corpus = Corpus(paths, reading, options)
+    listed = {number: entry.audio for number, entry in enumerate(corpus.entries) if entry.audio and not entry.problem}
+
+    @cache
+    def is_still_bad(number: int) -> bool:
+        [heard] = _hear([[audio := listed[number]]]).values()
+        return isinstance(heard, str) or bool(
+            _problem_of_length(Sound(corpus.entries[number], audio, *heard), corpus.has_text)
+        )
 
     def build(out: Output) -> Result:
         sound, problems = corpus.decode(out, jobs)
@@ -91,9 +101,14 @@ def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions,
             write_lines(out.work / "left_out.txt", problems)
             warnings.append(f"left out {len(problems)} of {len(corpus.entries)} entries: see {out_dir}/left_out.txt.")
         warnings += _warnings(corpus, tables, sound)
-        return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings}
+        bad = [number for number in listed if corpus.entries[number].problem]
+        return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings, "bad_audio": bad}
 
-    return Output(out_dir, "import_data", vars(options), {"entries": corpus.id(out_dir)}, editable=True).make(build)
+    def is_final(result: Result) -> bool:
+        return all(map(is_still_bad, result["bad_audio"]))
+
+    settings, inputs = vars(options) | {"reader": READER_VERSION}, {"entries": corpus.id(out_dir)}
+    return RetryingOutput(out_dir, "import_data", settings, inputs, editable=True, is_final=is_final).make(build)
 
 
 def _identity(audio: Audio | None) -> object:
@@ -126,6 +141,11 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
             entry.problem = f"it has the same audio as {first.where}. Keep one, or give --start-column and --end-column"
         elif options.speaker_pattern and not entry.speaker:
             entry.problem = f"--speaker-pattern {options.speaker_pattern} finds no speaker in {audio.source}"
+        elif spell and text.strip() and not (words or entry.is_prepared):
+            entry.problem = (
+                f"its transcript, {text[:60]!r}, has only tags or punctuation, which normalising drops. "
+                "Write the words that are said, or give --normalize false to keep tags"
+            )
         elif spell and (entry.text is None or not (words or entry.is_prepared)):
             entry.problem = "it has no transcript. Add one, or give --no-text to make only tokens"
         elif bad := [w for w in words if w in RESERVED_WORDS or _UNPRINTABLE.search(w) or is_unprintable(w)]:
@@ -136,14 +156,25 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
         entry.speaker = entry.speaker and unicodedata.normalize("NFC", entry.speaker)
 
 
+def _check_speakers(entries: list[Entry]) -> None:
+    """If one person's name were spelt in two ways, their voice could be in both train and test."""
+    first_of: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.speaker and not (entry.problem or entry.is_prepared):
+            first = first_of.setdefault(unicodedata.normalize("NFKC", entry.speaker).casefold().strip("."), entry)
+            if first.speaker != entry.speaker:
+                raise EspressoError(
+                    f"the speaker is {first.speaker!r} in {first.where}, and {entry.speaker!r} in {entry.where}.",
+                    "Spell one person's name in one way. If they are two people, give them distinct names.",
+                )
+
+
 def _split_by_names(entries: list[Entry], reading: Reading) -> None:
     """An entry with no split of its own takes the set in the name of its list or, failing that, of its folders."""
     unsplit = [each for each in entries if not (each.problem or each.split)]
     names = [each.listed_in for each in unsplit]
     if not any(each.split or each.is_prepared or any(map(set_named, each.listed_in)) for each in entries):
-        folders = [Path(each.audio.source).parent for each in unsplit if each.audio]
-        root = os.path.commonpath(folders or [Path()])
-        names = [folder.relative_to(root).parts for folder in folders]
+        names = below_common_folder([Path(each.audio.source).parent for each in unsplit if each.audio])
     sets = {parts: next((part for part in parts if set_named(part)), "") for parts in sorted(set(names))}
     named = list(dict.fromkeys(name for name in sets.values() if name))
     others = ["/".join(parts) or "." for parts, name in sets.items() if not name]
@@ -183,7 +214,7 @@ def _hear(recordings: list[list[Audio]]) -> dict[Audio, tuple | str]:
                 header = header or audio.header()
                 rate = header[1]
                 heard[audio] = sum(map(len, audio.blocks(rate, keep_int16=True))) / rate, header
-            except (EspressoError, OSError) as error:
+            except EspressoError as error:
                 heard[audio] = str(error).removeprefix(f"utterance {audio.utterance}: ").split("\n")[0]
                 if not header:  # The recording cannot be opened, so its other segments have the same problem.
                     heard |= dict.fromkeys(segments, heard[audio])
@@ -198,6 +229,9 @@ def _problem_of_length(sound: Sound, has_text: bool) -> str | None:
         return f"{limit}. {_CUT_THEM}. --no-text makes only tokens"
     if seconds and entry.samples is not None and abs(entry.samples - samples) > rate / 4:
         return f"the list gives it {entry.samples} samples, but it has {samples}. Make the list again"
+    if seconds and entry.seconds and abs(entry.seconds - seconds) > _ROUNDING_SECONDS:
+        remedy = "Correct it, add its start if it is a segment, or leave that column out with --ignore-columns"
+        return f"the list gives it {entry.seconds:g} s, but it lasts {seconds:.2f} s. {remedy}"
     return None if seconds else "its audio is empty"
 
 
@@ -215,14 +249,8 @@ def _warnings(corpus: Corpus, tables: Tables, sound: list[Sound]) -> Iterator[st
         yield f"{len(long)} transcripts are too long to train well: {some(long, 3)}. {_CUT_THEM}."
     if not (corpus.has_text or corpus.options.no_text):
         yield "the transcripts are missing or empty. If a column has them, give --text-column."
-    if off := [entry.where for entry, _, found, _ in sound if entry.seconds and abs(entry.seconds - found) > 0.5]:
-        yield f"{len(off)} recordings lack their stated duration, and are used whole: {some(off, 3)}."
     if digits := [key for key, text in tables.get("text", {}).items() if re.search(r"\d", text)]:
         yield f"{len(digits)} transcripts have digits, which are better as words: {some(digits, 3)}."
-    speakers = sorted({each.entry.speaker for each in sound if each.entry.speaker})
-    bare = Counter(unicodedata.normalize("NFKC", name).casefold().strip(".") for name in speakers)
-    if alike := [name for name, count in bare.items() if count > 1]:
-        yield f"these speakers are spelt in several ways, which are kept apart: {some(alike)}."
 
 
 def _summary(tables: Tables, sound: list[Sound], reading: Reading, spell: Normalizer) -> str:

@@ -71,7 +71,7 @@ def _ids(sound: list[Sound], recordings: list[str]) -> list[tuple[str, str]]:
         return paired(str, False)
     short = {name: name[:_CUT_NAME] if len(name) > _LONG_NAME else name for name in names}
     pairs = paired(short.__getitem__, False)
-    if all(first[1] <= second[1] for first, second in pairwise(sorted(pairs))):
+    if sound[0].entry.keeps_id or all(first[1] <= second[1] for first, second in pairwise(sorted(pairs))):
         return pairs
     # Kaldi's scripts need utterances to sort as their speakers do, so prefix the speaker, with no character below `.`.
     return paired(lambda name: re.sub(r"[\x00-\-]", "_", short[name]), True)

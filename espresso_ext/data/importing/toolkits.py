@@ -108,6 +108,11 @@ def read_lhotse(file: Path, kind: str, reading: Reading) -> Iterator[Entry]:
         reading.used.add(listing)
     reading.note("read as", f"lhotse's {kind} in {file}")
     roots = [reading.audio_dir] if reading.audio_dir else [Path(), file.parent]
+    entries = _lhotse_entries(file, kind, recordings, roots)
+    return _once_each(list(entries), reading) if kind == "cuts" else entries
+
+
+def _lhotse_entries(file: Path, kind: str, recordings: dict[object, Any], roots: list[Path]) -> Iterator[Entry]:
     for where, item in json_rows(file):
         try:
             if isinstance(item, str):
@@ -117,17 +122,40 @@ def read_lhotse(file: Path, kind: str, reading: Reading) -> Iterator[Entry]:
             elif kind == "recordings":
                 yield _lhotse_entry(where, item, {"start": 0} | item, 0, roots)
             else:
-                yield from cut_entries(where, item, roots)
+                yield from (cut_entry(where, item, said, roots) for said in item.get("supervisions") or [{}])
         except EspressoError as error:
             yield Entry(where, problem=str(error))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             yield Entry(where, problem=f"expected one of lhotse's {kind} ({type(error).__name__}: {error})")
 
 
-def cut_entries(where: str, cut: dict[str, Any], roots: list[Path]) -> Iterator[Entry]:
-    for each in cut.get("supervisions") or [cut | {"start": 0}]:
-        name = {"id": cut["id"]} if len(cut.get("supervisions") or ()) == 1 else {}
-        yield _lhotse_entry(where, cut.get("recording"), each | name, cut.get("start", 0), roots)
+def _once_each(entries: list[Entry], reading: Reading) -> Iterator[Entry]:
+    """lhotse copies a supervision into every cut that it overlaps. Cuts between the supervisions hold no speech."""
+    transcribed, seen = {each.recording for each in entries if each.text is not None}, set()
+    repeats = pauses = 0
+    for entry in entries:
+        if audio := entry.audio:
+            times = [round(each or 0, 3) for each in (audio.start, audio.end)]
+            if (key := (audio.source, audio.channel, *times, entry.text, entry.speaker)) in seen:
+                repeats += 1
+                continue
+            if entry.text is None and entry.speaker is None and entry.recording in transcribed and not reading.no_text:
+                pauses += 1
+                continue
+            seen.add(key)
+        yield entry
+    if repeats:
+        reading.note("ignored", f"{repeats} copies of supervisions that lie in several cuts")
+    if pauses:
+        reading.note("ignored", f"{pauses} cuts that lie between the supervisions of their recordings")
+
+
+def cut_entry(where: str, cut: dict[str, Any], said: dict[str, Any], roots: list[Path]) -> Entry:
+    """The entry of a supervision, or with {} of the whole cut. A cut's only supervision takes the cut's id."""
+    name = {"id": cut["id"]} if len(cut.get("supervisions") or ()) == 1 else {}
+    return _lhotse_entry(
+        where, cut.get("recording"), said | name if said else cut | {"start": 0}, cut.get("start", 0), roots
+    )
 
 
 def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: float, roots: list[Path]) -> Entry:
@@ -145,7 +173,7 @@ def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: floa
         raise EspressoError(f"its audio is a {source['type']}. Give a file: only a Kaldi wav.scp may hold commands")
     path = max((root / source["source"] for root in roots), key=os.path.exists)
     audio = Audio.of_file(str(said["id"]), path.absolute())
-    start = float(offset + said["start"])
+    start = round(float(offset + said["start"]), 6) + 0.0  # A sum that should be 0 may be just below it.
     end = start + float(said["duration"])
     if not 0 <= start < end:
         raise EspressoError(f"it lasts from {start} to {end} s")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
+from espresso_ext.data.tables import read_table
 from espresso_ext.data.tools.flac import write_flac
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.runtime.files import write_lines
@@ -51,6 +52,9 @@ def _csv(data: DataDir, stem: Path, staged: Path) -> str:
     columns = {"id": list(data.audio), "path": [str(file) for file, _ in _audio_files(data, stem, staged, None)]}
     if speakers := data.speakers_if_any():
         columns["speaker"] = list(speakers.values())
+    if (data.path / "utt2split").exists():
+        splits = read_table(data.path / "utt2split", "utterance split")
+        columns["split"] = [splits.get(key, "train") for key in data.audio]
     if (data.path / "text").exists():
         columns["text"] = [" ".join(words) for words in data.text().values()]
     with (staged / f"{stem.name}.csv").open("w", encoding="utf-8", newline="") as table:

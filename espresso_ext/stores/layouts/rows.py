@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import check_version, read_lines, write_lines
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import MAX_CODES, ForeignStore
@@ -27,21 +27,36 @@ _MAX_FRAMES = 1 << 26
 """The most frames that an utterance's durations may add up to: two weeks at 50 Hz."""
 
 
+def as_json(value: object) -> object:
+    """What JSON holds for a value that it has no type for. Bytes, such as those of an image, are not kept."""
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return None if isinstance(value, bytes) else str(value)
+
+
 def write_jsonl(file: Path, rows: Iterable[Row], tokens: Store) -> None:
-    write_lines(
-        file, (json.dumps(row, ensure_ascii=False, separators=(",", ":"), default=np.ndarray.tolist) for row in rows)
-    )
+    write_lines(file, (json.dumps(row, ensure_ascii=False, separators=(",", ":"), default=as_json) for row in rows))
     write_token_note(_note_of(file), file, tokens)
 
 
-def write_parquet(file: Path, rows: Iterable[Row], tokens: Store) -> None:
-    """Only one row group is in memory at a time."""
+def write_parquet(file: Path, rows: Iterable[Row], tokens: Store, details: Mapping[str, Mapping[str, Any]]) -> None:
+    """Only one row group is in memory at a time. `details` has the other columns' values, which decide their types."""
     import pyarrow as pa
     from pyarrow import parquet
 
+    types = {"id": pa.string(), "duration": pa.float64()}
+    for name in details.keys() - types.keys():
+        with suppress(pa.ArrowException, OverflowError):  # Parquet has no type for mixed values, or for {}.
+            found = pa.array(list(details[name].values())).type
+            parquet.write_table(pa.table({name: pa.array([], found)}), pa.BufferOutputStream())
+            types[name] = found
+
     def column(name: str, values: list[Any]) -> pa.Array:
-        if name not in ("codes", "durations"):
-            return pa.array(values, pa.float64() if name == "duration" else pa.string())
+        if name in types:
+            return pa.array(values, types[name])
+        if name in details:
+            texts = [each if isinstance(each, str | None) else json.dumps(each, default=as_json) for each in values]
+            return pa.array(texts, pa.string())
         joined = np.concatenate(values, dtype=np.int32)
         items = pa.array(joined.ravel())
         if joined.ndim == 2:
@@ -81,7 +96,7 @@ def has_token_rows(path: Path) -> bool:
     if not (path.is_file() and path.name.lower().removesuffix(".gz").endswith(".jsonl")):
         return path.is_file() and _is_parquet(path)
     try:
-        first = next(read_rows(path, ["id", "codes", *_LHOTSE_KEYS]), ("", {}))[1]
+        first = next(read_rows(path, lambda name: name in ("id", "codes", *_LHOTSE_KEYS)), ("", {}))[1]
         return "codes" in first or first.keys() == {"id"}
     except EspressoError:  # The first line is no JSON object. If tokens follow, their reader will name that line.
         return any('"codes"' in line for _, line in islice(read_lines(path), 5))
@@ -91,22 +106,24 @@ def _is_parquet(file: Path) -> bool:
     return file.suffix.lower() == ".parquet"
 
 
-def read_rows(file: Path, columns: Collection[str]) -> Iterator[tuple[str, Row]]:
-    """Each row's place, for messages, and those of `columns` that it has."""
+def read_rows(file: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Row]]:
+    """Each row's place, for messages, and its values in the columns that are wanted."""
     if _is_parquet(file):
+        from espresso_ext.data.importing.shards.parquet import python_rows
+
         with _parquet(file) as opened:
-            names = [name for name in columns if name in opened.schema_arrow.names]
+            names = list(filter(is_wanted, opened.schema_arrow.names))
             batches = (
                 batch
                 for group in range(opened.num_row_groups)
                 for batch in opened.iter_batches(_BATCH_ROWS, [group], names, use_threads=False)
             )
-            rows = (row for batch in batches for row in batch.to_pylist())
+            rows = (row for batch in batches for row in python_rows(batch))
             yield from ((f"{file}, row {number}", row) for number, row in enumerate(rows, 1))
         return
     for number, line in read_lines(file):
         try:
-            row = {name: value for name, value in json.loads(line).items() if name in columns}
+            row = {name: value for name, value in json.loads(line).items() if is_wanted(name)}
         except (ValueError, AttributeError, RecursionError):
             raise EspressoError(
                 f"{file}, line {number}: {line[:60]!r} is not a whole JSON object.",
@@ -134,12 +151,13 @@ class RowTokens(ForeignStore):
     def __init__(self, path: Path) -> None:
         self._unpacked = _Unpacked(path.absolute())
         super().__init__(path, self._unpacked.shapes, np.min_scalar_type(self._unpacked.largest), [path])
+        lengths = set(self._lengths.values())
         if (facts := _read_facts(path)) and facts["width"] == self.width:
             self.dtype, self.source = np.promote_types(facts["dtype"], self.dtype), facts["source"]
-        elif len(lengths := set(self._lengths.values())) == 1 and self.width > (frames := lengths.pop()) > 0:
-            warn(
-                f"every row of {path} has {frames} frames of {self.width} codebooks. "
-                "If it is the other way round, write `codes` as [frames][codebooks]."
+        elif len(lengths) == 1 and self.width > max(lengths) and not self._unpacked.has_durations:
+            raise EspressoError(
+                f"every row of {path} has {max(lengths)} frames of {self.width} codebooks, or the other way round.",
+                "Write `codes` as [frames][codebooks]. If they are so, add `durations`, with a 1 for each frame.",
             )
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -166,13 +184,15 @@ class _Unpacked:
         self._path, self._file, self._offsets = path, tempfile.TemporaryFile(), dict[str, int]()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.shapes, self.largest, width = list[tuple[str, int, int]](), 0, 0
-        for where, row in read_rows(path, ("id", "codes", "durations")):
+        self.has_durations = False
+        for where, row in read_rows(path, lambda name: name in ("id", "codes", "durations")):
             codes, key = _parse(row, where), str(row["id"])
             if len(codes) and codes.shape[1] != (width := width or codes.shape[1]):
                 raise EspressoError(
                     f"{where}: a frame has {codes.shape[1]} codes, but those of earlier rows have {width}.",
                     "Write `codes` as [frames][codebooks], and not as [codebooks][frames].",
                 )
+            self.has_durations |= row.get("durations") is not None
             self.shapes.append((key, len(codes), codes.shape[1]))
             self._offsets[key], self.largest = self._file.tell(), max(self.largest, int(codes.max(initial=0)))
             self._file.write(codes.tobytes())

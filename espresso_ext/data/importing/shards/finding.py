@@ -15,7 +15,9 @@ from espresso_ext.runtime.files import open_text
 from espresso_ext.runtime.values import is_pattern
 
 SHARD_NAME = re.compile(r"(?i)\.(parquet|tar|tgz|tar\.gz)$")
-_SHAR_NAME = re.compile(r"(?P<field>[^.]+)\.(?P<number>\d+)\.(tar|jsonl|jsonl\.gz)")
+_SHAR_NAME = re.compile(r"(?P<field>[^.]+)(?P<number>\.\d+|)\.(tar|jsonl|jsonl\.gz)")
+_DATA_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl(\.gz)?|arrow|zip|tar\.(bz2|xz|zst))$")
+_RANGE, _MAX_RANGE = re.compile(r"\{(-?\d{1,99})\.\.(-?\d{1,99})"), 1_000_000
 
 
 def find_shards(paths: Sequence[Path]) -> list[Path]:
@@ -29,8 +31,8 @@ def find_shards(paths: Sequence[Path]) -> list[Path]:
         shards += found
         others += [] if found else [path]
     if shards and others:
-        if audio := [str(each) for each in others if AUDIO_NAME.search(each.name) or not each.exists()]:
-            raise EspressoError(f"these are not shards, as {shards[0]} is: {some(audio)}.", "Give only shards.")
+        if data := [str(each) for each in others if _may_be_data(each)]:
+            raise EspressoError(f"these are not shards, as {shards[0]} is: {some(data)}.", "Give only shards.")
         warn(f"these are not Parquet files, tars or lhotse Shar, and are ignored: {some(map(str, others))}.")
     return list(dict.fromkeys(shards))
 
@@ -41,7 +43,18 @@ def is_shar(shard: Path) -> bool:
 
 def audio_file(shard: Path) -> Path:
     """The file that holds a shard's audio."""
-    return shard.with_name(f"recording.{shard.name.split('.')[1]}.tar") if is_shar(shard) else shard
+    return shard.with_name(re.sub(r"^cuts(.*)\.jsonl.*", r"recording\1.tar", shard.name)) if is_shar(shard) else shard
+
+
+def _may_be_data(path: Path) -> bool:
+    """Whether ignoring the path could lose recordings or transcripts, as ignoring a README does not."""
+    if path.is_dir():
+        return any(map(_may_be_data, walk(path, set())))
+    return (
+        path.name == "wav.scp"
+        or bool(AUDIO_NAME.search(path.name) or _DATA_NAME.search(path.name))
+        or not path.exists()
+    )
 
 
 def _expand(path: Path) -> Iterator[Path]:
@@ -49,6 +62,12 @@ def _expand(path: Path) -> Iterator[Path]:
     if os.path.lexists(path) or not is_pattern(str(path)):
         yield path
         return
+    for first, last in _RANGE.findall(str(path)):  # braceexpand would hold the whole range in memory.
+        if (count := abs(int(last) - int(first)) + 1) > _MAX_RANGE:
+            raise EspressoError(
+                f"{path} has a range of {count:,} shards, and the limit is {_MAX_RANGE:,}.",
+                "End the range at the last shard's number, or write * in its place.",
+            )
     try:
         for pattern in braceexpand(str(path)):
             if not (found := sorted(glob.glob(pattern, recursive=True))):  # noqa: PTH207  It may be absolute.
@@ -70,16 +89,16 @@ def _in_folder(folder: Path) -> list[Path]:
 def _shard_of(file: Path) -> Path | None:
     """The shard to which a file belongs. All the fields of a Shar shard lead to its cuts."""
     if shar := _SHAR_NAME.fullmatch(file.name):
-        names = (file.with_name(f"cuts.{shar['number']}.jsonl{suffix}") for suffix in (".gz", ""))
+        names = (file.with_name(f"cuts{shar['number']}.jsonl{suffix}") for suffix in (".gz", ""))
         cuts = next(filter(Path.exists, names), None)
         if cuts and (audio_file(cuts).exists() or _has_shar_placeholder(cuts)):
             return cuts
-        if shar["field"] == "recording" and file.suffix == ".tar" and file.exists():
-            raise EspressoError(f"{file} has no cuts.{shar['number']}.jsonl.gz beside it.", "Restore the cuts.")
+        if shar["field"] == "recording" and shar["number"] and file.suffix == ".tar" and file.exists():
+            raise EspressoError(f"{file} has no cuts{shar['number']}.jsonl.gz beside it.", "Restore the cuts.")
     return file if SHARD_NAME.search(file.name) else None
 
 
 def _has_shar_placeholder(cuts: Path) -> bool:
-    """Ordinary cuts may be numbered too. Theirs name audio files, where Shar's have a placeholder."""
+    """Ordinary cuts have such names too. Theirs name audio files, where Shar's have a placeholder."""
     with open_text(cuts, errors="replace") as file:
         return re.search(r'type": ?"shar"', file.readline()) is not None

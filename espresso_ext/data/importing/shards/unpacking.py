@@ -29,6 +29,7 @@ def list_entries(dataset: Dataset) -> list[Entry]:
                 places[audio.utterance] = entry.where
                 source = Audio.of_file("", Path(audio.source)).source
                 entry.audio = Audio(audio.utterance, source, audio.start, audio.end, audio.channel)
+            entry.columns = {}
             if entry.split and not set_named(entry.split):
                 entry.problem = unknown_split(entry.split)
             entries.append(entry)
