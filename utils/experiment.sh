@@ -70,10 +70,10 @@ if [ "$dry_run" = true ] && [ -z "${_unrestricted:-}" ]; then
   command_not_found_handle() { _python -m espresso_ext.cli.dry_run "$@"; }
   trap 'echo "$BASH_COMMAND"' ERR
   # shellcheck disable=SC2123
-  PATH=/nonexistent
-  # Python must be started by its own path, or it does not find its virtual environment. Another bash does that.
+  _path=$PATH PATH=/nonexistent
+  # Python needs its own path to find its virtual environment, and a shim needs $PATH. Another bash gives it both.
   hash -p "$BASH" _bash
   # shellcheck disable=SC2016
-  _python() { _bash -c 'exec "$0" "$@"' "$_interpreter" "$@"; }
+  _python() { _bash -c 'PATH=$0 exec "$@"' "$_path" "$_interpreter" "$@"; }
   set +e -r
 fi
