@@ -1,8 +1,11 @@
 """Running a script, so that it ends with a message and an exit status instead of a traceback."""
 
+import os
+import select
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError, as_script, say
@@ -16,14 +19,27 @@ def run(main: Callable[[], object]) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        with as_script(), reads.tracing():
+        with as_script(), reads.tracing(), ExitStack() as ending:
+            ending.callback(sys.stdout.flush)
             main()
     except (EspressoError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and (closed := _closed_outputs()):
+            for descriptor in closed:  # Python flushes them once more as it exits.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            sys.exit(128 + signal.SIGPIPE)
         report(error)
         sys.exit(1)
     except KeyboardInterrupt:
         say("error", "interrupted. Run the same command again to resume.")
         sys.exit(130)
+
+
+def _closed_outputs() -> list[int]:
+    """Those of stdout and stderr whose reader has gone, as `head` does."""
+    poll = select.poll()
+    for descriptor in (1, 2):
+        poll.register(descriptor, select.POLLERR | select.POLLHUP)
+    return [descriptor for descriptor, _ in poll.poll(0)]
 
 
 def _interrupt(*_: object) -> None:
@@ -37,6 +53,8 @@ def report(error: BaseException) -> bool:
     """Print the error if the user can fix it, and return whether it was printed."""
     if isinstance(error, EspressoError):
         say("error", error)
+    elif isinstance(error, BrokenPipeError):
+        say("error", "broken pipe: a program stopped before the end of its input.\nIts own message has the cause.")
     elif isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         say("error", f"{where}{error.strerror or error}.\nCheck the path, its permissions and the free disk space.")
