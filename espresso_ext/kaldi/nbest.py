@@ -1,12 +1,12 @@
 """N-best rescoring with a neural LM: lattices become lists of hypotheses, get the LM's costs, and become lattices."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.lang import read_words
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 SETTINGS = "neural_lm.json"
 _VERSION = 1
 _EXAMPLES = 64
-_HYPOTHESES_IN_MEMORY = 10_000
+_HYPOTHESES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,35 @@ def add_neural_costs(folder: Path, lists: list[Path], device: str) -> int:
     lm = _load(settings.model, settings.examples, device)
     spellings = {number: word for word, number in read_words(folder).items() if number != "0"}
 
-    def scored(lattices: Iterator[list[list[str]]]) -> Iterator[str]:
+    def scored(file: Path, lines: TextIO) -> Iterator[str]:
         """A lattice is its key, its arcs as `from to word [weight]`, and its final state as `state [weight]`."""
         nonlocal count
-        while some := list(islice(lattices, _HYPOTHESES_IN_MEMORY)):
+        lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
+        while some := list(islice(lattices, _HYPOTHESES_AT_ONCE)):
             count += len(some)
             sentences = [[spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings] for lattice in some]
             for (*before, (state, *weight)), cost in zip(some, lm.costs(sentences), strict=True):
                 graph_cost, rest = (weight or ["0,0,"])[0].split(",", 1)
                 yield from map(" ".join, before)
                 yield f"{state} {float(graph_cost) + settings.weight * cost},{rest}\n"
+            write_json(_progress_file(file), {"bytes": lines.buffer.tell()})
 
     for file in lists:
         with file.open(encoding="utf-8") as lines:
-            lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
-            write_lines(file.with_name(f"{file.name}.scored"), scored(lattices))
+            write_lines(file.with_name(f"{file.name}.scored"), scored(file, lines))
     return count
+
+
+def neural_progress(lists: list[Path]) -> Callable[[], float]:
+    """A function that gives the share of these lists that the next `add_neural_costs` has scored."""
+    notes, size = list(map(_progress_file, lists)), sum(file.stat().st_size for file in lists)
+    for note in notes:
+        note.unlink(missing_ok=True)
+    return lambda: sum(read_json(note)["bytes"] for note in notes if note.exists()) / max(size, 1)
+
+
+def _progress_file(file: Path) -> Path:
+    return file.with_name(f"{file.name}.progress")
 
 
 @lru_cache(maxsize=1)

@@ -90,7 +90,8 @@ class NeuralLm:
         self._tokenizer, self._model, is_whole = _load(name)
         self._model.to(self._device)
         self._limit = getattr(self._model.config, "max_position_embeddings", None) or math.inf
-        ends = {self._encode(f"a{mark}")[1:] for mark in _FINAL_MARKS}
+        # In Llama 3 and Qwen, a mark and the line breaks after it are one token.
+        ends = {self._encode(f"a{mark}{breaks}")[1:] for mark in _FINAL_MARKS for breaks in ("", "\n", "\n\n")}
         self._ends = sorted(({end[0] for end in ends if len(end) == 1} | {self._tokenizer.eos_token_id}) - {None})
         self._usual_case = cache(self._choose_case)
         starts = (self._tokenizer.bos_token_id, self._tokenizer.eos_token_id)

@@ -13,13 +13,13 @@ WORDS = ["i", "saw", "the", "cat", "in", "london", "zebra"]
 TEXT = ["The cat I saw in London. The cat saw the cat in London!"] * 5
 
 
-def plain_cost(folder, prompt, text):
+def plain_cost(folder, prompt, text, marks=(".", "?", "!")):
     """One sentence alone, by transformers' own masks and positions."""
     tokenizer, model = folder
     before = [tokenizer.bos_token_id, *tokenizer.encode(prompt)]
     tokens = before + tokenizer.encode(text)
     scores = model(torch.tensor([tokens])).logits[0].log_softmax(1).detach()
-    ends = [*tokenizer.convert_tokens_to_ids([".", "?", "!"]), tokenizer.eos_token_id]
+    ends = [*tokenizer.convert_tokens_to_ids(list(marks)), tokenizer.eos_token_id]
     words = sum(scores[place - 1, tokens[place]] for place in range(len(before), len(tokens)))
     return -float(words + scores[-1, ends].logsumexp(0))
 
@@ -32,6 +32,17 @@ def test_shared_prefixes_cost_what_each_sentence_costs_alone(tmp_path, kind, exa
     expected = [plain_cost(loaded, "The cat.\n" * len(examples), lm.written(words)) for words in sentences]
     assert lm.costs(sentences) == pytest.approx(expected, abs=1e-3)
     assert NeuralLm(str(tmp_path), examples).costs(sentences) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_full_stop_with_its_line_break_ends_a_sentence(tmp_path):
+    _, model = tiny_causal_lm(tmp_path, TEXT)
+    tokenizer = transformers.Qwen2Tokenizer().train_new_from_iterator(["The cat.\n"] * 9, 300, show_progress=False)
+    tokenizer.bos_token = tokenizer.eos_token
+    tokenizer.save_pretrained(tmp_path)
+    [stop] = tokenizer.tokenize(".\n")
+    expected = plain_cost((tokenizer, model), "The cat.\n", "The cat", [".", "?", "!", stop])
+    lm = NeuralLm(str(tmp_path), [["the", "cat"]], exact=True)
+    assert lm.costs([["the", "cat"]]) == pytest.approx([expected], abs=1e-3)
 
 
 def test_words_get_their_usual_letter_case(tmp_path):
