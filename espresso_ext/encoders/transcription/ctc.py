@@ -11,10 +11,10 @@ import numpy as np
 from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.transcription.head import CannotTranscribe, Head, Transcript
+from espresso_ext.encoders.transcription.head import CannotTranscribe, Head, Transcript, find_files
 from espresso_ext.runtime.files import read_json
 
-FILES = ("vocab.json", "tokenizer_config.json")
+_VOCABULARY, _TOKENIZER = "vocab.json", "tokenizer_config.json"
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 
 
@@ -24,8 +24,12 @@ class CtcHead(Head):
     """The text of each output. The blank and the other special symbols are not listed."""
 
     @classmethod
-    def open(cls, folder: Path, checkpoint: Checkpoint) -> "CtcHead":
-        vocabulary, tokenizer = (read_json(folder / name) for name in FILES)
+    def open(cls, checkpoint: Checkpoint) -> "CtcHead":
+        files = find_files(checkpoint, _VOCABULARY, _TOKENIZER)
+        if _VOCABULARY not in files:
+            raise CannotTranscribe(f"it has no {_VOCABULARY}, which the processor's save_pretrained writes")
+        vocabulary = read_json(files[_VOCABULARY])
+        tokenizer = checkpoint.config | (read_json(files[_TOKENIZER]) if _TOKENIZER in files else {})
         if "Phoneme" in str(tokenizer.get("tokenizer_class")):
             raise CannotTranscribe("its CTC head gives phones, not words")
         if checkpoint.config.get("add_adapter") or not all(isinstance(each, int) for each in vocabulary.values()):
@@ -33,12 +37,14 @@ class CtcHead(Head):
         delimiter, blank = tokenizer.get("word_delimiter_token", "|"), tokenizer.get("pad_token")
         # Some versions of transformers store a token as an object.
         delimiter, blank = (each["content"] if isinstance(each, dict) else each for each in (delimiter, blank))
+        blank_number = vocabulary.get(blank) if blank else checkpoint.config.get("pad_token_id")
         return cls(
+            files,
             {
                 number: " " if symbol == delimiter else symbol.replace("\u2581", " ")
                 for symbol, number in vocabulary.items()
-                if symbol == delimiter or not (symbol == blank or _SPECIAL.fullmatch(symbol))
-            }
+                if symbol == delimiter or not (number == blank_number or _SPECIAL.fullmatch(symbol))
+            },
         )
 
     def transcribe(

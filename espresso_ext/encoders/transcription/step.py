@@ -8,7 +8,6 @@ from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.hub import fetch_more
 from espresso_ext.encoders.source import BF16_IF_FAST, FeatureSource
 from espresso_ext.encoders.transcription import ctc, whisper
 from espresso_ext.encoders.transcription.head import CannotTranscribe, Head
@@ -28,7 +27,7 @@ def transcribe_with_encoder(
 ) -> Result:
     """Write `text` in Kaldi's form. For an encoder that cannot transcribe, write only a record that says why."""
     try:
-        head, files = _open_head(checkpoint, language)
+        head = _open_head(checkpoint, language)
     except CannotTranscribe as reason:
         result = {"summary": f"{checkpoint.name} cannot transcribe, since {reason}", "can_transcribe": False}
         return Output(out_dir, STEP, {"outcome": result["summary"]}, {}).make(lambda _: result)
@@ -60,25 +59,19 @@ def transcribe_with_encoder(
             "precision": used,
         }
 
-    inputs = source.fingerprints(data.audio.values())[0] | {"head": digest_files(*files)}
-    return Output(out_dir, STEP, {"precision": precision, "language": language}, inputs).make(build)
+    inputs = source.fingerprints(data.audio.values())[0] | {"head": digest_files(*head.files.values())}
+    return Output(out_dir, STEP, {"precision": precision, "language": language} | head.settings(), inputs).make(build)
 
 
-def _open_head(checkpoint: Checkpoint, language: str | None) -> tuple[Head, list[Path]]:
-    """The model's head, and the files besides the weights that it reads."""
+def _open_head(checkpoint: Checkpoint, language: str | None) -> Head:
     kinds = checkpoint.config.get("architectures") or []
-    is_whisper = "WhisperForConditionalGeneration" in kinds
     if checkpoint.config.get("fairseq"):
         raise CannotTranscribe("only the encoder of a fairseq file is read")
-    if not (is_whisper or any(kind.endswith("ForCTC") for kind in kinds)):
-        raise CannotTranscribe("it has no CTC head and no decoder")
-    folder, names = checkpoint.files[0].parent, whisper.FILES if is_whisper else ctc.FILES
-    if not Path(checkpoint.name).is_absolute():
-        fetch_more(checkpoint.name, folder, names)
-    if lacking := [name for name in names if not (folder / name).exists()]:
-        raise CannotTranscribe(f"it has no {some(lacking)}, which the processor's save_pretrained writes")
-    head = whisper.WhisperDecoder.open(folder, language) if is_whisper else ctc.CtcHead.open(folder, checkpoint)
-    return head, [folder / name for name in names]
+    if "WhisperForConditionalGeneration" in kinds:
+        return whisper.WhisperDecoder.open(checkpoint, language)
+    if any(kind.endswith("ForCTC") for kind in kinds):
+        return ctc.CtcHead.open(checkpoint)
+    raise CannotTranscribe("it has no CTC head and no decoder")
 
 
 def _write_parts(

@@ -1,5 +1,6 @@
 """Greedy decoding with Whisper's decoder, which transformers runs."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from espresso_ext.data.audio import Audio
+from espresso_ext.encoders.checkpoint import Checkpoint
 from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.transcription.head import Head, Transcript
+from espresso_ext.encoders.transcription.head import CannotTranscribe, Head, Transcript, find_files
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import read_json
 
 if TYPE_CHECKING:
     from espresso_ext.encoders.base import EncoderModel
 
-FILES = ("generation_config.json", "tokenizer.json", "tokenizer_config.json")
+_GENERATION = "generation_config.json"
+_LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
+_OWN_CODES = {"nb": "no", "fil": "tl", "sh": "hr", "jv": "jw"}
+"""Whisper's codes for the languages that it does not know by their usual ones."""
+_MULTILINGUAL_VOCABULARY = 51865
 _BATCH = {"cpu": 8, "cuda": 32}
 _LOOP_TOKENS, _LOOP_REPEATS = 48, 4
 """A phrase counts as a loop once its repeats are this many, and have this many tokens."""
@@ -30,18 +36,32 @@ class WhisperDecoder(Head):
     folder: Path
     prompt: dict[str, str | None]
     """The arguments of `generate` that choose the task and the language. An English-only model takes none."""
+    max_length: int
+    """The most tokens that the decoder has positions for."""
 
     @classmethod
-    def open(cls, folder: Path, language: str | None) -> "WhisperDecoder":
+    def open(cls, checkpoint: Checkpoint, language: str | None) -> "WhisperDecoder":
         """Without a `language`, Whisper guesses that of each utterance."""
-        config = read_json(folder / FILES[0])
-        is_multilingual = config.get("is_multilingual") and "lang_to_id" in config
-        known = sorted(token.strip("<|>") for token in config["lang_to_id"]) if is_multilingual else ["en"]
-        if language and language not in known:
-            raise EspressoError(f"this Whisper has no language {language!r}.", f"Give one of: {' '.join(known)}.")
-        if is_multilingual and not language:
-            warn("Whisper will guess each utterance's language, and an accent can mislead it. Give --language.")
-        return cls(folder, {"task": "transcribe", "language": language} if is_multilingual else {})
+        files = find_files(checkpoint, _GENERATION, "tokenizer.json", "tokenizer_config.json")
+        if "tokenizer.json" not in files:
+            files |= find_files(checkpoint, "vocab.json", "merges.txt", "added_tokens.json")
+            if not {"vocab.json", "merges.txt"} <= files.keys():
+                raise CannotTranscribe("it has no tokenizer.json, which the processor's save_pretrained writes")
+        config = checkpoint.config | (read_json(files[_GENERATION]) if _GENERATION in files else {})
+        prompt: dict[str, str | None] = {}
+        if config.get(
+            "is_multilingual", config.get("vocab_size", _MULTILINGUAL_VOCABULARY) >= _MULTILINGUAL_VOCABULARY
+        ):
+            listed = str(config.get("lang_to_id") or [file.read_text("utf-8") for file in files.values()])
+            prompt = {"task": "transcribe", "language": _own_code(language, set(_LANGUAGE_TOKEN.findall(listed)))}
+            if not language:
+                warn("Whisper will guess each utterance's language, and an accent can mislead it. Give --language.")
+        else:
+            _own_code(language, {"en"})
+        return cls(files, checkpoint.files[0].parent, prompt, config.get("max_target_positions", 448))
+
+    def settings(self) -> dict[str, Any]:
+        return {"max_length": self.max_length}
 
     def transcribe(
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]
@@ -51,6 +71,18 @@ class WhisperDecoder(Head):
         for shard in shards:  # No batch spans two shards, so a resumed run has the same batches.
             for start in range(0, len(shard), size):
                 yield from whisper([audio[key].read(rate) for key in shard[start : start + size]])
+
+
+def _own_code(language: str | None, known: set[str]) -> str | None:
+    """Whisper's code for one such as `nb` or `pt-br`."""
+    if not language:
+        return None
+    code = re.split("[-_]", language)[0]
+    if (code := _OWN_CODES.get(code, code)) in known:
+        return code
+    if len(code) == 2:
+        raise CannotTranscribe(f"it does not know the language {language!r}")
+    raise EspressoError(f"this Whisper has no language {language!r}.", f"Give one of: {' '.join(sorted(known))}.")
 
 
 class _Loaded:
@@ -71,6 +103,15 @@ class _Loaded:
         self.extractor: Any = transformers.WhisperFeatureExtractor(feature_size=self.model.config.num_mel_bins)
         self.tokenizer: Any = transformers.WhisperTokenizer.from_pretrained(decoder.folder)
         self.options = decoder.prompt | {"do_sample": False, "num_beams": 1}
+        generation, numbers = self.model.generation_config, self.tokenizer.get_added_vocab()
+        # A fine-tuned model may keep the lower limit of its training, and an old one does not list its special tokens.
+        generation.max_length, generation.max_new_tokens = decoder.max_length, None
+        special = {"no_timestamps_token_id": numbers.get("<|notimestamps|>"), "is_multilingual": bool(decoder.prompt)}
+        if decoder.prompt:
+            special["lang_to_id"] = {token: numbers[token] for token in filter(_LANGUAGE_TOKEN.fullmatch, numbers)}
+            special["task_to_id"] = {"transcribe": numbers.get("<|transcribe|>")}
+        for name in special.keys() - vars(generation).keys():
+            setattr(generation, name, special[name])
 
     def __call__(self, waves: list[np.ndarray]) -> Iterator[Transcript]:
         window = self.extractor.n_samples
@@ -100,7 +141,7 @@ class _Loaded:
             if loop_period(tokens):
                 yield Transcript(self.tokenizer.decode(without_loop(tokens)), _LOOPED)
             else:
-                is_full = len(tokens) >= self.model.config.max_target_positions - _PROMPT_TOKENS
+                is_full = len(tokens) >= self.model.generation_config.max_length - _PROMPT_TOKENS
                 yield Transcript(self.tokenizer.decode(tokens), _FULL if is_full else None)
 
     def _long(self, wave: np.ndarray) -> Transcript:
