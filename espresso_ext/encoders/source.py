@@ -82,7 +82,7 @@ class FeatureSource:
 
     def settings(self) -> dict[str, object]:
         """The settings that affect the features."""
-        cutting = {"whole_seconds": self.whole_seconds} if self.whole_seconds != WHOLE_SECONDS else {}
+        cutting = {"whole_seconds": self.whole_seconds}
         has_weights = bool(self.checkpoint.files)  # fbank has no layers, and only one precision.
         return {**({"layer": self.layer, "precision": self.precision} if has_weights else {}), **cutting}
 
