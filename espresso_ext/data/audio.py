@@ -1,5 +1,6 @@
 """Thread-safe audio reading. PCM and FLAC are read in place. Other audio is decoded once, to a temporary file."""
 
+import errno
 import io
 import math
 import os
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -29,6 +30,10 @@ _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^
 _MP3_TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+$")  # Tags and padding, between the frames or after them.
 _SPHERE_COUNT = re.compile(rb"NIST.*?sample_count -i (\d+)", re.DOTALL)
 _PLAIN_SUBTYPE = re.compile("PCM_.*|FLOAT|DOUBLE|ULAW|ALAW")
+
+
+class BadAudio(EspressoError):
+    """A fault of one recording, and not of the machine that reads it."""
 
 
 @dataclass(frozen=True)
@@ -169,17 +174,19 @@ def durations(audio: Mapping[str, Audio], rough: bool = False) -> dict[str, floa
     return seconds
 
 
-def _error(audio: Audio, problem: str) -> EspressoError:
+def _error(audio: Audio, problem: str) -> BadAudio:
     remedy = "Restore the audio, correct its path (after a move, run stage 1 again), or remove the utterance."
     if isinstance(audio, Clip):
         remedy = "Correct it, or give --skip-bad to go on without it."
-    return EspressoError(f"utterance {audio.utterance}: {audio.source} {problem}.", remedy)
+    return BadAudio(f"utterance {audio.utterance}: {audio.source} {problem}.", remedy)
 
 
 def _open_in_place(audio: Audio) -> SoundFile | None:
     if audio.is_command:
         return None
     path, offset = audio.locate()
+    if not os.access(path, os.R_OK):
+        raise _error(audio, "may not be read by this user")
     with path.open("rb", buffering=0) as file:
         sound = _open_plain(audio, file, offset)
     if offset and not sound:
@@ -234,14 +241,32 @@ def _has_last_ogg_page(file: IO[bytes]) -> bool:
 )
 def _copy(audio: Audio) -> SoundFile:
     """The recording in a temporary file, which lasts while it is cached or being read. The cache holds at most 256."""
-    with tempfile.TemporaryFile(buffering=0) if audio.is_command else Path(audio.source).open("rb", 0) as file:
+    with _temporary(audio, buffering=0) if audio.is_command else Path(audio.source).open("rb", 0) as file:
         if audio.is_command:
             shell = ["bash", "-o", "pipefail", "-c", audio.source.removesuffix("|")]
             done = subprocess.run(shell, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE)
+            # The command's status does not tell whether the disk is full. Writes of our own do.
+            size = file.seek(0, os.SEEK_END)
+            file.writelines([bytes(1 << 12)] * 2)
+            file.truncate(size)
             if done.returncode:
                 said = done.stderr.decode(errors="replace").strip().split("\n")[-1]
                 raise _error(audio, f"failed with status {done.returncode} ({said or 'and no message'})")
         return _open_plain(audio, file) or _decode(audio, file)
+
+
+@contextmanager
+def _temporary(audio: Audio, buffering: int = -1) -> Iterator[IO[bytes]]:
+    try:
+        with tempfile.TemporaryFile(buffering=buffering) as file:
+            yield file
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise EspressoError(
+            f"{tempfile.gettempdir()} has no room for the decoded copy of {audio.source} ({error.strerror}).",
+            "Make room there, or set TMPDIR to a larger disk, and run the same command again.",
+        ) from None
 
 
 def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
@@ -254,7 +279,7 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open other files.
         container = av.open(file, "r", options={"protocol_whitelist": "none"}, **any_tags)
-        with container, nullcontext(io.BytesIO()) if isinstance(audio, Clip) else tempfile.TemporaryFile() as copy:
+        with container, nullcontext(io.BytesIO()) if isinstance(audio, Clip) else _temporary(audio) as copy:
             if container.format.long_name.startswith("PCM "):  # FFmpeg goes by the suffix, and assumes 44.1 kHz.
                 raise _error(audio, "has no header that states its sample rate. Convert it to WAV or FLAC")
             stream = container.streams.audio[0]

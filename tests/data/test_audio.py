@@ -1,5 +1,7 @@
 import io
+import resource
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import av
 import numpy as np
@@ -8,9 +10,10 @@ import soundfile
 from support import make_data_dir, noise, run
 
 from espresso_ext.data import audio as audio_module
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, BadAudio
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.pauses import split_at_pauses
+from espresso_ext.data.tools.flac import write_flac
 from espresso_ext.runtime.errors import EspressoError
 
 
@@ -55,7 +58,7 @@ def test_segments_of_a_commands_output(tmp_path):
     ("source", "problem"), [("/no/such.wav", "is missing"), (__file__, "not audio"), ("false | cat |", "status 1")]
 )
 def test_unreadable_audio_names_the_utterance(source, problem):
-    with pytest.raises(EspressoError, match=f"utterance u7: .*{problem}"):
+    with pytest.raises(BadAudio, match=f"utterance u7: .*{problem}"):
         Audio("u7", source).duration()
 
 
@@ -216,3 +219,30 @@ def test_joined_mp3s_are_read_whole_unless_their_rates_differ(tmp_path, capfd):
     assert Audio("u", str(tmp_path / "same")).duration() == pytest.approx(3.15, abs=0.15) and not capfd.readouterr().err
     with pytest.raises(EspressoError, match="changes its sample rate"):
         Audio("u", f"cat {tmp_path}/16000 {tmp_path}/44100 |").duration()
+
+
+@contextmanager
+def room_for(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("source", ["{}", "cat {} |", "cat {} || true |"])
+def test_a_full_temporary_disk_is_not_the_recordings_fault(tmp_path, source):
+    audio = Audio("u", source.format(encode(tmp_path / "a.m4a", "mp4", "aac")))
+    with room_for(10_000), pytest.raises(EspressoError, match="has no room for the decoded copy") as caught:
+        audio.read(16000)
+    assert not isinstance(caught.value, BadAudio) and audio.duration() == pytest.approx(4, abs=0.05)
+
+
+@pytest.mark.parametrize("lacking", [1, 100, 20_000])
+def test_a_flac_copy_that_does_not_fit_the_disk_is_an_error(tmp_path, lacking):
+    soundfile.write(tmp_path / "a.wav", noise(20_000), 16000)
+    call = (tmp_path / "a.flac", [Audio("u", str(tmp_path / "a.wav"))], 16000)
+    assert write_flac(*call) == [20_000]
+    with room_for(call[0].stat().st_size - lacking), pytest.raises(EspressoError, match="could not be written whole"):
+        write_flac(*call)
