@@ -5,6 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.acoustic.objectives import OBJECTIVES, stored_objective
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.runtime.errors import inform, warn
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import RECORD
@@ -51,6 +52,9 @@ def main() -> None:
     parser.add_argument(
         "--rules", choices=RULES, default="none", help="a corpus's own rules for which words are scored"
     )
+    parser.add_argument(
+        "--train", type=Path, help="the training data dir, to tell whether dev and test have its speakers or its audio"
+    )
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
     parser.add_argument(
         "--beside",
@@ -73,10 +77,11 @@ def main() -> None:
         parser.error(f"--min-lmwt is above --max-lmwt, which is {args.max_lmwt}")
     if (pairs := len(lm_weights) * len(args.word_ins_penalty)) > MAX_GRID:
         parser.error(f"the LM weights and penalties make {pairs:,} pairs, and the limit is {MAX_GRID:,}")
-    with untraced():  # Other systems and groups are only shown beside the scores, which do not depend on them.
+    with untraced():  # These are only shown beside the scores, which do not depend on them.
         others = other_systems(args.baseline, args.beside or [])
         groupings = [Grouping.open(name, {"dev": dev.data, "test": test.data}) for name in args.group_by or []]
-    result = score(dev, test, args.out_dir, lm_weights, args.word_ins_penalty, Jobs(args.cmd))
+        train = DataDir(args.train) if args.train else None
+    result = score(dev, test, train, args.out_dir, lm_weights, args.word_ins_penalty, Jobs(args.cmd))
     if args.command:
         publish_lines(args.out_dir / "command.txt", [args.command], editable=False)
     systems = comparable_systems([*others, args.out_dir])

@@ -1,21 +1,31 @@
 #!/usr/bin/env python3
 """Sort a data dir's tables in place, and keep the utterances that all of them have.
 
-The old tables are copied to .backup/. No audio is opened: to leave out bad recordings too, run
+The old tables are copied to .backup/. The audio is not checked: to leave out bad recordings too, run
 import_data.py --skip-bad on the data dir.
 """
 
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.held_out.recordings import held_out_copies
 from espresso_ext.data.tools.mending import fix_data_dir
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
+    parser.add_argument(
+        "--held-out",
+        type=Path,
+        action="append",
+        metavar="DATA_DIR",
+        help="also leave out the utterances that have audio of this data dir; may be repeated",
+    )
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args()
-    print(f"{args.data_dir}: {fix_data_dir(args.data_dir)}")
+    copies = held_out_copies(DataDir(args.data_dir), list(map(DataDir, args.held_out))) if args.held_out else {}
+    print(f"{args.data_dir}: {fix_data_dir(args.data_dir, copies)}")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,16 @@
 """Split a data dir into <out_dir>/{train,dev,test}, or with --parts into <out_dir>/{1,2...}.
 
 If the data dir has an utt2split, the sets that it names are kept. A missing dev or test set is held out from train: by
-speaker if there are four or more, or else by recording, or else by utterance.
+speaker if there are four or more, or else by recording, or else by utterance. An utterance that has audio of dev or
+test is left out of train, and one that has audio of test is left out of dev.
 """
 
 from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.held_out.recordings import keep_apart
+from espresso_ext.data.held_out.speakers import speaker_note, voices_of
 from espresso_ext.data.tools.parts import write_parts
 from espresso_ext.data.tools.splits import choose_sets, job_parts
 
@@ -35,8 +38,12 @@ def main() -> None:
         write_parts(data, job_parts(data, args.parts, by_speaker), args.out_dir)
     else:
         sets, how = choose_sets(data, args.held_out, args.seed)
+        sets, left_out = keep_apart(data, sets)
         print(f"{args.data_dir}: {how}")
-        write_parts(data, sets, args.out_dir)
+        write_parts(data, sets, args.out_dir, left_out)
+        voices = {name: voices_of(data, keys) for name, keys in sets.items()}
+        if (data.path / "text").exists() and (note := speaker_note(voices.pop("train"), voices)):
+            print(note)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from espresso_ext.runtime.ownership import publishing, read_ledger, set_aside
 from espresso_ext.runtime.reads import untraced
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
+SPEED_PREFIX = re.compile(r"^sp(\d+\.\d+)-")
+"""What Kaldi puts before the utterance and speaker ids of a speed-perturbed copy."""
 _KNOWN_TABLES = (
     *("segments", "text", "utt2spk", "utt2dur", "utt2source", "utt2split", "utt2lang", "utt2uniq", "utt2num_frames"),
     *("feats.scp", "vad.scp", "wav.scp", "reco2dur", "reco2file_and_channel", "spk2gender", "cmvn.scp"),
@@ -163,6 +165,11 @@ def same_utterances(these: Collection[str], name: object, those: Collection[str]
             f"{name} does not match {other}: it {'; it '.join(faults)}.",
             "Give both the same utterances, as fix_data_dir.py does for a data dir. Then run the later stages again.",
         )
+
+
+def unperturbed(name: str) -> str:
+    """The id of the utterance or speaker of which this is a speed-perturbed copy, or else the id itself."""
+    return SPEED_PREFIX.sub("", name)
 
 
 def speaker_table(speakers: dict[str, str]) -> dict[str, str]:

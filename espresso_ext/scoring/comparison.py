@@ -58,7 +58,7 @@ def comparable_systems(score_dirs: Sequence[Path]) -> dict[str, Path]:
 
 
 def results_table(systems: Mapping[str, Path], more_tables: Sequence[str] = ()) -> str:
-    """A row for each system, then `more_tables`, and then the last system's test results in Kaldi's form."""
+    """A row for each system, `more_tables`, and then the last system's notes and test results in Kaldi's form."""
     lines = ["dev WER  test WER  95% interval  LM weight  penalty  system"]
     for name, folder in systems.items():
         result = read_scores(folder)
@@ -67,4 +67,5 @@ def results_table(systems: Mapping[str, Path], more_tables: Sequence[str] = ()) 
         lines.append(f"{figures}  {result.get('lm_weight', '-'):>9}  {result.get('penalty', '-'):>7}  {name}")
     if more_tables:
         lines.append("\n" + "\n\n".join(more_tables) + "\n")
+    lines += [f"note: {note}" for note in result.get("notes", [])]
     return "\n".join([*lines, result["test"]["cer_line"], result["test"]["line"]])

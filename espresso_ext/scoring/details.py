@@ -22,10 +22,10 @@ def write_details(folder: Path, references: Transcripts, hypotheses: Transcripts
     write_lines(
         folder / "ops", (f"{kind} {reference} {hypothesis} {-count}" for kind, count, reference, hypothesis in rows)
     )
-    write_lines(folder / "per_spk", speaker_lines(references, hypotheses, speakers))
+    write_lines(folder / "per_spk", _speaker_lines(references, hypotheses, speakers))
 
 
-def speaker_lines(references: Transcripts, hypotheses: Transcripts, speakers: Mapping[str, str]) -> list[str]:
+def _speaker_lines(references: Transcripts, hypotheses: Transcripts, speakers: Mapping[str, str]) -> list[str]:
     """A table of each speaker's errors. An utterance with no speaker stands for itself."""
     groups: dict[str, dict[str, list[str]]] = {}
     for key, words in references.items():
@@ -65,7 +65,8 @@ def read_alignments(folder: Path) -> dict[str, list[tuple[str, str, str]]]:
     rows: dict[str, list[list[str]]] = {}
     for _, line in read_lines(folder / "per_utt"):
         utterance, name, *words = filter(None, line.split(" "))
-        rows.setdefault(utterance, []).extend([words] * (name != "#csid"))
+        if name != "#csid":
+            rows.setdefault(utterance, []).append(words)
     return {utterance: list(zip(*lines, strict=True)) for utterance, lines in rows.items()}
 
 

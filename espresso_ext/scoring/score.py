@@ -1,7 +1,6 @@
 """Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,20 +10,22 @@ import numpy as np
 
 from espresso_ext.data.corpora import gigaspeech
 from espresso_ext.data.datadir import DataDir, same_utterances
-from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.data.held_out.recordings import refuse_shared_audio
+from espresso_ext.data.held_out.speakers import speaker_note, voices_of
+from espresso_ext.data.tables import write_table
 from espresso_ext.kaldi.lattices import Lattices, Weights
 from espresso_ext.kaldi.programs import check_path
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, read_lines, write_lines
+from espresso_ext.runtime.files import digest, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.reads import untraced
-from espresso_ext.scoring.comparison import SETS
-from espresso_ext.scoring.details import speaker_lines, write_details
+from espresso_ext.scoring.details import write_details
 from espresso_ext.scoring.wer import Errors, Transcripts
 
 RULES: dict[str, Callable[[list[str]], list[str]]] = {"none": list, "gigaspeech": gigaspeech.scored_words}
 """Each set of rules maps a reference or a hypothesis to the words that are scored."""
+_HIGH_OOV_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,7 @@ class Decoded:
     def id(self) -> str:
         """A fingerprint of everything that the scores, the speakers' table and the CTM depend on."""
         places = {key: [self.data.recording_of[key], audio.start] for key, audio in self.data.audio.items()}
-        return digest([self.former_id(), self.speakers, places])
-
-    def former_id(self) -> str:
-        return digest([self.references, self.lattices.id, self.lattices.system])
+        return digest([self.references, self.lattices.id, self.lattices.system, self.speakers, places])
 
     def hypotheses(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[Transcripts]:
         return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
@@ -68,8 +66,15 @@ def _scored(transcripts: Transcripts, rules: str) -> Transcripts:
 
 
 def score(
-    dev: Decoded, test: Decoded, out_dir: Path, lm_weights: Sequence[int], penalties: Sequence[float], jobs: Jobs
+    dev: Decoded,
+    test: Decoded,
+    train: DataDir | None,
+    out_dir: Path,
+    lm_weights: Sequence[int],
+    penalties: Sequence[float],
+    jobs: Jobs,
 ) -> Result:
+    """The result's `notes` are sentences that belong beside the WER."""
     if dev.lattices.system != test.lattices.system:
         raise EspressoError(
             f"{dev.lattices.path} and {test.lattices.path} come from different models or graphs.",
@@ -77,6 +82,14 @@ def score(
         )
     for each in (dev, test):
         check_path(each.lattices.path)
+    refuse_shared_audio([train] if train else [], [dev.data], [test.data])
+    if dev.lattices.id == test.lattices.id:
+        raise EspressoError(
+            f"{dev.lattices.path} and {test.lattices.path} are the same, so the weights would be tuned on test.",
+            "Give each set recordings of its own. split_data_dir.py holds out dev and test.",
+        )
+    with untraced():  # The scores depend on the training data only through these notes.
+        speaker_notes = _speaker_notes(train, dev, test)
 
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))
@@ -93,7 +106,8 @@ def score(
             for (name, value, flag), at_edge in zip(axes, edges, strict=True)
             if at_edge
         ]
-        warnings += _caveats(dev, test)
+        unknown_words, vocabulary_notes = _vocabulary_remarks(dev, test)
+        warnings += unknown_words
         [on_test] = test.hypotheses(out, "test", [grid[best]], jobs)
         sets = {
             "dev": write_set(out.work / "dev", dev.references, candidates[best]),
@@ -106,37 +120,38 @@ def score(
         return {
             "summary": summary,
             "warnings": warnings,
+            "notes": speaker_notes + vocabulary_notes,
             "lm_weight": lm_weight,
             "penalty": penalty,
             "system": dev.lattices.system,
         } | sets
 
-    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "details": True, "cer": True}
-    settings |= {} if dev.rules == "none" else {"rules": dev.rules}
-    decoded = {"dev": dev, "test": test}
-    formerly = {name: each.former_id() for name, each in decoded.items() if _is_current(out_dir / SETS[name], each)}
-    return Output(out_dir, "score", settings, {name: each.id() for name, each in decoded.items()}, formerly).make(build)
+    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "rules": dev.rules}
+    inputs = {"dev": dev.id(), "test": test.id(), "speakers": digest(speaker_notes)}
+    return Output(out_dir, "score", settings, inputs).make(build)
 
 
-def _is_current(folder: Path, decoded: Decoded) -> bool:
-    """Older score dirs did not record speakers or segments. Theirs must be shown to be those of the data dir."""
-    if (decoded.data.path / "segments").exists():
-        return False
-    with untraced(), suppress(OSError, EspressoError):
-        hypotheses = {key: text.split() for key, text in read_table(folder / "hyp.txt", "utterance [words...]").items()}
-        written = [line for _, line in read_lines(folder / "wer_details/per_spk")]
-        return written == speaker_lines(decoded.references, hypotheses, decoded.speakers)
-    return False
+def _speaker_notes(train: DataDir | None, dev: Decoded, test: Decoded) -> list[str]:
+    if train is None:
+        return ["Speakers may be shared with the training data: give its data dir as --train to find out."]
+    note = speaker_note(voices_of(train), {"dev": voices_of(dev.data), "test": voices_of(test.data)})
+    return [note] if note else []
 
 
-def _caveats(dev: Decoded, test: Decoded) -> Iterator[str]:
-    """Warnings about what could make the test WER misleading."""
-    if shared := [key for key, words in test.references.items() if dev.references.get(key) == words]:
-        yield f"{len(shared)} test utterances are in dev too, so the weights were tuned on them: {some(shared)}."
-    vocabulary = set(RULES[test.rules](list(test.lattices.words.values())))
+def _vocabulary_remarks(dev: Decoded, test: Decoded) -> tuple[list[str], list[str]]:
+    """Warnings that name the words that the graph lacks, and a note for the table if they are many."""
+    vocabulary, warnings, rates = set(RULES[test.rules](list(test.lattices.words.values()))), [], {}
     for name, each in (("dev", dev), ("test", test)):
-        if unknown := [word for words in each.references.values() for word in words if word not in vocabulary]:
-            yield f"{len(unknown)} words in {name} are not in the lexicon, as spelt: {some(dict.fromkeys(unknown))}."
+        words = [word for words in each.references.values() for word in words]
+        if unknown := [word for word in words if word not in vocabulary]:
+            examples = some(dict.fromkeys(unknown))
+            warnings.append(f"{len(unknown)} words in {name} are not in the lexicon, as spelt: {examples}.")
+        rates[name] = len(unknown) / len(words)
+    note = (
+        f"The graph's vocabulary lacks {rates['dev']:.1%} of dev's words and {rates['test']:.1%} of test's (OOV): give "
+        "--language, such as --language ru, to add that language's commonest words, or --mix with more text."
+    )
+    return warnings, [note] if rates["dev"] >= _HIGH_OOV_RATE else []
 
 
 def choose(errors: np.ndarray) -> tuple[int, int, list[bool]]:

@@ -10,8 +10,6 @@ from support import make_data_dir, run
 from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.tools.splits import choose_sets, job_parts
 
-pytestmark = pytest.mark.filterwarnings("ignore:train and test share speakers")
-
 
 def listed(folder, speakers, splits=None):
     """A data dir with these durations for each speaker, and no audio."""

@@ -22,6 +22,7 @@ from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.audio import Audio
+from espresso_ext.data.datadir import write_tables
 from espresso_ext.kaldi.programs import model_info
 from espresso_ext.recognition.activity import speech_spans
 from espresso_ext.recognition.packing import find_recognizer
@@ -30,6 +31,8 @@ from espresso_ext.scoring.comparison import references_id
 from espresso_ext.stores.spec import CodeSpec
 
 GRID = ["--max-lmwt", 2, "--word-ins-penalty", 0]
+SETS = ["dev", "decode-dev", "data", "decode"]
+"""dev has the ids and the transcripts of `data`, which is the test set, but other audio."""
 
 
 @contextmanager
@@ -58,8 +61,8 @@ def save_model(file, spec, ends):
 
 
 def score(out, *flags):
-    assert not step("steps/score.py", *GRID, *flags, *["data", "decode"] * 2, f"{out}/score")
-    assert not step("steps/pack_recognizer.py", "graph", "final.pt", "decode", f"{out}/score", f"{out}/recognizer")
+    assert not step("steps/score.py", *GRID, *flags, *SETS, f"{out}/score")
+    assert not step("steps/pack_recognizer.py", "graph", "final.pt", "decode-dev", f"{out}/score", f"{out}/recognizer")
 
 
 def edit_json(file, change):
@@ -84,13 +87,21 @@ def built(tmp_path_factory):
         Path("a:b").mkdir()
         shutil.copy("final.pt", "a:b")
         assert not step("steps/decode.py", "--max-active", 100, "graph", "a:b", "feats", "decode")
+        make_data_dir(folder / "dev", [4000] * 3)
+        for number in range(3):
+            soundfile.write(f"dev/{number}.wav", noise(4000, 10 + number), 16000)
+        for name in ("text", "utt2room"):
+            Path("dev", name).unlink(missing_ok=True)
+            Path("dev", name).symlink_to(f"../data/{name}")
+        assert not step("steps/dump_features.py", "--encoder", "fbank", "dev", "feats-dev")
+        assert not step("steps/decode.py", "--max-active", 100, "graph", "a:b", "feats-dev", "decode-dev")
         score("exp/first")
     return folder
 
 
 @pytest.fixture
 def work(built, tmp_path):
-    with inside(shutil.copytree(built, tmp_path / "a copy:1")) as folder:
+    with inside(shutil.copytree(built, tmp_path / "a copy:1", symlinks=True)) as folder:
         yield folder
 
 
@@ -189,7 +200,7 @@ def test_other_transcripts_and_groups_are_rows_of_the_table_and_the_report(work,
     assert not step("steps/score_transcripts.py", *["data", "heard"] * 2, "exp/own/score")
     capsys.readouterr()
     more = ["--beside", "exp/gmm/score", "--beside", "exp/own/score", "--group-by", "utt2room"]
-    assert not step("steps/score.py", *GRID, *more, *["data", "decode"] * 2, "exp/first/score")
+    assert not step("steps/score.py", *GRID, *more, *SETS, "exp/first/score")
     printed = capsys.readouterr().out
     assert "exp/gmm/score: no scores" in printed and "(up to date)" in printed
     lines = [" ".join(line.split()) for line in printed.splitlines()]
@@ -219,7 +230,7 @@ def test_the_report_compares_only_systems_with_the_current_dev_and_test_referenc
 
     shutil.copytree("data", "test")
     Path("test/text").write_text("u00 C\nu01 C\nu02 C\n")
-    assert not step("steps/score.py", *GRID, "data", "decode", "test", "decode", "exp/other-test/score")
+    assert not step("steps/score.py", *GRID, *SETS[:2], "test", "decode", "exp/other-test/score")
     assert shown() == ["other-test"]
     Path("test/text").write_text("u00 B\nu01 B\nu02 B\n")
     assert shown() == ["first"]
@@ -267,6 +278,32 @@ def test_older_scores_and_recognizers_get_their_references_from_the_error_detail
         find_recognizer(Path("exp"))
 
 
+def test_no_weights_are_tuned_on_test(work, capsys):
+    shell("cp -r data copy; sed -i 's| /.*/| copy/|' copy/wav.scp")
+    for dev in ("data", "copy"):
+        assert step("steps/score.py", *GRID, dev, "decode", "data", "decode", "out")
+        assert "the weights would be tuned on test: u00 has the audio of u00 in data" in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("speaker", "note"),
+    [("other", None), ("u", "are shared between train and dev and test (u)"), ("t", "may be shared between train")],
+)
+def test_the_table_says_if_speakers_may_be_shared_with_train(work, capsys, speaker, note):
+    write_tables(Path("train"), {"wav.scp": {"t": "elsewhere.wav"}, "utt2spk": {"t": speaker}})
+    assert not step("steps/score.py", *GRID, "--train", "train", *SETS, "exp/first/score")
+    lines = capsys.readouterr().out.splitlines()
+    assert note in lines[-3] if note else "note:" not in lines[-3]
+    assert lines[-1].startswith("%WER")
+
+
+def test_the_table_says_if_many_words_are_unknown(work, capsys):
+    Path("data/text").write_text("u00 A\nu01 A B\nu02 C\n")
+    assert not step("steps/score.py", *GRID, *SETS, "exp/first/score")
+    assert "lacks 25.0% of dev's words and 25.0% of test's (OOV): give --language" in capsys.readouterr().out
+
+
 def test_scores_follow_the_speakers_and_the_segments(work):
     Path("data/utt2spk").write_text("u00 anna\nu01 anna\nu02 ben\n")
     score("exp/first")
@@ -294,7 +331,7 @@ def test_scores_follow_the_speakers_and_the_segments(work):
     ],
 )
 def test_bad_options_are_refused_before_any_work(work, capsys, script, flags, message):
-    inputs = ["data", "decode"] * 2 if script == "score" else ["graph", "final.pt", "feats"]
+    inputs = SETS if script == "score" else ["graph", "final.pt", "feats"]
     assert step(f"steps/{script}.py", *flags.split(), *inputs, "out")
     assert message in capsys.readouterr().err and not Path("out").exists()
 

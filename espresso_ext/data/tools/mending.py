@@ -1,6 +1,7 @@
 """Making a data dir's tables agree, in place."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from espresso_ext.data.datadir import Tables, table_names, write_tables
@@ -13,14 +14,17 @@ _COMPLETE_OR_ABSENT = ("utt2dur", "utt2source", "utt2lang", "utt2uniq", "utt2num
 """Tools expect a line for every utterance in these tables."""
 
 
-def fix_data_dir(folder: Path) -> str:
-    """Keep the utterances that wav.scp, segments, utt2spk and text all list. The old files are copied to .backup."""
+def fix_data_dir(folder: Path, unwanted: Mapping[str, str]) -> str:
+    """Keep the utterances that wav.scp, segments, utt2spk and text all list. The old files are copied to .backup.
+
+    `unwanted` has other utterances to leave out, with the reasons.
+    """
     if not (folder / "wav.scp").exists():
         raise EspressoError(f"{folder} has no wav.scp.", "Give a Kaldi data dir, or make one with import_data.py.")
     tables = {name: _first_lines(folder / name) for name in table_names(folder)}
     listings = ("segments" if "segments" in tables else "wav.scp", "text", "utt2spk")
     everyone = sorted({key for name in listings for key in tables.get(name, ())})
-    reasons = {key: f"is not in {name}" for key in everyone if (name := _lacking(tables, key))}
+    reasons = {key: f"is not in {name}" for key in everyone if (name := _lacking(tables, key))} | dict(unwanted)
     if not (kept := [key for key in everyone if key not in reasons]):
         found = some(f"{key} {reason}" for key, reason in reasons.items()) or "it has none"
         raise EspressoError(f"no utterance of {folder} would be left: {found}.", "Give all its tables the same ids.")
@@ -41,7 +45,7 @@ def fix_data_dir(folder: Path) -> str:
         warn(f"left out {len(reasons)}: {some(f'{key} {reason}' for key, reason in reasons.items())}.")
     return (
         f"kept {len(kept)} of {len(everyone)} utterances; the old tables are in {backup}. "
-        "No audio was opened: import_data.py --skip-bad leaves out bad recordings."
+        "The audio was not checked: import_data.py --skip-bad leaves out bad recordings."
     )
 
 

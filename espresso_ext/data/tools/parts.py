@@ -9,7 +9,7 @@ from espresso_ext.data.datadir import DataDir, Tables, keyed_by, table_names, wr
 from espresso_ext.data.tables import read_table
 from espresso_ext.data.tools.splits import SETS
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, read_lines
+from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
 from espresso_ext.runtime.output import Output, Result, discard, make_together
 
 
@@ -58,7 +58,7 @@ def subset_data_dir(
         kept = [key for key, total in zip(order, totals, strict=True) if hours is None or total <= 3600 * hours]
         return _write_part(tables, seconds, kept[:utterances] or order[:1], out)
 
-    settings = {"hours": hours, "shortest": shortest, "seed": seed} | ({"count": utterances} if utterances else {})
+    settings = {"hours": hours, "shortest": shortest, "seed": seed, "count": utterances}
     formerly = {"data": data.id()}
     inputs = {"data": digest([formerly, tables])} | ({} if listed is None else {"listed": digest(sorted(listed))})
     return Output(out_dir, "subset_data_dir", settings, inputs, formerly, editable=True).make(build)
@@ -76,8 +76,13 @@ def listed_utterances(data: DataDir, file: Path, by_speaker: bool) -> set[str]:
     return {key for key, owner in owners.items() if owner in names}
 
 
-def write_parts(data: DataDir, parts: dict[str, list[str]], out_dir: Path) -> None:
-    """Write a data dir in `out_dir` for each of `parts`, and remove those that only an earlier split had."""
+def write_parts(
+    data: DataDir, parts: dict[str, list[str]], out_dir: Path, left_out: dict[str, dict[str, str]] | None = None
+) -> None:
+    """Write a data dir in `out_dir` for each of `parts`, and remove those that only an earlier split had.
+
+    `left_out` has, for a part, the utterances that were taken out of it and the reasons.
+    """
     tables, step = read_tables(data.path), "split_data_dir"
     inputs = {"data": digest(tables)}
     outputs = [
@@ -85,8 +90,15 @@ def write_parts(data: DataDir, parts: dict[str, list[str]], out_dir: Path) -> No
         for name, keys in parts.items()
     ]
 
+    def write(out: Output) -> Result:
+        result = _write_part(tables, data.stated_durations(), parts[out.path.name], out)
+        if lines := [f"{key} {reason}" for key, reason in sorted((left_out or {}).get(out.path.name, {}).items())]:
+            write_lines(out.work / "left_out.txt", lines)
+            result["warnings"] = [f"left out {len(lines)}, which left_out.txt lists: {some(lines, 3)}."]
+        return result
+
     def build(stale: list[Output]) -> list[Result]:
-        return [_write_part(tables, data.stated_durations(), parts[out.path.name], out) for out in stale]
+        return list(map(write, stale))
 
     make_together(outputs, build)
     is_numbered = next(iter(parts)).isdecimal()
@@ -117,8 +129,9 @@ def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
         write_tables(out.work, joined)
         lost = sorted({name for tables in every for name in tables} - set(shared))
         total, given = len(joined.get("segments", joined["wav.scp"])), sum(len(data.audio) for data in sources)
-        warnings = [f"left out {some(lost)}, which only some of the data dirs have."] * bool(lost)
-        warnings += [f"{given - total} utterances are in more than one data dir, and are kept once."] * (given > total)
+        warnings = [f"left out {some(lost)}, which only some of the data dirs have."] if lost else []
+        if given > total:
+            warnings.append(f"{given - total} utterances are in more than one data dir, and are kept once.")
         return {"summary": f"{total} utterances from {len(sources)} data dirs", "warnings": warnings}
 
     files = [data.path / name for data in sources for name in table_names(data.path)]

@@ -3,9 +3,10 @@
 import random
 from collections.abc import Hashable, Iterator, Mapping
 
-from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.datadir import DataDir, unperturbed
+from espresso_ext.data.held_out.speakers import person, voices_of
 from espresso_ext.data.tables import read_table
-from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.sharding import split
 
 SETS = ("train", "dev", "test")
@@ -21,22 +22,19 @@ def choose_sets(data: DataDir, share: float, seed: int) -> tuple[dict[str, list[
     sets = {name: [key for key in data.audio if given.get(key, "train") == name] for name in SETS}
     if not sets["train"]:  # The whole corpus is marked as dev or test, for example by its folder's name.
         sets = {"train": list(data.audio), "dev": [], "test": []}
-    speakers = data.speakers_if_any()
     lacking = [name for name in SETS if not sets[name]]
     how = [f"{' and '.join(kept)} as given"] if (kept := [name for name in SETS[1:] if sets[name]]) else []
     if not lacking:
-        _warn_of_shared_speakers(data, speakers, sets)
         return sets, how[0]
 
     seconds = data.stated_durations()
-    for unit, owners in _groupings(data, speakers):
+    for unit, owners in _groupings(data, sets["train"]):
         groups: dict[Hashable, list[str]] = {}
         for key in sets["train"]:
             groups.setdefault(owners[key], []).append(key)
         if held_out := _hold_out(list(groups.values()), seconds, lacking, share, seed, unit == "utterance"):
             taken = {key for keys in held_out.values() for key in keys}
             sets |= held_out | {"train": [key for key in sets["train"] if key not in taken]}
-            _warn_of_shared_speakers(data, speakers, sets)
             return sets, ", ".join([*how, f"{' and '.join(lacking)} chosen by {unit}"])
     if not (data.path / "text").exists():
         return {"train": list(data.audio)}, "too few to hold any out"
@@ -55,7 +53,7 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
     if len(sizes) < count:
         raise EspressoError(
             f"{data.path} has {len(sizes)} {'speakers' if by_speaker else 'utterances'}, too few for {count} parts.",
-            "Give fewer parts" + ", or --per-utt" * by_speaker + ".",
+            "Give fewer parts, or --per-utt." if by_speaker else "Give fewer parts.",
         )
     runs = split(sizes, count)
     while len(runs) < count:  # A speaker with much audio leaves some parts empty, so halve the largest.
@@ -68,12 +66,18 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
     return parts
 
 
-def _groupings(data: DataDir, speakers: dict[str, str]) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
+def _groupings(data: DataDir, utterances: list[str]) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
     """The units by which to split, the strictest first. Each is a name, and a mapping from utterance to group."""
-    for unit, owners in (("speaker", speakers), ("recording", data.recording_of)):
-        if 0 < len(set(owners.values())) < len(data.audio):
+    people = {key: person(speaker) for key, speaker in data.speakers_if_any().items()}
+    originals = {key: unperturbed(key) for key in data.audio}
+    label = "speaker"
+    if not voices_of(data, utterances).are_known:
+        pairs = {(data.recording_of[key], people.get(key)) for key in utterances}
+        label = "recording" if len(pairs) == len(dict(pairs)) else "the voices within each recording"
+    for unit, owners in ((label, people), ("recording", data.recording_of)):
+        if 0 < len(set(owners.values())) < len(set(originals.values())):
             yield unit, owners
-    yield "utterance", {key: key for key in data.audio}
+    yield "utterance", originals
 
 
 def _hold_out(
@@ -96,9 +100,3 @@ def _hold_out(
         for number in picks:
             del free[number]
     return chosen if is_last or sum(free.values()) >= _LEAST_FOR_TRAIN * total else None
-
-
-def _warn_of_shared_speakers(data: DataDir, speakers: dict[str, str], sets: dict[str, list[str]]) -> None:
-    train, test = ({speakers.get(key, key) for key in sets[name]} for name in ("train", "test"))
-    if (data.path / "text").exists() and (shared := sorted(train & test)):
-        warn(f"train and test share speakers, so the WER will be lower than on new voices: {some(shared)}.")
