@@ -28,19 +28,24 @@ from espresso_ext.stores.spec import FrameSpec
 
 STEPS = """utils/import_data.py given/train data/train
 utils/import_data.py given/test data/test
+utils/import_data.py given/dev data/dev
 utils/perturb_speed.py --speeds 0.9 data/test perturbed
 steps/make_mfcc.py data/train mfcc
 steps/train_gmm.py --iterations 2 --gaussians 200 data/train mfcc {recipe}/data/lang mono
 steps/align.py data/train mfcc {recipe}/data/lang {recipe}/exp/gmm/tri ali
+steps/make_mfcc.py data/dev mfcc-dev
+steps/align.py data/dev mfcc-dev {recipe}/data/lang {recipe}/exp/gmm/tri ali-dev
 steps/dump_features.py {encoder} data/train feats/train
 steps/dump_features.py {encoder} data/test feats/test
 steps/train_quantizer.py --codebook-size 100 feats/train quantizer
 steps/tokenize_features.py quantizer feats/train tokens/train
 steps/tokenize_audio.py quantizer data/test tokens/test
+steps/tokenize_audio.py quantizer data/dev tokens/dev
 steps/measure_tokens.py --data-dir data/train --alignments ali --gmm {recipe}/exp/gmm/tri tokens/train measures
-steps/train_am.py --epochs 1 tokens/train ali tokens/train ali model
+steps/train_am.py --epochs 1 tokens/train ali tokens/dev ali-dev model
 steps/decode.py --beam 10 {recipe}/exp/gmm/graph model tokens/test decode
-steps/score.py data/test decode data/test decode score"""
+steps/decode.py --beam 10 {recipe}/exp/gmm/graph model tokens/dev decode-dev
+steps/score.py data/dev decode-dev data/test decode score"""
 
 
 def cost(command: list[str], folder: Path) -> tuple[float, float]:
@@ -77,7 +82,7 @@ def copies(data: Path, count: int, out: Path) -> None:
 
 def growth(recipe: Path, encoder: str, scratch: Path) -> None:
     for count in (1, 10):
-        for name in ("train", "test"):
+        for name in ("train", "dev", "test"):
             copies(recipe / "data" / name, count, scratch / f"{count}/given/{name}")
     print("| step | s, at 1 | at 10 | ratio | MB, at 1 | at 10 | ratio |\n" + "|---" * 7 + "|")
     seen = set()
