@@ -404,6 +404,15 @@ def test_html_entities_are_unescaped_but_an_ampersand_is_kept(corpus, tmp_path):
         assert table(data, "text") == {"a": '"don\'t" & café R&D rock&notes'}
 
 
+def test_colour_codes_are_no_words_and_a_whole_number_is_one_speaker(corpus, tmp_path):
+    rows = [
+        {"path": "a.wav", "text": "\x1b[32myes\x1b[0m", "speaker": 12},
+        {"path": "b.wav", "text": "no", "speaker": 12.0},
+    ]
+    data = imported(listed(corpus, "\n".join(map(json.dumps, rows)), "list.jsonl"), tmp_path / "out")
+    assert table(data, "text") == {"a": "yes", "b": "no"} and set(data.speakers().values()) == {"12"}
+
+
 def test_a_transcript_of_only_tags_is_named_as_such(corpus, tmp_path):
     with pytest.raises(EspressoError, match=r"line 2: its transcript, '\[ascending tones\]', has only tags"):
         imported(listed(corpus, "path,text\na.wav,[ascending tones]\nb.wav,yes\n"), tmp_path / "out")

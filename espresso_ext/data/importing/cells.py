@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")  # Scraped text is often escaped twice. Without `;`, as in R&D, it is text.
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _WORD_FIELDS = ("word", "text", "token")
 
 
@@ -24,14 +25,16 @@ def flat_cells(row: dict[str, Any]) -> dict[str, str]:
 
 
 def unescape(text: str) -> str:
-    """The text with HTML's character references, such as &quot; and &#39;, replaced by their characters."""
-    return _ENTITY.sub(lambda found: html.unescape(f"&{found[1]}"), text)
+    """The text with HTML's entities, such as &quot; and &#39;, as characters, and without a terminal's colour codes."""
+    return _ENTITY.sub(lambda found: html.unescape(f"&{found[1]}"), _COLOUR.sub("", text))
 
 
 def _cell(value: Any) -> str:
     """A list of words is joined. A list of sentences is not, since they may be alternatives."""
     if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas writes NaN for an empty cell.
         return ""
+    if isinstance(value, float) and value.is_integer():  # It writes 12.0 for 12 in a column that has an empty cell.
+        return str(int(value))
     if isinstance(value, dict):
         words = _words_in(value)
         return _cell(words) if isinstance(words, list) or not value else Nested("an object")

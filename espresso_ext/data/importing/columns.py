@@ -231,7 +231,9 @@ def _seconds(cell: str, column: str) -> float:
     try:
         if re.search(r"(?i)ms\W?$", column):
             return float(cell) / 1000
-        parts = cell.replace(",", ".").split(":", 2)  # Hours and minutes may come before the seconds.
+        parts = (
+            unicodedata.normalize("NFKC", cell).replace(",", ".").split(":", 2)
+        )  # Hours and minutes may come before the seconds.
         return sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
     except ValueError:
         return math.nan

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.data.annotations.channels import with_own_channels
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
 from espresso_ext.data.fingerprints import audio_identity
@@ -78,7 +79,7 @@ class Corpus:
         problems = [_printable(f"{each.where}: {each.problem.rstrip('.')}.") for each in self.entries if each.problem]
         if problems and not (self.options.skip_bad and sound):
             raise _refusal(problems, len(self.entries), out)
-        return sound, problems
+        return with_own_channels(sound), problems
 
 
 def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
