@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.data.audio import Audio, Clip, durations
+from espresso_ext.data.audio import Audio, BadAudio, Clip, durations
 from espresso_ext.data.ids import safe_ids
 from espresso_ext.data.importing.entries import Entry, below_common_folder, set_named
 from espresso_ext.data.importing.retrying import RetryingOutput
@@ -204,7 +204,7 @@ def _opened(number: int, entry: Entry, is_decoded: bool) -> Iterator[tuple[int, 
             entry.seconds = entry.audio.duration()
             for _ in entry.audio.blocks(entry.audio.header()[1], keep_int16=True) if is_decoded else ():
                 pass
-        except EspressoError as error:
+        except BadAudio as error:
             entry.problem = str(error).partition("\n")[0]
         if _NOT_TEXT.search(f"{entry.audio.utterance}{entry.text}{entry.speaker}"):
             entry.problem = "its id, text or speaker holds NUL, or is not UTF-8"
@@ -238,7 +238,7 @@ def _trial(dataset: Dataset) -> Iterator[Audio]:
     """The first few clips that are not broken. They are read only if the precision is still to be chosen."""
     entries = (entry for shard in dataset.shards for entry in dataset.entries(shard))
     for entry in islice(entries, _TRIAL_CLIPS):
-        with suppress(EspressoError):
+        with suppress(BadAudio):
             if entry.audio and not entry.problem:
                 next(entry.audio.blocks(entry.audio.header()[1]))
                 yield entry.audio

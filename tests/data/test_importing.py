@@ -423,6 +423,14 @@ def test_sentences_under_an_unknown_name_need_a_flag(corpus, tmp_path):
         imported(listed(corpus, "path,artist,said\na.wav,Ann Lee,she said no\n"), tmp_path / "out")
 
 
+def test_a_full_temporary_folder_stops_the_import_and_costs_no_recording(corpus, tmp_path):
+    soundfile.write(corpus / "d.mp3", noise(8000), 16000)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(EspressoError, match="TMPDIR"):
+        patch.setattr(tempfile, "TemporaryFile", lambda **options: Path("/dev/full").open("r+b", **options))  # noqa: SIM115
+        imported(corpus, tmp_path / "out", skip_bad=True)
+    assert list(imported(corpus, tmp_path / "out", skip_bad=True).audio) == ["a", "b", "c", "d"]
+
+
 def test_a_recording_that_was_skipped_is_tried_again(tmp_path):
     record(tmp_path / "a.wav")
     listed(tmp_path, f"a {tmp_path}/a.wav\nb test -e {tmp_path}/ready && cat {tmp_path}/a.wav |\n", "wav.scp")

@@ -39,10 +39,10 @@ def test_a_given_test_set_is_kept_and_dev_comes_out_of_train(tmp_path):
 
 def test_fixing_keeps_what_all_tables_have_and_loses_no_old_line(tmp_path):
     data = make_data_dir(tmp_path / "data", [800] * 3)
-    (data / "text").write_text(old := "u02 C\nu00 A\nu00 B\nghost D\n")
+    (data / "text").write_text(old := "u02 C\nu00 A\nu00 A\nu01 B\nu01 E\nghost D\n")
     done = run("utils/fix_data_dir.py", data)
     assert DataDir(data).text() == {"u00": ["A"], "u02": ["C"]} and DataDir(data).validate()
-    assert all(name in done.stderr for name in ("u00", "u01", "ghost"))
+    assert all(name in done.stderr for name in ("differing lines for u01", "ghost"))
     run_here("utils/fix_data_dir.py", data)
     assert (data / ".backup/1/text").read_text() == old
 

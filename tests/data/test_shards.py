@@ -265,6 +265,14 @@ def test_an_array_of_int16_is_read_at_its_scale_and_needs_a_rate(rows, tmp_path,
     assert "no sampling_rate" in without_rate.problem
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_int16_values_in_an_array_of_another_type_are_refused(rows, tmp_path, dtype):
+    samples = soundfile.read(rows[0]["file"], dtype="int16")[0].astype(dtype)
+    file = table(tmp_path / "a.parquet", audio=[{"array": samples, "sampling_rate": 16000}])
+    with pytest.raises(EspressoError, match=r"row 1: .*samples.*(int16|16.bit)"):
+        imported(file, tmp_path / "data")
+
+
 def test_starts_without_ends_are_refused_in_parquet_too(rows, tmp_path):
     with pytest.raises(EspressoError, match="row 1 has a start but no end"):
         entries(table(tmp_path / "a.parquet", path=[str(rows[0]["file"])] * 2, start=[0, 0.02]))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.annotations.channels import with_own_channels
-from espresso_ext.data.audio import Audio
+from espresso_ext.data.audio import Audio, BadAudio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
 from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.data.importing.entries import READER_VERSION, Entry, Reading, below_common_folder, set_named
@@ -215,7 +215,7 @@ def _hear(recordings: list[list[Audio]]) -> dict[Audio, tuple | str]:
                 header = header or audio.header()
                 rate = header[1]
                 heard[audio] = sum(map(len, audio.blocks(rate, keep_int16=True))) / rate, header
-            except EspressoError as error:
+            except BadAudio as error:
                 heard[audio] = str(error).removeprefix(f"utterance {audio.utterance}: ").split("\n")[0]
                 if not header:  # The recording cannot be opened, so its other segments have the same problem.
                     heard |= dict.fromkeys(segments, heard[audio])

@@ -21,7 +21,7 @@ def fix_data_dir(folder: Path, unwanted: Mapping[str, str]) -> str:
     """
     if not (folder / "wav.scp").exists():
         raise EspressoError(f"{folder} has no wav.scp.", "Give a Kaldi data dir, or make one with import_data.py.")
-    tables = {name: _first_lines(folder / name) for name in table_names(folder)}
+    tables = {name: _agreed_lines(folder / name) for name in table_names(folder)}
     listings = ("segments" if "segments" in tables else "wav.scp", "text", "utt2spk")
     everyone = sorted({key for name in listings for key in tables.get(name, ())})
     reasons = {key: f"is not in {name}" for key in everyone if (name := _lacking(tables, key))} | dict(unwanted)
@@ -58,13 +58,13 @@ def _lacking(tables: Tables, key: str) -> str | None:
     return None if recording in tables["wav.scp"] else "wav.scp"
 
 
-def _first_lines(file: Path) -> dict[str, str]:
-    """The first value of each key. A key without a value is skipped, unless it has an empty transcript."""
-    table, differing = dict[str, str](), []
+def _agreed_lines(file: Path) -> dict[str, str]:
+    """Each key's value. A key is skipped if it has several, or if it has none and the table is not `text`."""
+    table, differing = dict[str, str](), set()
     for _, line in read_lines(file):
         key, value = [*line.split(maxsplit=1), ""][:2]
         if (value or file.name == "text") and table.setdefault(key, value) != value:
-            differing.append(key)
+            differing.add(key)
     if differing:
-        warn(f"{file} has differing lines for {some(differing)}. Keeping the first of each.")
-    return table
+        warn(f"{file} has differing lines for {some(sorted(differing))}, so none of those lines is kept.")
+    return {key: value for key, value in table.items() if key not in differing}

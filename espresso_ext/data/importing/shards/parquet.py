@@ -15,7 +15,8 @@ from espresso_ext.data.importing.columns import match_columns
 from espresso_ext.data.importing.entries import Reading
 
 _AUDIO_TYPE = re.compile(r"(\w*list<\w+: )?((large_)?binary|struct<.*\b(bytes: (large_)?binary|array: ))")
-_WHOLE_SAMPLES = re.compile(r"\barray: (?:\w*list<\w+: )+int(16|32)")
+_WHOLE_SAMPLES = re.compile(r"\barray: (?:\w*list<\w+: )+(u?int\d+)")
+_SUBTYPES = {"float32": "FLOAT", "int16": "PCM_16", "int32": "PCM_32"}
 _BATCH_ROWS = 8
 
 
@@ -78,8 +79,10 @@ def _audio(cell: Any, kind: str) -> dict[str, Any]:
         return {"bytes": cell.get("bytes"), "path": cell.get("path")}
     if (cell.get("sampling_rate") or 0) <= 0:
         return {"bytes": None, "problem": "its samples have no sampling_rate. Add that field beside `array`"}
-    bits = _WHOLE_SAMPLES.search(kind)
-    dtype, subtype = (f"int{bits[1]}", f"PCM_{bits[1]}") if bits else ("float32", "FLOAT")
+    dtype = whole[1] if (whole := _WHOLE_SAMPLES.search(kind)) else "float32"
+    if not (subtype := _SUBTYPES.get(dtype)):
+        remedy = "Store them as int16 if they have 16 bits, or scale them to floats from -1 to 1"
+        return {"bytes": None, "problem": f"its samples are {dtype}, so their scale is not known. {remedy}"}
     try:
         samples = np.array(cell["array"], dtype)
         samples = samples.T if len(samples) < samples.shape[-1] else samples  # The shorter axis is the channels.
