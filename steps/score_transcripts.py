@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument(
         "--language",
         type=str.lower,
-        help="the language in which numbers are read (default: that of transcribe_with_encoder.py, or en)",
+        help="the language of the numbers (default: that of transcribe_with_encoder.py, or else of the references)",
     )
     parser.add_argument("--command", help="the command that made these transcripts; the report shows it")
     for name in ("dev_data_dir", "dev_transcripts", "test_data_dir", "test_transcripts", "out_dir"):

@@ -7,12 +7,20 @@ from functools import cache
 
 import regex
 
+from espresso_ext.data.lookalikes import has_two_alphabets, in_one_alphabet
+from espresso_ext.data.tags import split_tags
 from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.values import DOTLESS_I_LANGUAGES, Normalization
 
-_TAG = regex.compile(r"(\[[^\[\]]*\]|<(?!\s)[^<>]*(?<!\s)>)")
+RULES_VERSION = 2
+"""A step that normalises text records it, so that text which was normalised by other rules is made again."""
+
 _SYMBOL = regex.compile(r"[^\p{P}]|[%‰&@#*/§]")  # Unicode calls these punctuation, but they stand for spoken words.
-_WORD_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
+# Unicode counts the tone letters and some other modifiers of the IPA as symbols.
+_MARK = r"[\p{M}\u02d2-\u02d7\u02de\u02e5-\u02eb\u02ed\u02ef-\u02ff\ua700-\ua716\ua789\ua78a]"
+_WORD_CHARACTER = regex.compile(rf"[\p{{L}}\p{{N}}]|{_MARK}")
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_TURKISH_LETTER = regex.compile("[\u0131\u0130]")
 
 _APOSTROPHES = "`\u00b4\u0384\u055a\u05f3\u1fbd\u1fbf\u1fef\u1ffd\u2018\u2019\u201b\u2032\u2035\u275b\u275c\uff07\uff40"
 # Soft hyphens, direction marks and the like, and the Armenian stress and question marks, which stand inside a word.
@@ -32,7 +40,7 @@ _LETTER_APOSTROPHE = regex.compile(
 
 def _word_pattern(letter: str) -> str:
     """A joiner after a word's last mark is kept: it makes the final consonants of Malayalam, for one."""
-    return rf"{letter}(?:{letter}|\p{{M}}|(?:{_INSIDE_WORD})(?:{letter}|\p{{M}}))*(?:(?<=\p{{M}})\u200d)?"
+    return rf"{letter}(?:{letter}|{_MARK}|(?:{_INSIDE_WORD})(?:{letter}|{_MARK}))*(?:(?<=\p{{M}})\u200d)?"
 
 
 _CHARACTER = rf"(?=[\p{{L}}\p{{N}}]){_UNSPACED}(?:{_JOINER}*[\p{{M}}\u30fc{''.join(_AM)}])*"
@@ -52,7 +60,7 @@ class Normalizer:
         self.dropped: Counter[str] = Counter()
         """How often each tag, symbol and punctuation mark has been dropped."""
         self._word = _WORD_OR_CHARACTER if by_character else _WORD
-        self._has_capital_i = self._has_turkish_i = False
+        self._mixed: dict[str, str] = {}
 
     def __call__(self, text: str) -> list[str]:
         if not self.mode:
@@ -62,7 +70,7 @@ class Normalizer:
             for sign, decomposed in _AM.items():
                 text = text.replace(decomposed, sign)
             text = _LETTER_APOSTROPHE.sub("'", text)
-        pieces = _TAG.split(self._lower(text))
+        pieces = split_tags(self._lower(text))
         self.dropped.update(pieces[1::2])
         pieces = self._word.split(" ".join(pieces[::2]))
         self.dropped.update("".join("".join(pieces[::2]).split()))
@@ -71,10 +79,19 @@ class Normalizer:
     def _lower(self, text: str) -> str:
         if self.mode in DOTLESS_I_LANGUAGES:
             text = text.replace("I", "\u0131")
-        else:
-            self._has_capital_i |= "I" in text
-            self._has_turkish_i |= "\u0131" in text or "\u0130" in text
-        return unicodedata.normalize("NFC", text.replace("\u0130", "i").lower())
+        elif text.isascii():
+            return text.lower()
+        elif "I" in text and _TURKISH_LETTER.search(text):
+            text = _LETTERS.sub(_with_dotless_i, text)
+        text = text.replace("\u0130", "i")
+        if has_two_alphabets(text):
+            text = _LETTERS.sub(self._unmixed, text)
+        return unicodedata.normalize("NFC", text.lower())
+
+    def _unmixed(self, found: regex.Match[str]) -> str:
+        if (word := in_one_alphabet(found[0])) != found[0] or has_two_alphabets(word, greek=False):
+            self._mixed[found[0]] = word
+        return word
 
     def summary(self) -> str:
         """A sentence on what has been dropped so far. It is empty if nothing has."""
@@ -89,9 +106,30 @@ class Normalizer:
         return f"normalising dropped {', '.join(parts)}." if parts else ""
 
     def warnings(self) -> list[str]:
-        if self._has_capital_i and self._has_turkish_i:
-            return ["the text looks Turkish, but I was lower-cased to i. Give --normalize tr to make it \u0131."]
-        return []
+        mended = [word for word, spelling in self._mixed.items() if word != spelling]
+        kept = [word for word, spelling in self._mixed.items() if word == spelling]
+        notes = {"their look-alike letters were replaced": mended, "they stay as they are": kept}
+        return [f"{len(words)} words mix scripts, and {what}: {some(words)}." for what, words in notes.items() if words]
+
+
+def _with_dotless_i(word: regex.Match[str]) -> str:
+    return word[0].replace("I", "\u0131") if _TURKISH_LETTER.search(word[0]) else word[0]
+
+
+def mode_for(texts: Iterable[str], mode: Normalization) -> Normalization:
+    """The mode in which to normalise these texts. For Turkish and Azerbaijani, True becomes "tr".
+
+    Those languages have their own kinds of i in many words, and neither w, th nor the word I.
+    """
+    if mode is not True:
+        return mode
+    text = " ".join(texts)
+    if not _TURKISH_LETTER.search(text):
+        return mode
+    words = _LETTERS.findall(text)
+    turkish = sum(_TURKISH_LETTER.search(word) is not None for word in words)
+    foreign = sum(word == "I" or "w" in word.lower() or "th" in word.lower() for word in words)
+    return "tr" if turkish > max(foreign, len(words) / 20) else mode
 
 
 def normalize(text: str, mode: Normalization = True) -> list[str]:

@@ -1,37 +1,58 @@
 """Writing another recognizer's text as the references are written, so that only its real errors count."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, chain
 
 import kaldialign
 import numpy as np
 
-from espresso_ext.data.text import Normalizer
+from espresso_ext.data.numbers import readings
+from espresso_ext.data.numerals import LANGUAGES, locale_of
+from espresso_ext.data.tags import split_tags
+from espresso_ext.data.text import Normalizer, mode_for
 from espresso_ext.runtime.values import DOTLESS_I_LANGUAGES
-from espresso_ext.scoring.readings import readings
 
 Choices = list[list[str]]
 """The word sequences that one piece of text may stand for."""
 
 _GAP = " "
+_ENGLISH_SHORT_FORMS = {
+    "mr": ["mister"],
+    "mrs": ["missus", "misses"],
+    "dr": ["doctor"],
+    "st": ["saint", "street"],
+    "ok": ["okay"],
+    "okay": ["ok"],
+    "alright": ["all right"],
+    "a.m": ["am"],
+    "p.m": ["pm"],
+    "pm": ["p m"],
+    "&": ["and"],
+    "%": ["percent"],
+}
+_SHORT_FORM = re.compile(r"(\b(?:mrs?|dr|st|ok|okay|alright|[ap]\.m|pm)\b(?!['\u2019])|[&%])", re.I | re.A)
+_SAMPLE = 20
+"""The number of utterances with digits from which their language is told."""
 
 
 class Respeller:
     """Spells out numbers, drops punctuation, and takes the letter case of the references."""
 
     def __init__(self, references: Iterable[list[str]], language: str) -> None:
-        self._language = language
-        self._has_dotless_i = language in DOTLESS_I_LANGUAGES
-        self._normalize = Normalizer(language if self._has_dotless_i else True)
+        locale = locale_of(language)
+        self._language, language = language, locale.language if locale else language
+        self._is_english = language == "en"
         words = list(chain.from_iterable(references))
+        self._has_dotless_i = language in DOTLESS_I_LANGUAGES or mode_for(words, True) in DOTLESS_I_LANGUAGES
+        self._normalize = Normalizer("tr" if self._has_dotless_i else True)
         self._is_upper = 2 * sum(map(str.isupper, words)) > len(words)
 
     def __call__(self, text: str, reference: list[str]) -> list[str]:
         """The words to score. A word that differs from the reference's only in case or punctuation is spelt like it."""
         parts = [self._normalize(word) for word in reference]
         plain = list(chain.from_iterable(parts))
-        pieces = [[self._normalize(each) for each in piece] for piece in readings(text, self._language)]
-        pairs = iter(kaldialign.align(plain, closest_reading(pieces, plain), _GAP))
+        pairs = iter(kaldialign.align(plain, closest_reading(self.pieces(text, plain), plain), _GAP))
         words: list[str] = []
         for written, own_parts in zip(reference, parts, strict=True):
             inserted, heard = _take_aligned(pairs, len(own_parts))
@@ -39,10 +60,59 @@ class Respeller:
             words += [written] if heard and heard == own_parts else map(self._cased, heard)
         return words + [self._cased(word) for _, word in pairs]
 
+    def pieces(self, text: str, reference: list[str]) -> list[Choices]:
+        """The readings of each piece. Where the reference has one with other spaces, that is a reading too."""
+        letters = "".join(reference)
+        word_at = {place: number for number, place in enumerate(accumulate(map(len, reference), initial=0))}
+
+        def respaced(words: list[str]) -> Iterator[list[str]]:
+            for found in re.finditer(f"(?=({re.escape(''.join(words))}))", letters) if words else ():
+                if found.start(1) in word_at and found.end(1) in word_at:
+                    yield reference[word_at[found.start(1)] : word_at[found.end(1)]]
+
+        pieces = []
+        for forms in self._readings(" ".join(split_tags(text)[::2])):
+            choices = [self._normalize(form) for form in forms]
+            # Spaces between digits are never moved, since 1 20 is not 12 0.
+            spoken = [words for words in choices if len(forms) > 1 and not re.search(r"\d", "".join(words))]
+            choices += [each for words in spoken if "".join(words) in letters for each in respaced(words)]
+            pieces.append([list(words) for words in dict.fromkeys(map(tuple, choices))])
+        return pieces
+
+    def _readings(self, text: str) -> Iterator[list[str]]:
+        is_after_number = False
+        for forms in readings(text, self._language):
+            if len(forms) > 1 or not self._is_english:
+                yield forms
+            else:
+                parts = _SHORT_FORM.split(forms[0])
+                if is_after_number and (morning := re.match(r"(?i) ?am\b", parts[0])):
+                    yield ["am", "a m"]
+                    parts[0] = parts[0][morning.end() :]
+                for place, part in enumerate(parts):
+                    yield [part, *_ENGLISH_SHORT_FORMS[part.lower()]] if place % 2 else [part]
+            is_after_number = len(forms) > 1
+
     def _cased(self, word: str) -> str:
         if not self._is_upper:
             return word
         return (word.replace("i", "\u0130") if self._has_dotless_i else word).upper()
+
+
+def language_of_numbers(texts: Mapping[str, str], references: Mapping[str, list[str]]) -> str:
+    """The language in which the references spell out the most of the texts' numbers. English wins a tie."""
+    sample = [key for key, text in texts.items() if re.search(r"\d", text)][:_SAMPLE]
+
+    def share(language: str) -> float:
+        respell, found = Respeller([references[key] for key in sample], language), []
+        for key in sample:
+            reference = Normalizer()(" ".join(references[key]))
+            for choices in respell.pieces(texts[key], reference):
+                if len(choices) > 1:
+                    found.append(any(f" {' '.join(words)} " in f" {' '.join(reference)} " for words in choices))
+        return sum(found) / len(found) if found else 0
+
+    return "en" if not sample or share("en") > 0.5 else max(["en", *LANGUAGES], key=share)
 
 
 def _take_aligned(pairs: Iterator[tuple[str, str]], count: int) -> tuple[list[str], list[str]]:

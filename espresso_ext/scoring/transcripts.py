@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.numerals import locale_of, numerals_of
 from espresso_ext.data.tables import read_table
+from espresso_ext.data.text import RULES_VERSION
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.details import write_details
-from espresso_ext.scoring.readings import can_spell_numbers
-from espresso_ext.scoring.respelling import Respeller
+from espresso_ext.scoring.respelling import Respeller, language_of_numbers
 from espresso_ext.scoring.score import RULES, lost_warnings, read_references, write_set
 from espresso_ext.scoring.wer import Transcripts
 
@@ -31,6 +32,8 @@ class Transcribed:
     @classmethod
     def open(cls, data_dir: Path, source: Path, rules: str = "none", language: str | None = None) -> "Transcribed":
         """`source` is a folder of `transcribe_with_encoder`, or a table of texts."""
+        if language and not locale_of(language):
+            raise EspressoError(f"--language {language} is not a language.", "Give a code, such as en, de or pt-BR.")
         data = DataDir(data_dir)
         references = read_references(data, rules)
         is_folder = source.is_dir()
@@ -48,7 +51,7 @@ class Transcribed:
                 f"{source} {'has no words' if source.exists() else 'does not exist'}.",
                 "Give a file of `utterance words...` lines, or a folder that transcribe_with_encoder.py wrote.",
             )
-        return cls(references, data.speakers_if_any(), texts, rules, language or "en")
+        return cls(references, data.speakers_if_any(), texts, rules, language or language_of_numbers(texts, references))
 
     def hypotheses(self) -> Transcripts:
         respell = Respeller(self.references.values(), self.language)
@@ -72,11 +75,13 @@ def score_transcripts(dev: Transcribed, test: Transcribed, out_dir: Path) -> Res
             sets[name] = write_set(folder, each.references, hypotheses)
             write_details(folder / "wer_details", each.references, hypotheses, each.speakers)
         warnings = list(lost_warnings(sets))
-        if not can_spell_numbers(dev.language):
+        if not numerals_of(dev.language) and any(
+            map(str.isdecimal, "".join([*dev.texts.values(), *test.texts.values()]))
+        ):
             warnings.append(
-                f"numbers cannot be spelt out in the language {dev.language!r}, so digits stay digits. "
-                "--language takes a code, such as en or de."
+                f"the words for numbers in the language {dev.language} are not known, so digits stay digits."
             )
         return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings} | sets
 
-    return Output(out_dir, STEP, {}, {name: digest(vars(each)) for name, each in transcribed.items()}).make(build)
+    inputs = {name: digest(vars(each)) for name, each in transcribed.items()}
+    return Output(out_dir, STEP, {"text_rules": RULES_VERSION}, inputs).make(build)

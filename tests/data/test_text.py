@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from espresso_ext.data.corpora.english import split_sentences
-from espresso_ext.data.text import Normalizer, graphemes, normalize
+from espresso_ext.data.text import Normalizer, graphemes, mode_for, normalize
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,16 @@ from espresso_ext.data.text import Normalizer, graphemes, normalize
     [
         ("“It’s well-known,” she said [noise]…", "it's well known she said"),
         ("[background noise] yes <door slams> [ cough ] no", "yes no"),
+        ("{BR} we left {F uh } early {LG} ++NOISE++", "we left uh early"),
+        ("(10 seconds of silence) (Laughter and applause) (door slams) *sighs* （笑） (long pause)", ""),
+        (
+            "he (not I) left (and music) ((we think)) (she laughs a lot) *now*",
+            "he not i left and music we think she laughs a lot now",
+        ),
+        ("(see [noise] below) <<enter a new extension>>", "see below enter a new extension"),
+        ("ma˧lu˩ ko˥ta˧mi˩˥", "ma˧lu˩ ko˥ta˧mi˩˥"),
+        ("пeрвoe Mocквa Тhe wоrd λόγoς θo", "первое москва the word λόγος θo"),
+        ("In Işık", "in ışık"),
         ("if a < b and c > d", "if a b and c d"),
         ("ПРИВЕТ, Мир! İyi STRAẞE", "привет мир iyi straße"),
         ("ＡＢ ﬁn co\u00adop", "ab fin coop"),
@@ -39,10 +49,14 @@ def test_every_apostrophe_is_the_same_inside_a_word(apostrophe):
 
 def test_turkish_has_its_own_lower_case():
     assert normalize("[background noise] Işık ışık İZMİR", "tr") == ["ışık", "ışık", "izmir"]
-    for mode, warnings in (("tr", 0), (True, 1)):
-        spell = Normalizer(mode)
-        spell("Işık")
-        assert len(spell.warnings()) == warnings
+    assert mode_for(["Irmak akar.", "Kapı açık."], True) == mode_for(["IŞIK İKİ"], True) == "tr"
+    assert mode_for(["I met Yıldız."], True) is True and mode_for(["Kapı açık."], False) is False
+
+
+def test_words_that_mix_scripts_are_named():
+    spell = Normalizer()
+    assert spell("первoe Javaскрипт θiŋ") == ["первое", "javaскрипт", "θiŋ"]
+    assert [message.split(": ")[1] for message in spell.warnings()] == ["первoe.", "Javaскрипт."]
 
 
 def test_what_is_dropped_is_counted():
