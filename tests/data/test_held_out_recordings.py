@@ -176,6 +176,25 @@ def test_segments_that_overlap_are_copies_but_padding_and_other_channels_are_not
     assert sorted(held_out_copies(train, [test])) == ["across", "inside"]
 
 
+@pytest.mark.parametrize(
+    ("name", "rate", "subtype"), [("a.wav", 22050, None), ("a.mp3", 16000, None), ("a.ogg", 16000, "OPUS")]
+)
+def test_a_copy_at_another_rate_and_volume_is_found_in_any_format(tmp_path, name, rate, subtype):
+    test = kaldi_dir(tmp_path / "test", {"t": save(tmp_path / "t.wav", speech(0, 3))})
+    soundfile.write(tmp_path / name, 0.5 * test.audio["t"].read(rate), rate, subtype)
+    files = {"copy": tmp_path / name, "other": save(tmp_path / "other.wav", speech(1, 3))}
+    assert list(held_out_copies(kaldi_dir(tmp_path / "train", files), [test])) == ["copy"]
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+def test_different_tones_of_one_length_are_no_copies(tmp_path, subtype):
+    files = {f"u{hertz}": tmp_path / f"{hertz}.wav" for hertz in range(200, 1000, 50)}
+    for key, file in files.items():
+        soundfile.write(file, 0.3 * np.sin(2 * np.pi * int(key[1:]) * np.arange(16000) / 16000), 16000, subtype)
+    train, test = (kaldi_dir(tmp_path / SETS[half], dict(list(files.items())[half::2])) for half in range(2))
+    assert not held_out_copies(train, [test])
+
+
 def test_digital_silence_and_a_shared_id_are_no_copies(tmp_path):
     silent = {"quiet": save(tmp_path / "quiet.wav", np.zeros(RATE))}
     train, test = (

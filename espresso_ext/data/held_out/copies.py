@@ -6,23 +6,23 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import SPEED_PREFIX, DataDir, unperturbed
-from espresso_ext.data.held_out.pieces import Pieces, pieces_of
+from espresso_ext.data.held_out.sounds import Sound, SoundIndex
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, read_json, write_json
 from espresso_ext.runtime.home import cache_dir
 from espresso_ext.runtime.shell_words import files_named_in
 
-_VERSION = 1
+_VERSION = 2
 _DECODED_HOURS = 10
 """Sets of up to this length are decoded whole. Of larger ones, only the utterances that resemble each other are."""
 _OVERLAP_SECONDS = 0.3
 """Neighbouring segments of a recording are often padded, and then overlap by less than this."""
-_SHARED_SECONDS = 1.0
 _DISTINCTIVE_WORDS = 5
 """Many segments say "thank you", and to compare them would take decoding all their long recordings."""
 
@@ -93,9 +93,10 @@ class _Search:
         self.place_of = {source: _place(audio) for source, audio in self.sources.items()}
 
     def copies(self) -> dict[Spoken, Spoken]:
-        copies = {copy: original for copy, original in dict(self._overlapping()).items() if self._has_sound(copy)}
+        overlapping = dict(self._overlapping())
+        copies = {copy: original for copy, original in overlapping.items() if not self._is_silent(copy)}
         copies |= dict(self._perturbed())
-        return dict(self._same_samples(self._worth_decoding())) | copies
+        return dict(self._same_sound(self._worth_decoding())) | copies
 
     def _overlapping(self) -> Iterator[Pair]:
         """Spans of one file or command that overlap."""
@@ -128,24 +129,21 @@ class _Search:
         suspects.update(*self._across_sets(((each.words, f"{each.seconds:.1f}"), each) for each in worded))
         return [each for each in self.set_of if each in suspects]
 
-    def _same_samples(self, utterances: Iterable[Spoken]) -> Iterator[Pair]:
-        """Utterances that share a second of samples, or half of the shorter one's."""
-        owners, totals = dict[int, Spoken](), dict[Spoken, float]()
+    def _same_sound(self, utterances: Iterable[Spoken]) -> Iterator[Pair]:
+        index, indexed = SoundIndex(), dict[Sound, Spoken]()
         # A recording's segments come together, so that it is decoded once.
-        for each in sorted(utterances, key=lambda each: (self.set_of[each], each.audio.source)):
-            if not (pieces := self._pieces(each)):
-                continue
-            shared: dict[Spoken, float] = defaultdict(float)
-            for piece in pieces.seconds.keys() & owners.keys():
-                shared[owners[piece]] += pieces.seconds[piece]
-            for other in sorted(shared, key=lambda other: (-round(shared[other], 6), other.id)):
-                enough = min(_SHARED_SECONDS, pieces.total / 2, totals[other] / 2)
-                if self.set_of[other] < self.set_of[each] and shared[other] >= enough:
-                    yield each, other
-                    break
-            if self.set_of[each] < self.last_set:
-                totals[each] = pieces.total
-                owners |= {piece: each for piece in pieces.seconds if piece not in owners}
+        in_order = sorted(utterances, key=lambda each: (self.set_of[each], each.audio.source))
+        for number, part in groupby(in_order, self.set_of.__getitem__):
+            held_out = {}
+            for each in part:
+                if sound := self._sound(each):
+                    if original := index.original_of(sound):
+                        yield each, indexed[original]
+                    if number < self.last_set:
+                        held_out[sound] = each
+            for sound in held_out:
+                index.add(sound)
+            indexed |= held_out
 
     def _across_sets(self, keyed: Iterable[tuple[Hashable, Spoken]]) -> Iterator[list[Spoken]]:
         """The groups of one key that are in more than one set."""
@@ -157,13 +155,13 @@ class _Search:
     def _in_order(self, one: Spoken, other: Spoken) -> Pair:
         return (one, other) if self.set_of[one] > self.set_of[other] else (other, one)
 
-    def _has_sound(self, utterance: Spoken) -> bool:
-        pieces = self._pieces(utterance)
-        return pieces is None or pieces.total > 0
+    def _is_silent(self, utterance: Spoken) -> bool:
+        sound = self._sound(utterance)
+        return sound is not None and not sound.audible_seconds
 
-    def _pieces(self, utterance: Spoken) -> Pieces | None:
+    def _sound(self, utterance: Spoken) -> Sound | None:
         try:
-            return pieces_of(utterance.audio)
+            return Sound.of(utterance.audio, utterance.words)
         except (EspressoError, OSError):
             self.read_everything = False
             return None
