@@ -76,7 +76,7 @@ def find_file(root: Path, name: str) -> Path | None:
 
 def below_common_folder(folders: list[Path]) -> list[tuple[str, ...]]:
     """The names in each folder's path, without those that all the paths begin with, such as /home/dev."""
-    root = os.path.commonpath([Path("/", each) for each in folders] or ["/"])
+    root = os.path.commonpath([Path("/", each) for each in folders] or [Path("/")])
     return [Path("/", each).relative_to(root).parts for each in folders]
 
 
