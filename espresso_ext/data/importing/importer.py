@@ -20,7 +20,7 @@ from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.data.importing.retrying import RetryingOutput
 from espresso_ext.data.importing.shards.unpacking import list_entries, unpack
 from espresso_ext.data.importing.sources import find_dataset, read_source
-from espresso_ext.data.text import Normalizer
+from espresso_ext.data.text import RULES_VERSION, Normalizer, mode_for
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, is_unprintable, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -59,7 +59,8 @@ class Corpus:
         self.source, self.entries, self.options, self._is_uncut = source, entries, options, is_uncut
         self.has_text = not options.no_text and any(entry.text for entry in entries)
         self.with_empty_text = [entry.where for entry in entries if entry.text == ""]
-        self.spell = Normalizer(True if options.normalize is None else options.normalize)
+        mode = True if options.normalize is None else options.normalize
+        self.spell = Normalizer(mode_for((entry.text or "" for entry in entries), mode))
         _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
         _check_speakers(entries)
         _split_by_names(entries, reading)
@@ -108,7 +109,8 @@ def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions,
     def is_final(result: Result) -> bool:
         return all(map(is_still_bad, result["bad_audio"]))
 
-    settings, inputs = vars(options) | {"reader": READER_VERSION}, {"entries": corpus.id(out_dir)}
+    settings = vars(options) | {"reader": READER_VERSION, "text_rules": RULES_VERSION}
+    inputs = {"entries": corpus.id(out_dir)}
     return RetryingOutput(out_dir, "import_data", settings, inputs, editable=True, is_final=is_final).make(build)
 
 
