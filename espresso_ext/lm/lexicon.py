@@ -1,14 +1,12 @@
 """Reading and writing pronunciation lexicons, in the forms of Kaldi, Sphinx, CMUdict and Montreal Forced Aligner."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain, takewhile
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
-from espresso_ext.data.text import graphemes
+from espresso_ext.lm.lexicon_checks import FORM, Line, check_columns, check_phones
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import is_unprintable, read_lines, require
 from espresso_ext.runtime.ownership import publish_lines
@@ -16,30 +14,12 @@ from espresso_ext.runtime.ownership import publish_lines
 Pronunciation = tuple[str, ...]
 Lexicon = dict[str, list[Pronunciation]]
 
-_FORM = "Write a line of `word phone...` for each pronunciation, with spaces or tabs between the fields."
 _is_number = re.compile(r"-?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?").fullmatch
-_is_reserved_phone = re.compile(r"<eps>|#.*|.*_[BEIS]").fullmatch
-_OTHER_SEPARATOR = re.compile(r'.+[,;|].*|".+"')
-# HTML, or marks around all the phones. SAMPA uses some of these marks, but not in pairs.
-_has_markup = re.compile(
-    r'</\w+>|<br ?/?>|&#?\w{2,};|^".*[^_]"$|^[“„].+[”“]$|^\*\*.+\*\*$|^/[^/]+ [^/]+/$|^\[[^\]]+ [^\[]+\]$'
-).search
-_has_stray_mark = re.compile(r'["“”]|.[,;]$').search
-_has_extra_column = re.compile(r"\S+\t(?:[^\t ]*\t)*\S+ +[^\t#]+\t\s*[^\s#]").match
-_has_column_before = re.compile(r"\S+\t[^\s\d.#]\S*\t\S+ +[^\s#]").match
-
-
-@dataclass(slots=True)
-class _Line:
-    number: int
-    text: str
-    word: str
-    rest: list[str]
-    """The fields after the word."""
-
-    def is_spelling(self) -> bool:
-        """Whether it is a line of a graphemic lexicon. Such a line is never a comment and has no numbers to skip."""
-        return tuple(self.rest) == graphemes(self.word)
+_is_header = re.compile(
+    r"(?i)(words?|spelling|orthography|graphemes?|entry)(\W+(prob\w*|phone(me)?s|pron\w*|ipa|transcription))+"
+).fullmatch
+# espeak's switches of language, such as (en), and marks of stress and of syllables that stand alone.
+_NO_SOUND = re.compile(r"\([a-z]{2,3}(-[a-z0-9]+)*\)|^[\u02c8\u02cc\u203f.]$")
 
 
 def read_lexicon(path: Path) -> Lexicon:
@@ -47,15 +27,17 @@ def read_lexicon(path: Path) -> Lexicon:
     lines = []
     for number, text in read_lines(require(path, "the lexicon", "1 or 2")):
         word, *rest = text.split()
-        lines.append(_Line(number, text, word, rest))
+        lines.append(Line(number, text, word, rest))
     lines = _without_comments(lines)
+    if lines and _is_header(lines[0].text):
+        del lines[0]
     if not lines:
-        raise EspressoError(f"{path} has no words.", _FORM)
-    _check_separator(lines, path)
+        raise EspressoError(f"{path} has no words.", FORM)
+    check_columns(lines, path)
     lines = _without_phrases(lines, path)
     _skip_probabilities(lines, path)
-    _check_phones(lines, path)
-    _check_markup(lines, path)
+    _keep_sounds(lines)
+    check_phones(lines, path)
 
     lexicon: Lexicon = {}
     words = {line.word.lower() for line in lines}
@@ -74,7 +56,7 @@ def read_lexicon(path: Path) -> Lexicon:
     return lexicon
 
 
-def _without_comments(lines: list[_Line]) -> list[_Line]:
+def _without_comments(lines: list[Line]) -> list[Line]:
     """A comment starts with # or ;;. Words can too, so the fields that follow decide: phones mean a word."""
     marked = {line.number: line for line in lines if "#" in line.text or line.word.startswith(";;")}
     if not marked:
@@ -98,17 +80,7 @@ def _looks_like_prose(field: str) -> bool:
     return len(field) >= 4 and field.isalpha()
 
 
-def _check_separator(lines: list[_Line], path: Path) -> None:
-    """A few words may hold a comma. If most do, the file is a CSV table."""
-    joined = [line for line in lines if _OTHER_SEPARATOR.fullmatch(line.word) and not line.is_spelling()]
-    if len(joined) > len(lines) / 2:
-        line = joined[0]
-        raise EspressoError(
-            f"{path}, line {line.number}: {line.text[:80]!r} has quotes, or a separator other than spaces.", _FORM
-        )
-
-
-def _without_phrases(lines: list[_Line], path: Path) -> list[_Line]:
+def _without_phrases(lines: list[Line], path: Path) -> list[Line]:
     """Leave out entries of several words, which a tab or a no-break space shows. No transcript has such a word."""
     has_tabs = sum(line.text.startswith(f"{line.word}\t") for line in lines) >= len(lines) / 2
     # The first column ends at the first tab or, in a file or line without tabs, at the first space.
@@ -125,7 +97,7 @@ def _without_phrases(lines: list[_Line], path: Path) -> list[_Line]:
     return [line for line in lines if line.number not in phrases]
 
 
-def _skip_probabilities(lines: list[_Line], path: Path) -> None:
+def _skip_probabilities(lines: list[Line], path: Path) -> None:
     """Remove the numbers before the phones: a probability, and perhaps three more numbers on silence.
 
     Whole numbers can be phones, as in SAMPA. So a whole number counts as a probability only if every line starts with
@@ -154,7 +126,7 @@ def _skip_probabilities(lines: list[_Line], path: Path) -> None:
         _check_unnumbered(lines, skipped, path)
 
 
-def _check_unnumbered(lines: list[_Line], numbered: set[int], path: Path) -> None:
+def _check_unnumbered(lines: list[Line], numbered: set[int], path: Path) -> None:
     """Among lines with probabilities, a line without one must start with a known phone. Else its number is damaged."""
     phones = {phone for line in lines for phone in (line.rest if line.number in numbered else line.rest[1:])}
     for line in lines:
@@ -165,42 +137,15 @@ def _check_unnumbered(lines: list[_Line], numbered: set[int], path: Path) -> Non
             )
 
 
-def _check_phones(lines: list[_Line], path: Path) -> None:
-    counts = Counter(chain.from_iterable(line.rest for line in lines))
-    reserved = set(filter(_is_reserved_phone, counts))
-    prose = {phone for phone, count in counts.items() if count == 1 and _looks_like_prose(phone)}
+def _keep_sounds(lines: list[Line]) -> None:
+    """Remove what has no sound, and the bar with which fairseq's lexicons end every word."""
+    if all(line.rest[-1:] == ["|"] and line.rest[1:] for line in lines):
+        for line in lines:
+            line.rest.pop()
+    marked = set(filter(_NO_SOUND.search, set(chain.from_iterable(line.rest for line in lines))))
     for line in lines:
-        where = f"{path}, line {line.number}"
-        if not line.rest:
-            raise EspressoError(f"{where}: {line.text[:80]!r} has no phones.", _FORM)
-        if not reserved.isdisjoint(line.rest):
-            phone = min(reserved.intersection(line.rest))
-            raise EspressoError(f"{where}: Kaldi reserves the phone name {phone}.", "Rename the phone.")
-    if suspects := [line for line in lines if not prose.isdisjoint(line.rest)]:
-        shown = _show(suspects)
-        warn(f"{path}: {shown} may be a title or a note, since no other line has the same phones. If so, remove it.")
-
-
-def _check_markup(lines: list[_Line], path: Path) -> None:
-    """Refuse markup among the phones, and warn of what may be punctuation or another column of a table."""
-    for line in lines:
-        if _has_markup(" ".join(line.rest)) or (line.rest[0] == f"[{line.word}]" and line.rest[1:]):  # HTK writes that.
-            raise EspressoError(
-                f"{path}, line {line.number}: {line.text[:80]!r} has quotes, brackets or markup among its phones.",
-                "Remove them, and leave only the phones after the word.",
-            )
-    marked = set(filter(_has_stray_mark, {phone for line in lines for phone in line.rest}))
-    suspects = [line for line in lines if not marked.isdisjoint(line.rest)]
-    if 0 < len(suspects) <= len(lines) / 4:  # In more lines than that, it is a mark of stress.
-        warn(f"{path}: a phone on {_show(suspects)} has a quote, comma or semicolon. If that is a slip, remove it.")
-    if suspects := [line for line in lines if _has_extra_column(line.text)]:
-        warn(f"{path}: the last column is read as more phones on {_show(suspects)}. If it is not, remove it.")
-    if suspects := [line for line in lines if _has_column_before(line.text)]:
-        warn(f"{path}: the second column is read as the first phone on {_show(suspects)}. If it is not, remove it.")
-
-
-def _show(lines: list[_Line]) -> str:
-    return some((f"line {line.number} ({line.text[:40]!r})" for line in lines), 3)
+        if not marked.isdisjoint(line.rest) and not line.is_spelling():
+            line.rest = [phone for field in line.rest if (phone := _NO_SOUND.sub("", field))] or line.rest
 
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:

@@ -1,17 +1,16 @@
 """The WER of groups of utterances, such as children's and adults'."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.data.datadir import DataDir, keyed_by, table_names
-from espresso_ext.data.tables import read_table
+from espresso_ext.data.datadir import DataDir, table_names
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.details import errors_of, read_alignments
+from espresso_ext.scoring.group_maps import commonest_spellings, read_groups
 
 GROUP_BY_HELP = "split the WER by a table of the data dirs, such as spk2age, or by a file like it; may be repeated"
 UNLISTED = "(not listed)"
@@ -37,21 +36,18 @@ class Grouping:
                 f"--group-by {name} is neither a file nor a table of {data_dirs['test'].path}.",
                 f"Give a file of `utterance group` or `speaker group` lines, or one of: {', '.join(maps) or 'none'}.",
             )
-        found = {each: _read_groups(file, data_dirs[each]) for each, file in files.items()}
+        found = {each: read_groups(file, data_dirs[each]) for each, file in files.items()}
         if not any(found.values()):
             raise EspressoError(
                 f"{next(iter(files.values()))} gives a group for no utterance of dev or test.",
                 "Check its name and keys: an utt2* file has `utterance group` lines, and a spk2* file `speaker group`.",
             )
-        group_of = {}
-        for each, data in data_dirs.items():
-            group_of[each] = dict.fromkeys(data.audio, UNLISTED) | found.get(each, {})
-            if lacking := [key for key, group in group_of[each].items() if group == UNLISTED]:
-                warn(f"{name} gives no group for {len(lacking)} utterances of {data.path}: {some(lacking, 3)}.")
-        groups = {group for each in group_of.values() for group in each.values()}
-        spellings = Counter(map(str.casefold, groups))
-        if alike := sorted(group for group in groups if spellings[group.casefold()] > 1):
-            warn(f"{name} has groups that differ only in letter case, and they are scored apart: {some(alike)}.")
+        spelling = commonest_spellings(group for each in found.values() for group in each.values())
+        group_of = {
+            each: dict.fromkeys(data.audio, UNLISTED)
+            | {key: spelling[group] for key, group in found.get(each, {}).items()}
+            for each, data in data_dirs.items()
+        }
         return cls(Path(name).name, group_of)
 
     def rows(self, score_dirs: Mapping[str, Path]) -> list[dict[str, Any]]:
@@ -81,6 +77,10 @@ class Grouping:
         }
 
     def table(self, score_dirs: Mapping[str, Path]) -> str:
+        for each, groups in self.group_of.items():
+            if lacking := [key for key, group in groups.items() if group == UNLISTED]:
+                warn(f"{self.name} gives no group for {len(lacking)} utterances of {each}: {some(lacking, 3)}.")
+
         def cells(figures: dict[str, Any] | None) -> list[str]:
             if not figures:
                 return ["-"] * 3
@@ -95,19 +95,6 @@ class Grouping:
             "  ".join([group.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), system])
             for group, *figures, system in lines
         )
-
-
-def _read_groups(file: Path, data: DataDir) -> dict[str, str]:
-    """The group of each utterance that the file covers. If its name does not say what its keys are, the keys do."""
-    table = read_table(file, "utterance-or-speaker group...")
-    keys = {
-        "utterance": {key: key for key in data.audio},
-        "speaker": data.speakers_if_any(),
-        "recording": data.recording_of,
-    }
-    kinds = [keyed_by(file.name)] if re.match("(utt|spk|reco)2", file.name) else list(keys)
-    found = ({key: " ".join(table[own].split()) for key, own in keys[kind].items() if own in table} for kind in kinds)
-    return max(found, key=len)
 
 
 def _natural_order(group: str) -> tuple[bool, list[str | float], str]:

@@ -89,8 +89,62 @@ def test_an_entry_of_two_words_is_not_read_as_one(read, phrase):
     assert lexicon == YES_NO and "several words, on line 2" in warning
 
 
-def test_a_heading_is_pointed_out(read):
-    assert "line 1 ('word phones') may be a title" in read("word phones\nyes Y EH S\n")[1]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Word\tPronunciation\nyes Y EH S\nno N OW\n",
+        "yes (en) Y EH S (fr)\nno (en-us)N OW(fr)\n",
+        "yes ˈ Y EH . S\nno N OW\n",
+        "yes Y EH S |\nno N OW |\n",
+    ],
+)
+def test_a_header_and_marks_that_have_no_sound_are_removed(read, text):
+    assert read(text) == (YES_NO, "")
+
+
+WORDS = {"yes": ("Y EH S", "jɛs"), "hello": ("HH AH L OW", "həloʊ"), "go": ("G OW", "ɡoʊ"), "cat": ("K AE T", "kæt")}
+
+
+@pytest.mark.parametrize(
+    ("form", "tags", "cause"),
+    [
+        ("{word} {tag} {phones}", "noun noun verb noun", "part of speech"),
+        ("{word} {phones} {tag}", "UH UH VB NN", "part of speech"),
+        ("{word} {tag} {phones}", "n n v n", "part of speech"),
+        ("{word} {phones} {tag}", "(n.) (n.) (v.) (n.)", "part of speech"),
+        ("{word} {phones} {tag}", "Partikel Gruß Verb Substantiv", "'Partikel', which looks like a word"),
+        ("{word} {phones} {tag}", "907 12 5 88", "'907', which looks like"),
+        ("{word}\t{tag}\t{phones}", "x y z x", "another column"),
+        ("{word}\t{phones}\t{tag}", "x y z x", "another column"),
+        ("{word}\t{ipa}", "x x x x", "no spaces between its phones"),
+        ("{phones}\t{word}", "x x x x", "phones before its word"),
+    ],
+)
+def test_other_columns_are_refused_with_their_cause(read, form, tags, cause):
+    rows = zip(WORDS.items(), tags.split(), strict=True)
+    with pytest.raises(EspressoError, match=f"line 1.*{cause}"):
+        read("\n".join(form.format(word=word, phones=phones, ipa=ipa, tag=tag) for (word, (phones, ipa)), tag in rows))
+
+
+@pytest.mark.parametrize("line", ["My English lexicon", "Exported 2024-05-01", "go G OW check this", "hello həloʊ"])
+def test_a_title_or_a_note_is_refused(read, line):
+    with pytest.raises(EspressoError, match="line 1"):
+        read(f"{line}\nyes Y EH S\nnot N AA T\n")
+
+
+@pytest.mark.parametrize(
+    "lexicon",
+    [
+        {"熊": ["x iong"], "双": ["shuang"], "你": ["n i3"], "好": ["h ao3"]},
+        {"ma": ["m a 55"], "ni": ["n i 214"], "ba": ["b a 1"]},
+        {"one": ["one"], "three": ["three"], "seven": ["w_seven"], "<unk>": ["garbage"], "[cough]": ["COUGH"]},
+        {"no": ["N OW"], "new": ["N UW"], "nine": ["N AY N"], "van": ["V AE N"]},
+        {"tchau": ["t͡ʃ ˈaʊ̯"], "ire": ["aɪə"], "pʰa": ["pʰ aː˥˩"]},
+        {"about": ["schwa b aw t"], "banana": ["b schwa n ae n schwa"], "bat": ["b ae t"], "nab": ["n ae b"]},
+    ],
+)
+def test_unusual_phones_are_phones(read, lexicon):
+    assert read("".join(f"{word} {phones}\n" for word, [phones] in lexicon.items())) == (lexicon, "")
 
 
 @pytest.mark.parametrize("line", ["B", "B 0.5", "<s> SIL", "B B_B", "B B #1", "B AH # AH", "B B\x07"])
@@ -114,9 +168,12 @@ def test_markup_among_the_phones_is_refused(read, cell):
         read(f"yes\tY EH S\nno\t{cell}\n")
 
 
-@pytest.mark.parametrize("cell", ['"N OW', "N OW, N AH", "N OW; N AH", "N OW\tN AH", "1.0\tN OW\tok", "NN\tN OW"])
-def test_stray_marks_and_extra_columns_are_pointed_out(read, cell):
-    assert "on line 2" in read(f"yes\tY EH S\nno\t{cell}\nso\tS OW\noh\tOW\n")[1]
+@pytest.mark.parametrize(
+    "cell", ['"N OW', "N OW, N AH", "N OW; N AH", "N OW / N AH", "N OW\tN AH", "1.0\tN OW\tok", "NN\tN OW"]
+)
+def test_stray_marks_and_extra_columns_are_refused(read, cell):
+    with pytest.raises(EspressoError, match="line 2"):
+        read(f"yes\tY EH S\nno\t{cell}\nso\tS OW\noh\tOW\n")
 
 
 def test_sampa_and_noise_phones_are_not_markup(read):

@@ -123,14 +123,40 @@ def test_groups_come_from_a_table_of_the_data_dir_or_from_any_file(scored):
     Path("ages.txt").write_bytes(b"\xef\xbb\xbfspeaker\tage\r\nann\t10\r\n\r\nbo 9\r\ncy 40\r\n")
     assert figures("ages.txt") == figures("spk2age")
     Path("moods").write_text("u00 very calm\nu01 cross\n")
-    with pytest.warns(EspressoWarning, match="no group for 2 utterances of data: u02, u03"):
-        assert figures("moods") == [("cross", (50, 2)), ("very calm", (0, 2)), ("(not listed)", (100, 4))]
+    assert figures("moods") == [("cross", (50, 2)), ("very calm", (0, 2)), ("(not listed)", (100, 4))]
+    with pytest.warns(EspressoWarning, match="no group for 2 utterances of test: u02, u03"):
+        Grouping.open("moods", {"test": DataDir(Path("data"))}).table({})
 
 
-def test_groups_that_differ_only_in_case_draw_a_warning(scored):
-    Path("ages").write_text("ann Child\nbo child\ncy adult\n")
-    with pytest.warns(EspressoWarning, match="differ only in letter case, and they are scored apart: Child, child"):
-        figures("ages")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "speaker,region\nann,north\nbo,New York\ncy,north\n",
+        'Regions\n"ann"; "north";\n"bo"; "New York";\n"cy"; "north";\n',
+        "north\tann\nNew York\tbo\nnorth\tcy\n",
+        "north ann\nNew York bo\nnorth cy\n",
+        "ann north # moved\nbo New York\ncy NORTH\nann north\n",
+    ],
+)
+def test_a_map_in_another_form_gives_the_same_groups(scored, text):
+    Path("map").write_text(text)
+    assert figures("map") == [("New York", (100, 4)), ("north", (25, 4))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann north\nbo north check this\n",
+        "ann\tnorth\nbo\tsouth\tcheck this\n",
+        "speaker,region,age\nbo,south,9\n",
+        "\nann north 10\nbo south 9\n",
+        "ann north\nann south\n",
+    ],
+)
+def test_a_map_that_gives_more_than_one_group_is_refused(scored, text):
+    Path("map").write_text(text)
+    with pytest.raises(EspressoError, match="map, line 2"):
+        figures("map")
 
 
 def test_a_map_that_is_missing_or_about_others_is_refused(scored):

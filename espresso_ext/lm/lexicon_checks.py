@@ -1,0 +1,166 @@
+"""Refusing a lexicon in which something other than phones follows the words, such as a note or a part of speech."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import regex
+
+from espresso_ext.data.text import graphemes
+from espresso_ext.runtime.errors import EspressoError
+
+FORM = "Write a line of `word phone...` for each pronunciation, with spaces or tabs between the fields."
+_ONLY_PHONES = "Remove it, and leave only the phones after the word."
+_ONE_A_LINE = "Leave only the phones after the word, and give each pronunciation a line of its own."
+
+_is_reserved_phone = regex.compile(r"<eps>|#.*|.*_[BEIS]").fullmatch
+# HTML, or marks around all the phones. SAMPA uses some of these marks, but not in pairs.
+_has_markup = regex.compile(
+    r'</\w+>|<br ?/?>|&#?\w{2,};|^".*[^_]"$|^[“„].+[”“]$|^\*\*.+\*\*$|^/[^/]+/$|^\[[^\]]+ [^\[]+\]$'
+).search
+_has_column_after = regex.compile(r"\S+\t(?:[^\t ]*\t)*\S+ +[^\t#]+\t\s*[^\s#]").match
+_has_column_before = regex.compile(r"\S+\t[^\s\d.#]\S*\t\S+ +[^\s#]").match
+_has_word_last = regex.compile(r"\S+(?: \S+)+\t[^\s\d]\S*").fullmatch
+_is_part_of_speech = regex.compile(
+    r"[(\[]?(?:[nvar]|v[ti]|ad[jvp]|nnp?s?|vb[dgnpz]?|jj[rs]?|rb|dt|in|prp|c[cd]|uh|md|det|art|num|aux|int|noun|nom|ver"
+    r"|verb|prep|pron|conj|intj|part|propn|[cs]conj)\.?[)\]]?",
+    regex.IGNORECASE,
+).fullmatch
+# A word of ordinary letters, an abbreviation, a date, or a number that is no tone.
+_is_like_a_note = regex.compile(
+    r"\p{P}*(?:[[\p{Lu}\p{Ll}\p{Lo}]--[\u0250-\u02af]]{4,}\p{P}*|\p{L}{3}\.)|\(\p{L}{2,}\.?\)|n/a"
+    r"|\P{L}*\d{4}\P{L}*|\d+[.,]\d+%?|(?![1-5]{2,3}$)\d{2,3}",
+    regex.VERSION1,
+).fullmatch
+_is_ipa_word = regex.compile(r"(?=.*[\u0250-\u02af])(?:\P{Ll}*\p{Ll}){4}").match
+# Pinyin has long syllables, and noises have long names.
+_is_long_phone = regex.compile(
+    r"(?:[zcs]h|[b-z])?(?:[iuv]?(?:[aeiou]ng|an|ao|ai|uo|ua|ou|[eu]n|[eu]i))|silence|noise|garbage|laugh(?:ter)?",
+    regex.IGNORECASE,
+).fullmatch
+
+
+@dataclass(slots=True)
+class Line:
+    number: int
+    text: str
+    word: str
+    rest: list[str]
+    """The fields after the word."""
+
+    def is_spelling(self) -> bool:
+        """Whether it is a line of a graphemic lexicon. Such a line is never a comment and has no numbers to skip."""
+        return tuple(self.rest) == graphemes(self.word)
+
+    def refusal(self, path: Path, problem: str, remedy: str) -> EspressoError:
+        return EspressoError(f"{path}, line {self.number}: {self.text[:80]!r} {problem}.", remedy)
+
+
+Fault = tuple[Line, str, str]
+"""A line, what is wrong with it, and the remedy."""
+
+
+def check_columns(lines: list[Line], path: Path) -> None:
+    """Refuse a table with another separator, or with its words last. A few words may hold a comma, but not most."""
+    joined = [line for line in lines if regex.fullmatch(r'.+[,;|].*|".+"', line.word) and not line.is_spelling()]
+    if len(joined) > len(lines) / 2:
+        raise joined[0].refusal(path, "has quotes, or a separator other than spaces", FORM)
+    swapped = [line for line in lines if _has_word_last(line.text)]
+    # The words differ from line to line, where phones and notes come again.
+    ends, starts = ({line.rest[-1] for line in lines if line.rest}, {line.word for line in lines})
+    if len(lines) > 20 and len(ends) > len(lines) / 2 > len(starts):
+        swapped = lines
+    if len(swapped) > len(lines) / 2 and len(ends) >= len(starts):
+        raise swapped[0].refusal(path, "has its phones before its word", "Swap the columns, so that the word is first.")
+
+
+def check_phones(lines: list[Line], path: Path) -> None:
+    counts = Counter(chain.from_iterable(line.rest for line in lines))
+    others = () if all(line.is_spelling() for line in lines) else _not_phones(lines, counts)
+    for line, problem, remedy in chain(_unusable(lines, counts), others):
+        raise line.refusal(path, problem, remedy)
+
+
+def _unusable(lines: list[Line], phones: Iterable[str]) -> Iterator[Fault]:
+    reserved = set(filter(_is_reserved_phone, phones))
+    for line in lines:
+        if not line.rest:
+            yield line, "has no phones", FORM
+        if not reserved.isdisjoint(line.rest):
+            yield line, f"has the phone {min(reserved.intersection(line.rest))}, which Kaldi reserves", "Rename it."
+
+
+def _not_phones(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+    for line in lines:
+        is_htk = line.rest[0] == f"[{line.word}]" and line.rest[1:]
+        if (is_htk or _has_markup(" ".join(line.rest))) and not line.is_spelling():
+            remedy = "Remove them, and leave only the phones after the word, with spaces between them."
+            yield line, "has quotes, brackets or markup among its phones", remedy
+        if "\t" in line.text and (_has_column_after(line.text) or _has_column_before(line.text)):
+            yield line, "has another column beside its phones", _ONE_A_LINE
+    inner = set(chain.from_iterable(line.rest[1:-1] for line in lines))
+    yield from _unspaced(lines, counts)
+    yield from _parts_of_speech(lines, inner)
+    yield from _notes(lines, counts)
+    yield from _stray_marks(lines, counts)
+
+
+def _unspaced(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+    """A long word has a single phone only in a small lexicon of whole-word models, such as `yes yes`."""
+    long = [line for line in lines if len(line.word) > 2 and line.word[0].isalpha()]
+    single = [
+        line for line in long if len(line.rest) == 1 and len(line.rest[0]) > 2 and not _is_long_phone(line.rest[0])
+    ]
+    if len(single) <= 50:
+        single = [line for line in single if line.word.lower() not in line.rest[0].lower()]
+    if len(single) <= len(long) / 2:
+        single = [line for line in single if counts[line.rest[0]] == 1 and _is_ipa_word(line.rest[0])]
+    for line in single:
+        yield line, "has no spaces between its phones", "Put a space after each phone. espeak-ng does with --sep=' '."
+
+
+def _parts_of_speech(lines: list[Line], inner: set[str]) -> Iterator[Fault]:
+    """Some short tags are phones too, but not at the same end of nearly every line."""
+    tags = set(filter(_is_part_of_speech, {line.rest[end] for line in lines for end in (0, -1)}))
+    for end in (0, -1):
+        tagged = [line for line in lines if line.rest[end] in tags and len(line.rest) > 1]
+        found = {line.rest[end] for line in tagged}
+        foreign = [line for line in tagged if line.rest[end].lower() != line.word[end].lower()]
+        is_plain = any(len(tag) > 2 or tag.lower() in ("nn", "vb") for tag in found - inner)
+        is_many = len(lines) >= 12 or (len(lines) > 2 and len(found) > 1 and found.isdisjoint(inner))
+        if len(tagged) >= 0.9 * len(lines) and (
+            is_plain or (is_many and len(foreign) > 0.7 * len(lines) and found - {"a"})
+        ):
+            yield tagged[0], f"has a part of speech, {tagged[0].rest[end]}, as other lines do", _ONLY_PHONES
+
+
+def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+    """A field that looks like a word or a figure is a phone only if it somewhere stands between two phones."""
+    if sum(map(str.isdecimal, counts.elements())) > counts.total() / 2:
+        return
+    suspects = {field for field in counts if _is_like_a_note(field) and not _is_long_phone(field)}
+    holding = [line for line in lines if not suspects.isdisjoint(line.rest)]
+    phones = set(chain.from_iterable(line.rest for line in lines if suspects.isdisjoint(line.rest)))
+    for line in holding:
+        known = [place for place, field in enumerate(line.rest) if field in phones]
+        suspects.difference_update(line.rest[known[0] : known[-1]] if known else ())
+    for line in holding:
+        is_noise = len(line.rest) == 1 and not line.word[0].isalnum()
+        for field in line.rest:
+            is_own_model = len(line.rest) == 1 and field.lower().endswith(line.word.lower())
+            if field in suspects and not (is_noise or is_own_model or field.lower() in line.word.lower()):
+                remedy = "Remove titles, notes and other columns, so that each line is a word and then its phones."
+                yield line, f"has {field[:40]!r}, which looks like a word or a note and not like a phone", remedy
+
+
+def _stray_marks(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+    """A mark of stress or of palatalisation is on many lines. A comma is then both inside them and at their ends."""
+    for mark in (r'(?<!_)["“”]', r"[,;]$", r"^[/|]$"):
+        marked = set(filter(regex.compile(mark).search, counts))
+        holding = [line for line in lines if not marked.isdisjoint(line.rest) and not marked & set(line.word)]
+        is_last = any(line.rest[-1] in marked for line in holding)
+        is_inside = any(not marked.isdisjoint(line.rest[:-1]) for line in holding)
+        if holding and (len(holding) <= len(lines) / 4 or ('"' not in mark and not (is_last and is_inside))):
+            yield holding[0], "has a quote or a separator among its phones", _ONE_A_LINE
