@@ -37,6 +37,11 @@ def test_a_given_test_set_is_kept_and_dev_comes_out_of_train(tmp_path):
     assert sets["test"] == ["s3-0", "s3-1"] and len(sets["dev"]) == 4 and how == "test as given, dev chosen by speaker"
 
 
+def test_a_corpus_that_is_all_marked_as_dev_is_split_afresh_with_a_word(tmp_path):
+    sets, how = choose_sets(listed(tmp_path, [[5]] * 5, {f"s{i}-0": "dev" for i in range(5)}), 0.1, 0)
+    assert len(sets["train"]) == 3 and how.startswith("all of it is marked as dev, so it is split afresh")
+
+
 def test_fixing_keeps_what_all_tables_have_and_loses_no_old_line(tmp_path):
     data = make_data_dir(tmp_path / "data", [800] * 3)
     (data / "text").write_text(old := "u02 C\nu00 A\nu00 A\nu01 B\nu01 E\nghost D\n")

@@ -123,7 +123,7 @@ class _Search:
         if sum(each.seconds for each in self.set_of if each.seconds > 0) <= _DECODED_HOURS * 3600:
             return self.set_of
         looks = {self.place_of[source]: _look(audio) for source, audio in self.sources.items()}
-        files = Counter(look for look in looks.values() if look)
+        files: Counter[int | None] = Counter(look for look in looks.values() if look)
         suspects = {each for each in self.set_of if files[looks[self.place_of[each.audio.source]]] > 1}
         worded = (each for each in self.set_of if _is_distinctive(each))
         suspects.update(*self._across_sets(((each.words, f"{each.seconds:.1f}"), each) for each in worded))

@@ -1,5 +1,6 @@
 """The rule against leaks for audio: train has none of dev's or test's, and dev has none of test's."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -46,8 +47,9 @@ def refuse_shared_audio(train: Sequence[DataDir], dev: Sequence[DataDir], test: 
     found = {copy.id: original for copy, original in copies.items() if copy.folder == folder}
     is_train = folder in {data.path for data in train}
     harm = "a model would be trained on held-out speech" if is_train else "the weights would be tuned on test"
-    flags = " ".join(sorted({f"--held-out {original.folder}" for original in found.values()}))
-    remedy = f"Remove them with `fix_data_dir.py {flags} {folder}`, and run the steps that use {folder} again."
+    flags = [word for other in sorted({each.folder for each in found.values()}) for word in ("--held-out", str(other))]
+    command = shlex.join(["fix_data_dir.py", *flags, str(folder)])
+    remedy = f"Remove them with `{command}`, and run the steps that use {folder} again."
     if any(len(found) == len(data.audio) for data in (*train, *dev) if data.path == folder):
         remedy = "Give each set recordings of its own. split_data_dir.py holds out dev and test."
     examples = some((f"{key} {_reason(original)}" for key, original in sorted(found.items())), 3)

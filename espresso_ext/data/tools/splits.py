@@ -20,10 +20,11 @@ def choose_sets(data: DataDir, share: float, seed: int) -> tuple[dict[str, list[
     if strange := sorted(set(given.values()) - set(SETS)):
         raise EspressoError(f"{data.path / 'utt2split'} names the set {strange[0]}.", "Write train, dev or test.")
     sets = {name: [key for key in data.audio if given.get(key, "train") == name] for name in SETS}
-    if not sets["train"]:  # The whole corpus is marked as dev or test, for example by its folder's name.
-        sets = {"train": list(data.audio), "dev": [], "test": []}
-    lacking = [name for name in SETS if not sets[name]]
     how = [f"{' and '.join(kept)} as given"] if (kept := [name for name in SETS[1:] if sets[name]]) else []
+    if not sets["train"]:  # For example, the corpus's folder is named dev-clean.
+        sets = {"train": list(data.audio), "dev": [], "test": []}
+        how = [f"all of it is marked as {' or '.join(kept)}, so it is split afresh"]
+    lacking = [name for name in SETS if not sets[name]]
     if not lacking:
         return sets, how[0]
 
