@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write an English lexicon for the words of some data dirs, from the CMU dictionary.
 
-A word that the dictionary lacks is spelt out or pieced together, and named in a warning.
+A word that the dictionary lacks is guessed, and named in a warning.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.english import can_be_said, english_lexicon
 from espresso_ext.lm.lexicon import write_lexicon
-from espresso_ext.runtime.errors import some, warn
+from espresso_ext.runtime.errors import EspressoError, some, warn
 
 
 def main() -> None:
@@ -26,6 +26,10 @@ def main() -> None:
     if others := sorted(word for word in vocabulary if args.letters_only and not can_be_said(word)):
         warn(f"left out {len(others)} words that are not all letters: {some(others, 30)}.")
     lexicon, guessed = english_lexicon(vocabulary.difference(others))
+    if unsaid := sorted(vocabulary.difference(others, lexicon)):
+        raise EspressoError(
+            f"cannot guess how to say {some(unsaid)}.", "Write them in letters, or give --letters-only."
+        )
     write_lexicon(args.lexicon, lexicon)
     if guessed:
         warn(f"guessed the pronunciation of {some(guessed, 30)}.")

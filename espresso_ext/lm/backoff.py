@@ -174,8 +174,13 @@ def fit_weights(probabilities: Floats) -> Floats:
     return weights
 
 
-def interpolate(models: Sequence[Model], weights: Floats, max_ngrams: int | None) -> tuple[Model, list[Mask]]:
-    """One model for the weighted sum of these, and the n-grams that it keeps. It never predicts <unk>."""
+def interpolate(
+    models: Sequence[Model], weights: Floats, max_ngrams: int | None, longest: Mask
+) -> tuple[Model, list[Mask]]:
+    """One model for the weighted sum of these, and the n-grams that it keeps. It never predicts <unk>.
+
+    `longest` says which n-grams of the highest order it may keep.
+    """
     table = models[0].table
 
     def add(arrays: Sequence[Floats]) -> Floats:
@@ -186,6 +191,7 @@ def interpolate(models: Sequence[Model], weights: Floats, max_ngrams: int | None
     kept: list[Mask] = [np.ones(1, bool)]
     for length in table.lengths:
         kept.append(kept[-1][table.history(length)] & (table.word(length) != UNKNOWN_ID))
+    kept[-1] &= longest
     probability[1] /= probability[1][kept[1]].sum()
     model = _with_backoffs(table, probability, frequency, kept)
     if max_ngrams and sum(each.sum() for each in kept[1:]) > max_ngrams:

@@ -1,41 +1,57 @@
-"""A lexicon and an LM for a corpus in any language, from its transcripts and any files that the user gives."""
+"""A lexicon and an LM for a corpus in any language, from its transcripts, a word list and the user's files."""
 
+import random
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
-from espresso_ext.data.text import Normalizer, graphemes
-from espresso_ext.lm.arpa import SENTENCE_MARKS, is_arpa, read_unigrams, rename_words
-from espresso_ext.lm.g2p import character_pronunciations, guess_pronunciations
-from espresso_ext.lm.lexicon import Lexicon, read_lexicon, write_lexicon
+from espresso_ext.data.held_out.sentences import HeldOutText
+from espresso_ext.data.text import RULES_VERSION, graphemes
+from espresso_ext.lm.arpa import SENTENCE_MARKS, is_arpa, rename_words
+from espresso_ext.lm.english import english_lexicon
+from espresso_ext.lm.g2p import guess_pronunciations
+from espresso_ext.lm.lexicon import Lexicon, write_lexicon
 from espresso_ext.lm.mixture import Mixture, describe
-from espresso_ext.lm.ngram import UNKNOWN, read_sentences, write_lm
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.lm.ngram import UNKNOWN, trigrams
+from espresso_ext.lm.reading import Reader
+from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, visible_files, write_lines
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.values import Normalization
 
 MISSING_WORDS, GUESSED_WORDS = "missing_words.txt", "guessed_words.txt"
-_RULES_VERSION = 2
-"""Of the rules by which the user's own files are read. A dictionary that was read by older rules is made again."""
-_HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 10, 50
-_GUESSING_ADVICE = "With --guess-pronunciations true, make_dictionary.py guesses them."
+_RULES_VERSION = 3
+"""Of the rules by which the files are read and the LM is trained. A dictionary of older rules is made again."""
+_HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 5, 50
+_MOST_TRANSCRIPTS = 1_000_000
+"""The LM is trained in memory, so it takes a sample of the transcripts of over about 1,000 hours of speech."""
+_CMUDICT = "the CMU dictionary"
+
+Transcripts = dict[str, dict[str, list[str]]]
+"""Of train, dev and test."""
 
 
 @dataclass(frozen=True)
-class Mixing:
-    """What is interpolated with the transcripts' LM, and the limits on the result's size."""
+class DictionaryOptions:
+    """steps/make_dictionary.py says what each means."""
 
-    paths: tuple[Path, ...] = ()
-    """Texts, ARPA files and folders of them."""
+    language: str | None = None
+    lexicon: Path | None = None
+    guess_pronunciations: bool = True
+    lm: Path | None = None
+    lm_text: Path | None = None
+    mix: tuple[Path, ...] = ()
     max_words: int | None = None
     max_ngrams: int | None = None
+    normalize: Normalization = True
+    order: int = 3
+    min_count: int = 1
 
-    def files(self) -> list[Path]:
+    def mixed_files(self) -> list[Path]:
         files = []
-        for path in self.paths:
+        for path in self.mix:
             inside = [path / name for name in sorted(visible_files(path))] if path.is_dir() else [path]
             if not inside or not path.exists():
                 problem = f"{path} {'has no files' if path.exists() else 'does not exist'}."
@@ -43,183 +59,185 @@ class Mixing:
             files += inside
         return list(dict.fromkeys(files))
 
+    @property
+    def lexicon_name(self) -> str | None:
+        """Where the pronunciations come from, or None if each word is spelt by its letters."""
+        return str(self.lexicon) if self.lexicon else _CMUDICT if self.language == "en" else None
+
 
 def make_dictionary(
-    train: DataDir,
-    dev: DataDir,
-    test: DataDir,
-    own: dict[str, Path],
-    normalization: Normalization,
-    order: int,
-    min_count: int,
-    out_dir: Path,
-    guess: bool = False,
-    mixing: Mixing | None = None,
+    train: DataDir, dev: DataDir, test: DataDir, options: DictionaryOptions, out_dir: Path, decodes: bool = True
 ) -> Result:
-    """Write lexicon.txt and lm.arpa. `own` holds the user's `lexicon`, `lm` and `lm_text`, where they are given.
+    """Write lexicon.txt and lm.arpa. If the dictionary `decodes`, a high rate of unknown words gets a warning.
 
-    With `guess`, the words of train, dev and the LM that the user's lexicon lacks get guessed pronunciations.
-    `mixing` takes the place of `lm` and `lm_text`.
-    No text of dev or test reaches the LM. The set of phones does not depend on `lm` or `lm_text`, so one acoustic
-    model serves every LM.
+    The set of phones does not depend on the LM's sources, so one acoustic model serves every LM.
     """
     texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
-    mixed_files = mixing.files() if mixing else []
+    settings = dict(vars(options), rules=_RULES_VERSION, text_rules=RULES_VERSION)
+    inputs = {name: digest(text) for name, text in texts.items()}
+    inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
+    if settings.pop("mix"):
+        inputs["mix"] = digest([digest_files(file) for file in options.mixed_files()])
+    output = Output(out_dir, "make_dictionary", settings, inputs, editable=True)
+    result = output.make(lambda out: _Dictionary(texts, options, out).write())
+    if decodes and (rate := result["oov_rate"]["dev"]) >= _HIGH_OOV_RATE:
+        warn(f"{rate:.0f}% of dev's words cannot be recognised: see {out_dir / MISSING_WORDS}.\n{result['oov_remedy']}")
+    return result
 
-    def build(out: Output) -> Result:
-        counts = {name: Counter(word for words in text.values() for word in words) for name, text in texts.items()}
-        reader = _Reader(normalization, counts["train"])
-        if own or mixed_files:
-            reader.check_transcripts(counts["train"])
-        sentences = list(texts["train"].values())
-        if "lm_text" in own:
-            sentences += reader.sentences(own["lm_text"])
-        lexicon = reader.lexicon(own["lexicon"]) if "lexicon" in own else Lexicon()
-        if "lm" in own:
-            spellings = reader.lm_spellings(own["lm"])
-            rename_words(own["lm"], spellings | {mark: mark for mark in SENTENCE_MARKS}, out.work / "lm.arpa")
-            lm_words = set(spellings.values())
-        elif mixing:
-            with_ids = reader.with_ids(texts["dev"]) + reader.with_ids(texts["test"])
-            mixture = Mixture(sentences, texts["dev"].values(), [*texts["test"].values(), *with_ids])
-            for file in mixed_files:
-                if is_arpa(file):
-                    mixture.add_arpa(file, reader.lm_spellings(file))
-                else:
-                    mixture.add_text(str(file), reader.sentences(file))
-            lm_words = _likeliest_words(mixture, lexicon, guess, mixing.max_words)
-        else:
-            lm_words = {word for words in sentences for word in words} - RESERVED_WORDS - {UNKNOWN}
-        wanted = lm_words.union(counts["train"], counts["dev"])  # Dev's words are there so that dev can be aligned.
-        if "lexicon" in own:
-            if "lm" not in own and not mixing:
-                lm_words |= lexicon.keys() - {UNKNOWN}
-            if guess and _oov_rate(counts["train"], lexicon.keys() | {UNKNOWN}) < _UNUSABLE_OOV_RATE:
-                guessed = guess_pronunciations(lexicon, wanted)
-                reader.warnings += _list_guesses(guessed, counts["train"], own["lexicon"], out)
-                lexicon |= guessed
-            reader.warnings += _check_coverage(counts["train"], lexicon, own["lexicon"], guess, out)
-        else:
-            lexicon = _graphemic_lexicon(counts["train"], wanted)
-        vocabulary = lm_words & lexicon.keys()
-        if not vocabulary:
+
+class _Dictionary:
+    """One run of the step: choose the LM's words, find their pronunciations, and then write the LM."""
+
+    def __init__(self, texts: Transcripts, options: DictionaryOptions, out: Output) -> None:
+        self.options, self.out = options, out
+        self.counts = {name: Counter(w for words in text.values() for w in words) for name, text in texts.items()}
+        self.train, self.dev = list(texts["train"].values()), list(texts["dev"].values())
+        self.held_out = HeldOutText([texts["dev"], texts["test"]])
+        self.reader = Reader(options.normalize, self.counts["train"])
+        if options.language or options.lexicon or options.lm or options.lm_text or options.mix:
+            self.reader.check_transcripts()
+        self.own_lexicon = Lexicon()
+        if options.lexicon:
+            self.own_lexicon, self.compose = self.reader.lexicon(options.lexicon)
+        self.listed = self.reader.word_list(options.language) if options.language else {}
+
+    def write(self) -> Result:
+        options, work = self.options, self.out.work
+        mixture = None if options.lm else self._mixture()
+        lm_words = self._likeliest_words(mixture) if mixture else self._copy_lm(work / "lm.arpa")
+        lexicon = self._lexicon(lm_words)
+        if not (vocabulary := lm_words & lexicon.keys()):
             raise EspressoError(
-                f"none of the words of {own.get('lm', train.path / 'text')} has a pronunciation.",
+                f"none of the words of {options.lm or 'the LM'} has a pronunciation.",
                 "Give a lexicon and an LM in the script and letter case of the transcripts.",
             )
-        if "lm" not in own and (unsaid := lm_words - vocabulary - counts["train"].keys()):
-            reader.warnings.append(
-                f"left {len(unsaid)} words of your text out of the LM, because they have no pronunciation: "
-                f"{some(sorted(unsaid))}. To keep one, give it a line in --lexicon."
-            )
-        write_lexicon(out.work / "lexicon.txt", lexicon)
+        write_lexicon(work / "lexicon.txt", lexicon)
         report = {}
-        if mixing:
-            report = mixture.write(out.work / "lm.arpa", vocabulary, order, mixing.max_ngrams)
-        elif "lm" not in own:
-            write_lm(out.work / "lm.arpa", sentences, vocabulary, order, min_count)
-        _write_missing(out.work / MISSING_WORDS, sum(counts.values(), Counter()), vocabulary)
+        if mixture:
+            report = mixture.write(work / "lm.arpa", vocabulary, options.order, options.max_ngrams, options.min_count)
+            if unsaid := lm_words - vocabulary - self.counts["train"].keys() - self.listed.keys():
+                self.reader.warnings.append(
+                    f"left {len(unsaid)} words of your text out of the LM, because they have no pronunciation: "
+                    f"{some(sorted(unsaid))}. To keep one, give it a line in --lexicon."
+                )
+        _write_missing(work / MISSING_WORDS, sum(self.counts.values(), Counter()), vocabulary)
 
-        rates = {name: _oov_rate(each, vocabulary) for name, each in counts.items()}
-        if rates["dev"] > _HIGH_OOV_RATE:
-            is_full = bool(mixing and len(lm_words) == mixing.max_words)
-            reader.warnings.append(_explain_oov(counts["dev"], lexicon, vocabulary, own, is_full))
+        rates = {name: _oov_rate(each, vocabulary) for name, each in self.counts.items()}
         phones = {phone for variants in lexicon.values() for each in variants for phone in each}
-        summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if 'lexicon' in own else 'graphemes'}; OOV rate "
-        summary += ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
+        summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if options.lexicon_name else 'graphemes'}; "
+        summary += "OOV rate " + ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
         summary += f"; {describe(report)}" if report else ""
-        return {"summary": summary, "oov_rate": rates, "warnings": reader.warnings} | report
+        remedy = self._oov_remedy(lm_words, lexicon)
+        return {"summary": summary, "oov_rate": rates, "oov_remedy": remedy, "warnings": self.reader.warnings} | report
 
-    inputs = {name: digest(text) for name, text in texts.items()} | {name: digest_files(f) for name, f in own.items()}
-    settings: dict[str, object] = {"normalize": normalization, "order": order, "min_count": min_count}
-    settings |= {"rules": _RULES_VERSION} if own else {}
-    settings |= {"guess": True} if guess and "lexicon" in own else {}
-    if mixing:
-        inputs["mix"] = digest([digest_files(file) for file in mixed_files])
-        settings |= {"max_words": mixing.max_words, "max_ngrams": mixing.max_ngrams}
-    return Output(out_dir, "make_dictionary", settings, inputs, editable=True).make(build)
+    def _copy_lm(self, copy: Path) -> set[str]:
+        """Copy the user's finished LM in the transcripts' spelling, and return its words."""
+        assert self.options.lm
+        spellings = self._checked_spellings(self.options.lm)
+        rename_words(self.options.lm, spellings | {mark: mark for mark in SENTENCE_MARKS}, copy)
+        return set(spellings.values())
 
+    def _checked_spellings(self, lm: Path) -> dict[str, str]:
+        self.held_out.check_lm(lm, trigrams(lm), self.train)
+        return self.reader.lm_spellings(lm)
 
-class _Reader:
-    """Reads the user's files, spells their words as the transcripts do, and collects warnings on what is lost."""
-
-    def __init__(self, normalization: Normalization, train_words: Collection[str]) -> None:
-        self.warnings: list[str] = []
-        self._mode = normalization
-        # Transcripts that were imported as they stood can have Chinese words of several characters. These stay whole.
-        by_character, whole = Normalizer(), Normalizer(by_character=False)
-        self._by_character = all(len(by_character(word)) <= len(whole(word)) for word in train_words)
-
-    def _normalizer(self) -> Normalizer:
-        return Normalizer(self._mode, self._by_character)
-
-    def check_transcripts(self, train: Counter[str]) -> None:
-        spell = self._normalizer()
-        if _oov_rate(train, {word for word in train if spell(word) == [word]}) > _HIGH_OOV_RATE:
-            self.warnings.append(
-                "the transcripts are not normalised as your files now are, so their words will not match. "
-                "Give --normalize false, or import the corpus with the same --normalize."
-            )
-
-    def sentences(self, text: Path) -> Iterator[list[str]]:
-        spell = self._normalizer()
-        yield from read_sentences(text, spell)
-        self.warnings += [f"{text}: {message}" for message in (spell.summary(), *spell.warnings()) if message]
-
-    def with_ids(self, text: dict[str, list[str]]) -> list[list[str]]:
-        """The sentences that a data dir's `text` gives if it is pasted into an LM's text with its utterance ids."""
-        spell = self._normalizer()
-        return [spell(key) + words for key, words in text.items()]
-
-    def lexicon(self, file: Path) -> Lexicon:
-        """Words that get the same spelling pool their pronunciations."""
-        spell, lexicon, compounds, left_out = self._normalizer(), Lexicon(), [], []
-        whole_words = Normalizer(self._mode, by_character=False)
-        for word, variants in read_lexicon(file).items():
-            if len(pieces := spell(word)) == 1:
-                lexicon[pieces[0]] = list(dict.fromkeys(lexicon.get(pieces[0], []) + variants))
-            elif len(whole_words(word)) == 1:
-                compounds += [(pieces, phones) for phones in variants]
+    def _mixture(self) -> Mixture:
+        options, train = self.options, self.train
+        if len(train) > _MOST_TRANSCRIPTS:
+            train = random.Random(0).sample(train, _MOST_TRANSCRIPTS)
+        more = self.reader.sentences(options.lm_text) if options.lm_text else ()
+        mixture = Mixture(train, self.dev, self.held_out, more)
+        for file in options.mixed_files():
+            if is_arpa(file):
+                mixture.add_arpa(file, self._checked_spellings(file))
             else:
-                left_out.append(word)
-        self._note_left_out(file, left_out, spell)
-        if derived := character_pronunciations(lexicon, compounds):
-            self.warnings.append(
-                f"{file}: each character is a word, so the phones of its longer words were divided among "
-                f"{len(derived)} characters: {some(derived)}. To keep whole words, import with --normalize false."
-            )
-        return lexicon | derived
+                mixture.add_text(str(file), self.reader.sentences(file))
+        if self.listed:
+            mixture.add_word_list(f"the word list of {options.language}", self.listed)
+        return mixture
 
-    def lm_spellings(self, lm: Path) -> dict[str, str]:
-        """The new spelling of each word that stays. Of words that get the same spelling, the likeliest stays."""
-        spell, unigrams = self._normalizer(), read_unigrams(lm)
-        words = [word for word in unigrams if word not in RESERVED_WORDS and word.lower() != UNKNOWN]
-        by_spelling = {
-            pieces[0]: word
-            for word in sorted(words, key=lambda word: (unigrams[word], word))
-            if len(pieces := spell(word)) == 1 and pieces[0] not in RESERVED_WORDS
-        }
-        spellings = {word: spelling for spelling, word in by_spelling.items()}
-        self._note_left_out(lm, [word for word in words if word not in spellings], spell)
-        return spellings
+    def _likeliest_words(self, mixture: Mixture) -> set[str]:
+        """The LM's words. Those that no text of the LM has, but only the training speech or the lexicon, come last."""
+        ranked = [*mixture.ranked_words(), *self.counts["train"], *self.own_lexicon]
+        if self.own_lexicon and not self.options.guess_pronunciations:
+            said = self.own_lexicon | self.compose(ranked)
+            ranked = [word for word in ranked if word in said]
+        special = {*RESERVED_WORDS, UNKNOWN}
+        return set([word for word in dict.fromkeys(ranked) if word not in special][: self.options.max_words])
 
-    def _note_left_out(self, file: Path, words: list[str], spell: Normalizer) -> None:
-        self.warnings += [f"{file}: {message}" for message in spell.warnings()]
+    def _lexicon(self, lm_words: set[str]) -> Lexicon:
+        """Dev has to be aligned. A word list covers it, and without one its own words get pronunciations."""
+        train, name = self.counts["train"], self.options.lexicon_name
+        wanted = lm_words.union(train, self.listed or self.counts["dev"]) - {UNKNOWN}
+        if name is None:
+            return _graphemic_lexicon(train, wanted)
+        if name == _CMUDICT:
+            lexicon, unknown = english_lexicon(wanted)
+            guessed = {word: lexicon.pop(word) for word in unknown}
+            self._refuse_other_language(lexicon, name)
+        else:
+            lexicon = self.own_lexicon | self.compose(wanted)
+            self._refuse_other_language(lexicon, name)
+            guessed = guess_pronunciations(lexicon, wanted) if self.options.guess_pronunciations else {}
+        if self.options.guess_pronunciations:
+            self._list_guesses(guessed, name)
+            lexicon = lexicon | guessed
+        if _oov_rate(train, lexicon.keys() | {UNKNOWN}):
+            advice = "Numbers, tags and words with new letters are not guessed."
+            if not self.options.guess_pronunciations:
+                advice = "With --guess-pronunciations true, make_dictionary.py guesses them."
+            self.reader.warnings.append(f"{_lacking(train, lexicon, name)} They are in {MISSING_WORDS}. {advice}")
+        return lexicon
+
+    def _refuse_other_language(self, lexicon: Lexicon, name: str) -> None:
+        """Refuse a lexicon that lacks half of train's words."""
+        train, listing = self.counts["train"], self.out.log / MISSING_WORDS
+        if (rate := _oov_rate(train, lexicon.keys() | {UNKNOWN})) < _UNUSABLE_OOV_RATE:
+            return
+        remedy = "Add them to the lexicon, or give no lexicon to spell each word by its letters."
+        if name == _CMUDICT:
+            remedy = "Give the corpus's own --language, or a --lexicon."
+        elif _oov_rate(Counter(map(str.lower, train.elements())), set(map(str.lower, lexicon))) < rate / 2:
+            remedy = "Their letter case differs. Give the same --normalize here as when the transcripts were imported."
+        _write_missing(listing, train, lexicon)
+        raise EspressoError(f"{_lacking(train, lexicon, name)} They are listed in {listing}.", remedy)
+
+    def _list_guesses(self, guessed: Lexicon, name: str) -> None:
+        """Write the guesses as lines of a lexicon, with train's commonest words first, and warn of them."""
+        train = self.counts["train"]
+        words = sorted(guessed, key=lambda word: (-train[word], word))
+        write_lines(self.out.work / GUESSED_WORDS, (" ".join([w, *phones]) for w in words for phones in guessed[w]))
         if words:
-            reason = "normalising splits, drops or merges them" if self._mode else "they hold white space"
-            self.warnings.append(f"{file}: left out {len(words)} words, because {reason}: {some(words)}.")
+            share = 100 * sum(train[word] for word in words) / max(train.total(), 1)
+            self.reader.warnings.append(
+                f"guessed the pronunciations of {len(words)} words that {name} lacks ({share:.3g}% of the training "
+                f"transcripts' words): {some(words)}. They are listed in {GUESSED_WORDS}. "
+                f"To correct one, edit it in {self.options.lexicon or 'lexicon.txt'}."
+            )
 
-
-def _likeliest_words(mixture: Mixture, lexicon: Lexicon, guess: bool, limit: int | None) -> set[str]:
-    """The words of a mixed LM. Those that only the lexicon has come last."""
-    ranked = [word for word in mixture.ranked_words() if word in lexicon or guess or not lexicon]
-    return set([word for word in dict.fromkeys([*ranked, *lexicon]) if word not in {*RESERVED_WORDS, UNKNOWN}][:limit])
+    def _oov_remedy(self, lm_words: set[str], lexicon: Lexicon) -> str:
+        """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM."""
+        options, dev = self.options, self.counts["dev"]
+        unsaid = lm_words - lexicon.keys() if self.listed else dev.keys() - lexicon.keys()
+        if sum(dev[word] for word in unsaid) / max(dev.total(), 1) > _oov_rate(dev, lm_words & lexicon.keys()) / 200:
+            if options.lexicon_name:
+                return f"{options.lexicon_name} lacks them. Add their pronunciations."
+            return "They have letters that the training transcripts lack. Train on more speech, or give --lexicon."
+        if options.lm:
+            return f"{options.lm} lacks them. Give an LM with more words."
+        if len(lm_words) == options.max_words:
+            return "The LM has as many words as --max-words allows. Raise it."
+        if not options.language:
+            return "Give --language, such as --language ru, to add that language's commonest words, or --mix more text."
+        if not self.listed:
+            return f"There is no word list for {options.language}. Give a text in that language as --mix."
+        return f"The word list of {options.language} lacks them. More text helps: give --mix."
 
 
 def _graphemic_lexicon(train_words: Collection[str], words: set[str]) -> Lexicon:
     """Each word is spelt by its letters. A letter that is not in train gets no model, so its words are left out."""
     letters = {letter for word in train_words if word != UNKNOWN for letter in graphemes(word)}
-    return {word: [spelling] for word in words - {UNKNOWN} if letters.issuperset(spelling := graphemes(word))}
+    return {word: [spelling] for word in words if letters.issuperset(spelling := graphemes(word))}
 
 
 def _oov_rate(counts: Counter[str], vocabulary: Collection[str]) -> float:
@@ -227,51 +245,11 @@ def _oov_rate(counts: Counter[str], vocabulary: Collection[str]) -> float:
     return 100 * sum(count for word, count in counts.items() if word not in vocabulary) / max(counts.total(), 1)
 
 
+def _lacking(train: Counter[str], lexicon: Lexicon, name: str) -> str:
+    words = [word for word, _ in train.most_common() if word not in lexicon and word != UNKNOWN]
+    rate = _oov_rate(train, lexicon.keys() | {UNKNOWN})
+    return f"{name} lacks {rate:.3g}% of the training transcripts' words: {some(words)}."
+
+
 def _write_missing(file: Path, counts: Counter[str], vocabulary: Collection[str]) -> None:
     write_lines(file, (f"{word} {count}" for word, count in counts.most_common() if word not in vocabulary))
-
-
-def _list_guesses(guessed: Lexicon, train: Counter[str], file: Path, out: Output) -> list[str]:
-    """Write the guesses as lines of a lexicon, with train's commonest words first, and return a warning on them."""
-    words = sorted(guessed, key=lambda word: (-train[word], word))
-    write_lines(out.work / GUESSED_WORDS, (" ".join([word, *phones]) for word in words for phones in guessed[word]))
-    if not words:
-        return []
-    share = 100 * sum(train[word] for word in words) / max(train.total(), 1)
-    return [
-        f"guessed the pronunciations of {len(words)} words that {file} lacks ({share:.3g}% of the training "
-        f"transcripts' words): {some(words)}. They are listed in {GUESSED_WORDS}. To correct one, add it to {file}."
-    ]
-
-
-def _check_coverage(train: Counter[str], lexicon: Lexicon, file: Path, guess: bool, out: Output) -> list[str]:
-    """A warning if the lexicon lacks words of train. It is refused if it lacks half of them."""
-    if not (rate := _oov_rate(train, lexicon.keys() | {UNKNOWN})):
-        return []
-    lacking = [word for word, _ in train.most_common() if word not in lexicon]
-    problem = f"{file} lacks {rate:.3g}% of the training transcripts' words: {some(lacking)}."
-    remedy = "Add them to the lexicon, or give no lexicon to spell each word by its letters."
-    if _oov_rate(Counter(word.lower() for word in train.elements()), {word.lower() for word in lexicon}) < rate / 2:
-        remedy = "Their letter case differs. Give the same --normalize here as when the transcripts were imported."
-    if rate < _UNUSABLE_OOV_RATE:
-        guessing = "Numbers, tags and words with new letters are not guessed." if guess else _GUESSING_ADVICE
-        return [f"{problem} They are listed in {MISSING_WORDS}. {remedy} {guessing}"]
-    _write_missing(out.log / MISSING_WORDS, train, lexicon)
-    raise EspressoError(f"{problem} They are listed in {out.log / MISSING_WORDS}.", remedy)
-
-
-def _explain_oov(dev: Counter[str], lexicon: Lexicon, vocabulary: set[str], own: dict[str, Path], is_full: bool) -> str:
-    """Say what most of dev's unknown words lack: a pronunciation, or a place in the LM, which may be at its limit."""
-    rate = _oov_rate(dev, vocabulary)
-    if _oov_rate(dev, lexicon) < rate / 2:
-        if "lm" in own:
-            cause = f"{own['lm']} lacks them. Give an LM with more words."
-        elif is_full:
-            cause = "The LM has as many words as --max-words allows. Raise it."
-        else:
-            cause = "The LM's text lacks them. More text helps: give --mix, --lm-text or --lm."
-    elif "lexicon" in own:
-        cause = f"{own['lexicon']} lacks them. Add their pronunciations."
-    else:
-        cause = "They have letters that the training transcripts lack. Train on more speech, or give --lexicon."
-    return f"{rate:.0f}% of dev's words cannot be recognised; {MISSING_WORDS} lists them. {cause}"

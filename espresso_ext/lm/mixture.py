@@ -1,17 +1,18 @@
-"""An LM that interpolates the transcripts with other texts and ARPA files, with weights that are fitted on dev."""
+"""An LM that interpolates the transcripts with texts, ARPA files and word lists. Its weights are fitted on dev."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.lm import backoff
 from espresso_ext.lm.arpa import SENTENCE_MARKS, arpa_entries
-from espresso_ext.lm.backoff import END, START, UNKNOWN_ID, Floats, Integers, Runs
+from espresso_ext.lm.backoff import END, START, UNKNOWN_ID, Floats, Integers, Mask, Runs
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import write_lines
@@ -20,6 +21,8 @@ from espresso_ext.runtime.output import Result
 _SPECIAL_WORDS = (*SENTENCE_MARKS, UNKNOWN)
 _MIN_OWN_WEIGHT = 1e-3
 """Only the transcripts' LM is sure to give each word a probability, so it keeps this weight whatever dev says."""
+_SENTENCE_END = 0.15
+"""The probability of </s> in a word list."""
 
 
 @dataclass
@@ -28,7 +31,7 @@ class _Source:
     runs: Runs
     log_weights: Floats | None = None
     """Of an ARPA file's n-grams. A text has none."""
-    removed: int = 0
+    removed_words: int = 0
 
     def unigrams(self, size: int) -> Floats:
         """The share of each word in the text, or its probability in the ARPA file."""
@@ -42,14 +45,22 @@ class _Source:
 
 
 class Mixture:
-    """Add the sources, choose a vocabulary from `ranked_words`, and then write the LM."""
+    """Add the sources, choose a vocabulary from `ranked_words`, and then write the LM.
 
-    def __init__(self, train: Iterable[list[str]], dev: Iterable[list[str]], test: Iterable[list[str]]) -> None:
+    `more` is text of the same kind as the transcripts, which is added to them. No source keeps what is `held_out`.
+    """
+
+    def __init__(
+        self,
+        train: Iterable[list[str]],
+        dev: Iterable[list[str]],
+        held_out: HeldOutText,
+        more: Iterable[list[str]] = (),
+    ) -> None:
         self._ids: dict[str, int] = defaultdict(count().__next__)
         self._runs([list(_SPECIAL_WORDS)], marked=False)
-        self._dev = list(dev)
-        self._held_out = {tuple(words) for words in (*self._dev, *test)}
-        self._sources = [_Source("the transcripts", self._runs(train))]
+        self._dev, self._held_out, self._sources = list(dev), held_out, list[_Source]()
+        self._add("the transcripts", chain(held_out.remove_from_transcripts(train), held_out.remove_from_text(more)))
 
     def _runs(self, sequences: Iterable[list[str]], marked: bool = True) -> Runs:
         numbers, lengths = array("i"), array("i")
@@ -58,20 +69,20 @@ class Mixture:
             lengths.append(len(words) + 2 * marked)
         return Runs(np.asarray(numbers), np.asarray(lengths))
 
+    def _add(self, name: str, sentences: Iterable[list[str]]) -> None:
+        before = self._held_out.removed_words
+        runs = self._runs(sentences)
+        self._sources.append(_Source(name, runs, removed_words=self._held_out.removed_words - before))
+
     def add_text(self, name: str, sentences: Iterable[list[str]]) -> None:
-        """Sentences that equal a transcript of dev or test are removed."""
-        removed = 0
+        self._add(name, self._held_out.remove_from_text(sentences))
 
-        def allowed() -> Iterable[list[str]]:
-            nonlocal removed
-            for words in sentences:
-                if tuple(words) in self._held_out:
-                    removed += 1
-                else:
-                    yield words
-
-        runs = self._runs(allowed())
-        self._sources.append(_Source(name, runs, removed=removed))
+    def add_word_list(self, name: str, frequencies: Mapping[str, float]) -> None:
+        """Add a model of 1-grams."""
+        scale = (1 - _SENTENCE_END) / sum(frequencies.values())
+        probabilities = {"</s>": _SENTENCE_END} | {word: scale * each for word, each in frequencies.items()}
+        runs = self._runs(([word] for word in probabilities), marked=False)
+        self._sources.append(_Source(name, runs, np.log10([(each, 1) for each in probabilities.values()])))
 
     def add_arpa(self, lm: Path, spellings: Mapping[str, str]) -> None:
         """The n-grams with a word that has no spelling are left out."""
@@ -94,8 +105,13 @@ class Mixture:
         shares = _weights(unigrams[:, dev]) @ unigrams
         return [words[number] for number in np.argsort(-shares, kind="stable") if number >= len(_SPECIAL_WORDS)]
 
-    def write(self, file: Path, vocabulary: Collection[str], order: int, max_ngrams: int | None) -> Result:
-        """Write the ARPA file. Returns its size and perplexity on dev, and each source's weight and perplexity."""
+    def write(
+        self, file: Path, vocabulary: Collection[str], order: int, max_ngrams: int | None, min_count: int = 1
+    ) -> Result:
+        """Write the ARPA file. Returns its size and perplexity on dev, and each source's weight and perplexity.
+
+        An n-gram of the highest order is left out if the texts have it less than `min_count` times.
+        """
         if max_ngrams and max_ngrams < (needed := len(vocabulary) + len(SENTENCE_MARKS)):
             raise EspressoError(
                 f"--max-ngrams {max_ngrams} leaves no room for the LM's {needed} 1-grams.",
@@ -111,14 +127,22 @@ class Mixture:
         models = self._models(new_ids, len(words), order)
         weights = _weights(np.array([model.probabilities(dev) for model in models]))
         sources = [
-            {"name": source.name, "weight": float(weight), "removed_sentences": source.removed}
+            {"name": source.name, "weight": float(weight), "removed_words": source.removed_words}
             | {"perplexity": model.perplexity(dev) if model.probabilities(dev).all() else None}
             for source, weight, model in zip(self._sources, weights, models, strict=True)
         ]
-        model, kept = backoff.interpolate(models, weights, max_ngrams)
+        model, kept = backoff.interpolate(models, weights, max_ngrams, self._frequent(models[0].table, min_count))
         write_lines(file, backoff.arpa_lines(model, kept, words))
         ngrams = sum(int(each.sum()) for each in kept[1:])
         return {"ngrams": ngrams, "perplexity": model.perplexity(dev), "sources": sources}
+
+    def _frequent(self, table: backoff.Table, min_count: int) -> Mask:
+        """Which of the longest n-grams occur often enough. All 1-grams do, and all that an ARPA file lists."""
+        counts = np.full(table.size(table.order), min_count if table.order == 1 else 0)
+        for source, ending in zip(self._sources, table.ending, strict=True):
+            rows = ending[table.order]
+            np.add.at(counts, rows[rows >= 0], 1 if source.log_weights is None else min_count)
+        return counts >= min_count
 
     def _models(self, new_ids: Integers, vocabulary_size: int, order: int) -> list[backoff.Model]:
         runs = [Runs(new_ids[source.runs.words], source.runs.lengths) for source in self._sources]
@@ -141,10 +165,12 @@ def _weights(probabilities: Floats) -> Floats:
 def describe(report: Result) -> str:
     """The lines that tell a user what `Mixture.write` returned."""
     lines = [f"{report['ngrams']:,} n-grams; perplexity {report['perplexity']:.1f} on dev"]
-    for source in report["sources"] if len(report["sources"]) > 1 else []:
+    for source in report["sources"]:
+        if len(report["sources"]) == 1 and not source["removed_words"]:
+            break
         line = f"  weight {source['weight']:.3f}: {source['name']}"
         line += f", with perplexity {source['perplexity']:.1f} alone" if source["perplexity"] else ""
-        if removed := source["removed_sentences"]:
-            line += f"; removed {removed} sentences that are transcripts of dev or test"
+        if removed := source["removed_words"]:
+            line += f"; removed {removed:,} words that repeat transcripts of dev or test"
         lines.append(line)
     return "\n".join(lines)

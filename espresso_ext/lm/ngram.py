@@ -7,9 +7,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
-from espresso_ext.lm.arpa import SENTENCE_MARKS
+from espresso_ext.lm.arpa import SENTENCE_MARKS, arpa_entries
 from espresso_ext.lm.lexicon import read_lexicon
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, is_unprintable, read_lines, require, write_lines
@@ -39,7 +40,7 @@ def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: in
         }
 
     inputs = {"text": digest(sentences), "vocabulary": digest(sorted(vocabulary))}
-    settings = {"order": order} | ({"min_count": min_count} if min_count > 1 else {})
+    settings = {"order": order, "min_count": min_count}
     return Output(out_dir, "train_lm", settings, inputs, editable=True).make(build)
 
 
@@ -64,6 +65,12 @@ def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) ->
             f"every line of {text} starts with an id, such as {min(ids).strip()[:80]}.",
             "Give the sentences alone. `cut -d' ' -f2-` removes the ids.",
         )
+
+
+def trigrams(lm: Path) -> Iterator[list[str]]:
+    """The 3-grams of an ARPA file. The longer n-grams are not read."""
+    grams = takewhile(lambda words: len(words) <= 3, (words for _, words, _ in arpa_entries(lm)))
+    return (words for words in grams if len(words) == 3)
 
 
 def write_lm(path: Path, sentences: list[list[str]], vocabulary: set[str], order: int, min_count: int) -> None:

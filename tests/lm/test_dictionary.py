@@ -6,10 +6,9 @@ from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.text import normalize
 from espresso_ext.lm.arpa import read_unigrams
-from espresso_ext.lm.dictionary import make_dictionary
+from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
 from espresso_ext.lm.lexicon import read_lexicon
 from espresso_ext.lm.ngram import arpa
-from espresso_ext.runtime.output import read_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
 RUSSIAN = ("да нет да", "да дан", "нет тен тен zed")
@@ -28,12 +27,14 @@ def make(tmp_path):
         for name, text in files.items():
             (tmp_path / name).write_bytes(text.encode())
         own, out = {name: tmp_path / name for name in files}, tmp_path / "dict"
-        result = make_dictionary(*map(DataDir, sets), own, mode, 2, 1, out, guess)
+        options = DictionaryOptions(**own, normalize=mode, order=2, guess_pronunciations=guess)
+        result = make_dictionary(*map(DataDir, sets), options, out)
         return SimpleNamespace(
             lexicon={word: list(map(" ".join, each)) for word, each in read_lexicon(out / "lexicon.txt").items()},
             words=set(read_unigrams(out / "lm.arpa")),
             rates=list(result["oov_rate"].values()),
             warnings="\n".join(result["warnings"]),
+            remedy=result["oov_remedy"],
             missing=(out / "missing_words.txt").read_text(),
         )
 
@@ -43,7 +44,7 @@ def make(tmp_path):
 def test_the_lm_knows_no_word_of_dev_or_test(make):
     made = make()
     assert made.lexicon["дан"] == ["д а н"] and made.words == {"да", "нет"} and made.rates == [0, 50, 75]
-    assert "More text helps" in made.warnings and made.missing == "тен 2\nдан 1\nzed 1\n"
+    assert "Give --language" in made.remedy and made.missing == "тен 2\nдан 1\nzed 1\n"
     made = make(lm_text="Тен, да! [a cough]\n")
     assert made.rates == [0, 50, 25] and "dropped 1 tags ('[a cough]'), 2 punctuation marks" in made.warnings
 
@@ -51,10 +52,12 @@ def test_the_lm_knows_no_word_of_dev_or_test(make):
 def test_ones_own_lexicon_and_lm_may_have_another_case(make):
     made = make(lexicon="ДА d a\nДа(2) d @\nНЕТ n e t\nДАН d a n\nДА-ДА d a d a", lm=lm_of("ДА ДАН НЕТ ДА Да <UNK>"))
     assert made.lexicon["да"] == ["d a", "d @"] and made.words == {"да", "дан", "нет"} and made.rates == [0, 0, 75]
-    assert all(
-        f"left out 1 words, because normalising splits, drops or merges them: {word}." in made.warnings
-        for word in ("ДА-ДА", "Да")
-    )
+    assert "left out 1 words, because normalising splits, drops or merges them: Да." in made.warnings
+
+
+def test_a_word_is_made_from_the_parts_that_the_lexicon_has(make):
+    made = make("l'ami l'ami", lexicon="l' l\nami a m i")
+    assert made.lexicon["l'ami"] == ["l a m i"] and made.rates == [0, 0, 0]
 
 
 def test_turkish_files_get_the_transcripts_lower_case(make):
@@ -92,11 +95,11 @@ def test_a_chinese_lexicon_serves_transcripts_of_words(make):
 def test_the_file_that_lacks_words_is_named(make, tmp_path):
     lexicon = "".join(f"{word} x\n" for word in "abcd")
     made = make("a b c d e", lexicon=lexicon)
-    assert "lexicon lacks them" in made.warnings and "More text" not in made.warnings and made.missing == "e 3\n"
-    assert "lm lacks them" in make("a b c d", lexicon=lexicon, lm=lm_of("a b c")).warnings
-    assert "letters that the training transcripts lack" in make(("a b", "a z", "a")).warnings
+    assert "lexicon lacks them" in made.remedy and made.missing == "e 3\n"
+    assert "lm lacks them" in make("a b c d", lexicon=lexicon, lm=lm_of("a b c")).remedy
+    assert "letters that the training transcripts lack" in make(("a b", "a z", "a")).remedy
     with pytest.raises(EspressoError, match=r"(?s)lacks 100%.*log/missing_words.txt.*letter case"):
-        make("A B B", lexicon=lexicon)
+        make("A B B", False, lexicon=lexicon)
     assert (tmp_path / "dict/log/missing_words.txt").read_text() == "B 2\nA 1\n"
 
 
@@ -107,7 +110,7 @@ def test_words_that_the_lexicon_lacks_are_guessed_and_listed(make, tmp_path):
     made = make(("da da da net net tan ten ten да", "da and", "dent"), lexicon=SMALL, guess=True, lm_text="ned")
     assert (tmp_path / "dict/guessed_words.txt").read_text() == "ten T E N\ntan T A N\nand A N D\nned N E D\n"
     assert "of 4 words" in made.warnings and "(33.3% of" in made.warnings and "are not guessed" in made.warnings
-    assert made.words == {"da", "net", "tan", "ten", "ned", "<unk>"} and "and" in made.lexicon
+    assert made.words == {"da", "net", "tan", "ten", "ned"} and "and" in made.lexicon
     assert made.missing == "да 1\nand 1\ndent 1\n"
 
 
@@ -123,21 +126,20 @@ def test_nothing_is_guessed_unless_it_is_asked_for(make, tmp_path):
     assert not (tmp_path / "dict/guessed_words.txt").exists()
 
 
-def test_guessing_leaves_a_dictionary_of_letters_up_to_date(make, tmp_path):
-    make()
-    key = read_record(tmp_path / "dict")["key"]
-    make(guess=True)
-    assert read_record(tmp_path / "dict")["key"] == key
-
-
 def test_guessing_does_not_hide_a_lexicon_of_the_wrong_language(make):
     with pytest.raises(EspressoError, match="lacks 75%"):
         make("da ten tan and", lexicon=SMALL, guess=True)
 
 
-def test_transcripts_that_were_not_normalised_are_pointed_out(make):
-    assert "Give --normalize false" in make("YES NO", lm_text="YES YES").warnings
-    assert not make("YES NO", False, lm_text="YES YES").warnings
+def test_the_files_take_the_capitals_of_the_transcripts(make):
+    made = make("YES NO", lexicon="yes y e s\nno n o\nsnow s n o", lm_text="Yes, snow")
+    assert made.words == made.lexicon.keys() == {"YES", "NO", "SNOW"}
+
+
+def test_transcripts_that_were_not_normalised_are_refused(make):
+    with pytest.raises(EspressoError, match=r"(?s)Yes,.*Give --normalize false"):
+        make("Yes, no", lm_text="Yes, Yes,")
+    assert not make("Yes, no", False, lm_text="Yes, Yes,").warnings
 
 
 def test_hand_edits_are_kept(make, tmp_path):

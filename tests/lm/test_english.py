@@ -1,7 +1,10 @@
+import pytest
+
 from espresso_ext.lm.english import can_be_said, english_lexicon
 
 
-def test_missing_words_are_pieced_together_or_spelt():
+@pytest.mark.full
+def test_missing_words_are_guessed_or_spelt():
     lexicon, guessed = english_lexicon(["CAT", "BACKTICK", "MGCP"])
     assert guessed == ["BACKTICK", "MGCP"]
     spoken = {word: " ".join(variants[0]) for word, variants in lexicon.items()}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import refusal, run, shell
 
 from espresso_ext.data.datadir import write_tables
+from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.kaldi.programs import quote
 from espresso_ext.lm.arpa import arpa_entries, read_unigrams, rename_words
 from espresso_ext.lm.lexicon import read_lexicon
@@ -46,13 +47,13 @@ class Reference:
         return math.exp(-sum(math.log(self(*gram)) for gram in grams) / len(grams))
 
 
-def mix(file, train, dev, texts=(), lms=(), vocabulary=WORDS, order=3, max_ngrams=None, test=()):
-    mixture = Mixture(train, dev, test)
+def mix(file, train, dev, texts=(), lms=(), vocabulary=WORDS, order=3, max_ngrams=None, min_count=1):
+    mixture = Mixture(train, dev, HeldOutText([]))
     for text in texts:
         mixture.add_text("text", text)
     for lm in lms:
         mixture.add_arpa(lm, {word: word for word in read_unigrams(lm)})
-    return mixture.write(file, vocabulary, order, max_ngrams)
+    return mixture.write(file, vocabulary, order, max_ngrams, min_count)
 
 
 TEXTS = st.lists(st.lists(st.sampled_from("abcde"), min_size=1, max_size=6), min_size=1, max_size=12)
@@ -103,6 +104,14 @@ def test_one_text_gives_modified_kneser_ney(tmp_path):
         assert lm(first, second) == pytest.approx((count - discount[min(count, 3)] + spread) / sum(after), rel=1e-4)
 
 
+def test_rare_ngrams_of_the_highest_order_are_left_out(tmp_path):
+    mix(tmp_path / "lm", text := speak(3, 100), text, order=2, min_count=3)
+    counts = Counter(pair for words in text for pair in zip(["<s>", *words], [*words, "</s>"], strict=True))
+    lm = Reference(tmp_path / "lm")
+    assert {gram for gram in lm.grams if len(gram) == 2} == {pair for pair, count in counts.items() if count >= 3}
+    assert sum(lm("wa", word) for word in [*WORDS, "</s>"]) == pytest.approx(1, abs=1e-4)
+
+
 def test_the_weights_follow_dev(tmp_path):
     dev = speak(3, 300, 1) + speak(5, 100, 2)
     report = mix(tmp_path / "lm", speak(7, 500), dev, [speak(3, 3000, 3), speak(5, 3000, 4)])
@@ -148,14 +157,14 @@ def test_the_step_mixes_a_folder_without_the_sentences_of_dev_and_test(tmp_path,
     assert set(read_unigrams(sets[-1] / "lm.arpa")) == {"the", "cat", "sat", "on", "mat", "sea", "nose"}
     perplexity = Reference(sets[-1] / "lm.arpa").perplexity([["the", "moth", "sat"]])
     assert f"perplexity {perplexity:.1f} on dev" in printed and "33.3% in dev" in printed
-    assert "removed 2 sentences that are transcripts of dev or test" in printed
+    assert "removed 7 words that repeat transcripts of dev or test" in printed
 
 
 def test_transcripts_are_removed_with_their_ids_and_words_that_cannot_be_spelt_are_named(tmp_path, sets):
     (tmp_path / "text").write_text("u the moth sat\nu a hen came home\nthe sea, the zoo\n")
     done = run("steps/make_dictionary.py", "--mix", tmp_path / "text", *sets)
     assert set(read_unigrams(sets[-1] / "lm.arpa")) == {"the", "cat", "sat", "on", "mat", "sea"}
-    assert "removed 2 sentences" in done.stdout and "because they have no pronunciation: zoo." in done.stderr
+    assert "removed 9 words" in done.stdout and "because they have no pronunciation: zoo." in done.stderr
     done = run("steps/make_dictionary.py", "--mix", tmp_path / "text", "--max-words", 2, *sets)
     assert "as many words as --max-words allows" in done.stderr
 
@@ -164,7 +173,8 @@ def test_the_vocabulary_is_the_likeliest_words_that_have_a_pronunciation(tmp_pat
     words = ["the", "cat", "sat", "on", "mat", "sea", "zoo", "moth"]
     (tmp_path / "lexicon").write_text("".join(f"{word} {' '.join(word.upper())}\n" for word in words))
     (tmp_path / "text").write_text("sea sea sea sea sea sat sat sat the the the\n" + "unsaid " * 6)
-    options = ["--lexicon", tmp_path / "lexicon", "--mix", tmp_path / "text", "--max-words"]
+    options = ["--lexicon", tmp_path / "lexicon", "--guess-pronunciations", "false"]
+    options += ["--mix", tmp_path / "text", "--max-words"]
     for limit, expected in ((2, {"the", "sat"}), (6, set(words[:6])), (99, set(words))):
         run("steps/make_dictionary.py", *options, limit, *sets)
         assert set(read_unigrams(sets[-1] / "lm.arpa")) == expected
@@ -178,7 +188,6 @@ def test_options_that_cannot_be_met_are_refused(tmp_path, sets):
         (["--mix", tmp_path / "empty"], "has no files"),
         (["--mix", tmp_path / "absent"], "does not exist"),
         (["--max-ngrams", 6], "--max-ngrams 6 leaves no room"),
-        (["--max-words", 6, "--lm-text", sets[0] / "text"], "Give that file as --mix"),
-        (["--max-words", 6, "--min-count", 2], "Prune with --max-ngrams"),
+        (["--max-words", 6, "--lm", sets[0] / "text"], "Give that file as --mix"),
     ):
         assert message in refusal("steps/make_dictionary.py", *options, *sets)
