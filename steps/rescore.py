@@ -9,6 +9,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples
 from espresso_ext.kaldi.rescore import rescore, rescore_nbest
@@ -18,7 +19,7 @@ from espresso_ext.runtime.values import is_neural_lm
 
 def main() -> None:
     parser = cli.Parser(__doc__)
-    parser.add_neural_lm()
+    parser.add_rescoring()
     parser.add_cmd()
     parser.add_argument("graph_dir", type=Path, help="our graph dir, or the Kaldi lang dir that has the graph's G.fst")
     parser.add_argument(
@@ -30,6 +31,9 @@ def main() -> None:
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args()
     lattices, jobs = Lattices(args.decode_dir), Jobs(args.cmd)
+    held_out = HeldOutText(DataDir(folder).text() for folder in args.held_out)
+    train = DataDir(args.examples) if args.examples else None
+
     if not is_neural_lm(args.lm):
         rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs)
         return
@@ -37,7 +41,10 @@ def main() -> None:
 
     scale = lattices.facts["search"]["acoustic_scale"] / stored_objective(lattices.facts, lattices.path).lattice_scale
     model = str(args.lm.absolute() if args.lm.is_dir() else args.lm)
-    examples = choose_examples(DataDir(args.examples)) if args.examples else ()
+    examples: tuple[str, ...] = ()
+    if train:
+        held_out.check_examples(train.path, train.text(), lattices.utterances)
+        examples = tuple(each for each in choose_examples(train) if not held_out.is_in(each.split()))
     settings = NeuralRescoring(model, scale, args.nbest, args.neural_weight, examples)
     rescore_nbest(lattices, args.graph_dir, settings, args.out_dir, jobs, args.device)
 

@@ -78,18 +78,18 @@ CASES = [
     Case("scorecard", "steps/compare_tokens.py --data-dir data/all --alignments ali --vectors km tokens {out}"),
     Case("labels", "utils/convert_store.py --to km --dedup tokens {out}"),
     Case("hubert/km.bin", "utils/export_quantizer.py --to hubert km {out}"),
-    Case("exp/am", f"steps/train_am.py {_TINY} tokens ali tokens ali {{out}}"),
+    Case("exp/am", f"steps/train_am.py {_TINY} tokens ali dev/tokens dev/ali {{out}}"),
     Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
     Case("exp/decode", "steps/decode.py hclg exp/am/final.pt tokens {out}"),
     Case("reranked", "steps/rescore.py --examples data/some hclg gpt exp/decode {out}"),
     Case("rescored", "steps/rescore.py hclg dict/lm.arpa exp/decode {out}"),
     Case(
         "exp/score",
-        "steps/score.py --command run.sh --max-lmwt 2 data/all exp/decode data/all exp/decode {out}",
+        "steps/score.py --command run.sh --max-lmwt 2 dev/data dev/decode data/all exp/decode {out}",
     ),
     Case("heard", "steps/transcribe_with_encoder.py --encoder ctc --precision fp32 data/some {out}"),
     Case("heard_score", "steps/score_transcripts.py data/some heard data/some heard {out}"),
-    Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am exp/decode exp/score {out}"),
+    Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am dev/decode exp/score {out}"),
     Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
     Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
     Case("report", "steps/make_report.py --system exp/score . {out}"),
@@ -115,6 +115,14 @@ CASES = [
     # The work dir is unused without finalists, so it is not given as an input.
     Case("sweep", "steps/sweep.py --finalists 0 --setting measures exp/score true --continuous 2 true work {out}"),
 ]
+_DEV_SET = [
+    Case("dev/data", "utils/import_data.py --normalize false corpus/dev.csv {out}"),
+    Case("dev/mfcc", "steps/make_mfcc.py dev/data {out}"),
+    Case("dev/ali", "steps/align.py dev/data dev/mfcc lang gmm {out}"),
+    Case("dev/tokens", "steps/tokenize_audio.py km dev/data {out}"),
+    Case("dev/decode", "steps/decode.py hclg exp/am/final.pt dev/tokens {out}"),
+]
+"""Inputs that are not tested themselves. Training and scoring refuse a dev set that has the audio of data/all."""
 
 
 def every_script():
@@ -123,18 +131,19 @@ def every_script():
 
 
 def write_corpus(folder):
-    """Twelve utterances by four speakers, in which each phone is a tone."""
+    """Twelve utterances by four speakers, and two more for dev, in which each phone is a tone."""
     lexicon, random = {"YES": ["Y", "EH", "S"], "NO": ["N", "OW"]}, np.random.default_rng(0)
     pitch = {"Y": 300, "EH": 700, "S": 3000, "N": 450, "OW": 1500, "": 0}
     folder.mkdir()
     rows = ["path,text,speaker"]
-    for number in range(12):
+    for number in range(14):
         words = random.choice(list(lexicon), 3).tolist()
         phones = ["", *(phone for word in words for phone in lexicon[word]), ""]
         tones = np.concatenate([0.4 * np.sin(np.arange(2400) * pitch[phone] * 2 * np.pi / 16000) for phone in phones])
         soundfile.write(folder / f"s{number // 3}-{number:02d}.wav", tones + noise(len(tones), number) / 9, 16000)
         rows.append(f"s{number // 3}-{number:02d}.wav,{' '.join(words)},s{number // 3}")
-    (folder / "list.csv").write_text("\n".join(rows) + "\n")
+    (folder / "list.csv").write_text("\n".join(rows[:13]) + "\n")
+    (folder / "dev.csv").write_text("\n".join([rows[0], *rows[13:]]) + "\n")
     (folder / "some.list").write_text("s0-00\ns1-04\ns2-07\n")
     (folder / "lexicon.txt").write_text("".join(f"{word} {' '.join(phones)}\n" for word, phones in lexicon.items()))
     (folder / "lm_text.txt").write_text("YES NO\nNO NO YES\n")
@@ -164,7 +173,7 @@ class WorkDir:
             if word == "gpt" and not Path(word).exists():
                 tiny_causal_lm(Path(word), ["Yes no."])
                 self._save()
-            for earlier in CASES:
+            for earlier in CASES + _DEV_SET:
                 if Path(word).is_relative_to(earlier.out):
                     self.make(earlier)
         self.run(case)

@@ -12,6 +12,8 @@ import soundfile
 
 from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
 from espresso_ext.data.tables import read_table, write_table
+from espresso_ext.lm.english import cmu_lexicon
+from espresso_ext.lm.lexicon import write_lexicon
 from espresso_ext.runtime.output import Output
 from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
@@ -19,7 +21,7 @@ from espresso_ext.stores.spec import CodeSpec, FrameSpec
 ROOT = Path(__file__).parent.parent
 AN4 = ROOT.parent / "shared/corpora/an4"
 REFERENCE = ROOT.parent / "shared/reference"
-RECIPE = "egs/asterisk/run.sh"
+RECIPE = "tests/prompts/run.sh"
 PRETRAINED = "facebook/wav2vec2-base-960h"
 CENTRES = 10 * np.random.default_rng(0).standard_normal((12, 16)) + 1000
 
@@ -79,7 +81,8 @@ def make_data_dir(path, lengths):
     """Utterances u00, u01... of noise, with these numbers of samples."""
     path.mkdir(parents=True)
     utterances = [Utterance(f"u{i:02d}", "u", path / f"{i}.wav", ["A"]) for i in range(len(lengths))]
-    for seed, (utterance, length) in enumerate(zip(utterances, lengths, strict=True)):
+    first_seed = {"dev": 1000, "test": 2000}.get(path.name, 0)  # Held-out sets need audio of their own.
+    for seed, (utterance, length) in enumerate(zip(utterances, lengths, strict=True), first_seed):
         soundfile.write(utterance.audio, noise(length, seed), 16000)
     write_data_dir(path, utterances)
     return path
@@ -119,8 +122,16 @@ def tiny_model(folder, kind="Wav2Vec2Model", normalize=True, **changes):
 
 
 def short_prompts(work):
-    """Data dirs of Asterisk's shorter prompts, with one utterance in each set that is too short for a frame."""
+    """Data dirs of Asterisk's shorter prompts, with one utterance in each set that is too short for a frame.
+
+    Their lexicon has the words of all three sets, so that a small model recognises most of them.
+    """
     run(RECIPE, "--work-dir", work, "--stop-stage", 1)
+    texts = (DataDir(work / "data" / name).text() for name in ("train", "dev", "test"))
+    known, words = cmu_lexicon(), {word for text in texts for each in text.values() for word in each}
+    write_lexicon(
+        work / "data/local/lexicon.txt", {word: known[word.lower()] for word in words if word.lower() in known}
+    )
     soundfile.write(work / "click.wav", np.zeros(100), 8000)
     for name in ("train", "dev", "test"):
         data = work / "data" / name

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A corpus of your own, in any language: run.sh --corpus-dir <a folder, a table or a manifest>
+# A corpus of your own, in any language: run.sh --corpus-dir <a folder, a table or a manifest> --language <its code>
 # Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
 # 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
 set -euo pipefail
@@ -13,6 +13,7 @@ work_dir=$recipe      # holds data/ and exp/
 nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
 device=auto           # auto, cpu, cuda or cuda:N
 corpus_dir=           # the corpus; it is needed only in stage 1
+language=             # the corpus's language, such as en or ru, whose commonest words the LM then knows
 normalize=true        # false keeps the case and punctuation of all text; tr and az lower-case as in Turkish
 skip_bad=false        # go on without the entries that have a problem
 no_text=false         # leave out the transcripts, and end with the tokens
@@ -20,9 +21,9 @@ speaker_pattern=      # a regular expression whose group finds the speaker in a 
 tier=                 # the tiers of TextGrids or ELAN files that transcribe a speaker, such as 'Ann,Bob' or 'tx@*'
 align_with=           # a finished experiment, with which to cut long recordings whose transcripts have no times
 import_options=       # more options for import_data.py, such as '--text-column words'
-lexicon=              # a file of `word phone...` lines; if empty, each word is spelt by its letters
-guess_pronunciations=true # guess the words that this lexicon lacks; false leaves them out
-lm=                   # an ARPA language model; if empty, a trigram of the training transcripts
+lexicon=              # a file of `word phone...` lines; if empty, CMUdict for English, and otherwise each word's letters
+guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
+lm=                   # an ARPA language model; if empty, a trigram of the transcripts and the language's words
 lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
 mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
 max_words=            # the most words of that LM, such as 20000
@@ -52,7 +53,6 @@ beam=15               # the decoder's beam
 rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/distilgpt2, with which to rescore
 score_gmm=            # decode with the GMM too, as a baseline; if empty, only for under 2 hours of training speech
 score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
-language=             # the language in which Whisper writes those, such as en; if empty, it guesses
 group_by=             # a map of the data dirs, such as spk2gender, by which to split the WER
 report=true           # measure the tokens in stage 8, and write report.html
 finalists=4           # how many of a sweep's most promising settings are trained
@@ -85,9 +85,8 @@ plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $
 
 if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
   # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
-  words=(--normalize "$normalize" ${lexicon:+--lexicon "$lexicon" --guess-pronunciations "$guess_pronunciations"}
-    "$data"/{train,dev,test})
-  steps/make_dictionary.py --min-count "$min_count" "${words[@]}" "$dict"
+  words=("${word_flags[@]}" "$data"/{train,dev,test})
+  steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
   if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
   steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
     --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
@@ -136,7 +135,7 @@ if stage 7 "Decode"; then
     "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
   if [ -n "$rescore_lm" ]; then
     steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
-      "$graph" "$rescore_lm" "$decoded" "$lattices"
+      --held-out "$data/dev" --held-out "$data/test" "$graph" "$rescore_lm" "$decoded" "$lattices"
   fi
   if $score_encoder; then
     steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
@@ -148,7 +147,7 @@ fi
 if stage 8 "Score, pack the recognizer, and report"; then
   if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
   results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
-    ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+    --train "$data/train" ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
   if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
   if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Asterisk's telephone prompts: 25 minutes of one speaker, with a closed vocabulary. It shows the pipeline at work,
+# Asterisk's telephone prompts: 25 minutes of one speaker, with an open vocabulary. It shows the pipeline at work,
 # and says little about other speech. RESULTS.md has its figures.
 # Every variable below is an option: --stop-stage 5 sets stop_stage. The stages are 0 corpus, 1 data dirs,
 # 2 lexicon, LM and GMM, 3 features, 4 quantizer, 5 tokens, 6 acoustic model, 7 decoding and 8 scoring.
@@ -14,8 +14,15 @@ work_dir=$recipe      # holds data/ and exp/
 nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
 device=auto           # auto, cpu, cuda or cuda:N
 corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
+language=en           # the corpus's language, such as en or ru, whose commonest words the LM then knows
+normalize=true        # false takes the words of --lexicon and of the LM's files as they are
 lexicon=              # a file of `word phone...` lines, in place of the recipe's
+guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
 lm=                   # an ARPA language model, in place of the recipe's
+lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
+mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
+max_words=            # the most words of that LM, such as 20000
+max_ngrams=           # the most n-grams, such as 500000
 hours=0.3             # the hours of training speech, which set the sizes that are empty
 leaves=               # the GMM's pdfs
 gaussians=            # the GMM's Gaussians
@@ -31,13 +38,17 @@ layout=residual       # residual or product, for several k-means codebooks
 duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=cross_entropy # or lattice_free_mmi
+xent=0.1              # LF-MMI: the weight of its cross-entropy term
 am_options=           # more options for train_am.py, such as '--epochs 30'
 seed=0                # the seed of the acoustic model's training
 speed_perturb=false   # train on slower and faster copies of the audio too
 distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
 musan_dir=            # mix MUSAN's noise into the training of a model on fbank
 beam=15               # the decoder's beam
-rescore_lm=           # a larger ARPA LM, with which to rescore the lattices
+rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/distilgpt2, with which to rescore
+score_gmm=            # decode with the GMM too, as a baseline; if empty, only for under 2 hours of training speech
+score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
+group_by=             # a map of the data dirs, such as spk2gender, by which to split the WER
 report=true           # measure the tokens in stage 8, and write report.html
 finalists=4           # how many of a sweep's most promising settings are trained
 max_bit_rate=         # the most bit/s that a sweep may choose
@@ -58,15 +69,18 @@ if stage 1 "Make the data dirs, with no transcript in two of them"; then
 fi
 
 plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
-own_lexicon=$lexicon own_lm=$lm lexicon=${lexicon:-$data/local/lexicon.txt} lm=${lm:-$trained_lm/lm.arpa}
 
 if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
-  if [ -z "$own_lexicon" ]; then steps/make_lexicon.py "$data"/{train,dev,test} "$lexicon"; fi
-  if [ -z "$own_lm" ]; then steps/train_lm.py "$data/local/lm_text.txt" "$lexicon" "$trained_lm"; fi
+  # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+  words=("${word_flags[@]}" "$data"/{train,dev,test})
+  steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
+  if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
   steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
     --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
-    --train-set "$train_set" "$data" "$lexicon" "$lang" "$gmm"
-  steps/score_gmm.py --cmd "$cmd" --command "$gmm_command" "$data" "$lang" "$lm" "$gmm" "$baseline"
+    --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+  if $score_gmm; then scoring=(--command "$gmm_command"); else scoring=(--graph-only); fi
+  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
+    "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
 fi
 
 if stage 3 "Dump the encoder's features"; then
@@ -93,7 +107,7 @@ fi
 if stage 6 "Train the acoustic model"; then
   if $needs_numerators; then
     steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
-      --train-set "$train_set" "$data" "$lang" "$lm" "$gmm" "$chain" "$graph"
+      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$lm_dict/lm.arpa" "$gmm" "$chain" "$graph"
   fi
   if $needs_fbank; then
     steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \
@@ -107,15 +121,22 @@ if stage 7 "Decode"; then
   steps/decode.py --sets "$eval_sets" --cmd "$cmd" --nj "$nj" --device "$decode_device" --beam "$beam" \
     "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
   if [ -n "$rescore_lm" ]; then
-    steps/rescore_sets.py --cmd "$cmd" --eval-sets "$eval_sets" "$graph" "$rescore_lm" "$decoded" "$lattices"
+    steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
+      --held-out "$data/dev" --held-out "$data/test" "$graph" "$rescore_lm" "$decoded" "$lattices"
+  fi
+  if $score_encoder; then
+    steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
+      --precision "$precision" ${language:+--language "$language"} "$data/{set}" "$transcripts/{set}"
+    steps/score_transcripts.py "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
   fi
 fi
 
 if stage 8 "Score, pack the recognizer, and report"; then
-  results=$(steps/score.py --cmd "$cmd" --baseline "$baseline/score" --command "$system_command" \
-    "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
+  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
+    --train "$data/train" ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
   if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
-  if $report; then steps/make_report.py --system "$scores" "$work_dir" "$scores"; fi
+  if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi
   echo "$results" # The WER comes last.
 fi

@@ -13,8 +13,12 @@ work_dir=$recipe      # holds data/ and exp/
 nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
 device=auto           # auto, cpu, cuda or cuda:N
 corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
+language=en           # the corpus's language, such as en or ru, whose commonest words the LM then knows
+normalize=true        # false takes the words of --lexicon and of the LM's files as they are
 lexicon=              # a file of `word phone...` lines, in place of the CMU dictionary
+guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
 lm=                   # an ARPA language model, in place of the recipe's
+lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
 mix=                  # texts or ARPA files to interpolate with the transcripts' trigram, or none; if empty, stage 0 gets some
 max_words=20000       # the most words of that LM
 max_ngrams=500000     # the most n-grams
@@ -65,12 +69,13 @@ if stage 1 "Make the data dirs, holding out training speakers as dev"; then
   if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
 fi
 
+corpus_lexicon=$data/local/lexicon.txt
 plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
 
-if stage 2 "Make the lexicon and LM, train the GMM, and align"; then
-  # The models are trained with $dict, whatever the LM. The graphs have a dictionary of their own.
-  words=(--lexicon "${lexicon:-$data/local/lexicon.txt}" --guess-pronunciations true "$data"/{train,dev,test})
-  steps/make_dictionary.py "${words[@]}" "$dict"
+if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
+  # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+  words=("${word_flags[@]}" "$data"/{train,dev,test})
+  steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
   if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
   steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
     --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
@@ -119,11 +124,11 @@ if stage 7 "Decode"; then
     "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
   if [ -n "$rescore_lm" ]; then
     steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
-      "$graph" "$rescore_lm" "$decoded" "$lattices"
+      --held-out "$data/dev" --held-out "$data/test" "$graph" "$rescore_lm" "$decoded" "$lattices"
   fi
   if $score_encoder; then
     steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
-      --precision "$precision" --language en "$data/{set}" "$transcripts/{set}"
+      --precision "$precision" ${language:+--language "$language"} "$data/{set}" "$transcripts/{set}"
     steps/score_transcripts.py "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
   fi
 fi
@@ -131,7 +136,7 @@ fi
 if stage 8 "Score, pack the recognizer, and report"; then
   if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
   results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
-    ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+    --train "$data/train" ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
   if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
   if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi

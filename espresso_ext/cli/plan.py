@@ -60,6 +60,10 @@ def _answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
     if action == "plan" and not options.dry_run:
         guards.check_earlier_stages(experiment)
         guards.check_late_options(experiment)
+        if options.stop_stage >= 2:
+            from espresso_ext.data.held_out.recordings import check_sets  # A dry run has only the standard library.
+
+            check_sets(experiment.data, experiment.eval_sets)
         variables.install_on_demand(experiment)
     return _assignments(variables.planned_variables(experiment, choices))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.lm.word_lists import language_code
 from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
@@ -102,8 +103,12 @@ class RecipeOptions:
     import_options: tuple[str, ...] = _option(_words, ())
     speed_perturb: bool = _option(boolean, False)
 
+    language: str = _option(language_code, "")
+    corpus_lexicon: str = _option(str, "")
+    corpus_lm: str = _option(str, "")
+    """These two are no options. A recipe sets them before `plan` if its corpus comes with a lexicon or an LM."""
     lexicon: str = _option(str, "")
-    guess_pronunciations: bool = _option(boolean, False)
+    guess_pronunciations: bool = _option(boolean, True)
     lm: str = _option(str, "")
     lm_text: str = _option(str, "")
     mix: str = _option(_unless_none, "")
@@ -141,7 +146,7 @@ class RecipeOptions:
     musan_dir: str = _option(str, "")
 
     score_gmm: bool | None = _option(boolean)
-    score_encoder: bool = _option(boolean, False)
+    score_encoder: bool = _option(boolean, True)
     group_by: str = _option(str, "")
     report: bool = _option(boolean, True)
     measure_only: bool = _option(boolean, False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.recipe.commands import Command
+from espresso_ext.runtime.values import is_neural_lm
 
 SCRIPTS = ("make_alignments.py", "score_gmm.py", "prepare_lfmmi.py", "prepare_student.py", "rescore_sets.py")
 """The scripts in steps/ that run these sequences. Each can print its commands, with --dry-run."""
@@ -61,7 +62,8 @@ def score_gmm(data: Path, gmm: Path, out: Path, scoring: Sequence[str], cmd: str
         inputs = [out / "graph", gmm / "tri", gmm / "mfcc" / name]
         yield ["steps/decode.py", "--cmd", cmd, "--acoustic-scale", 0.08, *inputs, out / "decode" / name]
     decoded = [folder / name for name in ("dev", "test") for folder in (data, out / "decode")]
-    yield ["steps/score.py", "--cmd", cmd, "--min-lmwt", 5, "--max-lmwt", 25, *scoring, *decoded, out / "score"]
+    flags: Command = ["--cmd", cmd, "--min-lmwt", 5, "--max-lmwt", 25, "--train", data / "train"]
+    yield ["steps/score.py", *flags, *scoring, *decoded, out / "score"]
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,9 @@ def prepare_student(
 
 
 def rescore_sets(
-    graph: Path, lm: Path, decoded: Path, out: Path, sets: list[str], cmd: str, neural: list[object]
+    graph: Path, lm: Path, decoded: Path, out: Path, sets: list[str], flags: list[object]
 ) -> Iterator[Command]:
-    """The first set compiles an ARPA LM, which is slow, for the others. `neural` is the options of a neural LM."""
+    """The first set compiles an ARPA LM, which is slow, for the others."""
+    compiled = lm if is_neural_lm(lm) else out / sets[0] / "G.carpa"
     for name in sets:
-        yield ["steps/rescore.py", "--cmd", cmd, *neural, graph, lm, decoded / name, out / name]
-        lm = lm if neural else out / sets[0] / "G.carpa"
+        yield ["steps/rescore.py", *flags, graph, lm if name == sets[0] else compiled, decoded / name, out / name]

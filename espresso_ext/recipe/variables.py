@@ -76,7 +76,10 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "rescore_lm": options.rescore_lm,
         # Kaldi's search runs on $cmd. Where that is another queue than $gpu_cmd, it may have no GPU.
         "decode_device": options.device if on_one_queue or options.device == "cpu" else "auto",
+        "word_flags": _word_flags(options),
+        "dict_flags": _dict_flags(experiment),
         "lm_flags": _lm_flags(options, sizes.min_count),
+        "language": options.language,
         "quantizer_flags": _quantizer_flags(experiment),
         "measure_flags": _measure_flags(experiment),
         "training_flags": training_flags(experiment),
@@ -92,11 +95,33 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
     return variables | _stages_left_out(experiment)
 
 
+def _word_flags(options: RecipeOptions) -> list[object]:
+    """The options of make_dictionary.py that decide the phones, which both of a recipe's dictionaries have."""
+    settings = {
+        "normalize": str(options.normalize).lower(),
+        "language": options.language,
+        "lexicon": options.lexicon or options.corpus_lexicon,
+        "guess_pronunciations": str(options.guess_pronunciations).lower(),
+    }
+    return [word for name, value in settings.items() if value for word in (flag(name), value)]
+
+
+def _dict_flags(experiment: Experiment) -> list[object]:
+    """The options of make_dictionary.py for the dictionary that trains. It has the recipe's own LM."""
+    own = replace(experiment.options, lm="", lm_text="", mix="", max_words=None, max_ngrams=None)
+    flags = _lm_flags(own, experiment.sizes.min_count)
+    return flags if experiment.lm_dict == experiment.dict else [*flags, "--training-only"]
+
+
 def _lm_flags(options: RecipeOptions, min_count: int) -> list[object]:
     """The options of make_dictionary.py for the LM that decodes. A mixed LM is pruned to a size, not by counts."""
     settings = {name: path for name in ("lm", "lm_text", "mix") if (path := getattr(options, name))} | options.lm_sizes
-    settings |= {} if options.mix or options.lm_sizes else {"min_count": min_count}
-    return [word for name, value in settings.items() for word in (flag(name), value)]
+    if not (options.mix or options.lm_sizes):
+        settings["min_count"] = min_count
+    flags: list[object] = [word for name, value in settings.items() for word in (flag(name), value)]
+    if options.corpus_lm and not (options.lm or options.lm_text):
+        flags += ["--mix" if options.mix or options.lm_sizes or options.language else "--lm", options.corpus_lm]
+    return flags
 
 
 def _quantizer_flags(experiment: Experiment) -> list[object]:

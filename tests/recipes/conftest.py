@@ -21,4 +21,4 @@ def exp(tmp_path_factory):
 @pytest.fixture(scope="session")
 def chain(exp):
     run(RECIPE, *exp.options, "--stage", 6, "--criterion", "lattice_free_mmi", "--report", "false")
-    return exp.model.with_name("tdnn-lattice_free_mmi")
+    return exp.model.with_name("tdnn-lattice_free_mmi-xent0.1")

@@ -41,21 +41,17 @@ def prompts(tmp_path):
     return corpus
 
 
-def test_asterisk_keeps_dev_and_test_sentences_out_of_the_lm(prompts, tmp_path):
+def test_asterisk_has_no_wording_in_two_sets(prompts, tmp_path):
     done = run("egs/asterisk/local/prepare.py", prompts, tmp_path / "data")
     train, dev, test = (DataDir(tmp_path / "data" / name).text() for name in ("train", "dev", "test"))
     assert len(train | dev | test) == 121 and "left out 1 with no speech: beep" in done.stderr
     assert (train | dev | test)["allison-key"] == ["PRESS", "POUND", "OR", "STAR"]
     held_out = {" ".join(words) for words in (dev | test).values()}
     assert len(held_out) > 10 and not held_out & {" ".join(words) for words in train.values()}
-    sentences = {
-        line.removeprefix("GOODBYE ") for line in (tmp_path / "data/local/lm_text.txt").read_text().splitlines()
-    }
-    assert len(sentences) > 10 and not sentences & {line.removeprefix("GOODBYE ") for line in held_out}
 
 
 def test_hand_edits_survive_preparing_again(an4, prompts, tmp_path):
-    recipes = {"an4": (an4, ["local/lexicon.txt", "local/lm.arpa"]), "asterisk": (prompts, ["local/lm_text.txt"])}
+    recipes = {"an4": (an4, ["local/lexicon.txt", "local/lm.arpa"]), "asterisk": (prompts, [])}
     for recipe, (corpus, names) in recipes.items():
         run(f"egs/{recipe}/local/prepare.py", corpus, tmp_path / recipe)
         files = [tmp_path / recipe / name for name in ["train/text", *names]]

@@ -89,7 +89,7 @@ def test_the_dirs_of_ones_own_kaldi_recipe_serve(exp, tmp_path):
         for name in names:
             shutil.copy(exp.gmm / source / name, tmp_path / target)
     data, own = exp.work / "data", tmp_path / "tri"
-    run("steps/make_graph.py", data / "lang", data / "lm/lm.arpa", own, tmp_path / "ours")
+    run("steps/make_graph.py", data / "lang", data / "dict/lm.arpa", own, tmp_path / "ours")
     assert (tmp_path / "ours/HCLG.fst").read_bytes() == (own / "graph/HCLG.fst").read_bytes()
     run(
         "steps/train_am.py",
@@ -97,8 +97,8 @@ def test_the_dirs_of_ones_own_kaldi_recipe_serve(exp, tmp_path):
         1,
         exp.tokens / "dev",
         own,
-        exp.tokens / "dev",
-        exp.gmm / "ali/dev",
+        exp.tokens / "train",
+        exp.gmm / "ali/train",
         tmp_path / "am",
     )
     run("steps/decode.py", "--nj", 2, own / "graph", exp.model, exp.tokens / "test", tmp_path / "decode")
@@ -140,8 +140,10 @@ def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, t
 
     (tmp_path / "text").write_text("".join(" ".join(words) + "\n" for words in transcripts(data / "dev/text").values()))
     run("steps/train_lm.py", tmp_path / "text", data / "local/lexicon.txt", tmp_path / "lm")
-    run("steps/rescore.py", exp.gmm / "graph", tmp_path / "lm/lm.arpa", exp.gmm / "decode/dev", tmp_path / "dev")
-    run("steps/score.py", "--max-lmwt", 25, *[data / "dev", tmp_path / "dev"] * 2, tmp_path / "score")
+    for name in ("dev", "test"):
+        run("steps/rescore.py", exp.gmm / "graph", tmp_path / "lm/lm.arpa", exp.gmm / "decode" / name, tmp_path / name)
+    sets = [folder / name for name in ("dev", "test") for folder in (data, tmp_path)]
+    run("steps/score.py", "--max-lmwt", 25, *sets, tmp_path / "score")
     assert result(tmp_path / "score")["dev"]["wer"] < 0.8 * result(exp.gmm / "score")["dev"]["wer"]
     twice = [exp.gmm / "graph", tmp_path / "dev/G.carpa", tmp_path / "dev", tmp_path / "again"]
     assert "does not have the scores of" in refusal("steps/rescore.py", *twice)

@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 import soundfile
-from support import RECIPE, ROOT, run
+from support import ROOT, run
 
 from espresso_ext.cli.parser import check_arguments
 from espresso_ext.data.datadir import DataDir
@@ -104,7 +104,9 @@ def test_the_python_examples_run(page, exp, tmp_path, monkeypatch):
         "exp/feats": exp.feats / "dev",
         "egs/asterisk/exp/gmm": exp.gmm,
     }
-    default = re.search(r"(?m)^steps/train_quantizer.py .* (\S+)$", run(RECIPE, "--dry-run", cwd=ROOT).stdout)[1]
+    default = re.search(
+        r"(?m)^steps/train_quantizer.py .* (\S+)$", run("egs/asterisk/run.sh", "--dry-run", cwd=ROOT).stdout
+    )[1]
     links[default.removeprefix(f"{ROOT}/")] = links["exp/km500"]
     links |= {"my/km": links["exp/km500"], "my/feats": links["exp/feats"]}
     for name, target in links.items():

@@ -74,7 +74,7 @@ def test_a_decoder_that_dies_fails_the_step_with_its_log(exp, tmp_path):
 def test_inputs_and_graphs_that_the_model_was_not_trained_for_are_refused(exp, tmp_path):
     assert "Give tokens" in refusal("steps/decode.py", exp.gmm / "graph", exp.model, exp.feats / "test", tmp_path / "a")
     data = exp.work / "data"
-    run("steps/make_graph.py", data / "lang", data / "lm/lm.arpa", exp.gmm / "mono", tmp_path / "mono")
+    run("steps/make_graph.py", data / "lang", data / "dict/lm.arpa", exp.gmm / "mono", tmp_path / "mono")
     assert "another tree" in refusal(
         "steps/decode.py", tmp_path / "mono", exp.model, exp.tokens / "test", tmp_path / "b"
     )
@@ -99,7 +99,7 @@ def test_scoring_objects_to_mixed_systems_and_to_tuning_on_test(exp, tmp_path):
     data, decoded = exp.work / "data", exp.model / "decode/test"
     mixed = [data / "dev", exp.gmm / "decode/dev", data / "test", decoded, tmp_path]
     assert "different models" in refusal("steps/score.py", *mixed)
-    assert "are in dev too" in run("steps/score.py", data / "test", decoded, data / "test", decoded, tmp_path).stderr
+    assert "tuned on test" in refusal("steps/score.py", data / "test", decoded, data / "test", decoded, tmp_path)
 
 
 def test_the_same_speech_in_any_rate_and_format_gives_the_same_tokens(exp, tmp_path):
@@ -130,7 +130,7 @@ def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp
         assert file.name in message
         return int(re.search(r"give --stage (\d)", message)[1])
 
-    assert outdated_by(work / "data/lm/lm.arpa", lambda text: text.replace(b"-1.", b"-2."), 7) == 2
+    assert outdated_by(work / "data/dict/lm.arpa", lambda text: text.replace(b"-1.", b"-2."), 7) == 2
     assert outdated_by(work / "data/train/text", lambda text: text.replace(b"THANK YOU", b"YOU"), 6) == 2
     first, second = (each.source for each in list(DataDir(work / "data/test").audio.values())[:2])
     other_audio = work / "data/test/wav.scp", lambda text: text.replace(first.encode(), second.encode())
@@ -153,18 +153,12 @@ def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp
 @pytest.mark.full
 def test_another_beam_and_lm_reuse_the_model_and_keep_the_last_results(exp, tmp_path):
     work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download"))
-    run(
-        "steps/train_lm.py",
-        "--order",
-        1,
-        work / "data/local/lm_text.txt",
-        work / "data/local/lexicon.txt",
-        tmp_path / "lm",
-    )
+    (tmp_path / "text").write_text("\n".join(map(" ".join, DataDir(work / "data/train").text().values())))
+    run("steps/train_lm.py", "--order", 1, tmp_path / "text", work / "data/local/lexicon.txt", tmp_path / "lm")
     other = ["--work-dir", work, "--stage", 2, "--beam", 9, "--lm", tmp_path / "lm/lm.arpa"]
     lines = run(RECIPE, *exp.options, *other).stdout.splitlines()
     redone = [line.split(": ")[0] for line in lines if line.endswith(" s)")]
-    assert len(redone) == 8 and all("/lm-lm.arpa-" in folder for folder in redone)
+    assert len(redone) == 10 and all("lm-lm.arpa-" in folder for folder in redone)
     model = work / exp.model.relative_to(exp.work)
     assert (model / "score/best_wer").read_text().strip() == exp.done.stdout.splitlines()[-1] != lines[-1]
     [report] = model.glob("lm-*/beam9/score/report.json")

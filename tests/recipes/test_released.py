@@ -90,7 +90,7 @@ def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(release
     for recipe in ("egs/asterisk/run.sh", str(copy)):
         lines = run(recipe, *options).stdout.splitlines()
         assert lines[-1] == last_line and not [
-            line for line in lines if line.endswith(" s)") and "recognizer" not in line
+            line for line in lines if line.endswith(" s)") and not re.search("recognizer|/score: ", line)
         ]
 
     shutil.copytree(exp.work / "download", tmp_path / "copy/download")

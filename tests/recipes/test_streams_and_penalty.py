@@ -18,9 +18,13 @@ def test_a_recognizer_tokenizes_as_its_training_tokens_were_made(exp, tiny_encod
     run("steps/train_quantizer.py", "--codebook-size", 16, feats, quantizer)
     run("steps/tokenize_features.py", "--duration-penalty", 1.5, quantizer, feats, tokens)
     small = ["--hidden-size", 16, "--num-layers", 2, "--epochs", 1]
-    run("steps/train_am.py", *small, "--quantizer", quantizer, tokens, ali, tokens, ali, am)
-    run("steps/decode.py", "--beam", 6, graph, am, tokens, decode)
-    run("steps/score.py", "--min-lmwt", 10, "--max-lmwt", 10, data, decode, data, decode, score)
+    others = ["--sets", "train,test", quantizer, exp.work / "data/{set}", tmp_path / "{set}"]
+    run("steps/tokenize_audio.py", "--duration-penalty", 1.5, *others)
+    train, test = [tmp_path / "train", exp.gmm / "ali/train"], [exp.work / "data/test", tmp_path / "decode-test"]
+    run("steps/train_am.py", *small, "--quantizer", quantizer, *train, tokens, ali, am)
+    for inputs, lattices in ((tokens, decode), (tmp_path / "test", test[1])):
+        run("steps/decode.py", "--beam", 6, graph, am, inputs, lattices)
+    run("steps/score.py", "--min-lmwt", 10, "--max-lmwt", 10, data, decode, *test, score)
     run("steps/pack_recognizer.py", "--quantizer", quantizer, graph, am, decode, score, packed)
 
     audio, stored = DataDir(data).audio, open_store(tokens)

@@ -77,8 +77,8 @@ def test_fairseq_train_resumes_the_data_module_in_the_middle_of_an_epoch(exp, fb
 
 @pytest.mark.full
 def test_posteriors_of_cuts_are_those_of_their_stored_features(exp, fbank, tmp_path):
-    sets = [fbank / "dev", exp.gmm / "ali/dev"]
-    run("steps/train_am.py", *SMALL, "--epochs", 1, *sets, *sets, tmp_path / "am")
+    sets = [folder / name for name in ("train", "dev") for folder in (fbank, exp.gmm / "ali")]
+    run("steps/train_am.py", *SMALL, "--epochs", 1, *sets, tmp_path / "am")
     for name, inputs in {"a": fbank / "dev", "b": fbank / "cuts/cuts_dev.jsonl.gz"}.items():
         run("steps/dump_posteriors.py", tmp_path / "am", inputs, f"ark:{tmp_path}/{name}.ark")
     torch.testing.assert_close(*(dict(open_store(tmp_path / f"{name}.ark")) for name in "ab"), atol=0.01, rtol=0)

@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Make the data dirs of Asterisk's prompts, and the text for the LM.
+"""Make the data dirs of Asterisk's prompts.
 
 There is one speaker, so the split is by wording: prompts with the same words share a set.
-The LM's text is the training prompts, without any sentence that is also in dev or test.
 """
 
 import re
@@ -89,16 +88,6 @@ def main() -> None:
         sets[part][name] = Utterance(f"{SPEAKER}-{name.replace('/', '-')}", SPEAKER, recordings[name], words)
     for part, utterances in sets.items():
         write_data_dir(data / part, utterances.values())
-
-    held_out = [*sets["dev"].items(), *sets["test"].items()]
-    held_out_texts = {tuple(words) for name, each in held_out for words in [each.words, *prompts[name]]}
-    lines = (
-        [sentence for sentence in prompts[name] if tuple(sentence) not in held_out_texts] for name in sets["train"]
-    )
-    texts = ([word for sentence in line for word in sentence] for line in lines)
-    publish_lines(
-        data / "local/lm_text.txt", (" ".join(words) for words in texts if words and tuple(words) not in held_out_texts)
-    )
 
 
 if __name__ == "__main__":

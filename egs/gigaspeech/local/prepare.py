@@ -1,11 +1,10 @@
 #!/usr/bin/env python3
-"""Make GigaSpeech's data dirs and the LM's text from lhotse's manifests, which go to <data_dir>/local/manifests.
+"""Make GigaSpeech's data dirs from lhotse's manifests, which go to <data_dir>/local/manifests.
 
 Punctuation tags are removed, and segments of silence, music or noise are left out. The corpus names no speakers, so
 each recording counts as one speaker.
 """
 
-import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,9 +18,6 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.output import Result
 from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.runtime.values import whole_number
-
-LM_SENTENCES = 1_000_000
-"""The most sentences for the LM, about 1,000 hours of speech. train_lm.py holds its counts in memory."""
 
 
 def listed_segments(listing: Path, parts: list[str]) -> dict[str, set[str]]:
@@ -76,11 +72,7 @@ def main() -> None:
                 yield replace(each, words=text.split(), speaker=each.segment[0] if each.segment else each.id)
 
     for name, part in sets.items():
-        utterances = list(spoken(part))
-        write_data_dir(data / name, utterances)
-        if name == "train":
-            chosen = random.Random(0).sample(utterances, min(len(utterances), LM_SENTENCES))
-            publish_lines(data / "local/lm_text.txt", (" ".join(each.words) for each in chosen))
+        write_data_dir(data / name, spoken(part))
     publish_lines(data / "local/left_out.txt", (f"{key} {part}" for key, part in left_out.items()))
     if left_out:
         counts = ", ".join(f"{count} in {part}" for part, count in Counter(left_out.values()).items())

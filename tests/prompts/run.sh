@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Asterisk's recipe, edited as the shared experiment of the tests needs it: a quick system with a closed vocabulary,
+# whose lexicon `short_prompts` writes. Its figures are no results.
+# shellcheck disable=SC1090,SC2016
+. <(sed -e 's/^language=en/language=/; s/^score_encoder=true/score_encoder=false/; s/^precision=[^ ]*/precision=auto/' \
+  -e 's/^layer=[^ ]*/layer=5/; s/^quantizer=[^ ]*/quantizer=mvq-4x256/' \
+  -e 's|^plan |corpus_lexicon=$data/local/lexicon.txt; &|' "$(dirname -- "$0")/../../egs/asterisk/run.sh")
