@@ -89,6 +89,12 @@ def _without_phrases(lines: list[Line], path: Path) -> list[Line]:
     if not 0 < len(doubtful) <= len(lines) / 2:
         return lines
     phones = {phone for line in lines if line.number not in doubtful for phone in line.rest}
+    # Without a tab, a second field in capitals after a word that has none is a phone that no other line has.
+    phones |= {
+        line.rest[0]
+        for line in doubtful.values()
+        if "\t" not in line.text and line.word.islower() and line.rest[0].isupper()
+    }
     phrases = {
         number for number, line in doubtful.items() if line.rest[0] not in phones and not _is_number(line.rest[0])
     }

@@ -1,5 +1,6 @@
 """Refusing a lexicon in which something other than phones follows the words, such as a note or a part of speech."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ _is_part_of_speech = regex.compile(
 ).fullmatch
 # A word of ordinary letters, an abbreviation, a date, or a number that is no tone.
 _is_like_a_note = regex.compile(
-    r"\p{P}*(?:[[\p{Lu}\p{Ll}\p{Lo}]--[\u0250-\u02af]]{4,}\p{P}*|\p{L}{3}\.)|\(\p{L}{2,}\.?\)|n/a"
+    r"\p{P}*(?:[[\p{Lu}\p{Ll}\p{Lo}]--[\u0250-\u02af]]{4,}(?:-\p{L}+)*\p{P}*|\p{L}{3}\.)|\(\p{L}{2,}\.?\)|n/a"
     r"|\P{L}*\d{4}\P{L}*|\d+[.,]\d+%?|(?![1-5]{2,3}$)\d{2,3}",
     regex.VERSION1,
 ).fullmatch
@@ -105,6 +106,7 @@ def _not_phones(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
     yield from _parts_of_speech(lines, inner)
     yield from _notes(lines, counts)
     yield from _stray_marks(lines, counts)
+    yield from _other_case(lines)
 
 
 def _unspaced(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
@@ -140,7 +142,8 @@ def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
     """A field that looks like a word or a figure is a phone only if it somewhere stands between two phones."""
     if sum(map(str.isdecimal, counts.elements())) > counts.total() / 2:
         return
-    suspects = {field for field in counts if _is_like_a_note(field) and not _is_long_phone(field)}
+    suspects = {each for each in counts if _is_like_a_note(unicodedata.normalize("NFC", each))}
+    suspects -= set(filter(_is_long_phone, suspects))
     holding = [line for line in lines if not suspects.isdisjoint(line.rest)]
     phones = set(chain.from_iterable(line.rest for line in lines if suspects.isdisjoint(line.rest)))
     for line in holding:
@@ -153,6 +156,15 @@ def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
             if field in suspects and not (is_noise or is_own_model or field.lower() in line.word.lower()):
                 remedy = "Remove titles, notes and other columns, so that each line is a word and then its phones."
                 yield line, f"has {field[:40]!r}, which looks like a word or a note and not like a phone", remedy
+
+
+def _other_case(lines: list[Line]) -> Iterator[Fault]:
+    """SAMPA has phones of both cases, but then it has them side by side."""
+    cases = {line.number: "".join(line.rest) for line in lines if line.rest[1:] and line.word[0].isalpha()}
+    others = [line for line in lines if not cases.get(line.number, "A").isupper()]
+    if len(others) <= len(cases) / 4 and all(cases[line.number].islower() for line in others):
+        for line in others:
+            yield line, "has phones in lower case, and the other lines have capitals", "Write them in one case."
 
 
 def _stray_marks(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:

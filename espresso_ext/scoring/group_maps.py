@@ -86,11 +86,11 @@ def _table(rows: list[_Row], file: Path, is_kaldi: bool) -> dict[str, str]:
 
 
 def commonest_spellings(groups: Iterable[str]) -> dict[str, str]:
-    """Groups that differ only in letter case are one group, which is named by the commonest of them."""
+    """Groups that differ only in letter case or a final full stop are one, which takes the commonest spelling."""
     ranked = [group for group, _ in Counter(groups).most_common()]
     names = {_plain(group): group for group in reversed(ranked)}
     return {group: names[_plain(group)] for group in ranked}
 
 
 def _plain(group: str) -> str:
-    return unicodedata.normalize("NFKC", group).casefold()
+    return unicodedata.normalize("NFKC", group).casefold().rstrip(".,;")

@@ -52,7 +52,10 @@ class Respeller:
         """The words to score. A word that differs from the reference's only in case or punctuation is spelt like it."""
         parts = [self._normalize(word) for word in reference]
         plain = list(chain.from_iterable(parts))
-        pairs = iter(kaldialign.align(plain, closest_reading(self.pieces(text, plain), plain), _GAP))
+        pieces = self.pieces(text, plain)
+        if numbers := self._written_numbers(reference):
+            pieces = [each for piece in pieces for each in _with_written(piece, numbers)]
+        pairs = iter(kaldialign.align(plain, closest_reading(pieces, plain), _GAP))
         words: list[str] = []
         for written, own_parts in zip(reference, parts, strict=True):
             inserted, heard = _take_aligned(pairs, len(own_parts))
@@ -78,6 +81,14 @@ class Respeller:
             choices += [each for words in spoken if "".join(words) in letters for each in respaced(words)]
             pieces.append([list(words) for words in dict.fromkeys(map(tuple, choices))])
         return pieces
+
+    def _written_numbers(self, reference: list[str]) -> dict[tuple[str, ...], Choices]:
+        """The numbers that the reference has in digits, by each of their readings."""
+        numbers: dict[tuple[str, ...], Choices] = {}
+        for *spoken, written in readings(" ".join(reference), self._language):
+            for form in spoken:
+                numbers.setdefault(tuple(self._normalize(form)), []).append(self._normalize(written))
+        return numbers
 
     def _readings(self, text: str) -> Iterator[list[str]]:
         is_after_number = False
@@ -113,6 +124,19 @@ def language_of_numbers(texts: Mapping[str, str], references: Mapping[str, list[
         return sum(found) / len(found) if found else 0
 
     return "en" if not sample or share("en") > 0.5 else max(["en", *LANGUAGES], key=share)
+
+
+def _with_written(piece: Choices, numbers: Mapping[tuple[str, ...], Choices]) -> Iterator[Choices]:
+    """A piece of plain words, cut so that each number that it spells out may also be in the reference's digits."""
+    if len(piece) > 1:
+        yield piece
+        return
+    words, start, lengths = piece[0], 0, sorted(set(map(len, numbers)) - {0}, reverse=True)
+    while start < len(words):
+        runs = (words[start : start + length] for length in lengths)
+        run = next((run for run in runs if tuple(run) in numbers), words[start : start + 1])
+        yield [run, *numbers.get(tuple(run), [])]
+        start += len(run)
 
 
 def _take_aligned(pairs: Iterator[tuple[str, str]], count: int) -> tuple[list[str], list[str]]:

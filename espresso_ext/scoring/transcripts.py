@@ -1,5 +1,7 @@
 """Scoring transcripts that another recognizer wrote, against the same references as our own systems."""
 
+import html
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +48,9 @@ class Transcribed:
                 f"{source} has utterances that {data_dir} lacks: {some(unknown, 3)}.",
                 "Give the transcripts of this data dir, as lines of `utterance words...` with no header.",
             )
+        if garbled := [key for key, text in texts.items() if "\x1b" in text]:
+            raise EspressoError(f"{source} has a terminal's colour codes in {some(garbled, 3)}.", "Remove them.")
+        texts = {key: re.sub(r"&#?\w+;", lambda found: html.unescape(found[0]), text) for key, text in texts.items()}
         if not is_folder and not any(texts.values()):
             raise EspressoError(
                 f"{source} {'has no words' if source.exists() else 'does not exist'}.",

@@ -70,6 +70,11 @@ def test_a_wrong_number_is_an_error(language, written, spoken):
     assert not has_no_errors(language, written, spoken)
 
 
+def test_a_reference_may_have_the_digits():
+    assert has_no_errors("en", "May ninth, nineteen twelve: two million dollars", "May 9, 1912 $2 million")
+    assert not has_no_errors("en", "room thirteen", "room 12")
+
+
 def spoken_forms(number, language):
     [forms] = readings(str(number), language)
     return set(forms)

@@ -176,6 +176,11 @@ def test_stray_marks_and_extra_columns_are_refused(read, cell):
         read(f"yes\tY EH S\nno\t{cell}\nso\tS OW\noh\tOW\n")
 
 
+def test_a_line_of_phones_in_another_case_is_refused(read):
+    with pytest.raises(EspressoError, match=r"line 2.*lower case"):
+        read("yes Y EH S\nno n ow\nso S OW\ngo G OW\n")
+
+
 def test_sampa_and_noise_phones_are_not_markup(read):
     lexicon = {"a": ['"a b_"'], "b": ['b_< "a t_>'], "c": ['"{ & *'], "[noise]": ["[noise]"], "<x>": ["<sil> [a] [b]"]}
     assert read("".join(f"{word}\t{phones}\n" for word, [phones] in lexicon.items())) == (lexicon, "")

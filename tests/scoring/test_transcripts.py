@@ -112,6 +112,15 @@ def test_a_file_of_transcripts_that_is_missing_or_has_no_words_is_refused(scored
     assert "heard.txt does not exist" in refusal_here(*SCORE)
 
 
+def test_a_file_of_transcripts_is_read_without_markup_or_refused(scored):
+    Path("heard.txt").write_text("u00\t<b>one</b>&nbsp;two\nu01\tgo on\nu02\ta b c d\nu03\n")
+    assert "%WER 0.00" in run_here(*SCORE)
+    assert "--language germn is not a language" in refusal_here(SCORE[0], "--language", "germn", *SCORE[1:])
+    for text, cause in [("u00\tone two\t0.9\n", "more than two columns"), ("u00 \x1b[32mone\n", "colour codes")]:
+        Path("heard.txt").write_text(text)
+        assert cause in refusal_here(*SCORE)
+
+
 def figures(name):
     grouping = Grouping.open(name, dict.fromkeys(("dev", "test"), DataDir(Path("data"))))
     rows = grouping.rows({"other": Path("exp/other/score")})
