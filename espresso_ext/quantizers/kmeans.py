@@ -15,6 +15,7 @@ from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.clustering import distances, nearest, residual_kmeans, standardize
 from espresso_ext.quantizers.durations import centroid_spacing
 from espresso_ext.quantizers.ops import argmin, map_rows
+from espresso_ext.quantizers.outliers import clip_outliers
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
@@ -51,6 +52,7 @@ class KMeans(Quantizer):
     @classmethod
     def fit(cls, frames: np.ndarray, books: int, size: int, seed: int, device: str, product: bool = False) -> "KMeans":
         """Train on [N, D] float32 frames that are in random order. The array may be overwritten."""
+        clip_outliers(frames)
         ops, random = rough_ops(choose_device(device)), np.random.default_rng(seed)
         x = torch.from_numpy(frames).to(ops.device)
 

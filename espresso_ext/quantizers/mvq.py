@@ -14,6 +14,7 @@ from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.clustering import standardize
 from espresso_ext.quantizers.kinds import MAX_BEAM
 from espresso_ext.quantizers.ops import map_rows
+from espresso_ext.quantizers.outliers import clip_outliers
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
@@ -39,6 +40,7 @@ class Mvq(Quantizer):
     @classmethod
     def fit(cls, frames: np.ndarray, books: int, size: int, seed: int, device: str) -> "Mvq":
         """Train on [N, D] float32 frames that are in random order. The array may be overwritten."""
+        clip_outliers(frames)
         ops = rough_ops(choose_device(device))
         x = torch.from_numpy(frames).to(ops.device)
         mean, scale = standardize(x)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Count, Quantizer
 from espresso_ext.quantizers.kmeans import KMeans
-from espresso_ext.quantizers.repcodec_network import forward, forward_packed, torch_conv
+from espresso_ext.quantizers.repcodec_network import INPUT_TENSORS, forward, forward_packed, network_input, torch_conv
 from espresso_ext.quantizers.repcodec_shape import Conv, Shape
 from espresso_ext.quantizers.repcodec_training import Trainer
 from espresso_ext.quantizers.settings import QuantizerSettings
@@ -21,7 +21,7 @@ from espresso_ext.stores.base import Store
 
 
 class RepCodec(Quantizer):
-    """The network's input is (frames - `mean`) / `scale`. The array `shape` holds its `Shape` as JSON."""
+    """The array `shape` holds its `Shape` as JSON."""
 
     kind = "repcodec"
 
@@ -31,7 +31,7 @@ class RepCodec(Quantizer):
         self.dim, self.stride, self._encoder = shape.input_channels, shape.stride, shape.encoder()
         self._encoder_convs = [conv for layer in self._encoder for conv in layer]
         self.context = sum(conv.kernel * conv.dilation for conv in self._encoder_convs)
-        self._mean, self._scale = self._tensor("mean"), self._tensor("scale")
+        self._input = {name: self._tensor(name) for name in INPUT_TENSORS if name in arrays}
         self._codebooks = KMeans({"codebooks": arrays["codebooks"]}, str(self.device))
         self._layers: dict[Conv, Callable[[Tensor], Tensor]] = {}
 
@@ -53,7 +53,7 @@ class RepCodec(Quantizer):
 
     def latents(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         """The encoder's output for packed utterances, before it is quantized."""
-        x = (frames - self._mean) / self._scale
+        x = network_input(self._input, frames)
         if len(lengths) == 1:
             return forward(self._encoder, self._apply, x)
         return forward_packed(self._encoder, self._apply, x, lengths)
@@ -64,7 +64,8 @@ class RepCodec(Quantizer):
 
     def _decode(self, codes: np.ndarray) -> np.ndarray:
         latents = torch.from_numpy(super()._decode(codes)).to(self.device)
-        return (forward(self.shape.decoder(), self._apply, latents) * self._scale + self._mean).cpu().numpy()
+        standardized = forward(self.shape.decoder(), self._apply, latents)
+        return (standardized * self._input["scale"] + self._input["mean"]).cpu().numpy()
 
     def _apply(self, conv: Conv, x: Tensor) -> Tensor:
         if conv.transposed:

@@ -1,6 +1,6 @@
 """Running RepCodec's layers, in training and in tokenizing. Frames are [..., T, channels]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,10 +8,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute.device import to_device
+from espresso_ext.quantizers.outliers import Outliers
 from espresso_ext.quantizers.repcodec_shape import Conv, Layers
 
 Apply = Callable[[Conv, Tensor], Tensor]
 """Computes one convolution, with zero padding."""
+
+INPUT_TENSORS = ("mean", "scale", "outlier_centre", "outlier_limit")
+"""The last two are there only if the training frames had outliers."""
+
+
+def network_input(tensors: Mapping[str, Tensor], frames: Tensor) -> Tensor:
+    """The standardized frames. Outliers are clipped, since the convolutions would spread them to their neighbours."""
+    if "outlier_limit" in tensors:
+        frames = Outliers(tensors["outlier_centre"], tensors["outlier_limit"]).clip(frames)
+    return (frames - tensors["mean"]) / tensors["scale"]
 
 
 def forward(layers: Layers, apply: Apply, x: Tensor) -> Tensor:

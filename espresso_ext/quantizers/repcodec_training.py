@@ -15,8 +15,9 @@ from torch.nn import functional
 from espresso_ext.compute.backends import has_bf16, plain_ops, rough_ops
 from espresso_ext.compute.device import to_device
 from espresso_ext.quantizers.clustering import nearest, principal_axes, residual_kmeans, standardize, sums_by_code
+from espresso_ext.quantizers.outliers import clip_outliers
 from espresso_ext.quantizers.repcodec_config import Training, read_config
-from espresso_ext.quantizers.repcodec_network import forward, torch_conv
+from espresso_ext.quantizers.repcodec_network import forward, network_input, torch_conv
 from espresso_ext.quantizers.repcodec_shape import Shape
 from espresso_ext.quantizers.sampling import sample_frames, sample_runs
 from espresso_ext.quantizers.settings import QuantizerSettings
@@ -69,7 +70,7 @@ class Trainer:
         self.steps_per_pool = self.steps if self.pool_frames == frames else max(1, self.pool_frames // batch)
 
     def run(self) -> dict[str, Tensor]:
-        """Train, or resume from the checkpoint. Returns the weights, `codebooks`, `mean` and `scale`."""
+        """Train, or resume from the checkpoint. Returns the weights, `codebooks`, and what `network_input` needs."""
         file, training = self.scratch / ".checkpoint.pt", self.training
         saved: dict = torch.load(file, self.device, weights_only=True) if file.exists() else {"tensors": self._start()}
         self.tensors = saved["tensors"]
@@ -106,7 +107,7 @@ class Trainer:
         starts = random.integers(len(pool) - self.crop_frames + 1, size=self.training.batch_size)
         batch = pool[to_device(starts[:, None] + np.arange(self.crop_frames), self.device)]
         optimizer.zero_grad()
-        loss, error = self._loss((batch - self.tensors["mean"]) / self.tensors["scale"])
+        loss, error = self._loss(network_input(self.tensors, batch))
         loss.backward()
         if self.training.grad_norm > 0:
             torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], self.training.grad_norm)
@@ -124,7 +125,8 @@ class Trainer:
         """The first weights: the encoder projects on the principal axes, and the decoder projects back."""
         shape, ops = self.shape, rough_ops(self.device)
         count = min(self.pool_frames, _START_FRAMES_PER_CODE * shape.codebook_size)
-        x = torch.from_numpy(sample_frames(self.features, count, self.seed)).to(self.device)
+        outliers = clip_outliers(frames := sample_frames(self.features, count, self.seed))
+        x = torch.from_numpy(frames).to(self.device)
         mean, scale = standardize(x)
         axes, random = principal_axes(x, ops), torch.Generator().manual_seed(self.seed)
         tensors = {name: torch.zeros(size) for name, size in shape.weights().items()}
@@ -145,6 +147,8 @@ class Trainer:
         latents = functional.pad(x @ axes[:narrowest].T, (0, shape.code_dim - narrowest))
         books = residual_kmeans(latents, shape.codebook_num, shape.codebook_size, np.random.default_rng(self.seed), ops)
         tensors |= {"codebooks": books, "use": torch.ones(books.shape[:2]), "mean": mean, "scale": scale}
+        if outliers:
+            tensors |= {f"outlier_{name}": torch.from_numpy(array) for name, array in vars(outliers).items()}
         return {name: tensor.to(self.device) for name, tensor in tensors.items()}
 
     def _loss(self, x: Tensor) -> tuple[Tensor, Tensor]:

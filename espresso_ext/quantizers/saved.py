@@ -17,9 +17,9 @@ from espresso_ext.stores.spec import CodeSpec, FrameSpec
 if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
 
-VERSION = 3
+VERSION = 4
 """Version 1 has k-means with one codebook, and no `stride` or `precision`. Version 2 has no duration penalty,
-`streams` or `beam`. It is still written for a quantizer that needs none of them."""
+`streams` or `beam`. Version 3 clips no outliers. A quantizer is written in the lowest version from 2 that holds it."""
 _UNSTATED_BEAM = 8
 """The beam of a quantizer.json that names none."""
 
@@ -53,9 +53,11 @@ def _describe(quantizer: "Quantizer", identity: str) -> dict[str, Any]:
     tokens = replace(quantizer.features, codes=replace(codes, duration_penalty=quantizer.duration_penalty))
     header = {"version": 2, "tokens": tokens.to_dict(), "stride": quantizer.stride}
     if quantizer.duration_penalty or quantizer.num_streams > 1:
-        header |= {"version": VERSION, "streams": quantizer.num_streams}
+        header |= {"version": 3, "streams": quantizer.num_streams}
     if quantizer.beam != _UNSTATED_BEAM:
-        header |= {"version": VERSION, "beam": quantizer.beam}
+        header |= {"version": 3, "beam": quantizer.beam}
+    if any(name.endswith("outlier_limit") for name in quantizer.arrays):
+        header |= {"version": VERSION}
     return header
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from espresso_ext.quantizers.kinds import KINDS
+from espresso_ext.quantizers.outliers import OUTLIER_DISTANCE, Outliers
 from espresso_ext.quantizers.sampling import sample_runs
 from espresso_ext.quantizers.saved import write_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
@@ -49,7 +50,17 @@ def train_quantizer(
             result["summary"] += f"\n  {left_out(features, train, used)}"
         return result
 
-    return Output(out_dir, "train_quantizer", settings.recorded(), inputs).make(build)
+    unclipped = Output(out_dir, "train_quantizer", settings.recorded(), inputs)
+    # Releases that clipped no outliers trained the same quantizer where there are none. Its models still need it.
+    if unclipped.earlier() and not _has_outliers(train, settings):
+        return unclipped.make(build)
+    return replace(unclipped, settings=unclipped.settings | {"outlier_distance": OUTLIER_DISTANCE}).make(build)
+
+
+def _has_outliers(features: Store, settings: QuantizerSettings) -> bool:
+    runs = list(sample_runs(features, min(_MEASURED_FRAMES, settings.frames_in_memory(features.width)), settings.seed))
+    streams = zip(*(np.hsplit(run, settings.num_streams) for run in runs), strict=True)
+    return any(_find_outliers(list(each)) for each in streams)
 
 
 def left_out(features: Store, train: Store, used: Store) -> str:
@@ -122,11 +133,18 @@ def measure(quantizer: "Quantizer", utterances: Iterable[np.ndarray]) -> tuple[f
 
 
 def relative_error(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
-    """sum |x - y|^2 / sum |x - mean|^2, for pairs of frames x and their reconstructions y."""
-    count, error, squares, total = 0, 0.0, 0.0, np.zeros(1)
+    """sum |x - y|^2 / sum |x - mean|^2, for pairs of frames x and their reconstructions y. Outliers are left out."""
+    runs, errors = [], []
     for frames, decoded in pairs:
-        frames = frames[: len(decoded)].astype(np.float64)  # A stride leaves the last frames without a code.
-        error += np.square(frames - decoded[: len(frames)]).sum()
-        count, squares, total = count + len(frames), squares + np.square(frames).sum(), total + frames.sum(0)
-    spread = squares - np.square(total).sum() / max(count, 1)
-    return float(error / spread) if spread > 0 else 0.0
+        runs.append(frames := frames[: len(decoded)].astype(np.float32, copy=False))  # A stride skips the last frames.
+        errors.append(np.square(frames - decoded[: len(frames)], dtype=np.float64).sum(1))
+    if outliers := _find_outliers(runs):
+        ordinary = [~outliers.among(run) for run in runs]
+        runs, errors = ([each[kept] for each, kept in zip(part, ordinary, strict=True)] for part in (runs, errors))
+    mean = sum(run.sum(0, dtype=np.float64) for run in runs) / max(sum(map(len, runs)), 1)
+    spread = sum(np.square(run - mean).sum() for run in runs)
+    return float(sum(each.sum() for each in errors) / spread) if spread > 0 else 0.0
+
+
+def _find_outliers(runs: list[np.ndarray]) -> Outliers | None:
+    return Outliers.find(np.concatenate(runs)) if any(map(len, runs)) else None

@@ -14,6 +14,7 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.fingerprints import audio_identity
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE
+from espresso_ext.quantizers.outliers import OUTLIER_DISTANCE
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import check_version, digest, read_json, write_json
@@ -79,8 +80,7 @@ def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs)
     inputs |= {"quantizer": quantizer.codes.id} if quantizer else {}
     inputs |= {"speakers": digest(_speakers(data))} if data else {}
     settings = {name: getattr(given, name) for name in ("codebook_size", "frame_shift", "snr")}
-    if given.phones and (given.frame_shift or tokens.spec.frame_shift) != _LABEL_SHIFT:
-        settings["label_shift"] = _LABEL_SHIFT  # Earlier releases labelled such tokens by their start: measure again.
+    settings |= {"label_shift": _LABEL_SHIFT, "outlier_distance": OUTLIER_DISTANCE}
     out = Output(out_dir, "measure_tokens", settings, inputs)
     return out.make(lambda out: jobs.call(out, _measure, [(given, device, out.work)])[0])
 

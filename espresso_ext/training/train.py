@@ -19,6 +19,7 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.stores.held_out import refuse_held_out
 from espresso_ext.training.history import keep_log, read_epochs, read_log
 from espresso_ext.training.settings import TrainingSettings
 
@@ -52,6 +53,7 @@ def train_am(
     for path in [each.inputs.path for each in (train, valid)]:
         if not os.path.lexists(path):
             raise EspressoError(f"training reads its inputs many times, and {path} is a stream.", "Give a file.")
+    refuse_held_out(train.inputs, valid.inputs)
     for cut in read_cuts(noise) if noise else ():
         note_files_of(cut, audio=True)
     splits, targets = {"train": train, "valid": valid}, settings.objective.targets
