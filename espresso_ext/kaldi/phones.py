@@ -2,18 +2,25 @@
 
 import re
 import subprocess
+from itertools import groupby, islice
 from pathlib import Path
 
+import kaldialign
 import numpy as np
 
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
+from espresso_ext.data.text import graphemes
 from espresso_ext.kaldi.alignments import HeldAlignments, open_alignments
+from espresso_ext.kaldi.lang import NOISE, SILENCE
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
 from espresso_ext.runtime.reads import note_read
 from espresso_ext.stores.base import Store
+
+_SPELT_UTTERANCES, _MISSPELT_SHARE = 50, 0.05
 
 
 class Phones:
@@ -38,6 +45,21 @@ class Phones:
     def __getitem__(self, utterance: str) -> np.ndarray:
         """The phone of each frame, as an index into `names`."""
         return self._phone_of[self._labels.read(utterance)[:, 0]]
+
+    def unit(self, data: DataDir | None) -> str:
+        """What the labels are: "letter" if they spell the data dir's transcripts, and otherwise "phone"."""
+        text = data.text() if data and (data.path / "text").exists() else {}
+        aligned = wrong = 0
+        for key in islice((key for key in text if self.lengths.get(key)), _SPELT_UTTERANCES):
+            names = (self.names[number] for number, _ in groupby(self[key]))
+            labels = [
+                name for name, _ in groupby(each.lower() for each in names if each.upper() not in (SILENCE, NOISE))
+            ]
+            letters = [name for name, _ in groupby(each.lower() for word in text[key] for each in graphemes(word))]
+            if labels and letters:  # Deletions do not count, since a word that the lexicon lacks is aligned as noise.
+                edits = kaldialign.edit_distance(letters, labels)
+                aligned, wrong = aligned + len(labels), wrong + edits["sub"] + edits["ins"]
+        return "letter" if wrong < _MISSPELT_SHARE * aligned else "phone"
 
 
 def phones_of_pdfs(folder: Path, model: Path) -> list[str]:

@@ -1,13 +1,15 @@
 """Rescoring lattices with a larger ARPA language model, or with a neural one."""
 
 import shutil
+import struct
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices, subtracting_pipe
-from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs
+from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, neural_progress
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import read_unigrams, rename_words
 from espresso_ext.lm.ngram import UNKNOWN
@@ -19,11 +21,20 @@ from espresso_ext.runtime.output import Output, Result
 
 _BYTES_PER_NGRAM = 200
 """The memory to ask for while arpa-to-const-arpa compiles an LM. It takes about 150 bytes for each n-gram."""
+_MARKS = struct.Struct("<xixi")
+"""The numbers of <s> and </s> in the header of a G.carpa."""
 
 
-def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) -> Result:
-    """`old` is the folder of the G.fst that the graph was made with. `lm` is an ARPA file, or a G.carpa."""
+def rescore(
+    lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs, check_lm: Callable[[], None] = lambda: None
+) -> Result:
+    """`old` is the folder of the G.fst that the graph was made with. `lm` is an ARPA file, or a G.carpa.
+
+    `check_lm` is called before an ARPA file is compiled, and may refuse it.
+    """
     grammar, numbers = _checked_grammar(lattices, old, out_dir), read_words(old)
+    if lm.suffix == ".carpa":
+        _check_compiled(lm, numbers, old)
 
     def build(out: Output) -> Result:
         _prepare(lattices, grammar, out)
@@ -31,6 +42,7 @@ def rescore(lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs) 
         if lm.suffix == ".carpa":
             link_or_copy(lm, out.work / "G.carpa")
         else:
+            check_lm()
             warnings = _check_words(lm, numbers)
             kept = {word: number for word, number in numbers.items() if word not in ("<eps>", "#0")}
             needed = _BYTES_PER_NGRAM * rename_words(lm, kept, out.work / ".lm.arpa")
@@ -63,7 +75,9 @@ def rescore_nbest(
         lists = [out.work / f".nbest.{job}" for job in range(1, lattices.num_jobs + 1)]
         # On this machine, one job loads the model once and uses all the cores.
         shares = [lists] if jobs.is_local else [[file] for file in lists]
-        counts = jobs.call(out, add_neural_costs, [(out.work, files, device) for files in shares])
+        counts = jobs.call(
+            out, add_neural_costs, [(out.work, files, device) for files in shares], neural_progress(lists)
+        )
         script = f"<.nbest.$JOB.scored {settings.merging_pipe(out.work)} | gzip -n >lat.$JOB.gz"
         _with_memory(jobs, 3 * grammar.stat().st_size).shell(out, "merge", script, lattices.num_jobs)
         return {
@@ -71,7 +85,8 @@ def rescore_nbest(
             "lattices": lattices.facts | {"grammar": digest(identity)},
         }
 
-    return Output(out_dir, "rescore", {}, {"lattices": lattices.id} | identity | lattices.system).make(build)
+    recorded = asdict(settings) | {"examples": len(settings.examples), "ends_with_line_break": True}
+    return Output(out_dir, "rescore", recorded, {"lattices": lattices.id} | identity | lattices.system).make(build)
 
 
 def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:
@@ -84,6 +99,25 @@ def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:
     if lattices.facts.get("grammar") not in (None, digest_files(grammar)):
         raise EspressoError(f"{lattices.path} does not have the scores of {grammar}.", "Give the graph that made it.")
     return grammar
+
+
+def _check_compiled(lm: Path, numbers: dict[str, str], graph: Path) -> None:
+    """Refuse a G.carpa for another word list. It holds only the words' numbers, so it needs its words.txt beside it."""
+    with require(lm, "the compiled LM", 7).open("rb") as file:
+        header = file.read(64).partition(b"<LmInfo> ")[2]
+    if len(header) < _MARKS.size:
+        raise EspressoError(f"{lm} is not an LM that arpa-to-const-arpa compiled.", "Give the ARPA file.")
+    if not (folder := next((at for at in (lm.resolve().parent, lm.parent) if (at / "words.txt").exists()), None)):
+        raise EspressoError(
+            f"{lm} has no words.txt beside it, so the words that its numbers stand for are unknown.",
+            "Copy the words.txt that it was compiled with to its folder, or give the ARPA file.",
+        )
+    marks = int(numbers["<s>"]), int(numbers["</s>"])
+    if _MARKS.unpack_from(header) != marks or not numbers.items() <= read_words(folder).items():
+        raise EspressoError(
+            f"{lm} was compiled for another word list than {graph / 'words.txt'}.",
+            "Give the ARPA file, which is then compiled for this graph.",
+        )
 
 
 def _prepare(lattices: Lattices, grammar: Path, out: Output) -> None:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from espresso_ext.data.tables import write_table
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import plan_shards
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
+from espresso_ext.stores.details import read_details, split_inputs
 from espresso_ext.stores.filling import describe, fill_shards
 from espresso_ext.stores.spec import FrameSpec
 
@@ -25,6 +27,7 @@ _BATCH_FRAMES = 16_384
 
 def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path, device: str, jobs: Jobs) -> Result:
     spec = quantizer.tokens_of(features.spec, features.path)
+    splits = read_details(features, None).get("split", {})
 
     def build(out: Output) -> Result:
         if not features.checks_on_read:
@@ -32,10 +35,12 @@ def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path,
         seconds = {key: frames * features.spec.frame_shift for key, frames in features.lengths().items()}
         writer, shards = token_writer(out, spec), plan_shards(seconds)
         fill_shards([(out, writer)], shards, partial(_produce, quantizer, features, device), jobs)
+        if splits:
+            write_table(out.work / "utt2split", splits)
         return finish_tokens(writer, len(shards), spec)
 
     settings = quantizer.penalty_setting | {"beam": quantizer.beam}
-    inputs = {"quantizer": quantizer.fingerprint, "features": features.id}
+    inputs = {"quantizer": quantizer.fingerprint, "features": features.id} | split_inputs(splits)
     return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
 
 

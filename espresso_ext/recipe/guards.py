@@ -1,21 +1,20 @@
 """What a run checks before it starts: that it builds on nothing stale, and that no option has been forgotten."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from espresso_ext.recipe.folders import Experiment
-from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
+from espresso_ext.recipe.last_run import KALDI_STAGES, announce_option_changes, as_flags, remember_options
+from espresso_ext.recipe.options import OptionError
 from espresso_ext.runtime.errors import EspressoError, some, warn
 
-KALDI_STAGES = (2, 6, 7, 8)
-_VERSION = 1
-_STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "align_with", "import_options"), (1,)),
-    "corpus_dir": (1,),
-    **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text", "mix"), KALDI_STAGES),
-    "normalize": (1, 2),
-}
+__all__ = [
+    "KALDI_STAGES",
+    "announce_option_changes",
+    "check_earlier_stages",
+    "check_folder_names",
+    "check_late_options",
+]
 
 
 def check_folder_names(experiment: Experiment) -> None:
@@ -27,11 +26,14 @@ def check_folder_names(experiment: Experiment) -> None:
 
 
 def check_earlier_stages(experiment: Experiment) -> None:
-    """Refuse to start from --stage if a file has changed since a step of an earlier stage read it."""
+    """Refuse to start from --stage if an earlier stage had other options, or read a file that has changed since."""
     from espresso_ext.runtime.provenance import changed_inputs
     from espresso_ext.runtime.records import find_record
 
     options, unchecked = experiment.options, []
+    remember_options(options)
+    _check_other_options(experiment)
+    _check_language(experiment)
     for stage, folder in _step_folders(experiment):
         is_passed_over = stage < options.stage or (stage == 1 and not options.corpus_dir)  # Nothing is imported then.
         if not is_passed_over or stage > options.stop_stage or (stage == 2 and options.stop_stage < 6):
@@ -95,35 +97,61 @@ def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
                 yield stage, folder
 
 
-def announce_option_changes(options: RecipeOptions) -> None:
-    """Warn of an option that shaped the data and is now missing, and of one that comes too late to shape it."""
-    from espresso_ext.runtime.files import check_version, read_json, write_json
+def _check_other_options(experiment: Experiment) -> None:
+    """Refuse to start after a stage that has run only with other options, and so has written to other folders."""
+    for stage, folder, others, names in _needed_folders(experiment):
+        if stage < experiment.options.stage and not folder.exists() and (made := sorted(others)):
+            found = some(map(_described, made), 3)
+            raise EspressoError(
+                f"{folder} is missing: stage {stage} has run with other options, and made {found}.",
+                f"Give {names} as in that run. To run stage {stage} with the present options, give --stage {stage}.",
+            )
 
-    file, before = options.work_dir / "data/options.json", {}
-    if file.exists():
-        check_version(file, stored := read_json(file), _VERSION)
-        before = stored["options"]
-    imports = bool(options.corpus_dir) and options.runs(1)
-    at_work = {
-        name
-        for name, stages in _STAGES_SHAPED_BY.items()
-        if (imports and 1 in stages) or options.runs(*(stage for stage in stages if stage != 1))
-    }
-    now = {name: value for name, value in before.items() if name not in at_work}
-    given = {name: value for name, value in options.given if name in _STAGES_SHAPED_BY}
-    if options.corpus_dir:
-        given["corpus_dir"] = str(Path(options.corpus_dir).resolve())
-    now |= {name: value for name, value in given.items() if name in at_work}
-    late = [flag(name) for name, value in given.items() if 1 in _STAGES_SHAPED_BY[name] and before.get(name) != value]
-    if late and "corpus_dir" in before and not imports:
-        warn(
-            f"the data dirs stay as they were made from {before['corpus_dir']}, in spite of {', '.join(late)}.\n"
-            "To make them again, run from --stage 1 with --corpus-dir."
+
+def _needed_folders(each: Experiment) -> Iterator[tuple[int, Path, Iterable[Path], str]]:
+    """The folders that the run builds on, each with its stage, those that other options give, and those options."""
+    options, frames, has_tokens = each.options, each.feats.parent, not each.choice.is_continuous
+    trains, decodes, scores = (each.has_text and options.runs(stage) for stage in (6, 7, 8))
+    dumps_its_own = trains and each.cuts and not has_tokens
+    if (has_tokens and options.runs(4, 5)) or ((trains or decodes or scores) and not dumps_its_own):
+        yield 3, frames, each.exp.glob("*/feats"), "--encoder, --layer and --precision"
+    if has_tokens and options.runs(5):
+        yield 4, each.quant, frames.glob("*/quantizer"), "--quantizer and its sizes"
+    if has_tokens and (trains or (decodes and not each.is_student)):
+        yield 5, each.tokens, frames.glob("*/tokens"), "--quantizer, its sizes and --duration-penalty"
+    if trains or decodes:
+        yield 2, each.gmm, each.exp.glob("gmm*"), "--lexicon and the GMM's sizes"
+    if decodes:
+        stage, folder = (6, each.chain) if each.needs_numerators else (2, each.gmm)
+        yield stage, each.graph, folder.glob("**/graph"), "--lm, --lm-text and --mix"
+    if decodes or scores:
+        models = (file.parent for file in frames.glob("*/*/final.pt"))
+        yield 6, each.model, models, "--quantizer, --am, --criterion, --xent, --seed and --am-options"
+    if scores:
+        yield 7, each.lattices, each.model.glob("**/decode"), "--beam, --rescore-lm and the LM's options"
+
+
+def _described(folder: Path) -> str:
+    """A folder's path and, if it holds features, the options that give them."""
+    from espresso_ext.runtime.files import read_json
+    from espresso_ext.runtime.records import find_record
+
+    for file in sorted(folder.glob("*/store.json")):
+        if (record := find_record(file.parent)).get("step") == "dump_features":
+            values = {"encoder": read_json(file)["source"]["spec"]["encoder"]}
+            values |= {name: str(value) for name, value in record["settings"].items() if name in ("layer", "precision")}
+            return f"{folder} ({as_flags(values)})"
+    return str(folder)
+
+
+def _check_language(experiment: Experiment) -> None:
+    """Refuse a --language that comes too late to shape the LM. It is in no folder's name."""
+    from espresso_ext.runtime.records import find_record
+
+    options, settings = experiment.options, find_record(experiment.lm_dict).get("settings", {})
+    is_late = options.is_given("language") and options.stage > 2 and options.runs(*KALDI_STAGES)
+    if is_late and "language" in settings and (settings["language"] or "") != options.language:
+        raise EspressoError(
+            f"{experiment.lm_dict} was made with another --language, which only stage 2 can change.",
+            "Give --stage 2, or drop --language. Steps that the change does not affect are skipped.",
         )
-    if dropped := [f"{flag(name)} {shlex.quote(value)}" for name, value in before.items() if name not in now]:
-        warn(
-            f"the last run in {options.work_dir} had {', '.join(dropped)}, and this run goes without.\n"
-            "Give it again, or set it at the top of run.sh to keep it."
-        )
-    if now != before:
-        write_json(file, {"version": _VERSION, "options": now})

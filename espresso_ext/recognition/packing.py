@@ -12,6 +12,7 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
 from espresso_ext.runtime.output import Output, Result, finished
+from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
 from espresso_ext.runtime.records import find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.describing import is_unnamed
@@ -83,7 +84,7 @@ def read_header(folder: Path) -> dict[str, Any]:
 def find_recognizer(folder: Path) -> Path:
     """The folder itself if it is a recognizer, or else the recognizer below it that has the lowest dev WER.
 
-    Only those that were scored on the current dev references compete.
+    Only those that are up to date, and were scored on the current dev references, compete.
     """
     if not folder.is_dir():
         raise EspressoError(f"{folder} is not a folder.", "Give the experiment's folder first, then the audio.")
@@ -91,7 +92,7 @@ def find_recognizer(folder: Path) -> Path:
     found = [each for each in below if not {"partial", ".backup"} & set(each.relative_to(folder).parts)]
     if not found:
         raise EspressoError(f"{folder} holds no recognizer.", "Stage 8 packs one in the model's folder: run it first.")
-    if len(found) == 1:
+    if len(found := _up_to_date(found, folder)) == 1:
         return found[0]
     references = {each: _dev_references(each) for each in found}
     current = references[max(found, key=_recency)]
@@ -104,6 +105,20 @@ def find_recognizer(folder: Path) -> Path:
         message += "\nThey do not record their dev references, which are assumed to be the same."
     warn(message)
     return best
+
+
+def _up_to_date(found: list[Path], folder: Path) -> list[Path]:
+    """The recognizers that nothing has outdated. One that is named by its own folder is taken as it is."""
+    stale = {each: why for each in found if (why := why_stale(each))}
+    if not (current := [each for each in found if each not in stale or each == folder]):
+        latest = max(found, key=_recency)
+        raise EspressoError(
+            f"{latest} is out of date: {stale[latest]}.",
+            f"{RUN_AGAIN} To use the old recognizer as it was packed, give its own folder.",
+        )
+    for each, why in stale.items():
+        warn(f"{each} is out of date, and is {'used as it was packed' if each == folder else 'passed over'}: {why}.")
+    return current
 
 
 def _dev_references(recognizer: Path) -> str | None:

@@ -25,18 +25,20 @@ class Example:
     phones: Spans
     tokens: Spans
     """The codes of the first codebook."""
+    unit: str = "phone"
 
 
 def examples(data: DataDir, phones: Phones, tokens: Path | None) -> Iterator[Example]:
     """Three utterances of about 2.5 s, each cut to at most 3 s."""
     text, store = data.text(), ArrayStore(tokens) if tokens else None
+    unit = phones.unit(data)
     aligned = [key for key in data.audio if phones.lengths.get(key) and (store is None or key in store)]
     for key in sorted(aligned, key=lambda key: abs(phones.lengths[key] * phones.frame_shift - 0.8 * _SECONDS))[:_COUNT]:
         audio = data.audio[key]
         wave = replace(audio, end=audio.start + min(audio.duration(), _SECONDS)).read(RATE)
         said = _spans([phones.names[number] for number in phones[key]], phones.frame_shift)
         codes = [] if store is None else _spans(list(map(str, store[key][:, 0])), store.spec.frame_shift)
-        yield Example(key, " ".join(text[key]), wave, said, codes)
+        yield Example(key, " ".join(text[key]), wave, said, codes, unit)
 
 
 def _spans(labels: list[str], shift: float) -> Spans:

@@ -15,9 +15,10 @@ from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.output import RECORD, read_record
 from espresso_ext.runtime.ownership import publishing
+from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.groups import Grouping
-from espresso_ext.scoring.measure import NAMES, read_measures
+from espresso_ext.scoring.measure import NAMES, in_unit, read_measures
 
 VERSION = 1
 _WORST = 10
@@ -45,8 +46,8 @@ def write_report(
     """Write the report, and return the page's path and its row for each system.
 
     The page shows `focus` in detail, and compares it with every system in the work dir that was scored on the same
-    references. `measured` lists the folders of the token measures to show, or is None for all of them. The WER is
-    also split by each map in `group_by`.
+    references and is up to date. `measured` lists the folders of the token measures to show, or is None for all of
+    them. The WER is also split by each map in `group_by`.
     """
     exp, steps = work_dir / "exp", dict(_steps(work_dir))
     systems = [
@@ -64,7 +65,16 @@ def write_report(
         raise EspressoError(
             f"{exp} has no scores or measures.", "Stage 8 makes them: run it first, or correct the path."
         )
-    comparable = [each for each in systems if each.dev_alignments]
+    stale = {each.scores: each.why_stale for each in systems} | {folder: why_stale(folder) for folder in measured}
+    stale = {folder: why for folder, why in stale.items() if why}
+    if focus and focus.why_stale:
+        raise EspressoError(f"{focus.scores} is out of date: {focus.why_stale}.", RUN_AGAIN)
+    if len(stale) == len(systems) + len(measured):
+        raise EspressoError(f"all the results in {exp} are out of date: {next(iter(stale.values()))}.", RUN_AGAIN)
+    for folder, why in stale.items():
+        warn(f"{folder} is out of date, so the report leaves it out: {why}.")
+    measured = [folder for folder in measured if folder not in stale]
+    comparable = [each for each in systems if each.dev_alignments and not each.why_stale]
     focus = focus or (best_current(comparable) if comparable else None)
     rows = _rows([each for each in comparable if focus and each.references == focus.references], focus, exp)
     near = measured[0] if measured else None
@@ -75,14 +85,15 @@ def write_report(
         "sweep": sweep,
         "systems": rows,
         "other_systems": len(systems) - len(rows),
+        "out_of_date": [os.path.relpath(folder, exp) for folder in stale],
         "groups": [_groups(name, rows, work_dir) for name in group_by if rows],
         "measures": [_measures(folder, exp) for folder in measured],
         "worst_errors": _worst(focus) if focus else [],
         "stages": _stages(steps, exp),
     }
-    counts = dict(np.load(near / "counts.npz")) if near and (near / RECORD).exists() else {}
+    counts = dict(np.load(near / "counts.npz")) if near and (near / RECORD).exists() and not why_stale(near) else {}
     shown = _measures(near, exp) if near and counts else None
-    figures["codebooks"] = shown and {"name": shown["name"], "phones": shown["phones"]} | {
+    figures["codebooks"] = shown and {name: shown[name] for name in ("name", "phones", "unit")} | {
         name: values.tolist() for name, values in counts.items() if name == "codes"
     }
     page = _render(figures, counts, _examples(work_dir, focus), work_dir)
@@ -120,7 +131,7 @@ def _groups(name: str, systems: list[dict[str, Any]], work_dir: Path) -> dict[st
 
 def _measures(folder: Path, exp: Path) -> dict[str, Any]:
     stored, name = read_measures(folder), os.path.relpath(folder.parent, exp)
-    return {"name": name, "layer": stored["spec"]["layer"], "quantizer": folder.parent.name} | stored
+    return {"name": name, "layer": stored["spec"]["layer"], "quantizer": folder.parent.name, "unit": "phone"} | stored
 
 
 def _worst(system: System) -> list[dict[str, Any]]:
@@ -168,12 +179,15 @@ def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: list[
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     encoders = {row["name"].partition("layer")[0] for row in figures["systems"] if row["layer"]}
+    units = {row["unit"] for row in figures["measures"] if row["phones"]}
+    unit = " or ".join(sorted(units, reverse=True)) or "phone"
     extras = {
+        "unit": unit,
         "encoder": encoders.pop() if len(encoders) == 1 else "",
         "plots": plots,
         "counts": counts,
         "examples": shown,
-        "names": NAMES,
+        "names": in_unit(NAMES, unit),
         "title": work_dir.resolve().name,
     }
     return environment.get_template("page.html").render(figures | extras)

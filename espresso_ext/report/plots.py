@@ -129,11 +129,11 @@ def codebook_use(counts: np.ndarray) -> Axes:
 
 
 @_svg
-def phone_map(joint: np.ndarray, phones: Sequence[str]) -> Axes:
+def phone_map(joint: np.ndarray, phones: Sequence[str], unit: str) -> Axes:
     """P(phone | token) for the 60 commonest phones, with the tokens sorted by their likeliest phone."""
     rows = [row for row in np.argsort(-joint.sum(1))[:60] if joint[row].any()]
     shares = joint[rows][:, joint.any(0)] / joint.sum(0)[joint.any(0)]
-    axes = _axes("tokens of the first codebook, by their likeliest phone", "", max(3.6, 0.8 + 0.12 * len(rows)))
+    axes = _axes(f"tokens of the first codebook, by their likeliest {unit}", "", max(3.6, 0.8 + 0.12 * len(rows)))
     image = axes.imshow(
         shares[:, np.lexsort((-shares.max(0), shares.argmax(0)))],
         "Blues",
@@ -143,7 +143,7 @@ def phone_map(joint: np.ndarray, phones: Sequence[str]) -> Axes:
         interpolation="nearest",
     )
     axes.set_yticks(range(len(rows)), [phones[row] for row in rows], fontsize=7)
-    axes.figure.colorbar(image, label="P(phone | token)", shrink=0.6)
+    axes.figure.colorbar(image, label=f"P({unit} | token)", shrink=0.6)
     return axes
 
 
@@ -172,10 +172,12 @@ def utterance(example: Example) -> Axes:
     loudest = np.nanmax(image.get_array())
     image.set_clim(loudest - 70, loudest) if np.isfinite(loudest) else image.set_clim(0, 1)
     sound.set(ylabel="kHz", xlim=(0, seconds))
-    for axes, name, spans in zip(strips, ("phones", "tokens"), (example.phones, example.tokens), strict=False):
+    for axes, name, spans in zip(
+        strips, (f"{example.unit}s", "tokens"), (example.phones, example.tokens), strict=False
+    ):
         axes.broken_barh([(start, end - start) for start, end, _ in spans], (0, 1), color=["#dbe9f6", "#f3f3f3"])
         for start, end, label in spans:
-            look = {"fontsize": 9} if name == "phones" else {"fontsize": 5.5, "rotation": 90}
+            look = {"fontsize": 5.5, "rotation": 90} if name == "tokens" else {"fontsize": 9}
             axes.text((start + end) / 2, 0.5, label, ha="center", va="center", clip_on=True, **look)
         axes.set(ylim=(0, 1), yticks=[0.5], yticklabels=[name])
     strips[-1].set_xlabel("seconds")

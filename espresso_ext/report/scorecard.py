@@ -12,7 +12,7 @@ from espresso_ext.runtime.files import digest, write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.scoring.items import item_lines
-from espresso_ext.scoring.measure import NAMES
+from espresso_ext.scoring.measure import NAMES, in_unit
 from espresso_ext.scoring.scorecard import Scorecard
 from espresso_ext.scoring.token_sets import TokenSet
 
@@ -39,8 +39,8 @@ _LABELS = NAMES | {
 _SECTIONS = [
     ("Size", 0, "num_codebooks codebook_size bit_rate entropy_bit_rate deduplicated_bit_rate"),
     ("Length", 1, "tokens_per_second deduplicated_tokens_per_second codes_per_second"),
-    ("Phones", 3, "pnmi pnmi_chance phone_purity cluster_purity probe_cross_entropy probe_error"),
-    ("Phone boundaries", 3, "boundary_precision boundary_recall boundary_f1 boundary_r_value"),
+    ("{unit}s", 3, "pnmi pnmi_chance phone_purity cluster_purity probe_cross_entropy probe_error"),
+    ("{unit} boundaries", 3, "boundary_precision boundary_recall boundary_f1 boundary_r_value"),
     ("Speakers", 3, "speaker_nmi speaker_accuracy speaker_chance"),
     ("ABX error", 2, "abx_within abx_across vector_abx_within vector_abx_across"),
     ("Word error rate", 2, "dev_wer test_wer"),
@@ -56,7 +56,7 @@ def compare_tokens(sets: Sequence[TokenSet], data: DataDir, phones: Phones, out_
         "utterances": digest([list(data.audio), data.speakers_if_any()]),
         "scores": digest([rates, warnings]),
     }
-    out = Output(out_dir, "compare_tokens", {}, inputs)
+    out = Output(out_dir, "compare_tokens", {"unit": phones.unit(data)}, inputs)
     return out.make(lambda out: jobs.call(out, _write, [(sets, data, phones, rates, warnings, out.work)])[0])
 
 
@@ -68,6 +68,7 @@ def _write(
     abx, warnings = card.abx, card.warnings + warnings
     figures = {
         "version": VERSION,
+        "unit": card.unit,
         "utterances": len(card.utterances),
         "seconds": round(card.seconds, 2),
         "abx": {"items": len(abx.items), "speakers": len(abx.speakers), "phones": abx.phones.tolist()}
@@ -75,28 +76,37 @@ def _write(
         "warnings": warnings,
         "sets": rows,
     }
-    sections = {title: lines for title, places, names in _SECTIONS if (lines := _lines(rows, names.split(), places))}
+    labels = in_unit(_LABELS, card.unit)
+    sections = {
+        title.format(unit=card.unit.capitalize()): lines
+        for title, places, names in _SECTIONS
+        if (lines := _lines(rows, {name: labels[name] for name in names.split()}, places))
+    }
     write_json(folder / "scorecard.json", figures)
-    write_lines(folder / "scorecard.html", [_render(figures, sections)])
+    write_lines(folder / "scorecard.html", [_render(figures, sections, labels)])
     write_lines(folder / "abx.item", item_lines(abx.items))
     _write_table(folder / "scorecard.tsv", rows)
     head = f"scorecard.html and scorecard.tsv, on {len(card.utterances)} utterances and {len(abx.items)} ABX items"
     return {"summary": "\n".join([head, *_plain_table(rows, sections)]), "warnings": warnings}
 
 
-def _lines(rows: list[Row], names: list[str], places: int) -> list[list[str]]:
+def _lines(rows: list[Row], labels: dict[str, str], places: int) -> list[list[str]]:
     """The lines of a section, each a label and a cell for every set. A line that no set has is left out."""
     lines = []
-    for name in names:
-        lines.append([_LABELS[name], *(f"{row[name]:.{places}f}" if name in row else "" for row in rows)])
+    for name, label in labels.items():
+        lines.append([label, *(f"{row[name]:.{places}f}" if name in row else "" for row in rows)])
         spans = (row.get(f"{name}_interval") for row in rows)
         lines.append(["  95% interval", *("{:.1f} to {:.1f}".format(*span) if span else "" for span in spans)])
-        lines.append(["  minus set 1", *(_excess(row.get(f"{name}_excess")) for row in rows)])
+        lines.append(["  minus set 1", *(_excess(row.get(f"{name}_excess"), name) for row in rows)])
     return [line for line in lines if any(line[1:])]
 
 
-def _excess(span: Sequence[float] | None) -> str:
-    return f"{span[0]:+.1f} to {span[1]:+.1f}" + ": noise" * (span[0] <= 0 <= span[1]) if span else ""
+def _excess(span: Sequence[float] | None, name: str) -> str:
+    """ABX on codes gets no verdict, since it can tie for sets that differ clearly on vectors and in WER."""
+    if not span:
+        return ""
+    verdict = ": noise" if span[0] <= 0 <= span[1] and not name.startswith("abx_") else ""
+    return f"{span[0]:+.1f} to {span[1]:+.1f}{verdict}"
 
 
 def _plain_table(rows: list[Row], sections: dict[str, list[list[str]]]) -> list[str]:
@@ -130,10 +140,10 @@ def _as_text(path: str) -> str:
     return f"./{path}" if path.startswith(tuple("=+-@")) else path
 
 
-def _render(figures: dict[str, Any], sections: dict[str, list[list[str]]]) -> str:
+def _render(figures: dict[str, Any], sections: dict[str, list[list[str]]], labels: dict[str, str]) -> str:
     import jinja2
 
     from espresso_ext.report import plots
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    return environment.get_template("scorecard.html").render(figures, sections=sections, labels=_LABELS, plots=plots)
+    return environment.get_template("scorecard.html").render(figures, sections=sections, labels=labels, plots=plots)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.runtime.output import RECORD, finished, read_record
+from espresso_ext.runtime.provenance import why_stale
 from espresso_ext.scoring.comparison import SETS, is_outdated, references_id
 from espresso_ext.scoring.details import errors_of, read_alignments
 from espresso_ext.scoring.wer import Errors
@@ -29,6 +30,13 @@ class System:
         spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
         self.spec = FrameSpec.from_dict(spec) if spec else None
         self.dev_loss: float | None = dev_loss(trained)
+
+    @cached_property
+    def why_stale(self) -> str:
+        """Why its scores are not those that the present files would give, or "" if they are."""
+        if is_outdated(self.scores):
+            return f"the transcripts changed after {self.scores} was made"
+        return why_stale(self.scores)
 
     @cached_property
     def dev_alignments(self) -> dict[str, list[tuple[str, str, str]]]:
@@ -62,6 +70,7 @@ class System:
                 name: {key: self.result[name].get(key) for key in ("wer", "interval", "cer")}
                 for name in ("dev", "test")
             },
+            "notes": self.result.get("notes", []),
             "epochs": read_epochs(self.model / "log"),
             "command": command.read_text(encoding="utf-8").strip() if command.exists() else None,
         }
@@ -72,12 +81,12 @@ def _result(folder: Path) -> dict[str, Any]:
 
 
 def best_current(systems: Sequence[System]) -> System:
-    """The best on dev, among those with the references of the latest system whose transcripts are unchanged.
+    """The best on dev, among those with the references of the latest system.
 
     Finished transcripts are chosen only if no system has been trained.
     """
     systems = [each for each in systems if each.is_ours] or systems
-    latest = max(systems, key=lambda each: (not is_outdated(each.scores), (each.scores / "best_wer").stat().st_mtime))
+    latest = max(systems, key=lambda each: (each.scores / "best_wer").stat().st_mtime)
     rivals = (each for each in systems if each.references == latest.references)
     return min(rivals, key=lambda each: each.result["dev"]["wer"])
 

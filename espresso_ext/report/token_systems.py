@@ -26,6 +26,9 @@ def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], li
             rows.append({})
             if not (system := systems.get(name)):
                 continue
+            if system.why_stale:
+                warnings.append(f"{system.scores} is out of date, so its WER is left out: {system.why_stale}.")
+                continue
             if system.references != (first := first or system).references:
                 warnings.append(f"{system.scores} has other references than {first.scores}, so its WER is left out.")
                 continue
@@ -69,6 +72,6 @@ def _could_take(trained_on: FrameSpec, tokens: Store) -> bool:
 
 
 def _rank(name: str, candidates: Sequence[dict[str, System]]) -> tuple[int, float]:
-    """The kind of system that the most sets have comes first. Among equals, the lowest mean WER on dev does."""
-    rates = [systems[name].result["dev"]["wer"] for systems in candidates if name in systems]
-    return -len(rates), mean(rates)
+    """The kind of system that the most sets have up to date comes first, and then the lowest mean WER on dev."""
+    systems = [each[name] for each in candidates if name in each]
+    return -sum(not each.why_stale for each in systems), mean(each.result["dev"]["wer"] for each in systems)

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from espresso_ext.runtime import reads
+from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.files import digest, replacing
 from espresso_ext.runtime.reads import Reads, absolute
 from espresso_ext.runtime.records import RECORD, Record, find_record, written_files
@@ -17,6 +18,7 @@ from espresso_ext.runtime.stamps import Stamp, take_stamps
 
 OVERFLOW = ".read.json.gz"
 """Holds the inputs after the first `_MAX_LISTED`, so that step.json stays small."""
+RUN_AGAIN = "Run the recipe again with the same options: it redoes only what the change affects."
 _MAX_LISTED = 200
 _MAX_HASHED_BYTES = 4 << 30
 """Inputs beyond this many bytes are known by size and time alone, so that a large corpus is not read twice."""
@@ -28,13 +30,7 @@ class Inputs:
     def __init__(self, folder: Path, record: Record) -> None:
         self.files: dict[str, Stamp] = {}
         self.recordings: dict[str, Stamp] = {}
-        if "read" not in record:
-            return
-        stored = record["read"]
-        if len(stored) == _MAX_LISTED:
-            with reads.untraced(), suppress(OSError, EOFError, ValueError, zlib.error):
-                stored = stored | json.loads(gzip.decompress((folder / OVERFLOW).read_bytes()))
-        for name, stamp in stored.items():
+        for name, stamp in _listed(folder, record).items():
             if name.startswith("/"):
                 self.recordings[name] = Stamp.parse(stamp)
             else:  # A file has moved with the step's folder, or has stayed where it was.
@@ -97,6 +93,43 @@ def changed_inputs(folder: Path) -> list[Path]:
     """
     inputs = Inputs(folder, find_record(folder))
     return [Path(file) for file in _changed(inputs.files | inputs.recordings)]
+
+
+def why_stale(folder: Path) -> str:
+    """Why the result in `folder` is not that of the present files, at any step that led to it, or "" if it is.
+
+    Only files that have moved with `folder` are compared, so a copy of it elsewhere is never stale. An edited data dir
+    counts once a step has been redone from it.
+    """
+    pending, seen = [Path(absolute(folder))], set()
+    for step in pending:
+        if step in seen or (step / "wav.scp").exists() or not (record := find_record(step)):
+            continue
+        seen.add(step)
+        home = Path(record.get("folder", step))
+        home = home if home.exists() and home.samefile(step) else step  # `step` may be a link to it.
+        listed = ((name, Stamp.parse(stamp)) for name, stamp in _listed(step, record, recordings=False).items())
+        files = {absolute(home / name): stamp for name, stamp in listed if not name.startswith("/")}
+        folders = {file: Path(file).parent for file, stamp in files.items() if stamp.checksum}
+        # A store's header has the checksums of its shards.
+        compared = [file for file, at in folders.items() if not (file.endswith(".bin") or (at / "wav.scp").exists())]
+        if changed := _changed({file: files[file] for file in compared}):
+            return f"{some(map(_shown, sorted(changed)), 2)} changed after {_shown(step)} was made"
+        pending += dict.fromkeys(folders.values())
+    return ""
+
+
+def _shown(path: str | Path) -> str:
+    return min(str(path), os.path.relpath(path), key=len)
+
+
+def _listed(folder: Path, record: Record, recordings: bool = True) -> dict[str, str]:
+    """The stamps of a record's inputs. The recordings come last, and may be incomplete without `recordings`."""
+    stored = record.get("read", {})
+    if len(stored) == _MAX_LISTED and (recordings or not [*stored][-1].startswith("/")):
+        with reads.untraced(), suppress(OSError, EOFError, ValueError, zlib.error):
+            return stored | json.loads(gzip.decompress((folder / OVERFLOW).read_bytes()))
+    return stored
 
 
 def _changed(before: dict[str, Stamp]) -> dict[str, Stamp]:

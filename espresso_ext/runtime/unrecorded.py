@@ -33,7 +33,6 @@ _UNRECORDED: dict[str, dict[str, Any]] = {
         "parts": 1,
         "tied": False,
     },
-    "score": {"rules": "none"},
 }
 
 

@@ -85,6 +85,11 @@ def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs)
     return out.make(lambda out: jobs.call(out, _measure, [(given, device, out.work)])[0])
 
 
+def in_unit(names: dict[str, str], unit: str) -> dict[str, str]:
+    """The measures' names for alignments of this unit, such as "letter"."""
+    return {name: label.replace("phone", unit) for name, label in names.items()}
+
+
 def read_measures(folder: Path) -> dict[str, Any]:
     stored = read_json(finished(folder, "measures.json", "the measures", 8))
     check_version(folder / "measures.json", stored, VERSION)
@@ -122,11 +127,12 @@ def _measure(given: MeasureInputs, device: str, folder: Path) -> Result:
 
     facts = {"version": VERSION, "spec": spec.to_dict(), "num_codebooks": tokens.width, "codebook_size": size}
     facts |= {"utterances": len(codes), "frames": sum(map(len, codes.values())), "snr": given.snr}
+    facts["unit"] = unit = given.phones.unit(given.data) if given.phones else "phone"
     write_json(folder / "measures.json", facts | {"phones": given.phones and given.phones.names} | figures)
     np.savez_compressed(folder / "counts.npz", **counts)  # type: ignore[arg-type]
     rows = (
         f"  {label:<27} {figures[name]:.{1 if figures[name] >= 10 else 3}f}"
-        for name, label in NAMES.items()
+        for name, label in in_unit(NAMES, unit).items()
         if name in figures
     )
     return {"summary": "\n".join([f"{len(codes)} of {len(tokens)} utterances", *rows]), "warnings": warnings}

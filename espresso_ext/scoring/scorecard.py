@@ -30,6 +30,7 @@ class Scorecard:
         random.Random(0).shuffle(shared)
         self.utterances = measure.up_to(shared, list(map(self._duration, shared)), _MAX_SECONDS)
         self.seconds = sum(map(self._duration, self.utterances))
+        self.unit = phones.unit(data)
         known = data.speakers_if_any()
         self._speakers = {key: known.get(key, "unknown") for key in self.utterances}
         self.abx = AbxTest(choose_items(phones, self._speakers))
@@ -50,8 +51,8 @@ class Scorecard:
         self._warn_of_few_items(rows[0])
         if inflated := [row["name"] for row in rows if row["pnmi_chance"] > _HIGH_CHANCE]:
             self.warnings.append(
-                f"PNMI, phone purity and speaker NMI are inflated for {some(inflated)}: there is too little speech for "
-                "so many codes. Go by the probe and ABX, or give a larger data dir."
+                f"PNMI, {self.unit} purity and speaker NMI are inflated for {some(inflated)}: there is too little "
+                "speech for so many codes. Go by the probe and ABX, or give a larger data dir."
             )
         return list(rows)
 
@@ -82,7 +83,11 @@ class Scorecard:
         known = tokens.spec.codes
         size = measure.codebook_size(tokens, codes, known.codebook_size if known else None)
         self.warnings += measure.assumptions(tokens, None if known else size, not tokens.knows_frame_shift)
-        decode = each.load_decoder(size)
+        if not (decode := each.load_decoder(size)):
+            self.warnings.append(
+                f"ABX on vectors is left out for {each.name}, since its quantizer was not found. ABX on codes alone "
+                f"can miss a clear difference. Give --vectors {tokens.path}=<its quantizer or codebooks>."
+            )
 
         row: dict[str, Any] = {"name": each.name, "tokens": str(tokens.path), "frame_shift": shift}
         row |= {"num_codebooks": tokens.width, "codebook_size": size}
@@ -109,10 +114,13 @@ class Scorecard:
         return found
 
     def _warn_of_few_items(self, row: dict[str, Any]) -> None:
+        unit = self.unit
         if not self.abx.items:
-            self.warnings.append(f"too few items for ABX: it needs two phones that occur {MIN_OCCURRENCES} times each.")
+            self.warnings.append(
+                f"too few items for ABX: it needs two {unit}s that occur {MIN_OCCURRENCES} times each."
+            )
             return
-        needs = ("a speaker who says one phone twice, and another phone", "two speakers who say the same phone")
+        needs = (f"a speaker who says one {unit} twice, and another {unit}", f"two speakers who say the same {unit}")
         for condition, need in zip(CONDITIONS, needs, strict=True):
             if f"abx_{condition}" not in row:
                 self.warnings.append(f"too few items for the ABX {condition} speakers: it needs {need}.")

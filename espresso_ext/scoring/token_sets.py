@@ -9,6 +9,8 @@ import numpy as np
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
+from espresso_ext.runtime.provenance import Inputs
+from espresso_ext.runtime.records import find_record
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.layouts.npy import load_npy
@@ -33,15 +35,19 @@ class TokenSet:
         return sets.parent if sets.name.startswith("tokens") and self.tokens.spec.codes else None
 
     def find_vectors(self) -> Path | None:
-        """The vectors that were given, or else those beside the tokens: their quantizer, or a codebooks.npy."""
-        if self.vectors or not (folder := self.recipe_folder):
+        """The vectors that were given, or else the quantizer that made the tokens, or a codebooks.npy beside them."""
+        if self.vectors or not (codes := self.tokens.spec.codes):
             return self.vectors
-        # Tokens with a duration penalty share the quantizer of those without.
-        beside, codes = folder.with_name(folder.name.partition("-penalty")[0]) / "quantizer", self.tokens.spec.codes
+        folder = self.recipe_folder
         if is_unnamed(codes):
-            return file if (file := folder / "codebooks.npy").exists() else None
-        is_theirs = (beside / "quantizer.json").exists() and SavedQuantizer(beside).codes.same_quantizer(codes)
-        return beside if is_theirs else None
+            return file if folder and (file := folder / "codebooks.npy").exists() else None
+        record = find_record(self.tokens.path)
+        read = [Path(file) for file in Inputs(self.tokens.path, record).files]
+        places = [file.parent for file in read if file.name == "quantizer.json"]
+        if folder:  # Tokens with a duration penalty share the quantizer of those without.
+            places.append(folder.with_name(folder.name.partition("-penalty")[0]) / "quantizer")
+        saved = (SavedQuantizer(place) for place in places if (place / "quantizer.json").exists())
+        return next((each.path for each in saved if each.codes.same_quantizer(codes)), None)
 
     def vectors_id(self) -> str:
         if not (path := self.find_vectors()):

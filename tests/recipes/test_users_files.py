@@ -91,9 +91,9 @@ def test_a_later_stage_notices_a_replaced_recording():
 def test_a_run_that_does_not_import_says_what_it_would_miss():
     options = ["--work-dir", "w", "--nj", 1, "--stop-stage", 1]
     run(TEMPLATE, *options, "--corpus-dir", "corpus/list.csv")
-    assert "in spite of --skip-bad" in run(TEMPLATE, *options, "--skip-bad").stderr
+    assert "without this run's --skip-bad" in refusal(TEMPLATE, *options, "--skip-bad")
     later = [*options, "--stage", 9, "--stop-stage", 9, "--corpus-dir"]
-    assert "in spite of --corpus-dir" in run(TEMPLATE, *later, "corpus").stderr
+    assert "without this run's --corpus-dir" in refusal(TEMPLATE, *later, "corpus")
     assert not run(TEMPLATE, *later, Path("corpus/list.csv").absolute()).stderr
     edit("corpus/list.csv", "YES", "MAYBE")
     assert "give --stage 1, and any --corpus-dir" in refusal(TEMPLATE, *options)

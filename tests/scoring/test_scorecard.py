@@ -5,9 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from inprocess import refusal_here, run_here
+from support import make_data_dir
 
+from espresso_ext import open_store
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.files import write_lines
-from espresso_ext.scoring.token_sets import short_names
+from espresso_ext.scoring.token_sets import TokenSet, short_names
 
 STEP = "steps/compare_tokens.py"
 INPUTS = ["--data-dir", "data", "--alignments", "phones"]
@@ -59,11 +63,13 @@ def test_the_same_information_scores_the_same_at_any_rate_and_number_of_codebook
     assert card["utterances"] == 17 and "no frames for 1 utterances" in card["warnings"][0]
     assert sum("assuming 0.02 s a frame" in warning for warning in card["warnings"]) == 1
 
+    assert sum("ABX on vectors is left out" in warning for warning in card["warnings"]) == 5
+
     table = list(csv.DictReader(Path("out/scorecard.tsv").read_text().splitlines(), delimiter="\t"))
     assert [row["name"] for row in table] == [*rates, "./=<b>.txt"]
     assert float(table[-1]["abx_across_excess_low"]) == pytest.approx(noise["abx_across_excess"][0], rel=1e-5)
     page = Path("out/scorecard.html").read_text()
-    assert "<b>" not in page and "5. =&lt;b&gt;.txt" in page and page.count(": noise") == 6 and "<svg" in page
+    assert "<b>" not in page and "5. =&lt;b&gt;.txt" in page and ": noise" not in page and "<svg" in page
     assert len(Path("out/abx.item").read_text().splitlines()) == 1 + card["abx"]["items"]
 
 
@@ -87,6 +93,42 @@ def test_a_tiny_corpus_gets_the_measures_that_it_has_items_for(utterances, found
     card = compare("t.txt")
     assert [name for name in ("abx_within", "abx_across") if name in card["sets"][0]] == found
     assert card["sets"][0]["boundary_f1"] == 1 and warning in " ".join(card["warnings"])
+
+
+def test_labels_that_spell_the_transcripts_are_letters():
+    Path("data").mkdir()
+    Path("data/wav.scp").write_text("u u.wav\n")
+    for text, labels, unit in [
+        ("Ёлка unknown Анна", "SIL ё л л к а SPN а н а SIL", "letter"),
+        ("the cat sat", "dh ah k ae t s ae t", "phone"),
+        ("ciao chiesa", "ʧ a o k j e z a", "phone"),
+    ]:
+        write_lines(Path("data/text"), [f"u {text}"])
+        write_lines(Path("labels"), [f"u {labels}"])
+        assert Phones(Path("labels")).unit(DataDir(Path("data"))) == unit
+
+
+@pytest.mark.full
+def test_a_scorecard_on_letters_says_nothing_of_phones():
+    numbers = write_corpus(2, 4)
+    said = {key: np.array(list("abcd"))[each] for key, each in numbers.items()}
+    write_lines(Path("data/text"), (f"{key} {''.join(each)}" for key, each in said.items()))
+    write_tokens("t.txt", {key: each.repeat(4) for key, each in numbers.items()})
+    write_tokens("phones", {key: each.repeat(8) for key, each in said.items()})
+    assert compare("t.txt")["unit"] == "letter"
+    page = Path("out/scorecard.html").read_text().lower()
+    assert "letter purity" in page and "phone" not in page
+
+
+@pytest.mark.full
+def test_the_quantizer_that_made_the_tokens_is_found_wherever_it_lies():
+    make_data_dir(Path("data"), [8000, 9000])
+    run_here("steps/dump_features.py", "--encoder", "fbank", "data", "feats")
+    run_here("steps/train_quantizer.py", "--codebook-size", 4, "feats", "models/km")
+    run_here("steps/tokenize_audio.py", "models/km", "data", "mine")
+    assert TokenSet("", open_store("mine"), None, None).find_vectors() == Path("models/km").absolute()
+    run_here("steps/train_quantizer.py", "--codebook-size", 5, "feats", "models/km")
+    assert TokenSet("", open_store("mine"), None, None).find_vectors() is None
 
 
 def test_a_slow_token_answers_for_every_phone_that_it_covers():

@@ -1,0 +1,78 @@
+"""The options that shaped a work dir's data, which are kept so that the next run can be compared with them."""
+
+import shlex
+from pathlib import Path
+
+from espresso_ext.recipe.options import RecipeOptions, flag
+from espresso_ext.runtime.errors import EspressoError, warn
+
+KALDI_STAGES = (2, 6, 7, 8)
+_OPTIONS_FILE = "data/options.json"
+_VERSION = 1
+_STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("skip_bad", "no_text", "speaker_pattern", "tier", "align_with", "import_options"), (1,)),
+    "corpus_dir": (1,),
+    **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text", "mix"), KALDI_STAGES),
+    "normalize": (1, 2),
+    "language": (2,),
+}
+
+
+def announce_option_changes(options: RecipeOptions) -> None:
+    """Refuse an option that comes too late to shape the data dirs, and warn of one that the last run had."""
+    before, given = _last_options(options), _given_options(options)
+    late = [
+        flag(name)
+        for name, value in given.items()
+        if 1 in _STAGES_SHAPED_BY[name]
+        and before.get(name) != value
+        and (name in before or getattr(options, name) != getattr(RecipeOptions, name))
+    ]
+    if late and "corpus_dir" in before and "corpus_dir" not in _options_at_work(options):
+        raise EspressoError(
+            f"the data dirs were made from {before['corpus_dir']} without this run's {', '.join(late)}.",
+            "To make them again, run from --stage 1 with --corpus-dir. To use them as they are, drop the option.",
+        )
+    if dropped := {name: value for name, value in before.items() if name in _options_at_work(options) - given.keys()}:
+        warn(
+            f"the last run in {options.work_dir} had {as_flags(dropped)}, and this run goes without.\n"
+            "Give it again, or set it at the top of run.sh to keep it."
+        )
+
+
+def remember_options(options: RecipeOptions) -> None:
+    """Call it after stage 1, so that the options of a failed import are not taken for those of the data dirs."""
+    from espresso_ext.runtime.files import write_json
+
+    before, at_work = _last_options(options), _options_at_work(options)
+    now = {name: value for name, value in before.items() if name not in at_work}
+    now |= {name: value for name, value in _given_options(options).items() if name in at_work}
+    if now != before:
+        write_json(options.work_dir / _OPTIONS_FILE, {"version": _VERSION, "options": now})
+
+
+def _last_options(options: RecipeOptions) -> dict[str, str]:
+    from espresso_ext.runtime.files import check_version, read_json
+
+    if not (file := options.work_dir / _OPTIONS_FILE).exists():
+        return {}
+    check_version(file, stored := read_json(file), _VERSION)
+    return stored["options"]
+
+
+def _given_options(options: RecipeOptions) -> dict[str, str]:
+    given = {name: value for name, value in options.given if name in _STAGES_SHAPED_BY}
+    return given | ({"corpus_dir": str(Path(options.corpus_dir).resolve())} if options.corpus_dir else {})
+
+
+def _options_at_work(options: RecipeOptions) -> set[str]:
+    """The options that shape a stage of this run. Without --corpus-dir, stage 1 imports nothing."""
+    return {
+        name
+        for name, stages in _STAGES_SHAPED_BY.items()
+        if options.runs(*(stage for stage in stages if stage != 1 or options.corpus_dir))
+    }
+
+
+def as_flags(values: dict[str, str]) -> str:
+    return " ".join(f"{flag(name)} {shlex.quote(value)}" for name, value in values.items())
