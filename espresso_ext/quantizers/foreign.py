@@ -15,7 +15,7 @@ from espresso_ext.quantizers.mvq import IcefallMvq
 from espresso_ext.quantizers.repcodec import RepCodec
 from espresso_ext.quantizers.repcodec_config import PUBLISHED, read_config
 from espresso_ext.quantizers.repcodec_shape import Shape
-from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.pickles import load_centroids, load_torch
 from espresso_ext.stores.layouts.npy import load_npy
 
@@ -64,8 +64,6 @@ def _wav2vec_u(path: Path, device: str) -> Wav2VecU:
     folder = path.resolve().parent
     arrays = {"codebooks": _centroids(path, load_npy(path))}
     name = re.fullmatch(r"(PCA\d+_)?(NORM_)?CLUS\d+(_SPHERICAL)?", folder.name)
-    if not name and np.allclose(np.linalg.norm(arrays["codebooks"], axis=2), 1, atol=1e-3):
-        warn(f"{path} has centroids of unit length, but its folder's name does not say CLUS<K>_SPHERICAL.")
     if (name and name[1]) or (folder / "pca_A.npy").exists():
         arrays |= {each: np.array(load_npy(folder / f"{each}.npy"), np.float32) for each in ("pca_A", "pca_b")}
         if arrays["pca_A"].shape[1:] != arrays["codebooks"].shape[2:]:

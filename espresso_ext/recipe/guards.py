@@ -136,7 +136,7 @@ def _described(folder: Path) -> str:
     from espresso_ext.runtime.files import read_json
     from espresso_ext.runtime.records import find_record
 
-    for file in sorted(folder.glob("*/store.json")):
+    for file in sorted(folder.glob("train*/store.json")):  # The other sets record the precision that `auto` chose.
         if (record := find_record(file.parent)).get("step") == "dump_features":
             values = {"encoder": read_json(file)["source"]["spec"]["encoder"]}
             values |= {name: str(value) for name, value in record["settings"].items() if name in ("layer", "precision")}
