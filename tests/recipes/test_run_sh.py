@@ -53,6 +53,15 @@ def test_each_recipe_shows_every_stage_and_announces_it_once(recipe, tmp_path):
     assert re.findall(r"(?m)^  --(\S+)", run(str(recipe), "--help").stdout) == [v.replace("_", "-") for v in variables]
 
 
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("egs/*/run.sh")), ids=lambda file: file.parent.name)
+def test_each_recipe_takes_a_language_and_has_the_better_defaults(recipe):
+    calls = dry_run(str(recipe), "--stage", 2, "--language", "EN-us", "--criterion", "lattice_free_mmi")
+    for words in calls["make_dictionary.py"]:
+        assert (value(words, "--language"), value(words, "--guess-pronunciations")) == ("en", "true")
+        assert "--lm" not in words
+    assert value(calls["train_am.py"][0], "--xent") == "0.1" and "transcribe_with_encoder.py" in calls
+
+
 def test_a_dry_run_needs_no_environment(tmp_path):
     (tmp_path / "python3").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     (tmp_path / "python3").chmod(0o755)
@@ -122,6 +131,8 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
         for step, arguments in ((name, each) for name in calls for each in calls[name]):
             if "--command" in arguments:
                 arguments.remove(value(arguments, "--command"))
+            if "--training-only" in arguments:  # It only silences a warning.
+                arguments.remove("--training-only")
             assert writers.setdefault((step, arguments[-1]), arguments) == arguments
     assert len({calls["score.py"][-1][-1] for calls in runs}) == len(variants)
     assert runs[0]["train_am.py"] == runs[1]["train_am.py"] == runs[6]["train_am.py"] != runs[4]["train_am.py"]
@@ -185,7 +196,7 @@ def test_a_new_recipe_with_speechoceans_options_makes_the_same_calls(tmp_path):
     ours = dry_run(new_recipe(tmp_path / "my", *top), *both, *shlex.split(options), cwd=tmp_path)
     theirs = dry_run("egs/speechocean762/run.sh", *both, cwd=tmp_path)
     for step in ("train_gmm", "dump_features", "train_quantizer", "make_chain", "train_am", "decode", "rescore"):
-        assert str(ours[f"{step}.py"]).replace("-guessed", "") == str(theirs[f"{step}.py"])
+        assert ours[f"{step}.py"] == theirs[f"{step}.py"]
 
 
 def test_a_dry_run_ends_quietly_when_its_reader_does():
@@ -261,7 +272,7 @@ def test_a_bad_option_is_refused_before_any_work_even_in_a_dry_run(options, said
 
 
 def test_a_stage_without_its_input_names_the_stage_that_makes_it(tmp_path):
-    for stage, earlier in [(2, "1 or 2"), (3, 1), (4, 3), (5, 3), (6, 5), (7, 2), (8, 1)]:
+    for stage, earlier in [(2, 1), (3, 1), (4, 3), (5, 3), (6, 5), (7, 2), (8, 1)]:
         assert f"Stage {earlier} makes" in refusal(AN4, "--work-dir", tmp_path, "--stage", stage)
 
 
