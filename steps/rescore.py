@@ -13,6 +13,7 @@ from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples
 from espresso_ext.kaldi.rescore import rescore, rescore_nbest
+from espresso_ext.lm.ngram import trigrams
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import is_neural_lm
 
@@ -34,8 +35,12 @@ def main() -> None:
     held_out = HeldOutText(DataDir(folder).text() for folder in args.held_out)
     train = DataDir(args.examples) if args.examples else None
 
+    def check_lm() -> None:
+        if args.held_out:
+            held_out.check_lm(args.lm, trigrams(args.lm), train.text().values() if train else [])
+
     if not is_neural_lm(args.lm):
-        rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs)
+        rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs, check_lm)
         return
     from espresso_ext.acoustic.objectives import stored_objective
 

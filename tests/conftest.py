@@ -17,7 +17,7 @@ def pytest_collection_modifyitems(items):
     def group(item):
         return "recipe" if item.path.parent.name == "recipes" and "exp" in item.fixturenames else item.path.stem
 
-    items.sort(key=lambda item: group(item) not in ("recipe", "test_install", "test_large_corpora"))
+    items.sort(key=lambda item: group(item) not in ("recipe", "test_install", "test_newest", "test_large_corpora"))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
 
