@@ -41,6 +41,8 @@ def locale_of(language: str) -> Locale | None:
 @cache
 def numerals_of(language: str) -> "Numerals | None":
     locale = locale_of(language)
+    if locale and locale.language == "nb":  # Both libraries file Bokmål under Norwegian.
+        locale = Locale("no")
     return Numerals(locale) if locale and locale.language in LANGUAGES else None
 
 

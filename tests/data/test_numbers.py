@@ -39,6 +39,8 @@ def has_no_errors(language, written, spoken):
         ("ru", "3,5% в 5-м", "три целых пять десятых процента в пятом"),
         ("tr", "%25, 1912'de", "yüzde yirmi beş bin dokuz yüz on ikide"),
         ("zh", "2005年50%", "二 零 零 五 年 百 分 之 五 十"),
+        ("nb", "3,5", "tre komma fem"),
+        ("pt-br", "16", "dezesseis"),
         ("hi", "१२", "बारह"),
     ],
 )
