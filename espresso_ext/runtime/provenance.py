@@ -99,9 +99,11 @@ def why_stale(folder: Path) -> str:
     """Why the result in `folder` is not that of the present files, at any step that led to it, or "" if it is.
 
     Only files that have moved with `folder` are compared, so a copy of it elsewhere is never stale. An edited data dir
-    counts once a step has been redone from it.
+    counts once a step has been redone from it. In a work dir, steps outside it count only by the files that they gave.
     """
     pending, seen = [Path(absolute(folder))], set()
+    exp = next((each for each in pending[0].parents if each.name == "exp"), None)
+    own = {exp, exp.with_name("data")} if exp else {Path("/")}
     for step in pending:
         if step in seen or (step / "wav.scp").exists() or not (record := find_record(step)):
             continue
@@ -115,7 +117,7 @@ def why_stale(folder: Path) -> str:
         compared = [file for file, at in folders.items() if not (file.endswith(".bin") or (at / "wav.scp").exists())]
         if changed := _changed({file: files[file] for file in compared}):
             return f"{some(map(_shown, sorted(changed)), 2)} changed after {_shown(step)} was made"
-        pending += dict.fromkeys(folders.values())
+        pending += (each for each in dict.fromkeys(folders.values()) if own.intersection(each.parents))
     return ""
 
 

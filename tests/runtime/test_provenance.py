@@ -8,7 +8,7 @@ from espresso_ext.runtime import provenance, reads
 from espresso_ext.runtime.errors import EspressoError, as_script
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, finished
-from espresso_ext.runtime.provenance import changed_inputs
+from espresso_ext.runtime.provenance import changed_inputs, why_stale
 
 
 def step(folder, before=(), during=(), recordings=(), after=None):
@@ -131,3 +131,26 @@ def test_a_record_without_inputs_gets_them_from_an_up_to_date_run(tmp_path):
     assert not step(tmp_path / "out", [file])
     file.write_text("changed")
     assert changed_inputs(tmp_path / "out") == [file]
+
+
+@pytest.mark.parametrize(("first", "is_stale"), [("work/data/lm", True), ("other/lm", False)])
+def test_a_result_is_stale_if_a_step_before_it_in_its_work_dir_read_a_file_that_changed(tmp_path, first, is_stale):
+    def copy(file, folder):
+        def build(out):
+            (out.work / "copy").write_bytes(file.read_bytes())
+            return {"summary": "copied"}
+
+        with reads.tracing():
+            Output(folder, "copy", {}, {}).make(build)
+        return folder / "copy"
+
+    (text := tmp_path / "text").write_text("old")
+    result = copy(copy(copy(text, tmp_path / first), tmp_path / "work/exp/graph"), tmp_path / "work/exp/score").parent
+    assert not why_stale(result)
+    text.write_text("new")
+    assert bool(why_stale(result)) == is_stale
+    copy(text, tmp_path / first)
+    (link := tmp_path / "work/exp/deeper/link").parent.mkdir()
+    link.symlink_to(result)
+    assert "lm/copy changed after" in why_stale(result) == why_stale(link)
+    assert not why_stale(shutil.copytree(result, tmp_path / "elsewhere"))
