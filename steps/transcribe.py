@@ -25,6 +25,7 @@ from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.recognition.captions import write_captions
 from espresso_ext.recognition.recognizer import Recognizer, Transcript
 from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.ownership import publishing
 
 LINE_FORMATS, FILE_FORMATS = ["text", "ctm", "json"], ["srt", "vtt", "textgrid"]
 
@@ -57,11 +58,19 @@ def main() -> None:
     if args.format in LINE_FORMATS:
         for key, transcript in transcripts.items():
             print_lines(args.format, audio[key], key, recordings.get(key, key), transcript)
-    with tempfile.TemporaryDirectory() as scratch:
+    else:
+        write_files(files, audio, transcripts, args.out_dir)
+
+
+def write_files(
+    files: Mapping[str, list[str]], audio: Mapping[str, Audio], said: Mapping[str, Transcript], out_dir: Path | None
+) -> None:
+    """Write all the files or none. Without a folder, the one file is printed."""
+    with publishing(out_dir) if out_dir else tempfile.TemporaryDirectory() as scratch:
         for name, keys in files.items():
-            file, (samples, rate, _) = Path(args.out_dir or scratch, name), audio[keys[0]].header()
-            write_captions(file, [transcripts[key].words for key in keys], samples / rate)
-            if not args.out_dir:
+            file, (samples, rate, _) = Path(scratch, name), audio[keys[0]].header()
+            write_captions(file, [said[key].words for key in keys], samples / rate)
+            if not out_dir:
                 print(file.read_text(encoding="utf-8"), end="")
 
 

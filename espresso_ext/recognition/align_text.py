@@ -13,8 +13,9 @@ from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound, final_source
+from espresso_ext.data.tags import split_tags
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import Aligning, require_transcripts
+from espresso_ext.recognition.batches import VERSIONS, Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -37,6 +38,8 @@ class _Recording:
     """Its first utterance."""
     words: list[_Spoken] = field(default_factory=list)
     """They are in the order of the transcripts."""
+    speakers: dict[str | None, None] = field(default_factory=dict)
+    """They are in the corpus's order, which is that of an annotation's tiers."""
 
     @property
     def seconds(self) -> float:
@@ -68,9 +71,12 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
             warnings.append(f"under half of the words were recognised in {some(doubtful)}. Is the transcript right?")
         summary = f"aligned {len(timed)} of {len(words)} words in {len(recordings)} recordings"
         confidence = mean(word.confidence for word in timed)
-        return {"summary": f"{summary}, with a mean confidence of {confidence:.2f}", "warnings": warnings}
+        summary += f", with a mean confidence of {confidence:.2f}"
+        if tags := [tag for each in sound for tag in split_tags(each.entry.text or "")[1::2]]:
+            summary += f"\n  skipped {len(tags)} tags: {some(dict.fromkeys(repr(tag[:40]) for tag in tags))}"
+        return {"summary": summary, "warnings": warnings}
 
-    settings = vars(corpus.options) | {"format": form, "plot": plot}
+    settings = vars(corpus.options) | {"format": form, "plot": plot} | VERSIONS
     inputs = aligning.identities() | {"corpus": corpus.id(out_dir)}
     return Output(out_dir, "align_text", settings, inputs, editable=True).make(build)
 
@@ -100,9 +106,14 @@ def _recordings(sound: list[Sound], alignments: list[Alignment]) -> list[_Record
         first.audio.source: _Recording(name, first)
         for first, name in zip(first_utterances, _recording_names(first_utterances), strict=True)
     }
-    for utterance, alignment in sorted(zip(sound, alignments, strict=True), key=lambda pair: pair[0].audio.start):
-        words = [_Spoken(utterance.entry.speaker, word) for word in alignment.words]
-        recordings[utterance.audio.source].words += words
+    spoken = [
+        (utterance.audio, [_Spoken(word.token.speaker or utterance.entry.speaker, word) for word in alignment.words])
+        for utterance, alignment in zip(sound, alignments, strict=True)
+    ]
+    for audio, words in spoken:
+        recordings[audio.source].speakers |= dict.fromkeys(each.speaker for each in words)
+    for audio, words in sorted(spoken, key=lambda pair: pair[0].start):
+        recordings[audio.source].words += words
     return sorted(recordings.values(), key=lambda each: each.name)
 
 
@@ -154,9 +165,9 @@ def _tiers(recording: _Recording) -> list[Tier]:
     lanes = _lanes([word for _, word in recording.timed()]) or [[]]
     named = {"": lanes[0]}
     if len(lanes) > 1:
-        speakers: dict[str, list[AlignedWord]] = {}
+        speakers: dict[str, list[AlignedWord]] = {name or recording.name: [] for name in recording.speakers}
         for speaker, word in recording.timed():
-            speakers.setdefault(speaker or recording.name, []).append(word)
+            speakers[speaker or recording.name].append(word)
         named = {
             f"{speaker} ({number}) - " if number > 1 else f"{speaker} - ": lane
             for speaker, words in speakers.items()

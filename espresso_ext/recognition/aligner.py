@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +17,12 @@ from espresso_ext.lm.lexicon import Lexicon, write_lexicon
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.recognition import activity
 from espresso_ext.recognition.activity import Span
-from espresso_ext.recognition.biased import BiasedDecoder, make_biased_graph
+from espresso_ext.recognition.biased import BiasedDecoder, Decoded, make_biased_graph
 from espresso_ext.recognition.models import Models
 from espresso_ext.recognition.placing import Stretch, place
-from espresso_ext.recognition.posteriors import Posteriors
 from espresso_ext.recognition.spelling import Token, Variants
 from espresso_ext.recognition.timing import Chunk, ForcedAligner, TimedWord
+from espresso_ext.recognition.unspoken import Evidence, unspoken
 from espresso_ext.runtime.jobs import Jobs
 
 _MAX_PAUSE = 2.0
@@ -66,8 +66,9 @@ class _Utterance:
     tokens: list[Token]
     text: list[str]
     """The lexicon's word for each piece of each token."""
-    posteriors: Posteriors
-    stretches: list[Stretch]
+    decoded: Decoded
+    unspoken: set[int] = field(default_factory=set)
+    stretches: list[Stretch] = field(default_factory=list)
     """Roughly where each part of the text lies."""
     timed: dict[int, TimedWord] = field(default_factory=dict)
     """The result of forced alignment, by position."""
@@ -88,7 +89,7 @@ class _Group(NamedTuple):
 
     def chunk(self) -> Chunk:
         words = [UNKNOWN if position is None else self.utterance.text[position] for position in self.positions]
-        return Chunk(self.audio, words, self.utterance.posteriors.since(self.audio.start))
+        return Chunk(self.audio, words, self.utterance.decoded.posteriors.since(self.audio.start))
 
 
 class Aligner:
@@ -107,23 +108,28 @@ class Aligner:
         graph = make_biased_graph(self._models, lang, texts, scratch)
         decoded = self._decoder.decode([each.audio for each in batch], graph)
 
-        # Steps 2 and 3: match the decoded words with the transcript, and place the text between the matches.
-        utterances = []
-        for (audio, tokens), text, heard in zip(batch, texts, decoded, strict=True):
-            stretches = place(audio, text, heard.words, lexicon)
-            utterances.append(_Utterance(audio, tokens, text, heard.posteriors, stretches))
+        utterances = [_Utterance(*each, text, heard) for each, text, heard in zip(batch, texts, decoded, strict=True)]
 
-        # Step 4: force-align in chunks.
-        self._force_align(utterances, lang, scratch)
+        pending = utterances
+        while pending:
+            # Steps 2 and 3: match the decoded words with the transcript, and place the text between the matches.
+            for each in pending:
+                each.stretches = place(each.audio, each.text, each.decoded.words, lexicon, each.unspoken)
+
+            # Step 4: force-align in chunks.
+            self._force_align(pending, lang, scratch)
+
+            # Step 5: take out the text that was never spoken, and align the rest again.
+            usual = _usual_confidence(utterances)
+            pending = [each for each in pending if _take_out_unspoken(each, usual)]
         shutil.rmtree(scratch)
-
-        # Step 5: give each word its confidence.
         return [Alignment(list(_aligned_words(each)), sorted(each.untranscribed)) for each in utterances]
 
     def _force_align(self, utterances: list[_Utterance], lang: Lang, scratch: Path) -> None:
         """Fill in each utterance's `timed` and `untranscribed`."""
         groups = []
         for utterance in utterances:
+            utterance.timed, utterance.untranscribed = {}, []
             for group in _groups(utterance):
                 if group.has_text:
                     groups.append(group)
@@ -174,6 +180,26 @@ def _groups(utterance: _Utterance) -> Iterator[_Group]:
         start = float(audio.start + first_frame * FRAME_SHIFT)  # The chunk's frames must line up with the posteriors.
         if positions and start < end:
             yield _Group(utterance, replace(part, start=start), positions)
+
+
+def _usual_confidence(utterances: list[_Utterance]) -> float:
+    """The confidence that three quarters of the words which the decoder found have, at least."""
+    heard = [word.confidence for each in utterances for word in _aligned_words(each) if word.is_heard]
+    return float(np.quantile(heard or [0], 0.25))
+
+
+def _take_out_unspoken(utterance: _Utterance, usual_confidence: float) -> bool:
+    """Add to `unspoken`, and return whether it has grown. Pieces with no pronunciation are not judged."""
+    matches = {each.positions[0] for each in utterance.stretches if each.is_match}
+    starts = (token.starts_sentence and not n for token in utterance.tokens for n in range(len(token.pieces)))
+    evidence = []
+    for position, sentence in enumerate(accumulate(map(int, starts))):
+        if position not in utterance.unspoken and utterance.text[position] != UNKNOWN:
+            confidence = np.mean(word.posteriors) if (word := utterance.timed.get(position)) else 0
+            evidence.append(Evidence(position, sentence, position in matches, float(confidence)))
+    found = set(unspoken(evidence, usual_confidence))
+    utterance.unspoken |= found
+    return bool(found)
 
 
 def _aligned_words(utterance: _Utterance) -> Iterator[AlignedWord]:

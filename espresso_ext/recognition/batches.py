@@ -7,9 +7,11 @@ from pathlib import Path
 
 from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound
+from espresso_ext.data.text import RULES_VERSION
 from espresso_ext.kaldi.forced import lang_lexicon
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
 from espresso_ext.recognition.aligner import Aligner, Alignment, Transcribed
+from espresso_ext.recognition.arpabet import english_dictionary, equivalents, phones_of, respelt
 from espresso_ext.recognition.decoder import kaldi_search_path
 from espresso_ext.recognition.models import Models
 from espresso_ext.recognition.spelling import pronounce
@@ -20,6 +22,8 @@ from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.sharding import split
 
 GUESSES = "guessed_words.txt"
+VERSIONS = {"method": 2, "rules": RULES_VERSION}
+"""They are among a step's settings. `method` is raised when the same inputs come to give another alignment."""
 _BATCH_SECONDS = 1800
 """Shorter utterances share a decoding graph until they add up to this."""
 
@@ -47,7 +51,8 @@ class Aligning:
 
     def align(self, corpus: Corpus, sound: list[Sound], out: Output, jobs: Jobs) -> tuple[list[Alignment], list[str]]:
         """An alignment for each utterance, and warnings on the words that the lexicon lacks."""
-        tokens, guessed = pronounce([each.entry.text or "" for each in sound], self._lexicon(), corpus.spell.mode)
+        texts, lexicon = [each.entry.text or "" for each in sound], lang_lexicon(self.models.lang)
+        tokens, guessed = pronounce(texts, self._with_own(lexicon), corpus.spell.mode, english_dictionary(lexicon))
         warnings = []
         if guessed:
             write_lines(out.work / GUESSES, (" ".join([word, *guessed[word][0]]) for word in sorted(guessed)))
@@ -67,12 +72,13 @@ class Aligning:
             calls.append((self, batches, out.work / f".search.{job}"))
         return [each for answer in jobs.call(out, _align_batches, calls) for each in answer], warnings
 
-    def _lexicon(self) -> Lexicon:
-        lexicon, own = lang_lexicon(self.models.lang), read_lexicon(self.lexicon) if self.lexicon else {}
-        if strange := _phones(own) - _phones(lexicon):
+    def _with_own(self, lexicon: Lexicon) -> Lexicon:
+        phones = phones_of(lexicon)
+        own = respelt(read_lexicon(self.lexicon), equivalents(phones)) if self.lexicon else {}
+        if strange := phones_of(own) - phones:
             raise EspressoError(
                 f"{self.lexicon} has phones that the experiment lacks: {some(sorted(strange))}.",
-                f"Use these: {' '.join(sorted(_phones(lexicon)))}.",
+                f"Use these: {' '.join(sorted(phones))}.",
             )
         replaced = {word.lower() for word in own}
         return {word: variants for word, variants in lexicon.items() if word.lower() not in replaced} | own
@@ -89,10 +95,6 @@ def require_transcripts(corpus: Corpus, alternative: str) -> None:
     if empty := corpus.with_empty_text:
         raise EspressoError(f"the transcript is empty for {some(empty)}.", "Write in it what is said, and save it.")
     raise EspressoError(f"{corpus.source} has no transcripts.", f"Put story.txt beside story.wav, or {alternative}.")
-
-
-def _phones(lexicon: Lexicon) -> set[str]:
-    return {phone for variants in lexicon.values() for phones in variants for phone in phones}
 
 
 def _batches(utterances: list[Transcribed], durations: list[float]) -> list[Batch]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier, joined
 from espresso_ext.data.annotations.writing import write_tiers
+from espresso_ext.data.text import join_words
 from espresso_ext.kaldi.ctm import Word
 
 _MAX_PAUSE, _MAX_SECONDS, _LINE = 0.5, 7.0, 42  # The usual limits of a subtitle, which has two lines.
@@ -28,6 +29,7 @@ def write_captions(file: Path, utterances: Iterable[list[Word]], duration: float
         ending = f" {number}" if number > 1 else ""
         cues = [cue for words in lane for cue in joined(words, _MAX_PAUSE, _MAX_SECONDS, _fits_two_lines)]
         if file.suffix == SUFFIXES["textgrid"]:
+            cues = [cue._replace(text=join_words(cue.text.split())) for cue in cues]
             tiers += [Tier(f"utterances{ending}", cues), Tier(f"words{ending}", [w for words in lane for w in words])]
         else:
             tiers.append(Tier(ending, [cue._replace(text="\n".join(_lines(cue.text))) for cue in cues]))
@@ -44,7 +46,9 @@ def _intervals(words: list[Word]) -> list[Interval]:
 
 
 def _lines(text: str) -> list[str]:
-    return textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
+    """A character of a script without spaces counts twice, as it is twice as wide."""
+    lines = textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
+    return [join_words(line.split()) for line in lines]
 
 
 def _fits_two_lines(text: str) -> bool:

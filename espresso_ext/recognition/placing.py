@@ -26,8 +26,9 @@ class Stretch(NamedTuple):
     is_match: bool = False
 
 
-def place(audio: Audio, text: list[str], heard: list[Word], lexicon: Lexicon) -> list[Stretch]:
-    """Stretches in the order of time. Words of the text that are in none of them were not spoken, as far as we know."""
+def place(audio: Audio, text: list[str], heard: list[Word], lexicon: Lexicon, unspoken: set[int]) -> list[Stretch]:
+    """Stretches in the order of time. They lack the positions in `unspoken`, and any other text that fits nowhere."""
+    positions = [position for position in range(len(text)) if position not in unspoken]
     first, last = audio.start, audio.start + audio.duration()
     spans = [Span(first, first)]
     for word in heard:  # The decoder's times are rounded, so they can overlap.
@@ -36,13 +37,17 @@ def place(audio: Audio, text: list[str], heard: list[Word], lexicon: Lexicon) ->
     spans = [*spans[1:], Span(last, last), spans[0]]  # Positions -1 and len(heard) stand for the recording's ends.
 
     stretches: list[Stretch] = []
-    pairs = [(-1, -1), *match(text, [word.word for word in heard]), (len(text), len(heard))]
+    pairs = [
+        (-1, -1),
+        *match([text[at] for at in positions], [word.word for word in heard]),
+        (len(positions), len(heard)),
+    ]
     for (said_before, heard_before), (said, found) in pairwise(pairs):
-        phones = {at: len(lexicon.get(text[at], [()])[0]) for at in range(said_before + 1, said)}
+        phones = {at: len(lexicon.get(text[at], [()])[0]) for at in positions[said_before + 1 : said]}
         gap = Span(spans[heard_before].end, spans[found].start)
         stretches += _between(phones, spans[heard_before + 1 : found], gap, is_all=len(pairs) == 2)
-        if said < len(text):
-            stretches.append(Stretch(spans[found], [said], is_match=True))
+        if said < len(positions):
+            stretches.append(Stretch(spans[found], [positions[said]], is_match=True))
     return stretches
 
 

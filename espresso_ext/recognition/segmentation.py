@@ -13,7 +13,7 @@ from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import Aligning, require_transcripts
+from espresso_ext.recognition.batches import VERSIONS, Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -79,7 +79,7 @@ def segment_recordings(
         seconds = " of ".join(f"{sum(each.seconds for each in group):.0f}" for group in (segments, sound))
         return {"summary": f"{len(segments)} utterances, with {seconds} s{words}", "warnings": warnings}
 
-    settings = vars(corpus.options) | ({"min_confidence": min_confidence} if aligning else {})
+    settings = vars(corpus.options) | VERSIONS | ({"min_confidence": min_confidence} if aligning else {})
     inputs = {"corpus": corpus.id(out_dir)} | (aligning.identities() if aligning else {})
     return Output(out_dir, "segment_recordings", settings, inputs, editable=True).make(build)
 
@@ -114,7 +114,8 @@ def _cut_by_text(sound: Sound, alignment: Alignment, min_confidence: float) -> _
         start, end, stop = run[0].span.start, run[-1].span.end, first + len(run)
         if fault:
             text = " ".join(event.text for event in run).strip()
-            cut.left_out.append(f"{sound.entry.where}, {start:.2f} to {end:.2f} s: {fault}{f': {text}' * bool(text)}")
+            line = f"{sound.entry.where}, {start:.2f} to {end:.2f} s: {fault}"
+            cut.left_out.append(f"{line}: {text}" if text else line)
         else:
             start = (events[first - 1].span.end + start) / 2 if first else sound.audio.start
             end = (end + events[stop].span.start) / 2 if stop < len(events) else sound.audio.start + sound.seconds

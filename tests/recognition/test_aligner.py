@@ -9,6 +9,7 @@ from espresso_ext.data.annotations.tiers import Interval
 from espresso_ext.data.audio import Audio
 from espresso_ext.recognition.activity import Span
 from espresso_ext.recognition.aligner import _lies_within
+from espresso_ext.recognition.unspoken import Evidence, unspoken
 from espresso_ext.report.alignment import draw_alignment
 
 
@@ -34,3 +35,21 @@ def test_a_word_in_the_picture_has_a_colour_of_the_colour_bar(tmp_path):
     word, bar = pixels[round(0.68 * height), width // 4], pixels[:, round(0.93 * width) :]
     assert word[2] > word[0] + 0.1  # A high confidence is blue.
     assert np.abs(bar - word).max(2).min() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("sentences", "expected"),
+    [
+        pytest.param("MMM .. MM", [3, 4], id="a whole sentence"),
+        pytest.param("MMM .M... MM", [3, 4, 5, 6, 7], id="with a word that matches by chance"),
+        pytest.param("MMM......MM", [3, 4, 5, 6, 7, 8], id="a run within a sentence"),
+        pytest.param("MM..MM", [], id="two wrong words"),
+        pytest.param("MMM wwww MM", [], id="speech that only the decoder missed"),
+    ],
+)
+def test_text_is_unspoken_if_neither_the_decoder_nor_the_posteriors_bear_it_out(sentences, expected):
+    kinds = [(number, kind) for number, sentence in enumerate(sentences.split()) for kind in sentence]
+    confidences = {"M": 0.9, "w": 0.3, ".": 0.05}
+    words = [Evidence(at, number, kind == "M", confidences[kind]) for at, (number, kind) in enumerate(kinds)]
+    assert list(unspoken(words, usual_confidence=0.9)) == expected
+    assert not list(unspoken(words, usual_confidence=0.1))

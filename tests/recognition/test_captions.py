@@ -1,13 +1,21 @@
 """Recognized words as subtitles and TextGrids."""
 
+import resource
+import runpy
+
 import numpy as np
 import pysubs2
+import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from support import ROOT
 
 from espresso_ext.data.annotations.reading import read_tiers
+from espresso_ext.data.audio import Audio
 from espresso_ext.kaldi.ctm import Word
 from espresso_ext.recognition.captions import write_captions
+from espresso_ext.recognition.recognizer import Transcript
 
 WORD = st.tuples(st.sampled_from([0, 0, 0, 0.1, 0.8]), st.integers(1, 90), st.text("abé", min_size=1, max_size=15))
 
@@ -35,3 +43,26 @@ def test_a_pause_ends_an_utterance_and_overlapping_segments_get_tiers_of_their_o
         "utterances 2": [(2.5, 3.5, "d")],
         "words 2": [(2.5, 3.5, "d")],
     }
+
+
+@pytest.mark.parametrize("suffix", [".srt", ".vtt", ".TextGrid"])
+def test_chinese_characters_have_no_spaces_between_them(tmp_path, suffix):
+    words = [Word(text, number, 1, 1) for number, text in enumerate(["请", "稍", "等", "ok"])]
+    write_captions(file := tmp_path / f"a{suffix}", [words], 4)
+    assert read_tiers(file)[0].intervals == [(0, 4, "请稍等 ok")]
+
+
+def test_a_full_disk_leaves_no_subtitles_that_would_block_the_next_run(tmp_path):
+    soundfile.write(wav := tmp_path / "a.wav", np.zeros(16000), 16000)
+    write_files = runpy.run_path(str(ROOT / "steps/transcribe.py"))["write_files"]
+    arguments = {"a.srt": ["a"]}, {"a": Audio.of_file("a", wav)}, {"a": Transcript([Word("yes", 0, 1, 1)])}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            write_files(*arguments, tmp_path / "subs")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list((tmp_path / "subs").iterdir())
+    write_files(*arguments, tmp_path / "subs")
+    assert read_tiers(tmp_path / "subs/a.srt")[0].intervals == [(0, 1, "yes")]

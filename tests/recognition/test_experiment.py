@@ -158,6 +158,18 @@ def test_transcribing_prints_or_writes_subtitles_and_textgrids_and_shows_progres
     assert "Give --out-dir" in transcribe("srt", "exp", "data")[2]
 
 
+def test_subtitles_that_the_user_saves_during_transcription_are_kept(work, capsys):
+    """The recording comes from a command, which saves the file once it is run."""
+    Path("late").mkdir()
+    Path("late/wav.scp").write_text("a data/0.wav\nb echo mine >subs/b.srt; cat data/1.wav |\n")
+    Path("late/utt2spk").write_text("a a\nb b\n")
+    assert step(
+        "steps/transcribe.py", "--detect-speech", "false", "--format", "srt", "--out-dir", "subs", "exp", "late"
+    )
+    assert "would overwrite subs/b.srt" in capsys.readouterr().err
+    assert {file.name: file.read_text() for file in Path("subs").iterdir()} == {"b.srt": "mine\n"}
+
+
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
 def test_a_pickled_recognizer_works_in_another_process(work, method):
     recognizer = Recognizer.load("exp", detect_speech=False)

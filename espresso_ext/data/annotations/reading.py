@@ -35,5 +35,6 @@ def _text(file: Path) -> str:
     except UnicodeError:
         text = "\0"
     if "\0" in text:
-        raise EspressoError(f"{file} is neither UTF-8 nor UTF-16 with a byte order mark.", "Save it as UTF-8.")
+        problem = f"{file} holds NUL, or is neither UTF-8 nor UTF-16 with a byte order mark."
+        raise EspressoError(problem, "Save it as UTF-8 text.")
     return re.sub(r"\r+\n|\r", "\n", text)
