@@ -29,6 +29,7 @@ _LOCKS = [threading.Lock() for _ in range(1009)]  # Threads share a copy, so eac
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^32 in its header.
 _MP3_TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+$")  # Tags and padding, between the frames or after them.
 _SPHERE_COUNT = re.compile(rb"NIST.*?sample_count -i (\d+)", re.DOTALL)
+_is_file = os.path.isfile  # Path.is_file raises for a name that is too long, or in a folder that may not be entered.
 _PLAIN_SUBTYPE = re.compile("PCM_.*|FLOAT|DOUBLE|ULAW|ALAW")
 
 
@@ -57,7 +58,7 @@ class Audio:
 
     @property
     def is_whole_file(self) -> bool:
-        return not (self.is_command or self.start or self.end) and self.channel is None and Path(self.source).is_file()
+        return not (self.is_command or self.start or self.end) and self.channel is None and _is_file(self.source)
 
     def is_plain(self) -> bool:
         return _open_in_place(self) is not None
@@ -65,9 +66,9 @@ class Audio:
     def locate(self) -> tuple[Path, int]:
         """The file, and the offset of the recording in it."""
         file, (archive, _, offset) = Path(self.source), self.source.rpartition(":")
-        if file.is_file():
+        if _is_file(file):
             return file, 0
-        if offset.isdecimal() and Path(archive).is_file():
+        if offset.isdecimal() and _is_file(archive):
             return Path(archive), int(offset)
         raise _error(self, "is missing" if file.is_absolute() else f"is missing from {Path.cwd()}")
 
@@ -302,11 +303,13 @@ def _decode(audio: Audio, file: IO[bytes]) -> SoundFile:
 
 def _frames(audio: Audio, container: Any, stream: Any) -> Iterator[Any]:
     """The stream's decoded frames. They must keep one format, and reach the length that the file states."""
-    reached, first_byte, formats = 0.0, math.inf, set()
+    reached, start, first_byte, formats = 0.0, 0.0, math.inf, set()
     for packet in container.demux():
         if packet.size:
             first_byte = min(first_byte, packet.pos or 0)
-            reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * float(packet.time_base))
+            before, start = start, (packet.pts or 0) * float(packet.time_base)
+            # A packet that states no duration is taken to be as long as the one before it.
+            reached = max(reached, start + ((packet.duration or 0) * float(packet.time_base) or start - before))
         if packet.stream is not stream or (packet.size and "mp3" in stream.name and _MP3_TAG.match(packet)):
             continue
         for frame in stream.decode(packet):

@@ -55,7 +55,8 @@ def test_segments_of_a_commands_output(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "problem"), [("/no/such.wav", "is missing"), (__file__, "not audio"), ("false | cat |", "status 1")]
+    ("source", "problem"),
+    [("/no/such.wav", "is missing"), ("a" * 300, "is missing"), (__file__, "not audio"), ("false | cat |", "status 1")],
 )
 def test_unreadable_audio_names_the_utterance(source, problem):
     with pytest.raises(BadAudio, match=f"utterance u7: .*{problem}"):
