@@ -89,9 +89,9 @@ def test_a_dry_run_prints_the_commands_of_the_chosen_stages():
         ("an4", "--layer 5+9", "kmeans-1x500", True),
         ("an4", "--quantizer repcodec", "repcodec-1x500", False),
         ("an4", "--num-codebooks 2 --layout product --encoder fbank", "exp/fbank/kmeans-2x500-product", True),
-        ("asterisk", "", "mvq-4x256", True),
-        ("asterisk", "--codebook-size 200", "kmeans-1x200", False),
-        ("asterisk", "--quantizer kmeans", "kmeans-1x500", False),
+        ("asterisk", "", "kmeans-1x500", True),
+        ("asterisk", "--layer 5 --codebook-size 200", "kmeans-1x200", False),
+        ("asterisk", "--quantizer mvq", "mvq-4x256", True),
         ("librispeech", "--quantizer-hours 2", "kmeans-1x2000-2h", False),
     ],
 )
