@@ -15,7 +15,7 @@ from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound, final_source
 from espresso_ext.data.tags import split_tags
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import VERSIONS, Aligning, require_transcripts
+from espresso_ext.recognition.batches import METHOD_VERSION, Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -76,9 +76,9 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
             summary += f"\n  skipped {len(tags)} tags: {some(dict.fromkeys(repr(tag[:40]) for tag in tags))}"
         return {"summary": summary, "warnings": warnings}
 
-    settings = vars(corpus.options) | {"format": form, "plot": plot} | VERSIONS
+    settings = {"format": form, "plot": plot, "method": METHOD_VERSION}
     inputs = aligning.identities() | {"corpus": corpus.id(out_dir)}
-    return Output(out_dir, "align_text", settings, inputs, editable=True).make(build)
+    return corpus.make(Output(out_dir, "align_text", settings, inputs), build)
 
 
 def _is_doubtful(alignment: Alignment) -> bool:

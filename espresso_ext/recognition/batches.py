@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound
-from espresso_ext.data.text import RULES_VERSION
+from espresso_ext.data.text import normalize
 from espresso_ext.kaldi.forced import lang_lexicon
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
 from espresso_ext.recognition.aligner import Aligner, Alignment, Transcribed
@@ -22,8 +23,8 @@ from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.sharding import split
 
 GUESSES = "guessed_words.txt"
-VERSIONS = {"method": 2, "rules": RULES_VERSION}
-"""They are among a step's settings. `method` is raised when the same inputs come to give another alignment."""
+METHOD_VERSION = 2
+"""It is among a step's settings, and is raised when the same inputs come to give another alignment."""
 _BATCH_SECONDS = 1800
 """Shorter utterances share a decoding graph until they add up to this."""
 
@@ -52,7 +53,9 @@ class Aligning:
     def align(self, corpus: Corpus, sound: list[Sound], out: Output, jobs: Jobs) -> tuple[list[Alignment], list[str]]:
         """An alignment for each utterance, and warnings on the words that the lexicon lacks."""
         texts, lexicon = [each.entry.text or "" for each in sound], lang_lexicon(self.models.lang)
-        tokens, guessed = pronounce(texts, self._with_own(lexicon), corpus.spell.mode, english_dictionary(lexicon))
+        own = self._with_own(lexicon)
+        lacks_words = set(chain.from_iterable(map(normalize, texts))) - {word.lower() for word in own}
+        tokens, guessed = pronounce(texts, own, corpus.spell.mode, english_dictionary(lexicon) if lacks_words else {})
         warnings = []
         if guessed:
             write_lines(out.work / GUESSES, (" ".join([word, *guessed[word][0]]) for word in sorted(guessed)))

@@ -13,7 +13,7 @@ from espresso_ext.data.importing.importer import Corpus
 from espresso_ext.data.importing.naming import Sound, tables_of
 from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances
 from espresso_ext.recognition.aligner import AlignedWord, Alignment
-from espresso_ext.recognition.batches import VERSIONS, Aligning, require_transcripts
+from espresso_ext.recognition.batches import METHOD_VERSION, Aligning, require_transcripts
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -79,9 +79,9 @@ def segment_recordings(
         seconds = " of ".join(f"{sum(each.seconds for each in group):.0f}" for group in (segments, sound))
         return {"summary": f"{len(segments)} utterances, with {seconds} s{words}", "warnings": warnings}
 
-    settings = vars(corpus.options) | VERSIONS | ({"min_confidence": min_confidence} if aligning else {})
+    settings = {"min_confidence": min_confidence, "method": METHOD_VERSION} if aligning else {}
     inputs = {"corpus": corpus.id(out_dir)} | (aligning.identities() if aligning else {})
-    return Output(out_dir, "segment_recordings", settings, inputs, editable=True).make(build)
+    return corpus.make(Output(out_dir, "segment_recordings", settings, inputs), build)
 
 
 def _segment(corpus: Corpus, whole: Sound, audio: Audio, text: str | None) -> Sound:

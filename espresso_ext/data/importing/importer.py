@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cache
@@ -82,17 +82,31 @@ class Corpus:
             raise _refusal(problems, len(self.entries), out)
         return with_own_channels(sound), problems
 
+    def make(self, out: Output, build: Callable[[Output], Result]) -> Result:
+        """Run a step that calls `decode`. It is run again once a recording that it left out has become usable."""
+        listed = {number: each.audio for number, each in enumerate(self.entries) if each.audio and not each.problem}
+
+        @cache
+        def is_still_bad(number: int) -> bool:
+            [heard] = _hear([[audio := listed[number]]]).values()
+            is_limited = self.has_text and not self._is_uncut
+            return isinstance(heard, str) or bool(
+                _problem_of_length(Sound(self.entries[number], audio, *heard), is_limited)
+            )
+
+        def is_final(result: Result) -> bool:
+            return all(map(is_still_bad, result["bad_audio"]))
+
+        def build_and_list(out: Output) -> Result:
+            return build(out) | {"bad_audio": [number for number in listed if self.entries[number].problem]}
+
+        settings = vars(self.options) | {"reader": READER_VERSION, "text_rules": RULES_VERSION} | out.settings
+        retrying = RetryingOutput(out.path, out.step, settings, out.inputs, editable=True, is_final=is_final)
+        return retrying.make(build_and_list)
+
 
 def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions, out_dir: Path, jobs: Jobs) -> Result:
     corpus = Corpus(paths, reading, options)
-    listed = {number: entry.audio for number, entry in enumerate(corpus.entries) if entry.audio and not entry.problem}
-
-    @cache
-    def is_still_bad(number: int) -> bool:
-        [heard] = _hear([[audio := listed[number]]]).values()
-        return isinstance(heard, str) or bool(
-            _problem_of_length(Sound(corpus.entries[number], audio, *heard), corpus.has_text)
-        )
 
     def build(out: Output) -> Result:
         sound, problems = corpus.decode(out, jobs)
@@ -103,15 +117,9 @@ def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions,
             write_lines(out.work / "left_out.txt", problems)
             warnings.append(f"left out {len(problems)} of {len(corpus.entries)} entries: see {out_dir}/left_out.txt.")
         warnings += _warnings(corpus, tables, sound)
-        bad = [number for number in listed if corpus.entries[number].problem]
-        return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings, "bad_audio": bad}
+        return {"summary": _summary(tables, sound, reading, corpus.spell), "warnings": warnings}
 
-    def is_final(result: Result) -> bool:
-        return all(map(is_still_bad, result["bad_audio"]))
-
-    settings = vars(options) | {"reader": READER_VERSION, "text_rules": RULES_VERSION}
-    inputs = {"entries": corpus.id(out_dir)}
-    return RetryingOutput(out_dir, "import_data", settings, inputs, editable=True, is_final=is_final).make(build)
+    return corpus.make(Output(out_dir, "import_data", {}, {"entries": corpus.id(out_dir)}), build)
 
 
 def _identity(audio: Audio | None) -> object:

@@ -15,13 +15,11 @@ from inprocess import refusal_here, run_here
 from support import noise, run
 
 from espresso_ext import EspressoError
-from espresso_ext.data.annotations.channels import with_own_channels
 from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier
 from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.naming import Sound
 from espresso_ext.data.importing.sources import read_source
 from espresso_ext.data.tables import read_table
 
@@ -387,8 +385,8 @@ def test_a_speaker_with_a_channel_of_their_own_is_heard_on_it(gains, channels):
         samples[span] += np.outer(np.random.default_rng(span.start).normal(0, 0.1, span.stop - span.start), gain)
     soundfile.write("in/story.wav", samples, 8000)
     annotate("story.TextGrid", **{name: [turn] for name, turn in turns.items()})
-    sound = [Sound(each, each.audio, 1, each.audio.header()) for each in read_source(Path("in"), Reading())]
-    assert [each.audio.channel for each in with_own_channels(sound)] == channels
+    run_here(IMPORT, "--nj", 1, "in", "out")
+    assert [each.channel for each in sorted(DataDir(Path("out")).audio.values(), key=lambda it: it.start)] == channels
 
 
 def test_a_free_form_textgrid_with_comments_and_trigraphs():
