@@ -1,5 +1,8 @@
 """Using CMUdict with an experiment whose phones are ARPAbet's, with or without stress marks."""
 
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
 from espresso_ext.lm.lexicon import Lexicon
 
 _PAIRS = """AA:AO AE:EH AH:AA AO:AA AW:AA AY:AA B:P CH:SH D:T DH:D EH:AE ER:R EY:EH F:TH G:K HH:F IH:IY IY:IH JH:CH K:T
@@ -28,7 +31,7 @@ def equivalents(phones: set[str]) -> dict[str, str]:
     return found | {phone: phone for phone in phones}
 
 
-def respelt(lexicon: Lexicon, phones: dict[str, str]) -> Lexicon:
+def respelt(lexicon: Mapping[str, Sequence[Sequence[str]]], phones: dict[str, str]) -> Lexicon:
     """The lexicon with its phones replaced. A phone that has no replacement stays."""
     return {
         word: list(dict.fromkeys(tuple(map(phones.get, each, each)) for each in variants))
@@ -46,6 +49,5 @@ def english_dictionary(lexicon: Lexicon) -> Lexicon:
     # A large English lexicon has many names that CMUdict lacks, and another language shares a few words with it.
     if sum(word.lower() in dictionary for word in lexicon) < min(len(lexicon) / 2, len(dictionary) / 5):
         return {}
-    return respelt(
-        {word: each for word, each in dictionary.items() if all(set(p) <= phones.keys() for p in each)}, phones
-    )
+    sayable = {word: variants for word, variants in dictionary.items() if phones.keys() >= set(chain(*variants))}
+    return respelt(sayable, phones)
