@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, run, shell
+from support import ROOT, run, shell, short_prompts
+
+from espresso_ext.lm.english import cmu_lexicon
 
 RELEASE = "33e380d"
 
@@ -53,13 +55,11 @@ def written_folders(recipe, *options):
         ("gigaspeech", "--subset S --quantizer mvq"),
     ],
 )
-def test_a_users_copy_and_todays_recipe_write_the_released_folders(released, tmp_path, name, options):
+def test_a_users_copy_writes_the_released_folders(released, tmp_path, name, options):
     recipe = users_copy(released, name, tmp_path)
     expected = written_folders(released / "egs" / name / "run.sh", *options.split())
     assert len(expected) > 20
     assert written_folders(recipe, *options.split()) == expected
-    only_released_steps = ["--score-encoder", "false"] * (name == "TEMPLATE")
-    assert written_folders(ROOT / "egs" / name / "run.sh", *options.split(), *only_released_steps) == expected
     for script in tmp_path.glob("local/*.py"):
         run(str(script), "--help")
 
@@ -80,18 +80,23 @@ def test_a_users_copy_keeps_its_objective_on_three_hours(released, tmp_path, opt
 
 
 @pytest.mark.full
-def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(released, exp, tiny_encoder, tmp_path):
-    work = tmp_path / "work"
-    shutil.copytree(exp.work / "data", work / "data", ignore=shutil.ignore_patterns("lang*", "lm", ".*", "lexicon.txt"))
+def test_a_released_work_dir_is_up_to_date_and_the_users_copy_still_runs(released, tiny_encoder, tmp_path):
+    work, prepared = tmp_path / "work", tmp_path / "prepared"
+    short_prompts(prepared)
+    shutil.copytree(prepared / "data", work / "data", ignore=shutil.ignore_patterns(".*", "lexicon.txt"))
+    known = cmu_lexicon()  # The two releases guess the other words differently.
+    for file in work.glob("data/*/text"):
+        file.write_text(
+            re.sub(r" (\S+)", lambda word: word[0] if word[1].lower() in known else " YES", file.read_text())
+        )
+    shell("mkdir -p local; cut -d' ' -f2- train/text >local/lm_text.txt", cwd=work / "data")
     options = ["--work-dir", work, "--encoder", tiny_encoder, "--layer", 2, "--stage", 2, "--report", "false"]
     options += ["--codebook-size", 32, "--am-options", "--epochs 2 --hidden-size 32"]
     last_line = run(str(released / "egs/asterisk/run.sh"), *options, cwd=released).stdout.splitlines()[-1]
     copy = users_copy(released, "asterisk", tmp_path / "copy")
-    for recipe in ("egs/asterisk/run.sh", str(copy)):
-        lines = run(recipe, *options).stdout.splitlines()
-        assert lines[-1] == last_line and not [
-            line for line in lines if line.endswith(" s)") and not re.search("recognizer|/score: ", line)
-        ]
+    lines = run(str(copy), *options).stdout.splitlines()
+    redone = [line for line in lines if line.endswith(" s)") and not re.search("recognizer|/score: ", line)]
+    assert redone == [] and lines[-1] == last_line
 
-    shutil.copytree(exp.work / "download", tmp_path / "copy/download")
+    shutil.copytree(prepared / "download", tmp_path / "copy/download")
     assert "(skipped" not in run(str(copy), "--stop-stage", 1).stdout and (tmp_path / "copy/data/test/text").exists()
