@@ -151,7 +151,7 @@ def says_up_to_date(case):
         status, printed = attempt_here(*case.words(), *["--cmd", "false"] * bool(launches))
     except (LookupError, TypeError, ValueError):  # A file of ours that was corrupted by hand may be refused so.
         return False
-    return status == 0 and "(up to date)" in printed and not re.search(r"\(\d+\.\d s\)", printed)
+    return status == 0 and "(up to date)" in printed and not re.search(r"\(\d+\.\d s\)|is out of date", printed)
 
 
 @each_case

@@ -73,7 +73,7 @@ def make_dictionary(
     The set of phones does not depend on the LM's sources, so one acoustic model serves every LM.
     """
     texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
-    settings = dict(vars(options), rules=_RULES_VERSION, text_rules=RULES_VERSION)
+    settings = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
     inputs = {name: digest(text) for name, text in texts.items()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
     if settings.pop("mix"):
