@@ -18,10 +18,10 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.values import frame_shift, whole_number
-from espresso_ext.scoring import dtw
-from espresso_ext.scoring.abx import CONDITIONS, AbxTest
-from espresso_ext.scoring.items import Item, choose_items, item_lines
-from espresso_ext.scoring.token_sets import TokenSet
+from espresso_ext.token_metrics import dtw
+from espresso_ext.token_metrics.abx import CONDITIONS, AbxTest
+from espresso_ext.token_metrics.items import Item, choose_items, item_lines
+from espresso_ext.token_metrics.token_sets import TokenSet
 
 Frames = dict[str, np.ndarray]
 

@@ -26,9 +26,9 @@ from rapidfuzz.distance import Levenshtein
 from sklearn.metrics import roc_auc_score
 
 from espresso_ext import cli
+from espresso_ext.alignment.models import Models
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.forced import lang_lexicon
-from espresso_ext.recognition.models import Models
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.home import ROOT
 

@@ -14,8 +14,8 @@ import numpy as np
 import soundfile
 
 from espresso_ext import cli
-from espresso_ext.data.annotations.tiers import Interval, Tier
-from espresso_ext.data.annotations.writing import write_tiers
+from espresso_ext.importing.annotations.tiers import Interval, Tier
+from espresso_ext.importing.annotations.writing import write_tiers
 
 RATE = 16000
 

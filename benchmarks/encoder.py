@@ -26,9 +26,9 @@ from espresso_ext.compute.backends import matrix_rate
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder, mean_cosine
-from espresso_ext.encoders.runner import encode_all
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import load_encoder, mean_cosine
+from espresso_ext.encoders.running import encode_all
 from espresso_ext.runtime.launcher import available_cores
 
 CPU = torch.device("cpu")

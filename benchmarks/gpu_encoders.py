@@ -23,9 +23,9 @@ from transformers_peer import CutModel, loop, operations
 
 from espresso_ext import Encoder, Tokenizer, fit_quantizer, load_quantizer, open_store
 from espresso_ext.compute.device import choose_device
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import MIN_COSINE, load_encoder, mean_cosine
-from espresso_ext.encoders.runner import batches, encode_all
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import MIN_COSINE, load_encoder, mean_cosine
+from espresso_ext.encoders.running import batches, encode_all
 from espresso_ext.runtime import home
 from espresso_ext.runtime.launcher import available_cores
 

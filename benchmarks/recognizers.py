@@ -14,8 +14,8 @@ from posteriors import seconds
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.transcription.step import transcribe_with_encoder
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.recognition.encoder_heads.step import transcribe_with_encoder
 from espresso_ext.recognition.packing import find_recognizer
 from espresso_ext.recognition.recognizer import Recognizer
 from espresso_ext.runtime.jobs import Jobs

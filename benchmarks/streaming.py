@@ -15,7 +15,7 @@ from growth import cost
 
 from espresso_ext import cli, open_store
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.importing.shards.finding import find_shards
+from espresso_ext.importing.shards.finding import find_shards
 from espresso_ext.runtime.home import ROOT
 
 SHARDS = 20

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 
-from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 
 System = Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]
 """Takes waves, and gives a result for each."""

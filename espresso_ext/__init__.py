@@ -24,11 +24,11 @@ __all__ = [
 __version__ = "0.1.0"
 
 _MODULES = {
-    "DataModule": "loading.module",
+    "DataModule": "datamodule.module",
     "Encoder": "encoders.encoder",
     "EspressoError": "runtime.errors",
     "EspressoWarning": "runtime.errors",
-    "GigaSpeechDataModule": "loading.gigaspeech",
+    "GigaSpeechDataModule": "datamodule.gigaspeech",
     "Recognizer": "recognition.recognizer",
     "Tokenizer": "tokenizers.tokenizer",
     "fit_quantizer": "quantizers.fitting",

@@ -1,8 +1,8 @@
 # The public names, for type checkers and editors. __init__.py imports them on first use.
 
+from espresso_ext.datamodule.gigaspeech import GigaSpeechDataModule as GigaSpeechDataModule
+from espresso_ext.datamodule.module import DataModule as DataModule
 from espresso_ext.encoders.encoder import Encoder as Encoder
-from espresso_ext.loading.gigaspeech import GigaSpeechDataModule as GigaSpeechDataModule
-from espresso_ext.loading.module import DataModule as DataModule
 from espresso_ext.quantizers import load_quantizer as load_quantizer
 from espresso_ext.quantizers.fitting import fit_quantizer as fit_quantizer
 from espresso_ext.recognition.recognizer import Recognizer as Recognizer

@@ -12,9 +12,9 @@ Words keep their spelling. Text for which no speech is found is listed in unalig
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.alignment.align_text import FORMATS, align_text
+from espresso_ext.alignment.corpus import Aligning
 from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
-from espresso_ext.recognition.align_text import FORMATS, align_text
-from espresso_ext.recognition.batches import Aligning
 from espresso_ext.runtime.jobs import Jobs
 
 

@@ -21,9 +21,9 @@ from espresso_ext.report.scorecard import compare_tokens
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import frame_shift
-from espresso_ext.scoring.token_sets import TokenSet, short_names
 from espresso_ext.stores.describing import describe
 from espresso_ext.stores.opening import open_any
+from espresso_ext.token_metrics.token_sets import TokenSet, short_names
 
 PER_SET: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "--frame-shift": ("SECONDS", frame_shift, "for another tool's tokens, such as 0.08 or 1/75 (0.02)"),

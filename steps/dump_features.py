@@ -10,9 +10,15 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.dump import dump_features
-from espresso_ext.encoders.source import DEFAULT_LAYER, PRECISIONS, WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
+from espresso_ext.encoders.feature_source import (
+    DEFAULT_LAYER,
+    PRECISIONS,
+    WHOLE_SECONDS,
+    FeatureSource,
+    warn_of_unused_layer,
+)
 from espresso_ext.runtime import reads
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import Layers, layers, layers_of

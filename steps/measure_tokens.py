@@ -18,8 +18,8 @@ from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import frame_shift
-from espresso_ext.scoring.measure import MeasureInputs, measure_tokens
 from espresso_ext.stores.opening import open_any, open_features
+from espresso_ext.token_metrics.measure import MeasureInputs, measure_tokens
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ Without it, voice activity detection finds the speech.
 from pathlib import Path
 
 from espresso_ext import cli
+from espresso_ext.alignment.corpus import Aligning
+from espresso_ext.alignment.segmentation import MIN_CONFIDENCE, segment_recordings
 from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
-from espresso_ext.recognition.batches import Aligning
-from espresso_ext.recognition.segmentation import MIN_CONFIDENCE, segment_recordings
 from espresso_ext.runtime.jobs import Jobs
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import DataDir, find_audio
-from espresso_ext.encoders.source import PRECISIONS, WHOLE_SECONDS
+from espresso_ext.encoders.feature_source import PRECISIONS, WHOLE_SECONDS
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import layers

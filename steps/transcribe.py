@@ -18,10 +18,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.annotations.naming import annotation_stems
-from espresso_ext.data.annotations.tiers import SUFFIXES
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir, find_audio
+from espresso_ext.importing.annotations.naming import annotation_stems
+from espresso_ext.importing.annotations.tiers import SUFFIXES
 from espresso_ext.recognition.captions import write_captions
 from espresso_ext.recognition.recognizer import Recognizer, Transcript
 from espresso_ext.runtime.errors import EspressoError, some

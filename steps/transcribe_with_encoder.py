@@ -9,9 +9,9 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.source import PRECISIONS
-from espresso_ext.encoders.transcription.step import transcribe_with_encoder
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.feature_source import PRECISIONS
+from espresso_ext.recognition.encoder_heads.step import transcribe_with_encoder
 from espresso_ext.runtime.jobs import Jobs
 
 

@@ -11,9 +11,9 @@ from support import blobs, labelled_tokens, make_data_dir, make_store, noise, re
 
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
 from espresso_ext.acoustic.ensemble import Ensemble
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder
-from espresso_ext.encoders.runner import encode_all
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import load_encoder
+from espresso_ext.encoders.running import encode_all
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")

@@ -10,7 +10,7 @@ from pathlib import Path
 from espresso_ext import cli
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.recordings import held_out_copies
-from espresso_ext.data.tools.mending import fix_data_dir
+from espresso_ext.data.tools.fix import fix_data_dir
 
 
 def main() -> None:

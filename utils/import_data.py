@@ -17,7 +17,7 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.cli.corpus import add_corpus_options, corpus_options
-from espresso_ext.data.importing.importer import import_data
+from espresso_ext.importing.importer import import_data
 from espresso_ext.runtime.jobs import Jobs
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.manifests import read_cuts
-from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import FBANK, Checkpoint
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.reads import note_recording
 from espresso_ext.stores.layouts.base import ForeignStore
@@ -39,7 +39,7 @@ class CutInputs(ForeignStore):
     """The cuts' stored features or, if they have none, fbank of their audio. A lazy manifest stays on disk."""
 
     def __init__(self, path: Path) -> None:
-        from espresso_ext.loading.features import count_frames
+        from espresso_ext.datamodule.features import count_frames
 
         self.cuts = read_cuts(path)
         first = next(iter(self.cuts))
@@ -65,7 +65,7 @@ class CutInputs(ForeignStore):
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """This is fast only if utterances are read in the manifest's order."""
-        from espresso_ext.loading.features import load_features
+        from espresso_ext.datamodule.features import load_features
 
         frames = self._lengths[utterance]
         if self._last[0] != utterance:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from espresso_ext.cli.parser import Parser
-from espresso_ext.data.importing.columns import COLUMNS
-from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.shards.dataset import Dataset
+from espresso_ext.importing.columns import COLUMNS
+from espresso_ext.importing.entries import Reading
+from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.runtime.errors import EspressoError
 
 DATASET_HELP = "Parquet files, WebDataset tars or lhotse Shar, by name, folder, glob or brace pattern"

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from espresso_ext.cli.columns import add_column_options, column_options
 from espresso_ext.cli.parser import Parser, fill
-from espresso_ext.data.importing.entries import Reading
-from espresso_ext.data.importing.importer import Corpus, ImportOptions
+from espresso_ext.importing.entries import Reading
+from espresso_ext.importing.importer import Corpus, ImportOptions
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.values import boolean, normalization
 

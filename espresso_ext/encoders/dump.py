@@ -9,9 +9,9 @@ import numpy as np
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.importing.shards.dataset import Dataset
-from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.streaming import fill_from_audio, store_output
+from espresso_ext.encoders.feature_source import FeatureSource
+from espresso_ext.encoders.to_store import fill_from_audio, store_output
+from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs

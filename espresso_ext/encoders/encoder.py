@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.pipeline import AudioPipeline, PathLike
-from espresso_ext.encoders.source import BF16_IF_FAST, DEFAULT_LAYER, FeatureSource, warn_of_unused_layer
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.feature_source import BF16_IF_FAST, DEFAULT_LAYER, FeatureSource, warn_of_unused_layer
+from espresso_ext.encoders.python_api import AudioPipeline, PathLike
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.values import Layers, layers_of
 from espresso_ext.stores.spec import FrameSpec

@@ -59,7 +59,7 @@ def check_late_options(experiment: Experiment) -> None:
     if not experiment.has_text or options.stage > 7:
         return
     if options.runs(7) and options.rescore_lm and not Path(options.rescore_lm).exists():
-        from espresso_ext.encoders.hub import fetch_files
+        from espresso_ext.encoders.checkpoints.hub import fetch_files
 
         fetch_files(options.rescore_lm, ["config.json"], "Give --rescore-lm a causal LM in transformers' format.")
     if options.runs(8) and options.group_by:

@@ -16,7 +16,7 @@ from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.jobs import failure
 from espresso_ext.runtime.logs import logging_to
 from espresso_ext.runtime.values import Layers
-from espresso_ext.scoring.measure import NAMES, read_measures
+from espresso_ext.token_metrics.measure import NAMES, read_measures
 
 _FEWEST_TO_CORRELATE = 5
 _PREDICTORS = ("probe_cross_entropy", "probe_error", "pnmi", "phone_purity", "reconstruction_error", "bit_rate")

@@ -1,1 +1,1 @@
-"""Audio to words, with a trained experiment."""
+"""Audio to words: `Recognizer`, and the transcripts of an encoder's own head."""

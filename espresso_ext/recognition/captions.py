@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from espresso_ext.data.annotations.tiers import SUFFIXES, Interval, Tier, joined
-from espresso_ext.data.annotations.writing import write_tiers
 from espresso_ext.data.text import join_words
+from espresso_ext.importing.annotations.tiers import SUFFIXES, Interval, Tier, joined
+from espresso_ext.importing.annotations.writing import write_tiers
 from espresso_ext.kaldi.ctm import Word
 
 _MAX_PAUSE, _MAX_SECONDS, _LINE = 0.5, 7.0, 42  # The usual limits of a subtitle, which has two lines.

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from espresso_ext.data.annotations.tiers import Interval
 from espresso_ext.data.audio import Audio
+from espresso_ext.importing.annotations.tiers import Interval
 
 _RATE, _SECONDS, _LEAD = 16000, 6.0, 0.3
 

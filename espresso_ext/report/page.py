@@ -18,7 +18,7 @@ from espresso_ext.runtime.ownership import publishing
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.groups import Grouping
-from espresso_ext.scoring.measure import NAMES, in_unit, read_measures
+from espresso_ext.token_metrics.measure import NAMES, in_unit, read_measures
 
 VERSION = 1
 _WORST = 10

@@ -11,10 +11,10 @@ from espresso_ext.report.token_systems import word_error_rates
 from espresso_ext.runtime.files import digest, write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.scoring.items import item_lines
-from espresso_ext.scoring.measure import NAMES, in_unit
-from espresso_ext.scoring.scorecard import Scorecard
-from espresso_ext.scoring.token_sets import TokenSet
+from espresso_ext.token_metrics.items import item_lines
+from espresso_ext.token_metrics.measure import NAMES, in_unit
+from espresso_ext.token_metrics.scorecard import Scorecard
+from espresso_ext.token_metrics.token_sets import TokenSet
 
 VERSION = 1
 Row = dict[str, Any]

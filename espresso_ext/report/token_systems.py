@@ -10,10 +10,10 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.output import RECORD
 from espresso_ext.runtime.reads import untraced
 from espresso_ext.scoring.comparison import SETS
-from espresso_ext.scoring.token_sets import TokenSet
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed, same_shift
 from espresso_ext.stores.spec import FrameSpec
+from espresso_ext.token_metrics.token_sets import TokenSet
 
 
 def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:

@@ -1,1 +1,1 @@
-"""Word error rates, and measures of tokens."""
+"""Word error rates."""

@@ -10,8 +10,8 @@ from fairseq.data.iterators import CountingIterator, EpochBatchIterating
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import as_input
 from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
-from espresso_ext.loading.loader import Loader
-from espresso_ext.loading.module import DataModule
+from espresso_ext.datamodule.loader import Loader
+from espresso_ext.datamodule.module import DataModule
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
 from espresso_ext.tasks.datasets import NumeratorReader, sample_of

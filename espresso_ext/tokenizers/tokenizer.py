@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from espresso_ext.encoders.checkpoint import FBANK, Checkpoint
-from espresso_ext.encoders.hub import fetch_files
-from espresso_ext.encoders.pipeline import AudioPipeline, PathLike
-from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
+from espresso_ext.encoders.checkpoints.checkpoint import FBANK, Checkpoint
+from espresso_ext.encoders.checkpoints.hub import fetch_files
+from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
+from espresso_ext.encoders.python_api import AudioPipeline, PathLike
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.records import RECORD

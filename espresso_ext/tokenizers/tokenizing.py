@@ -8,10 +8,10 @@ from uuid import uuid4
 import numpy as np
 
 from espresso_ext.data.audio import Audio, durations
-from espresso_ext.data.importing.shards.dataset import Dataset
 from espresso_ext.data.tables import write_table
-from espresso_ext.encoders.source import FeatureSource
-from espresso_ext.encoders.streaming import fill_from_audio, store_output
+from espresso_ext.encoders.feature_source import FeatureSource
+from espresso_ext.encoders.to_store import fill_from_audio, store_output
+from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import finish_tokens, token_writer
 from espresso_ext.runtime.jobs import Jobs

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from espresso_ext import cli
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.source import WHOLE_SECONDS, FeatureSource
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.ownership import publishing
 from espresso_ext.stores.filling import describe

@@ -15,7 +15,7 @@ from support import noise
 from espresso_ext import Encoder, EspressoError
 from espresso_ext.data.audio import Audio, Clip, HeldFile
 from espresso_ext.data.samples import mix_down
-from espresso_ext.loading.features import load_features
+from espresso_ext.datamodule.features import load_features
 
 WAVE = noise(8000)
 INTEGERS = (WAVE * 32768).astype(np.int16)

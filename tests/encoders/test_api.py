@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 from espresso_ext import Encoder, EspressoError, EspressoWarning, Tokenizer, fit_quantizer
 from espresso_ext.compute.backends import BACK_END
-from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 
 LENGTHS = [9000, 100, 16_000, 0, 400]
 WAVES = [noise(length, length) for length in LENGTHS]

@@ -12,9 +12,9 @@ import transformers
 from huggingface_hub import constants, hf_hub_download
 
 from espresso_ext import EspressoError
-from espresso_ext.encoders import fingerprints
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.transformers_files import AUDIO_DEFAULTS, DEFAULTS
+from espresso_ext.encoders.checkpoints import fingerprints
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.transformers_files import AUDIO_DEFAULTS, DEFAULTS
 from espresso_ext.runtime.files import digest, digest_files
 
 WAVLM = {"config.json": {"model_type": "wavlm"}, "model.safetensors": "weights"}

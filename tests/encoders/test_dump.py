@@ -8,8 +8,8 @@ import soundfile
 from support import make_data_dir, noise, refusal, relative_error, run
 
 from espresso_ext import open_store
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.source import FeatureSource
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.feature_source import FeatureSource
 from espresso_ext.runtime.jobs import Jobs
 
 STEP = "steps/dump_features.py"
@@ -88,7 +88,7 @@ def test_an_edited_config_makes_new_features(tmp_path, tiny_encoder):
     [(2, Jobs(nj=8), 2), (4, Jobs(nj=3), 3), (0, Jobs(nj=8), 8), (1, Jobs("slurm.py", 8), 8)],
 )
 def test_this_machine_runs_at_most_one_job_for_each_gpu(tiny_encoder, monkeypatch, gpus, asked, started):
-    monkeypatch.setattr("espresso_ext.encoders.source.usable_gpus", lambda device: gpus)
+    monkeypatch.setattr("espresso_ext.encoders.feature_source.usable_gpus", lambda device: gpus)
     assert FeatureSource(Checkpoint.open(str(tiny_encoder)), 1, "fp32", "auto").limit_jobs(asked).nj == started
     assert FeatureSource(Checkpoint.open("fbank"), 1, "fp32", "auto").limit_jobs(asked) == asked
 

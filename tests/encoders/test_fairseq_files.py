@@ -16,8 +16,8 @@ from omegaconf import OmegaConf
 from support import make_data_dir, noise, refusal, relative_error, run, tiny_model
 
 from espresso_ext import EspressoError, open_store
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import load_encoder
 
 CPU = torch.device("cpu")
 SIZES = {"encoder_layers": 3, "encoder_embed_dim": 48, "encoder_ffn_embed_dim": 80, "encoder_attention_heads": 2}

@@ -16,11 +16,11 @@ from espresso_ext import EspressoError, EspressoWarning, fit_quantizer
 from espresso_ext.compute import attention
 from espresso_ext.compute.backends import BACK_END, plain_ops
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.encoders.base import Waves
-from espresso_ext.encoders.batches import encode_padded
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder, mean_cosine
-from espresso_ext.encoders.runner import batches, encode_all, encode_long
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.encode_batch import encode_padded
+from espresso_ext.encoders.model_loading import load_encoder, mean_cosine
+from espresso_ext.encoders.models.base import Waves
+from espresso_ext.encoders.running import batches, encode_all, encode_long
 from espresso_ext.quantizers.kmeans import KMeans
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -202,7 +202,7 @@ def test_chunks_leave_no_seams(checkpoint, monkeypatch):
     waves, ops = waves_of(LENGTHS), TorchOps("fp32", CPU)
     expected = np.concatenate(load_encoder(checkpoint, 2, "fp32", CPU)(waves))
     ops.chunk_values = 5000
-    monkeypatch.setattr("espresso_ext.encoders.loading.fastest_ops", lambda *_: ops)
+    monkeypatch.setattr("espresso_ext.encoders.model_loading.fastest_ops", lambda *_: ops)
     assert relative_error(np.concatenate(load_encoder(checkpoint, 2, "fp32", CPU)(waves)), expected) < 1e-5
 
 

@@ -8,10 +8,10 @@ from support import PRETRAINED, noise, relative_error, tiny_model
 from espresso_ext.compute import backends
 from espresso_ext.compute.backends import fastest_ops
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder, load_fastest, mean_cosine
-from espresso_ext.encoders.runner import encode_all
-from espresso_ext.encoders.wav2vec2 import Wav2Vec2
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import load_encoder, load_fastest, mean_cosine
+from espresso_ext.encoders.models.wav2vec2 import Wav2Vec2
+from espresso_ext.encoders.running import encode_all
 
 CPU = torch.device("cpu")
 PRE_NORM = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
@@ -76,7 +76,7 @@ def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatc
         monkeypatch.setattr(
             backends, "_processor_rates", lambda precision: (bf16_rate if precision == "bf16" else 1,) * 2
         )
-        monkeypatch.setattr("espresso_ext.encoders.loading.MIN_COSINE", least_cosine)
+        monkeypatch.setattr("espresso_ext.encoders.model_loading.MIN_COSINE", least_cosine)
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 
     assert [chosen(2, 0.999), chosen(0.1, 0.999), chosen(2, 0.9999999)] == ["bf16", "fp32", "fp32"]

@@ -6,9 +6,9 @@ import transformers
 from support import noise, relative_error
 
 from espresso_ext.compute.backends import BACK_END
-from espresso_ext.encoders.checkpoint import Checkpoint
-from espresso_ext.encoders.loading import load_encoder, mean_cosine
-from espresso_ext.encoders.runner import encode_long
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.model_loading import load_encoder, mean_cosine
+from espresso_ext.encoders.running import encode_long
 
 CPU = torch.device("cpu")
 

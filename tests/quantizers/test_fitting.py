@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import CENTRES, ROOT, blobs, make_store, noise, shell
 
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, quantizers
-from espresso_ext.encoders.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.quantizers import fitting, kinds, tokens
 from espresso_ext.quantizers.fitting import fit_quantizer
 from espresso_ext.quantizers.kinds import KINDS, check_sizes

@@ -6,7 +6,7 @@ from support import refusal, run
 
 from espresso_ext import open_store
 from espresso_ext.runtime.output import read_record
-from espresso_ext.scoring.token_sets import TokenSet
+from espresso_ext.token_metrics.token_sets import TokenSet
 
 
 @pytest.mark.full

@@ -6,7 +6,7 @@ from support import refusal, run
 
 from espresso_ext import Recognizer, open_store
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.scoring.measure import read_measures
+from espresso_ext.token_metrics.measure import read_measures
 
 
 @pytest.mark.full

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.audio import Audio
+from espresso_ext.importing.annotations.reading import read_tiers
 from espresso_ext.kaldi.ctm import Word
 from espresso_ext.recognition.captions import write_captions
 from espresso_ext.recognition.recognizer import Transcript

@@ -20,9 +20,9 @@ from espresso_ext import EspressoError, EspressoWarning, Recognizer, cli, open_s
 from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends, build_network
-from espresso_ext.data.annotations.reading import read_tiers
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import write_tables
+from espresso_ext.importing.annotations.reading import read_tiers
 from espresso_ext.kaldi.programs import model_info
 from espresso_ext.recognition.activity import speech_spans
 from espresso_ext.recognition.packing import find_recognizer

@@ -109,7 +109,7 @@ def _is_parquet(file: Path) -> bool:
 def read_rows(file: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Row]]:
     """Each row's place, for messages, and its values in the columns that are wanted."""
     if _is_parquet(file):
-        from espresso_ext.data.importing.shards.parquet import python_rows
+        from espresso_ext.importing.shards.parquet import python_rows
 
         with _parquet(file) as opened:
             names = list(filter(is_wanted, opened.schema_arrow.names))

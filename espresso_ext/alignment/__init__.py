@@ -1,0 +1,1 @@
+"""Text and audio to times: aligning transcripts, and cutting long recordings into utterances."""

@@ -1,0 +1,187 @@
+"""The description of an encoder that a step needs: its weights, layer and precision, and how long audio is cut.
+
+It is cheap to make and to pickle. Only the jobs load torch and the weights.
+"""
+
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import soxr
+from filelock import FileLock
+
+from espresso_ext.compute.gpus import usable_gpus
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.fingerprints import audio_ids
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.files import digest, read_json, write_json
+from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import Layers, layers
+from espresso_ext.stores.spec import FrameSpec
+
+if TYPE_CHECKING:
+    from espresso_ext.encoders.models.base import EncoderModel
+    from espresso_ext.encoders.running import FrameQuantizer
+
+PRECISIONS = ("auto", "fp32", "bf16", "int8")
+BF16_IF_FAST = "bf16 if fast"
+"""The precision that means bf16 where the device has instructions for it, and fp32 elsewhere."""
+DEFAULT_LAYER = 9
+WHOLE_SECONDS, MAX_WHOLE_SECONDS = 100, 600
+"""The default and the limit of the longest utterance that is encoded whole. Attention's cost is quadratic in it."""
+_SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 24, 3
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    checkpoint: Checkpoint
+    layer: Layers
+    precision: str
+    device: str
+    whole_seconds: float = WHOLE_SECONDS
+    narrow_rate: int | None = None
+    """If it is set, the audio is first resampled to this rate, to match the bandwidth of the training audio."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.layer, Integral) or _names_streams(self.layer)):
+            raise EspressoError(
+                f"the layer is {self.layer!r}.",
+                'Give a whole number, counted from 1, or several in rising order, as in "5+9".',
+            )
+        self.checkpoint.check_layer(self.layer)
+        if self.precision not in (*PRECISIONS, BF16_IF_FAST):
+            raise EspressoError(f"{self.precision!r} is not a precision.", f"Give one of {', '.join(PRECISIONS)}.")
+        if self.whole_seconds > MAX_WHOLE_SECONDS:
+            raise EspressoError(
+                f"--whole-up-to {self.whole_seconds:g} is too long.", f"Give at most {MAX_WHOLE_SECONDS} seconds."
+            )
+
+    @classmethod
+    def like(cls, spec: FrameSpec, precision: str, user: Path, encoder: str | None, device: str) -> "FeatureSource":
+        """The source of the features that the model in `user` was trained on. `encoder` is its new place, if any."""
+        if not encoder and Path(spec.encoder).is_absolute() and not Path(spec.encoder).exists():
+            raise EspressoError(
+                f"{user} was trained on {spec}, which is no longer there.", "Give the encoder's new place."
+            )
+        return cls(
+            Checkpoint.open(encoder or spec.encoder),
+            spec.layer,
+            BF16_IF_FAST if precision == "bf16" else precision,
+            device,
+            narrow_rate=spec.narrow_rate,
+        )
+
+    @property
+    def spec(self) -> FrameSpec:
+        return replace(self.checkpoint.spec(self.layer), narrow_rate=self.narrow_rate)
+
+    def settings(self) -> dict[str, object]:
+        """The settings that affect the features."""
+        cutting = {"whole_seconds": self.whole_seconds}
+        has_weights = bool(self.checkpoint.files)  # fbank has no layers, and only one precision.
+        return {**({"layer": self.layer, "precision": self.precision} if has_weights else {}), **cutting}
+
+    def fingerprints(self, audio: Iterable[Audio]) -> tuple[dict[str, str], dict[str, str]]:
+        """The fingerprints of the audio and the encoder, and their earlier form, which left out the config."""
+        (current, former), weights, config = audio_ids(audio), self.spec.weights, self.checkpoint.config_id
+        inputs = {"audio": current, "encoder": digest([weights, config]) if config else weights}
+        return inputs, {"audio": former, "encoder": weights}
+
+    def limit_jobs(self, jobs: Jobs) -> Jobs:
+        """At most one local job for each GPU, since one process fills a GPU and reads audio on all its cores."""
+        gpus = usable_gpus(self.device) if jobs.nj > 1 and jobs.is_local and self.checkpoint.files else 0
+        return replace(jobs, nj=min(jobs.nj, gpus)) if gpus else jobs
+
+    def load(self, audio: Iterable[Audio] = (), precision: str | None = None) -> "EncoderModel":
+        """Load the model. The precision `auto` is decided by a trial on `audio`."""
+        from espresso_ext.compute.backends import has_bf16
+        from espresso_ext.compute.device import choose_device
+        from espresso_ext.encoders.model_loading import load_encoder, load_fastest
+
+        device, precision = choose_device(self.device), precision or self.precision
+        if precision == BF16_IF_FAST:
+            precision = "bf16" if has_bf16(device) else "fp32"
+        if precision == "auto":
+            return load_fastest(self.checkpoint, self.layer, device, self._sample(list(audio)))
+        return load_encoder(self.checkpoint, self.layer, precision, device)
+
+    def load_agreed(self, audio: Iterable[Audio], choice: Path) -> "EncoderModel":
+        """Like `load`, but the first job writes its precision to the file `choice`, and all later jobs take that."""
+
+        def load(precision: str) -> "EncoderModel":
+            model = self.load(audio, precision)
+            ops = model.ops
+            write_json(choice, {"precision": ops.precision, "back_end": ops.name, "device": str(ops.device)})
+            return model
+
+        with FileLock(f"{choice}.lock"):
+            precision = read_json(choice)["precision"] if choice.exists() else self.precision
+            if precision == "auto":
+                return load(precision)
+        return load(precision)
+
+    def features(
+        self, model: "EncoderModel", audio: Iterable[Audio], quantizer: "FrameQuantizer | None" = None
+    ) -> Iterator[Iterator[np.ndarray]]:
+        """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order."""
+        return (pieces for _, pieces in self.named_features(model, audio, quantizer))
+
+    def named_features(
+        self,
+        model: "EncoderModel",
+        audio: Iterable[Audio],
+        quantizer: "FrameQuantizer | None" = None,
+        note: Callable[[Audio], object] | None = None,
+    ) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
+        """As `features`, with each utterance's id. `audio` may be a stream.
+
+        `note` is called with each utterance as it is opened. Asking about it later could decode the recording again.
+        """
+        from espresso_ext.compute.threads import read_ahead
+        from espresso_ext.encoders.running import encode_long
+
+        rate, narrow, names = self.checkpoint.sample_rate, self.narrow_rate, list[str]()
+
+        def read(each: Audio) -> Iterator[np.ndarray]:
+            if note:
+                note(each)
+            yield from _resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
+
+        def readers() -> Iterator[Iterator[np.ndarray]]:
+            for each in audio:
+                names.append(each.utterance)
+                yield read(each)
+
+        utterances = ((names[number], blocks) for number, blocks in enumerate(read_ahead(readers())))
+        for number, pieces in enumerate(encode_long(model, utterances, self.whole_seconds, quantizer)):
+            yield names[number], pieces
+
+    def _sample(self, audio: list[Audio]) -> Iterator[np.ndarray]:
+        """The beginnings of a few utterances, spread over the whole set."""
+        rate = self.checkpoint.sample_rate
+        for each in audio[:: max(1, len(audio) // _SAMPLE_UTTERANCES)][:_SAMPLE_UTTERANCES]:
+            yield next(each.blocks(rate))[: _SAMPLE_SECONDS * rate]
+
+
+def _names_streams(value: object) -> bool:
+    try:
+        return isinstance(value, str) and layers(value) == value
+    except ArgumentTypeError:
+        return False
+
+
+def _resampled(blocks: Iterable[np.ndarray], rate: int, target: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(rate, target, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+def warn_of_unused_layer(checkpoint: Checkpoint, layer: Layers | None) -> None:
+    """`layer` is None if the user gave none. Several layers are refused elsewhere."""
+    if isinstance(layer, Integral) and not checkpoint.files:
+        warn(f"{checkpoint.name} has no layers, so layer {layer} is ignored.")

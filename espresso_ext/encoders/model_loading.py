@@ -1,0 +1,49 @@
+"""Loading an encoder, and choosing its precision by measuring on this machine."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+import numpy as np
+import torch
+
+from espresso_ext.compute.backends import bf16_is_faster, fastest_ops
+from espresso_ext.encoders.checkpoints.checkpoint import KINDS, Checkpoint
+from espresso_ext.encoders.models.base import EncoderModel
+from espresso_ext.runtime.values import Layers, layers_of
+
+MIN_COSINE = 0.999
+_ENOUGH_FRAMES = 250
+
+
+def load_encoder(checkpoint: Checkpoint, layer: Layers, precision: str, device: torch.device) -> EncoderModel:
+    module, name = KINDS[checkpoint.config["model_type"]].split(":")
+    *earlier, last = layers_of(layer)
+    model = getattr(import_module(f"{__package__}.models.{module}"), name)(
+        checkpoint, last, fastest_ops(precision, device)
+    )
+    model.earlier_layers = earlier
+    return model
+
+
+def load_fastest(
+    checkpoint: Checkpoint, layer: Layers, device: torch.device, sample: Iterable[np.ndarray]
+) -> EncoderModel:
+    """The model in bf16 if that is faster here and close to fp32 on the waves of `sample`, and otherwise in fp32."""
+    exact = load_encoder(checkpoint, layer, "fp32", device)
+    if not bf16_is_faster(device):
+        return exact
+    rounded = load_encoder(checkpoint, layer, "bf16", device)
+    frames, distance = 0, 0.0
+    for wave in sample:
+        [expected], [found] = exact([wave]), rounded([wave])
+        if len(found):
+            frames, distance = frames + len(found), distance + len(found) * (1 - mean_cosine(expected, found))
+        # A few frames can be far off, so the trial ends early only if bf16 is well within the limit.
+        if frames >= _ENOUGH_FRAMES and distance < frames * (1 - MIN_COSINE) / 2:
+            break
+    return rounded if distance < frames * (1 - MIN_COSINE) else exact
+
+
+def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
+    """The cosine similarity of each pair of frames, averaged."""
+    return float(torch.cosine_similarity(torch.from_numpy(a), torch.from_numpy(b)).mean())

@@ -1,0 +1,1 @@
+"""The encoder networks, with one file for each family."""

@@ -1,0 +1,33 @@
+"""Naming the files that we write for Praat, ELAN and subtitle players."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from espresso_ext.data.audio import Audio
+from espresso_ext.data.ids import safe_ids
+from espresso_ext.importing.folder import plain_name
+from espresso_ext.runtime.files import is_unprintable
+
+
+def annotation_stems(recordings: Mapping[str, Audio]) -> dict[str, str]:
+    """For each recording's id, a file name without its suffix. No two differ only in letter case.
+
+    It is that of the audio file, by which players and our importer pair the two. The id is used instead where
+    recordings share that name, where it is hidden or unprintable, and where the audio comes from a command.
+    """
+    own = {key: Path(audio.source).stem for key, audio in recordings.items() if not audio.is_command}
+    uses = Counter(plain_name(Path(stem)) for stem in own.values())
+    stems = {
+        key: stem
+        for key, stem in own.items()
+        if uses[plain_name(Path(stem))] == 1 and not stem.startswith(".") and not is_unprintable(stem)
+    }
+    taken = {plain_name(Path(stem)) for stem in stems.values()}
+    others = [key for key in recordings if key not in stems]
+    for key, name in zip(others, safe_ids(key.lstrip(".") for key in others), strict=True):
+        numbered = (f"{name}-{number}" if number > 1 else name for number in count(1))
+        stems[key] = next(each for each in numbered if plain_name(Path(each)) not in taken)
+        taken.add(plain_name(Path(stems[key])))
+    return stems

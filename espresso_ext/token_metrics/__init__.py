@@ -1,0 +1,1 @@
+"""Measures of tokens that need no recognizer: ABX, probes, boundaries and the scorecard."""
