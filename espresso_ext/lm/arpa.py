@@ -11,6 +11,7 @@ from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import raw_lines, write_lines
 
 SENTENCE_MARKS = ("<s>", "</s>")
+UNKNOWN = "<unk>"
 
 Entry = tuple[str, list[str], list[str]]
 """An n-gram's log probability, its words, and its back-off weight if it has one. The numbers stay as written."""
@@ -43,7 +44,7 @@ def arpa_entries(lm: Path) -> Iterator[Entry]:
         elif order:
             weight, words, backoff = fields[0], fields[1 : order + 1], fields[order + 1 :]
             if len(words) < order or len(backoff) > 1 or not all(map(_is_log_weight, (weight, *backoff))):
-                layout = f"a log probability, {order} word{'s' * (order > 1)} and an optional back-off weight"
+                layout = f"a log probability, {order} word{'s' if order > 1 else ''} and an optional back-off weight"
                 raise _unexpected(lm, number, line, f"a {order}-gram: {layout}")
             yield weight, words, backoff
         elif _is_log_weight(fields[0]):
@@ -75,6 +76,12 @@ def read_unigrams(lm: Path) -> dict[str, float]:
             "Give an LM whose sentences start with <s> and end with </s>, in lower case.",
         )
     return unigrams
+
+
+def trigrams(lm: Path) -> Iterator[list[str]]:
+    """The 3-grams. The longer n-grams are not read."""
+    grams = takewhile(lambda words: len(words) <= 3, (words for _, words, _ in arpa_entries(lm)))
+    return (words for words in grams if len(words) == 3)
 
 
 def rename_words(lm: Path, names: Mapping[str, str], copy: Path) -> int:
