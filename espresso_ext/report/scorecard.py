@@ -17,6 +17,8 @@ from espresso_ext.scoring.scorecard import Scorecard
 from espresso_ext.scoring.token_sets import TokenSet
 
 VERSION = 1
+_REVISION = 2
+"""Raise it when the same inputs give another table, so that the step is redone."""
 Row = dict[str, Any]
 
 _LABELS = NAMES | {
@@ -56,7 +58,7 @@ def compare_tokens(sets: Sequence[TokenSet], data: DataDir, phones: Phones, out_
         "utterances": digest([list(data.audio), data.speakers_if_any()]),
         "scores": digest([rates, warnings]),
     }
-    out = Output(out_dir, "compare_tokens", {"unit": phones.unit(data)}, inputs)
+    out = Output(out_dir, "compare_tokens", {"revision": _REVISION}, inputs)
     return out.make(lambda out: jobs.call(out, _write, [(sets, data, phones, rates, warnings, out.work)])[0])
 
 
