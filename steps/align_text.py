@@ -11,14 +11,14 @@ Words keep their spelling. Text for which no speech is found is listed in unalig
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.alignment.align_text import FORMATS, align_text
 from espresso_ext.alignment.corpus import Aligning
 from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
 from espresso_ext.runtime.jobs import Jobs
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--format", choices=FORMATS, type=str.lower, default="textgrid", help="what to write")
     parser.add_argument("--plot", action="store_true", help="also draw the first 6 s of speech, as <recording>.png")
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("experiment_dir", type=Path, help="a model's folder after stage 8, or any folder above it")
     parser.add_argument("corpus", type=Path, help="what import_data.py reads, such as a folder of .wav and .txt files")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     aligning = Aligning.load(args.experiment_dir, args.lexicon, args.device, args.encoder)
     corpus = read_uncut_corpus(args)
     align_text(aligning, corpus, args.format, args.plot, args.out_dir, Jobs(args.cmd, args.nj))

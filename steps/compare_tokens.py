@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.report.scorecard import compare_tokens
@@ -52,7 +52,7 @@ def by_set(flag: str, words: list[str], paths: list[Path]) -> dict[Path | None, 
     return values
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--data-dir", type=Path, required=True, help="the data dir of the tokens' utterances")
     parser.add_alignments(required=True)
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_cmd()
     parser.add_argument("tokens", type=Path, nargs="+", help="stage 5's folders, or other tools' tokens")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     names = args.names.split(",") if args.names else short_names(args.tokens)
     if len(names) != len(args.tokens) or len(set(filter(None, names))) != len(names):
         parser.error(f"--names needs {len(args.tokens)} different names, one for each token set")

@@ -3,7 +3,7 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.arguments import add_posterior_options, model_files
 from espresso_ext.acoustic.objectives import OBJECTIVES, stored_objective
 from espresso_ext.kaldi.align import Gmm
@@ -18,7 +18,7 @@ def defaults(name: str) -> str:
     return f"(default: {', '.join(f'{getattr(each, name):g} for {each.title}' for each in OBJECTIVES.values())})"
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     scale, beam = number(1e-4, 1000), number(0.01, 10_000)
     parser.add_argument("--acoustic-scale", type=scale, help=f"0.08 suits a GMM {defaults('acoustic_scale')}")
@@ -39,7 +39,7 @@ def main() -> None:
     )
     parser.add_argument("inputs", help="tokens or features, as for dump_posteriors.py; MFCCs for a GMM")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     graph = Graph(args.graph_dir, args.transition_model)
     folder = args.model[0].parent
     if args.model == [folder / "final.pt"] and not args.model[0].exists() and (folder / "final.mdl").exists():

@@ -7,7 +7,7 @@ With --layer 5+9, one store holds both layers side by side, and each gets its ow
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
@@ -29,7 +29,7 @@ def layer_list(text: str) -> list[Layers]:
     return sorted(set(map(layers, text.split(","))), key=lambda each: layers_of(each)[::-1])
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--encoder", default="facebook/wav2vec2-base-960h", help="a hub name, a folder, a fairseq .pt file, or fbank"
@@ -54,7 +54,7 @@ def main() -> None:
     add_column_options(parser)
     parser.add_argument("data", type=Path, nargs="+", help=f"a Kaldi data dir (wav.scp is enough), or {DATASET_HELP}")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     dataset = find_dataset(args.data, args)
     if len(args.data) > 1 and not dataset:
         parser.error("give one data dir, or the shards of a dataset, and then the output folder")

@@ -9,14 +9,14 @@ With ark:- the standard output carries the matrices and nothing else:
 import sys
 from dataclasses import replace
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.arguments import add_posterior_options, model_files
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR
 from espresso_ext.kaldi.matrices import Wspecifier
 from espresso_ext.runtime.values import number
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     add_posterior_options(parser)
     parser.add_argument("--state-prior-floor", type=number(1e-300, 1), default=PRIOR_FLOOR, help="the smallest prior")
@@ -33,7 +33,7 @@ def main() -> None:
         "inputs", help="tokens or features: a store, an rspecifier such as scp:FILE, or Espresso's json"
     )
     parser.add_argument("wspecifier", help="such as ark:-, ark:FILE, ark,scp:ARK,SCP or 'ark:| COMMAND'")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     output = Wspecifier(args.wspecifier)
     from espresso_ext.acoustic.posteriors import dump_posteriors, open_ensemble
 

@@ -7,12 +7,12 @@ They write <lang_dir> and <gmm_dir>/{mfcc,mono,tri,ali}.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.recipe.commands import run_commands
 from espresso_ext.recipe.pipelines import GmmTraining, make_alignments
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--leaves", type=cli.positive, default=2000, help="the most pdfs of the triphones")
     parser.add_argument("--gaussians", type=cli.positive, default=10_000, help="the triphones' Gaussians in all")
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path, help="the folder that holds train, dev and test")
     for name in ("lexicon", "lang_dir", "gmm_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     folders = (args.data_dir, args.lexicon, args.lang_dir, args.gmm_dir)
     run_commands(make_alignments(*folders, cli.fill(GmmTraining, args), args.cmd, args.nj), args.dry_run)
 

@@ -3,14 +3,14 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.chain import make_chain
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import whole_number
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--leaves", type=whole_number(1, 1_000_000), default=200, help="the most pdfs in the tree")
     parser.add_argument(
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_cmd()
     for name in ("data_dir", "mfcc_dir", "lang_dir", "gmm_dir", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     corpus = Transcribed.open(args.data_dir, args.mfcc_dir, args.lang_dir)
     make_chain(corpus, Gmm(args.gmm_dir), args.out_dir, args.leaves, args.lm_states, args.subsampling, Jobs(args.cmd))
 

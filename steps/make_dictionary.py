@@ -10,7 +10,7 @@ in <out_dir>/guessed_words.txt.
 from dataclasses import fields
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
 from espresso_ext.lm.ngram import MAX_ORDER
@@ -18,7 +18,7 @@ from espresso_ext.lm.word_lists import language_code, shortest_code
 from espresso_ext.runtime.values import boolean, normalization, whole_number
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--language", type=language_code, help="the corpus's language, such as en or ru")
     parser.add_argument("--lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
@@ -60,7 +60,7 @@ def main() -> None:
     )
     for name in ("train_dir", "dev_dir", "test_dir", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.lm and (args.max_words or args.max_ngrams):
         parser.error("--max-words and --max-ngrams do not apply to --lm. Give that file as --mix")
     args.language, args.mix = args.language and shortest_code(args.language), tuple(args.mix)

@@ -12,7 +12,7 @@ always                    bit rates, codebook use and perplexity
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -22,7 +22,7 @@ from espresso_ext.stores.opening import open_any, open_features
 from espresso_ext.token_metrics.measure import MeasureInputs, measure_tokens
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_alignments(required=False)
     parser.add_argument("--data-dir", type=Path, help="the data dir of the tokens' utterances")
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_cmd()
     parser.add_argument("tokens", type=Path, help="stage 5's folder, .km, .txt, .npy, .ark, RepCodec's tokens, or cuts")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     args.tokens, args.noisy = (path and open_any(path, "the tokens", 5) for path in (args.tokens, args.noisy))
     args.phones, args.data = (
         args.alignments and Phones(args.alignments, args.gmm),

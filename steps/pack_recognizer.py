@@ -3,14 +3,14 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.kaldi.graph import Graph
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.recognition.packing import pack_recognizer
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--quantizer", type=Path, help="the quantizer of the model's inputs, if they are tokens")
     parser.add_argument("--transition-model", type=Path, help="as for decode.py")
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("dev_decode_dir", type=Path, help="gives the decoder's settings, and any rescoring")
     parser.add_argument("score_dir", type=Path, help="gives the LM weight and the insertion penalty")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     graph, lattices = Graph(args.graph_dir, args.transition_model), Lattices(args.dev_decode_dir)
     pack_recognizer(args.model, args.quantizer, graph, lattices, args.score_dir, args.out_dir)
 

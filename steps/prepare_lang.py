@@ -3,17 +3,17 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.kaldi.lang import prepare_lang
 from espresso_ext.runtime.jobs import Jobs
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_cmd()
     parser.add_argument("lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     prepare_lang(args.lexicon, args.out_dir, Jobs(args.cmd))
 
 

@@ -6,12 +6,12 @@ This runs make_chain, make_graph and make_numerators. They write <chain_dir>/{tr
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.recipe.commands import run_commands
 from espresso_ext.recipe.pipelines import ChainFolders, prepare_lfmmi
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--leaves", type=cli.positive, default=200, help="the most pdfs in the tree")
     parser.add_argument("--tree-set", default="train", help="the set from which the tree is built")
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path, help="the folder that holds the sets")
     for name in ("lang_dir", "lm", "gmm_dir", "chain_dir", "graph_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     folders = cli.fill(ChainFolders, args)
     run_commands(prepare_lfmmi(folders, args.leaves, args.tree_set, args.train_set, args.cmd, args.nj), args.dry_run)
 

@@ -6,12 +6,12 @@ This runs dump_features for each set. With --cuts it runs make_cuts, and stores 
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.recipe.commands import run_commands
 from espresso_ext.recipe.pipelines import prepare_student
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--train-set", default="train", help="the set on which the student will be trained")
     parser.add_argument("--eval-sets", default="dev,test", help="the sets that it will decode")
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_dry_run()
     parser.add_argument("data_dir", type=Path, help="the folder that holds the sets")
     parser.add_argument("fbank_dir", type=Path, help="the folder that gets a feature store for each set")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.musan_dir and not args.cuts:
         parser.error("--musan-dir needs --cuts")
     sets = (args.train_set, args.eval_sets.split(","))

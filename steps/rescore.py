@@ -7,7 +7,7 @@ each lattice, and is interpolated with the graph's LM.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.kaldi.lattices import Lattices
@@ -18,7 +18,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import is_neural_lm
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_rescoring()
     parser.add_cmd()
@@ -30,7 +30,7 @@ def main() -> None:
     )
     parser.add_argument("decode_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     lattices, jobs = Lattices(args.decode_dir), Jobs(args.cmd)
     held_out = HeldOutText(DataDir(folder).text() for folder in args.held_out)
     train = DataDir(args.examples) if args.examples else None

@@ -3,7 +3,7 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.objectives import OBJECTIVES, stored_objective
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.runtime.errors import inform, warn
@@ -38,7 +38,7 @@ def other_systems(baseline: Path | None, optional: list[Path]) -> list[Path]:
     return folders
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser, lm_weight = cli.Parser(__doc__), whole_number(1, MAX_WEIGHT)
     defaults = ", ".join(f"{each.max_lm_weight} for {each.title}" for each in OBJECTIVES.values())
     parser.add_argument("--min-lmwt", type=lm_weight, default=1, help="the lowest LM weight to try")
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_cmd()
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir, args.rules)
     test = Decoded.open(args.test_data_dir, args.test_decode_dir, args.rules)
     args.max_lmwt = args.max_lmwt or stored_objective(dev.lattices.facts, args.dev_decode_dir).max_lm_weight

@@ -6,12 +6,12 @@ This runs make_graph, decode for dev and test, and score. They write <out_dir>/{
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.recipe.commands import run_commands
 from espresso_ext.recipe.pipelines import make_gmm_graph, score_gmm
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--lexicon", type=Path, help="first make <lang_dir> from this lexicon, which has the LM's words"
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("data_dir", type=Path, help="the folder that holds dev and test")
     for name in ("lang_dir", "lm", "gmm_dir", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     scoring = [word for name in ("rules", "command") if (value := vars(args)[name]) for word in (f"--{name}", value)]
     commands = list(make_gmm_graph(args.lang_dir, args.lm, args.gmm_dir, args.out_dir, args.lexicon, args.cmd))
     if not args.graph_only:

@@ -7,7 +7,7 @@ transcribe_with_encoder.py, or any tool's file of `utterance words...` lines.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.runtime.errors import inform
 from espresso_ext.runtime.output import discard
 from espresso_ext.runtime.ownership import publish_lines
@@ -16,7 +16,7 @@ from espresso_ext.scoring.score import RULES
 from espresso_ext.scoring.transcripts import STEP, Transcribed, has_transcripts, score_transcripts
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--rules", choices=RULES, default="none", help="a corpus's own scoring rules, as for score.py")
     parser.add_argument(
@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--command", help="the command that made these transcripts; the report shows it")
     for name in ("dev_data_dir", "dev_transcripts", "test_data_dir", "test_transcripts", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if not any([has_transcripts(args.dev_transcripts), has_transcripts(args.test_transcripts)]):
         discard(args.out_dir, STEP)
         inform(f"{args.out_dir}: nothing to score, since the encoder cannot transcribe")

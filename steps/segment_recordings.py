@@ -8,14 +8,14 @@ Without it, voice activity detection finds the speech.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.alignment.corpus import Aligning
 from espresso_ext.alignment.segmentation import MIN_CONFIDENCE, segment_recordings
 from espresso_ext.cli.corpus import add_corpus_options, read_uncut_corpus
 from espresso_ext.runtime.jobs import Jobs
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--align-with", type=Path, metavar="EXPERIMENT", help="a finished experiment in the language")
     parser.add_argument(
@@ -31,7 +31,7 @@ def main() -> None:
     add_corpus_options(parser)
     parser.add_argument("corpus", type=Path, help="what import_data.py reads, such as a folder of .wav and .txt files")
     parser.add_argument("data_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if (args.lexicon or args.encoder) and not args.align_with:
         parser.error("--lexicon and --encoder need --align-with")
     aligning = args.align_with and Aligning.load(args.align_with, args.lexicon, args.device, args.encoder)

@@ -6,12 +6,12 @@ A recipe calls this when it is given lists, as in: run.sh --layer 5,7,9 --quanti
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.recipe.sweep import Candidate, sweep
 from espresso_ext.runtime.values import layers
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     for flag, values, meaning in (
         (
@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--nj", type=cli.positive, default=1, help="jobs at once, over all the settings")
     parser.add_argument("work_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     settings = [Candidate(Path(measures), Path(scores), command) for measures, scores, command in args.setting]
     continuous = {layers(layer): command for layer, command in args.continuous}
     sweep(settings, continuous, args.finalists, args.max_bit_rate, args.nj, args.work_dir, args.out_dir)

@@ -7,7 +7,7 @@ A dataset's shards are streamed, and nothing is unpacked: see docs/datasets.md.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.cli.columns import DATASET_HELP, add_column_options, find_dataset
 from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.encoders.feature_source import PRECISIONS, WHOLE_SECONDS
@@ -21,7 +21,7 @@ from espresso_ext.tokenizers.tokenizer import find_quantizer, source_for
 from espresso_ext.tokenizers.tokenizing import tokenize_audio
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--encoder", help="needed for another tool's quantizer, or if the encoder has moved")
     parser.add_argument(
@@ -40,7 +40,7 @@ def main() -> None:
     )
     parser.add_argument("audio", type=Path, nargs="+", help=f"a Kaldi data dir, audio files, or {DATASET_HELP}")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.export and args.export.suffix not in (".parquet", ".jsonl"):
         parser.error(f"--export {args.export} must end in .parquet or .jsonl")
     if args.export and args.export.resolve().parent == args.out_dir.resolve():

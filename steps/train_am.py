@@ -10,21 +10,21 @@ Another tool's tokens need --frame-shift. They may have any rate, and are brough
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.targets import TARGETS
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.training.options import add_training_options, settings_from
 from espresso_ext.training.train import switch_to_fairseq, train_am
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     add_training_options(parser)
     parser.add_device()
     parser.add_cmd()
     for name in ("train_inputs", "train_targets", "dev_inputs", "dev_targets", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     settings = settings_from(args)
     switch_to_fairseq()
     kind = TARGETS[settings.objective.targets]

@@ -3,14 +3,14 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.gmm import train_gmm
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import whole_number
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--start-from", type=Path, help="train triphones, starting from this GMM's alignments")
     parser.add_argument(
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_cmd()
     for name in ("data_dir", "mfcc_dir", "lang_dir", "out_dir"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     corpus = Transcribed.open(args.data_dir, args.mfcc_dir, args.lang_dir)
     start = Gmm(args.start_from) if args.start_from else None
     train_gmm(corpus, start, args.out_dir, args.leaves, args.gaussians, args.iterations, Jobs(args.cmd))

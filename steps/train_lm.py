@@ -3,12 +3,12 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.lm.ngram import MAX_ORDER, train_lm
 from espresso_ext.runtime.values import whole_number
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--order", type=whole_number(1, MAX_ORDER), default=3, help="the length of the longest n-grams")
     parser.add_argument(
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="one sentence a line, without ids")
     parser.add_argument("lexicon", type=Path)
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     train_lm(args.text, args.lexicon, args.out_dir, args.order, args.min_count)
 
 

@@ -3,7 +3,7 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOK_SIZE, MAX_CODEBOOKS, flag
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import train_quantizer
@@ -11,7 +11,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.stores.opening import open_features
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     kinds = (
         f"  {name:<10}{kind.description} ({kind.num_codebooks} x {kind.codebook_size})" for name, kind in KINDS.items()
     )
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_cmd()
     parser.add_argument("features", type=Path, help="stage 3's folder, or another tool's .npy, .scp or cuts")
     parser.add_argument("out_dir", type=Path, help="the folder to write the quantizer to")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     features, valid = open_features(args.features), open_features(args.valid) if args.valid else None
     given = {name: getattr(args, name) for name in options}
     settings = QuantizerSettings(args.type, args.num_codebooks, args.codebook_size, args.seed, args.max_memory, given)

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.importing.annotations.naming import annotation_stems
@@ -30,7 +30,7 @@ from espresso_ext.runtime.ownership import publishing
 LINE_FORMATS, FILE_FORMATS = ["text", "ctm", "json"], ["srt", "vtt", "textgrid"]
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--format", choices=LINE_FORMATS + FILE_FORMATS, default="text", help="what to print")
     parser.add_argument("--out-dir", type=Path, help="write <recording>.srt, .vtt or .TextGrid here, and print nothing")
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_device()
     parser.add_argument("experiment_dir", type=Path, help="a model's folder after stage 8, or any folder above it")
     parser.add_argument("audio", type=Path, nargs="+", help="audio files, or a Kaldi data dir")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.out_dir and args.format in LINE_FORMATS:
         parser.error(f"--out-dir needs --format srt, vtt or textgrid. Redirect {args.format} to a file with >")
     data = DataDir(args.audio[0]) if len(args.audio) == 1 and (args.audio[0] / "wav.scp").exists() else None

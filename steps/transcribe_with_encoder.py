@@ -7,7 +7,7 @@ succeeds.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.feature_source import PRECISIONS
@@ -15,7 +15,7 @@ from espresso_ext.recognition.encoder_heads.step import transcribe_with_encoder
 from espresso_ext.runtime.jobs import Jobs
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--encoder", default="facebook/wav2vec2-base-960h", help="a hub name or a folder")
     parser.add_argument(
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_jobs()
     parser.add_argument("data_dir", type=Path, help="a Kaldi data dir; wav.scp is enough")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     data, checkpoint, jobs = DataDir(args.data_dir), Checkpoint.open(args.encoder), Jobs(args.cmd, args.nj)
     transcribe_with_encoder(data, checkpoint, args.language, args.precision, args.device, args.out_dir, jobs)
 

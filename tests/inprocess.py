@@ -1,10 +1,11 @@
 """Running a script inside the tests' own process, which spares the start of Python and of its libraries."""
 
+import argparse
 import io
 import runpy
 import signal
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -41,6 +42,21 @@ def refusal_here(script, *arguments):
     status, printed = attempt_here(script, *arguments)
     assert status != 0 and printed.count("error: ") == 1, printed
     return printed
+
+
+def check_arguments(script, arguments):
+    """Have a script parse these arguments, and do nothing else. It exits if it refuses them."""
+
+    class Parsed(Exception):
+        pass
+
+    def parse_and_stop(parser, words=None, parse=argparse.ArgumentParser.parse_args):
+        parse(parser, words)
+        raise Parsed
+
+    only_parsing = patch.object(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    with patch.object(sys, "argv", [str(ROOT / script), *arguments]), only_parsing, suppress(Parsed):
+        runpy.run_path(sys.argv[0])["main"]()
 
 
 def contents(folder):

@@ -43,7 +43,7 @@ def test_the_public_names_load_no_torch():
 def test_a_script_without_its_environment_says_to_source_path_sh():
     for script in (each for each in SCRIPTS if each.parent.name != "local"):
         done = subprocess.run([sys.executable, "-SE", script, "--help"], capture_output=True, text=True)
-        assert done.returncode == 1 and "path.sh" in done.stderr and "Traceback" not in done.stderr, script
+        assert done.returncode == 1 and "run `. ./path.sh` first" in done.stderr, script
 
 
 def test_a_step_runs_once_for_each_set(tmp_path):

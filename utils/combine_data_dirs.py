@@ -3,16 +3,16 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tools.parts import combine_data_dirs
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("data_dirs", type=Path, nargs="+")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     combine_data_dirs(list(map(DataDir, args.data_dirs)), args.out_dir)
 
 

@@ -15,14 +15,14 @@ store     our own format, in the folder <out>. It keeps the --frame-shift and --
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.runtime.values import frame_shift, whole_number
 from espresso_ext.stores.convert import LAYOUTS, convert_store, copy_store
 from espresso_ext.stores.opening import open_store
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--to", choices=[*LAYOUTS, "store"], required=True, help="the layout")
     parser.add_argument(
@@ -38,7 +38,7 @@ def main() -> None:
     bpe.add_argument("--bpe-model", type=Path, help="apply a bpe.model that --bpe-size wrote for another set")
     parser.add_argument("store", help="features or tokens: our store, another tool's file, or a Kaldi rspecifier")
     parser.add_argument("out", type=Path, help="a folder, or the main file with its usual suffix")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.to == "store" and (args.data_dir or args.dedup or args.bpe_size or args.bpe_model):
         parser.error("--to store copies the frames as they are: drop --data-dir, --dedup and the BPE options")
     store = open_store(args.store, frame_shift=args.frame_shift, codebook_size=args.codebook_size)

@@ -8,16 +8,16 @@ multi_quantization  mvq, as the state dict <out>, for icefall
 
 from pathlib import Path
 
-from espresso_ext import cli, load_quantizer
+from espresso_ext import cli, load_quantizer  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.quantizers.export import EXPORTERS
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--to", choices=EXPORTERS, required=True, help="the tool that is to read it")
     parser.add_argument("quantizer", type=Path, help="stage 4's folder, or another tool's quantizer")
     parser.add_argument("out", type=Path, help="what to write; a file of yours there is never replaced")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     print(EXPORTERS[args.to](load_quantizer(args.quantizer), args.out))
 
 

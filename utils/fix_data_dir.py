@@ -7,13 +7,13 @@ import_data.py --skip-bad on the data dir.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.recordings import held_out_copies
 from espresso_ext.data.tools.fix import fix_data_dir
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--held-out",
@@ -23,7 +23,7 @@ def main() -> None:
         help="also leave out the utterances that have audio of this data dir; may be repeated",
     )
     parser.add_argument("data_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     copies = held_out_copies(DataDir(args.data_dir), list(map(DataDir, args.held_out))) if args.held_out else {}
     print(f"{args.data_dir}: {fix_data_dir(args.data_dir, copies)}")
 

@@ -15,19 +15,24 @@ The source is one of these, or a folder with one for each of train, dev and test
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.cli.corpus import add_corpus_options, corpus_options
 from espresso_ext.importing.importer import import_data
 from espresso_ext.runtime.jobs import Jobs
 
 
-def main() -> None:
+def make_parser() -> cli.Parser:
+    """A recipe checks its --import-options with it before any work."""
     parser = cli.Parser(__doc__)
     add_corpus_options(parser)
     parser.add_jobs()
     parser.add_argument("source", type=Path, nargs="+", help="the corpus; only shards may be several")
     parser.add_argument("data_dir", type=Path)
-    args = parser.parse_args()
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
     import_data(args.source, *corpus_options(args), args.data_dir, Jobs(args.cmd, args.nj))
 
 

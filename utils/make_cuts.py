@@ -3,17 +3,17 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import make_cuts
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--musan-dir", type=Path, help="also write cuts_musan.jsonl.gz, the noise in this MUSAN folder")
     parser.add_argument("data_dirs", type=Path, nargs="+")
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     make_cuts(list(map(DataDir, args.data_dirs)), args.musan_dir, args.out_dir)
 
 

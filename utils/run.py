@@ -16,7 +16,7 @@ Options for a queue, such as --mem, --time and --config, are accepted and ignore
 
 import sys
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.runtime import launcher
 
 

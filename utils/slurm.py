@@ -18,7 +18,7 @@ options:
 
 import sys
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.runtime import launcher, slurm
 
 

@@ -8,7 +8,7 @@ test is left out of train, and one that has audio of test is left out of dev.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.recordings import keep_apart
 from espresso_ext.data.held_out.speakers import speaker_note, voices_of
@@ -16,7 +16,7 @@ from espresso_ext.data.tools.parts import write_parts
 from espresso_ext.data.tools.splits import choose_sets, job_parts
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument(
         "--held-out",
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_seed()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.held_out > 0.4:
         parser.error("--held-out takes at most 0.4, since dev and test each get that share")
     data = DataDir(args.data_dir)

@@ -3,12 +3,12 @@
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tools.parts import listed_utterances, subset_data_dir
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--hours", type=cli.above_zero, help="the most audio to keep")
     parser.add_argument("--utterances", type=cli.positive, help="the most utterances to keep")
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_seed()
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     data, file = DataDir(args.data_dir), args.utt_list or args.spk_list
     if not (args.hours or args.utterances or file):
         parser.error("give --hours, --utterances, --utt-list or --spk-list")

@@ -35,8 +35,7 @@ def _dispatch() -> None:
     elif name == "--version":
         print(f"espresso-ext {espresso_ext.__version__}")
     elif name == "new":
-        sys.argv = ["espresso-ext new", *arguments]
-        _new()
+        _new(arguments)
     elif name == "doctor":
         _run_on_path(sys.executable, "-m", "espresso_ext.cli.doctor", *arguments)
     elif name == "setup" and not arguments:
@@ -58,14 +57,15 @@ def _run_on_path(*command: str) -> NoReturn:
     os.execvp("bash", ["bash", "-c", f'{_path_script()} && exec "$@"', "bash", *command])
 
 
-def _new() -> None:
+def _new(arguments: list[str]) -> None:
     shipped = sorted(file.parent.name for file in ROOT.glob("egs/*/run.sh"))
     parser = cli.Parser(
         "Make a recipe. Its run.sh, cmd.sh and local/ are yours to edit, and its steps/ and utils/ are links to ours."
     )
     parser.add_argument("--from", dest="source", default="TEMPLATE", help=f"{', '.join(shipped)}, or a recipe's folder")
     parser.add_argument("folder", type=Path)
-    args = parser.parse_args()
+    parser.prog = "espresso-ext new"
+    args = parser.parse_args(arguments)
     folder: Path = args.folder
     source = next((ROOT / "egs" / name for name in shipped if name.lower() == args.source.lower()), Path(args.source))
     if not (source / "run.sh").is_file():
@@ -86,5 +86,5 @@ def _new() -> None:
         (folder / name).symlink_to(ROOT / name)
     comment = "# Source this file to call steps/ and utils/ yourself. To use your own Kaldi, set KALDI_ROOT here."
     write_lines(folder / "path.sh", ["# shellcheck shell=bash", comment, _path_script()])
-    corpus = " --corpus-dir <a folder, a table or a manifest>" * (source.name == "TEMPLATE")
+    corpus = " --corpus-dir <a folder, a table or a manifest>" if source.name == "TEMPLATE" else ""
     print(f"Made {folder}. Next: {shlex.quote(os.path.join(folder, 'run.sh'))}{corpus}")  # noqa: PTH118 (keeps ./)

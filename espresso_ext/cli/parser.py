@@ -2,16 +2,13 @@
 
 import argparse
 import re
-import runpy
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from espresso_ext.cli.sets import SETS_HELP, SeveralSets
+from espresso_ext.cli.sets import SETS_HELP
 from espresso_ext.compute.gpus import check_device
 from espresso_ext.runtime.errors import say
-from espresso_ext.runtime.home import ROOT
 from espresso_ext.runtime.values import above_zero, device_name, natural, number, positive, whole_number
 
 Dataclass = TypeVar("Dataclass")
@@ -31,13 +28,7 @@ class _StoreOnce(argparse.Action):
         setattr(args, self.dest, value)
 
 
-class _Parsed(Exception):
-    """Ends a script whose command line was only to be checked."""
-
-
 class Parser(argparse.ArgumentParser):
-    only_checks = False
-
     def __init__(self, description: str | None, drop_in: bool = False) -> None:
         """A drop-in replacement of another tool's script accepts abbreviated flags, as the original does."""
         super().__init__(description=description, formatter_class=_Help, allow_abbrev=drop_in)
@@ -109,16 +100,14 @@ class Parser(argparse.ArgumentParser):
     def add_dry_run(self) -> None:
         self.add_argument("--dry-run", action="store_true", help="print the steps' commands, and run none")
 
-    def parse_args(self) -> argparse.Namespace:  # type: ignore[override]
-        """Parse and check the command line. As in Kaldi's scripts, --codebook_size stands for --codebook-size."""
-        words = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in sys.argv[1:]]
-        args = super().parse_args(words)
-        if Parser.only_checks:
-            raise _Parsed
-        if vars(args).pop("sets", None) is not None:
-            if not any("{set}" in word for word in words):
-                self.error("--sets needs {set} in the arguments that differ from set to set")
-            raise SeveralSets
+    def parse_args(self, argv: list[str] | None = None) -> argparse.Namespace:  # type: ignore[override]
+        """Parse `argv`, or else the command line. As in Kaldi's scripts, --codebook_size stands for --codebook-size."""
+        words = sys.argv[1:] if argv is None else argv
+        args = super().parse_args(
+            [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), each) for each in words]
+        )
+        if vars(args).pop("sets", None) is not None:  # `cli.run` has removed it for a main that takes the arguments.
+            self.error("--sets needs a script with `def main(argv)` and `parser.parse_args(argv)`")
         if isinstance(getattr(args, "device", None), str):
             check_device(args.device, remote=not runs_here(getattr(args, "cmd", "run.py")))
         return args
@@ -126,16 +115,6 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         say("error", f"{message}\nSee {self.prog} --help.")
         sys.exit(2)
-
-
-def check_arguments(script: str, arguments: list[str]) -> None:
-    """Have one of our scripts parse these arguments, and do nothing else. It exits if it refuses them."""
-    before, sys.argv, Parser.only_checks = sys.argv, [str(ROOT / script), *arguments], True
-    try:
-        with suppress(_Parsed):
-            runpy.run_path(sys.argv[0])["main"]()
-    finally:
-        sys.argv, Parser.only_checks = before, False
 
 
 def runs_here(launcher: str) -> bool:

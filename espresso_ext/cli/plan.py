@@ -12,10 +12,11 @@ import shlex
 import sys
 from contextlib import suppress
 
-from espresso_ext.cli.parser import check_arguments, runs_here
+from espresso_ext.cli.parser import runs_here
 from espresso_ext.compute.gpus import WARNED, check_device
 from espresso_ext.recipe import guards, variables
 from espresso_ext.recipe.choices import token_choices
+from espresso_ext.recipe.commands import load_script
 from espresso_ext.recipe.disk import estimate_disk
 from espresso_ext.recipe.folders import Experiment
 from espresso_ext.recipe.options import OptionError, RecipeOptions
@@ -49,7 +50,9 @@ def _answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
         training_flags(experiment)
         if options.import_options:
             with suppress(ModuleNotFoundError):  # A dry run may have no environment yet.
-                check_arguments("utils/import_data.py", [*options.import_options, "corpus", "data"])
+                load_script("utils/import_data.py")["make_parser"]().parse_args(
+                    [*options.import_options, "corpus", "data"]
+                )
         is_local = runs_here(variables.gpu_launcher(options))
         if not options.dry_run:
             if options.runs(3, 4, 5, 6, 7):

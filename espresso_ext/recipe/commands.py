@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from espresso_ext.runtime.home import ROOT
 
@@ -22,8 +23,12 @@ def run_commands(commands: Iterable[Command], dry_run: bool) -> None:
         if dry_run:
             print_command(words)
         else:
-            sys.argv = words
-            runpy.run_path(words[0], run_name="__main__")
+            load_script(script)["main"](words[1:])
+
+
+def load_script(script: object) -> dict[str, Any]:
+    """The functions of one of our scripts."""
+    return runpy.run_path(str(ROOT / str(script)))
 
 
 def print_command(words: list[str]) -> None:

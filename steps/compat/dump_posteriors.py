@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.arguments import model_files
 from espresso_ext.acoustic.chunks import Chunking, add_chunk_options
 from espresso_ext.acoustic.statistics import PRIOR_FLOOR, read_cmvn

@@ -7,7 +7,7 @@ It trains on the frames of MEM_DIR/{L}layer-memory_manifest.json, and writes a m
 import time
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.quantizers.export import export_multi_quantization, icefall_id
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import check_enough, fit_and_measure

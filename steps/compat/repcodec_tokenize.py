@@ -7,7 +7,7 @@ SPLIT.tsv. With several codebooks, commas join a frame's codes.
 
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.quantizers import load_quantizer
 from espresso_ext.quantizers.tokens import encode_store

@@ -4,7 +4,7 @@
 import shutil
 from pathlib import Path
 
-from espresso_ext import cli
+from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource

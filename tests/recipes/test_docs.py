@@ -12,9 +12,9 @@ from types import ModuleType
 import numpy as np
 import pytest
 import soundfile
+from inprocess import check_arguments
 from support import ROOT, run
 
-from espresso_ext.cli.parser import check_arguments
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import make_cuts
 

@@ -1,1 +1,0 @@
-../../utils/espresso_ext/cli.py
