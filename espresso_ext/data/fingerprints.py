@@ -1,11 +1,12 @@
 """Fingerprints of utterances' audio, by which a step tells whether its result is up to date."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.runtime import reads
-from espresso_ext.runtime.files import digest
+from espresso_ext.runtime.files import Fingerprint, digest
 from espresso_ext.runtime.shell_words import files_named_in
 
 
@@ -19,6 +20,22 @@ def audio_identity(audio: Audio) -> list[Any]:
         status = files[0].stat()
         identity += [status.st_size, status.st_mtime_ns]
     return identity if audio.channel is None else [*identity, audio.channel]
+
+
+def audio_files(audio: Iterable[Audio]) -> list[Path]:
+    """The files that hold the utterances, and those that their commands name."""
+    by_source = {each.source: each for each in audio}.values()
+    return [
+        file for each in by_source for file in (files_named_in(each.source) if each.is_command else [each.locate()[0]])
+    ]
+
+
+def audio_id(audio: Iterable[Audio]) -> str:
+    """A fingerprint of the utterances. It leaves out the files' folders, and so survives a move."""
+    audio = list(audio)
+    identities = map(audio_identity, audio)
+    moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
+    return Fingerprint(digest(moved), recordings=audio_files(audio))
 
 
 def audio_ids(audio: Iterable[Audio]) -> tuple[str, str]:

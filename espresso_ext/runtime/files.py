@@ -112,14 +112,50 @@ def check_version(path: object, stored: dict[str, Any], newest: int) -> None:
         )
 
 
-def digest(value: object) -> str:
-    """A fingerprint of anything that JSON can hold."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+def absolute(file: str | Path) -> str:
+    """The absolute path without any `..`. Links are not followed, since a link may be pointed elsewhere."""
+    return os.path.abspath(file)  # noqa: PTH100
+
+
+class Fingerprint(str):
+    """A hash, with the absolute paths of the files that it stands for. A step that has it as an input records them.
+
+    Recordings are kept apart from the other files, because they do not move with a work dir.
+    """
+
+    files: set[str]
+    recordings: set[str]
+
+    def __new__(
+        cls, value: str, files: Iterable[str | Path] = (), recordings: Iterable[str | Path] = ()
+    ) -> "Fingerprint":
+        """If `value` is a Fingerprint already, it keeps its files. A file that does not exist is passed over later."""
+        self = super().__new__(cls, value)
+        self.files, self.recordings = set(map(absolute, files)), set(map(absolute, recordings))
+        self.add_files_of([value])
+        return self
+
+    def add_files_of(self, values: Iterable[object]) -> None:
+        for value in values:
+            if isinstance(value, Fingerprint):
+                self.files |= value.files
+                self.recordings |= value.recordings
+
+
+def digest(value: object, files: Iterable[str | Path] = ()) -> str:
+    """A fingerprint of anything that JSON can hold, which was read from `files`.
+
+    That of a list also stands for the files of the fingerprints that are its items.
+    """
+    fingerprint = Fingerprint(xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode()), files)
+    if isinstance(value, list):
+        fingerprint.add_files_of(value)
+    return fingerprint if fingerprint.files or fingerprint.recordings else str(fingerprint)
 
 
 def checksum(path: Path) -> str:
     """The file's XXH3, as `xxhsum -H3` gives it."""
-    return digest_files(path, end=b"")
+    return str(digest_files(path, end=b""))
 
 
 def digest_files(*paths: Path, end: bytes = b"\0") -> str:
@@ -130,7 +166,7 @@ def digest_files(*paths: Path, end: bytes = b"\0") -> str:
             while block := file.read(1 << 20):
                 state.update(block)
         state.update(end)
-    return state.hexdigest()
+    return Fingerprint(state.hexdigest(), paths)
 
 
 def require(path: Path, what: str, stage: int | str) -> Path:

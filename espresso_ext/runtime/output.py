@@ -25,6 +25,7 @@ from espresso_ext.runtime.records import (
     VERSION,
     Record,
     describe_files,
+    files_of_step,
     find_record,
     finished,
     has_damaged_record,
@@ -35,7 +36,17 @@ from espresso_ext.runtime.records import (
 from espresso_ext.runtime.stamps import Stamp, take_stamps
 from espresso_ext.runtime.unrecorded import as_first_recorded
 
-__all__ = ["RECORD", "Output", "Result", "discard", "finished", "is_step", "make_together", "read_record"]
+__all__ = [
+    "RECORD",
+    "Output",
+    "Result",
+    "discard",
+    "files_of_step",
+    "finished",
+    "is_step",
+    "make_together",
+    "read_record",
+]
 
 Result = dict[str, Any]
 """A step's summary, warnings and figures. A script prints the `summary` and the `warnings` on every run."""

@@ -95,6 +95,23 @@ def changed_inputs(folder: Path) -> list[Path]:
     return [Path(file) for file in _changed(inputs.files | inputs.recordings)]
 
 
+def steps_behind(folders: Iterable[Path]) -> list[Path]:
+    """The finished steps among `folders`, and all that led to them, as absolute paths. Each follows those it read."""
+    seen, steps = set(), []
+
+    def visit(folder: Path) -> None:
+        if folder not in seen:
+            seen.add(folder)
+            if record := find_record(folder):
+                for file in Inputs(folder, record).files:
+                    visit(Path(file).parent)
+                steps.append(folder)
+
+    for folder in folders:
+        visit(Path(absolute(folder)))
+    return steps
+
+
 def why_stale(folder: Path) -> str:
     """Why the result in `folder` is not that of the present files, at any step that led to it, or "" if it is.
 

@@ -49,6 +49,11 @@ def written_files(record: Record) -> dict[str, Stamp]:
     }
 
 
+def files_of_step(folder: Path) -> list[Path]:
+    """The paths of the files that the folder's step wrote. Empty if it is not a finished step."""
+    return [folder / name for name in written_files(find_record(folder))]
+
+
 def describe_files(stamps: dict[str, Stamp]) -> Record:
     """The fields of a record that `written_files` reads."""
     fields = ("files", "modified", "checksums")
