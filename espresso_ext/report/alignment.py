@@ -26,9 +26,7 @@ def draw_alignment(
     above, below = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     dither = np.random.default_rng(0).normal(0, 1e-5, len(samples))  # Digital silence has no level in decibels.
     times = (start, start + len(samples) / _RATE)
-    image = above.specgram(samples + dither, NFFT=160, Fs=_RATE, noverlap=128, pad_to=512, xextent=times, cmap="Greys")[
-        -1
-    ]
+    *_, image = above.specgram(samples + dither, 160, _RATE, noverlap=128, pad_to=512, xextent=times, cmap="Greys")
     image.set_clim(image.get_clim()[1] - 70)
     above.set(ylabel="Hz")
     below.set(xlim=(start, end), ylim=(0, 2), xlabel="seconds", yticks=[0.5, 1.5], yticklabels=["phones", "words"])

@@ -10,7 +10,8 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.report.examples import Example, examples
-from espresso_ext.report.systems import System, best_current
+from espresso_ext.report.rendering import render
+from espresso_ext.report.systems import LATEST, System, best_current
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.output import RECORD, read_record
@@ -55,8 +56,10 @@ def write_report(
         for folder, record in steps.items()
         if record["step"] in _SCORING_STEPS and folder.name == "score"
     ]
-    if focus and not any(each.scores.samefile(focus.scores) for each in systems):
-        raise EspressoError(f"{focus.scores} is no score folder of {exp}.", "Give the recipe's --work-dir.")
+    if focus:  # It may have been named through a link, such as exp/latest/score.
+        given = focus.scores
+        if not (focus := next((each for each in systems if each.scores.samefile(given)), None)):
+            raise EspressoError(f"{given} is no score folder of {exp}.", "Give the recipe's --work-dir.")
     if measured is None:
         measured = [
             folder for folder, record in steps.items() if record["step"] == "measure_tokens" and exp in folder.parents
@@ -77,10 +80,10 @@ def write_report(
     comparable = [each for each in systems if each.dev_alignments and not each.why_stale]
     focus = focus or (best_current(comparable) if comparable else None)
     rows = _rows([each for each in comparable if focus and each.references == focus.references], focus, exp)
-    near = measured[0] if measured else None
+    plotted = measured[0] if measured else None  # The measures whose codebook use is shown.
     if focus and focus.spec:
-        near = focus.model.with_name(f"measures{_gmm_suffix(focus, work_dir)}")
-    figures = {
+        plotted = focus.model.with_name(f"measures{_gmm_suffix(focus, work_dir)}")
+    figures: dict[str, Any] = {
         "version": VERSION,
         "sweep": sweep,
         "systems": rows,
@@ -90,12 +93,13 @@ def write_report(
         "measures": [_measures(folder, exp) for folder in measured],
         "worst_errors": _worst(focus) if focus else [],
         "stages": _stages(steps, exp),
+        "codebooks": None,
     }
-    counts = dict(np.load(near / "counts.npz")) if near and (near / RECORD).exists() and not why_stale(near) else {}
-    shown = _measures(near, exp) if near and counts else None
-    figures["codebooks"] = shown and {name: shown[name] for name in ("name", "phones", "unit")} | {
-        name: values.tolist() for name, values in counts.items() if name == "codes"
-    }
+    counts: dict[str, np.ndarray] = {}
+    if plotted and (plotted / RECORD).exists() and not why_stale(plotted):
+        counts, shown = dict(np.load(plotted / "counts.npz")), _measures(plotted, exp)
+        figures["codebooks"] = {name: shown[name] for name in ("name", "phones", "unit")}
+        figures["codebooks"]["codes"] = counts["codes"].tolist()
     page = _render(figures, counts, _examples(work_dir, focus), work_dir)
     with publishing(out_dir, editable=False) as staged:
         write_json(staged / "report.json", figures)
@@ -104,10 +108,12 @@ def write_report(
 
 
 def _steps(work_dir: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each finished step's folder and record."""
     for top in ("data", "exp"):
         for folder, inner, files in os.walk(work_dir / top, followlinks=True):
-            is_packed = "recognizer.json" in files  # It has a copy of its quantizer's record.
-            inner[:] = sorted(name for name in inner if name not in ("log", "partial", ".backup") and not is_packed)
+            # A packed recognizer has a copy of its quantizer's record, and exp/latest has links to other steps.
+            has_no_steps = "recognizer.json" in files or Path(folder) == work_dir / "exp" / LATEST
+            inner[:] = [] if has_no_steps else sorted(set(inner) - {"log", "partial", ".backup"})
             if RECORD in files:
                 yield Path(folder), read_record(Path(folder))
 
@@ -116,7 +122,7 @@ def _rows(systems: list[System], focus: System | None, exp: Path) -> list[dict[s
     """The table's rows, with the best system on dev first."""
     systems = sorted(systems, key=lambda each: (each.result["dev"]["wer"], each.dev_loss or 0))
     return [
-        {"number": number, "is_focus": bool(focus and each.scores.samefile(focus.scores))}
+        {"number": number, "is_focus": each is focus}
         | each.figures(exp)
         | {"dev_excess": each.excess_over(systems[0]) if number > 1 else None}
         for number, each in enumerate(systems, 1)
@@ -150,12 +156,13 @@ def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]
         total: dict[str, Any] = totals[stage_of["prepare_lang" if is_gmm else record["step"]]]
         total["steps"] += 1
         total["seconds"] += record["seconds"]
-        total["bytes"] += sum(record["files"].values()) * (record["step"] != "pack_recognizer")  # Those are links.
+        if record["step"] != "pack_recognizer":  # Its files are links.
+            total["bytes"] += sum(record["files"].values())
     return [total for total in totals.values() if total["steps"]]
 
 
 def _gmm_suffix(system: System, work_dir: Path) -> str:
-    """With another lexicon or other sizes, the names of the GMM, the model and the measures all end in this."""
+    """What follows `gmm` in the name of the system's GMM folder. Its model and measures folders end in it too."""
     suffixes = (folder.name.removeprefix("gmm") for folder in work_dir.glob("exp/gmm-*"))
     return max(filter(system.model.name.endswith, suffixes), key=len, default="")
 
@@ -173,21 +180,15 @@ def _examples(work_dir: Path, focus: System | None) -> list[Example]:
 
 
 def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: list[Example], work_dir: Path) -> str:
-    import jinja2
-
-    from espresso_ext.report import plots
-
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     encoders = {row["name"].partition("layer")[0] for row in figures["systems"] if row["layer"]}
     units = {row["unit"] for row in figures["measures"] if row["phones"]}
     unit = " or ".join(sorted(units, reverse=True)) or "phone"
     extras = {
         "unit": unit,
         "encoder": encoders.pop() if len(encoders) == 1 else "",
-        "plots": plots,
         "counts": counts,
         "examples": shown,
         "names": in_unit(NAMES, unit),
         "title": work_dir.resolve().name,
     }
-    return environment.get_template("page.html").render(figures | extras)
+    return render("page.html", figures | extras)

@@ -63,7 +63,7 @@ def _grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
 
 @_svg
 def wer_by_bit_rate(systems: Sequence[Row], part: str) -> Axes:
-    """The bars are 95% intervals. The horizontal lines are the best on dev of each kind without tokens."""
+    """The bars are 95% intervals. Each kind of system without tokens has a horizontal line, at its best on dev."""
     axes = _axes("bit/s", f"{part} WER, %")
     layers = _grouped((row for row in systems if row["kind"] == "tokens"), "layer")
     for number, (layer, rows) in enumerate(sorted(layers.items(), key=lambda item: layers_of(item[0]))):
@@ -162,9 +162,8 @@ def training_curves(systems: Sequence[Row]) -> Axes:
 @_svg
 def utterance(example: Example) -> Axes:
     figure, seconds = Figure((12, 3)), len(example.wave) / RATE
-    sound, *strips = figure.subplots(
-        2 + bool(example.tokens), sharex=True, height_ratios=[5, 0.8, 1][: 2 + bool(example.tokens)]
-    )
+    heights = [5, 0.8, 1] if example.tokens else [5, 0.8]
+    sound, *strips = figure.subplots(len(heights), sharex=True, height_ratios=heights)
     with np.errstate(divide="ignore"):
         image = sound.specgram(
             np.pad(example.wave, (0, 400)), 400, RATE / 1000, noverlap=320, cmap="Greys", xextent=(0, seconds)

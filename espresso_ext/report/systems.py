@@ -15,16 +15,19 @@ from espresso_ext.scoring.wer import Errors
 from espresso_ext.stores.spec import FrameSpec
 from espresso_ext.training.history import dev_loss, read_epochs
 
+LATEST = "latest"
+"""The folder of exp/ that holds links to the last run's results."""
+
 
 class System:
-    """A score folder and its model. The folder lies in the model's, or deeper for another LM, beam or rescoring."""
+    """A score folder, and the model whose folder it lies in at any depth."""
 
     def __init__(self, scores: Path) -> None:
         finished(scores, "best_wer", "the scores", 8)
         record = read_record(scores)
         self.scores, self.result = scores, record["result"]
         self.is_ours = record["step"] == "score"
-        """False for finished transcripts, such as the encoder's own."""
+        """False if the hypotheses were given as text, as the encoder's own transcripts are."""
         self.model = next((each for each in scores.parents if (each / "final.pt").exists()), scores.parent)
         decoded, trained = _result(scores.parent / "decode/dev"), _result(self.model)
         spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
@@ -81,9 +84,9 @@ def _result(folder: Path) -> dict[str, Any]:
 
 
 def best_current(systems: Sequence[System]) -> System:
-    """The best on dev, among those with the references of the latest system.
+    """The best system on dev, among those that were scored on the same transcripts as the newest one.
 
-    Finished transcripts are chosen only if no system has been trained.
+    A pretrained model's own transcripts are chosen only if no system has been trained.
     """
     systems = [each for each in systems if each.is_ours] or systems
     latest = max(systems, key=lambda each: (each.scores / "best_wer").stat().st_mtime)

@@ -77,9 +77,9 @@ class TokenSet:
 def short_names(paths: Sequence[Path]) -> list[str]:
     """The paths without the folders that all of them start with, and without those that all of them end with."""
     parts = [path.absolute().parts for path in paths]
-    if len(set(parts)) < len(parts):
-        twice = next(path for path, each in zip(paths, parts, strict=True) if parts.count(each) > 1)
-        raise EspressoError(f"{twice} is given twice.", "Give each token set once.")
+    targets = [path.resolve() for path in paths]
+    if twice := [path for path, target in zip(paths, targets, strict=True) if targets.count(target) > 1]:
+        raise EspressoError(f"{twice[0]} is given twice.", "Give each token set once.")
     if len(paths) == 1:
         return [str(paths[0])]
     for end, rest in ((0, slice(1, None)), (-1, slice(-1))):
