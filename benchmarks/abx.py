@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare our ABX errors and time with fastabx's, on the same items. See docs/scorecard.md.
+"""Compare our ABX errors and time with fastabx's, on the same items. See docs/benchmarks.md.
 
 fastabx needs Python 3.12, so it runs in an environment of its own. It refuses an item in which no frame is centred, so
 such items are left out on both sides.

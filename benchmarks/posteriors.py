@@ -2,7 +2,7 @@
 """Dumping posteriors beside an eager fp32 loop over the same model, and where the time of stage 7 goes.
 
 Each system reads the store and writes the matrices to /dev/null; loading is not timed. The systems take turns, and each
-one's median round counts. docs/decoding.md has the figures.
+one's median round counts. docs/benchmarks.md has the figures.
 """
 
 import statistics

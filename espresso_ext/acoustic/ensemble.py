@@ -93,7 +93,9 @@ class Ensemble:
         ops = plain_ops(device, precision)
         members = [(model, model.network.compiled(ops)) for model in self.models]
         prior = np.ones(1) if self.prior is None else self.prior
-        offset = torch.tensor(np.log(prior * len(members) ** self.log_softmax), dtype=torch.float32, device=device)
+        if self.log_softmax:  # `_combine` sums the posteriors, and this makes the sum their mean.
+            prior = prior * len(members)
+        offset = torch.tensor(np.log(prior), dtype=torch.float32, device=device)
 
         @torch.inference_mode()
         def score(batch: list[Named]) -> list[Named]:

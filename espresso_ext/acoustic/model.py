@@ -109,7 +109,7 @@ def load_model(
 
 
 def current_names(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """A fairseq model's weights under today's names, whichever of Espresso's layouts they have."""
+    """A fairseq model's weights under our names, whichever of Espresso's layouts they have."""
     for pattern, replacement in _RENAMES.items():
         weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
     return {name: value for name, value in weights.items() if not _UNUSED.search(name)}

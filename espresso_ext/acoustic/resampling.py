@@ -58,16 +58,11 @@ class ResampledTokens(ForeignStore):
     def __init__(self, tokens: Store, resampling: Resampling, seconds: Mapping[str, float]) -> None:
         self._tokens, self._resampling = tokens, resampling
         width = tokens.width * resampling.tokens_per_frame + 1
-        shapes = (
-            (
-                key,
-                math.ceil(seconds[key] / NETWORK_SHIFT - _ROUNDING)
-                if count and key in seconds
-                else resampling.length(count),
-                width,
-            )
-            for key, count in tokens.lengths().items()
-        )
+        shapes = []
+        for key, count in tokens.lengths().items():
+            is_timed = count and key in seconds
+            frames = math.ceil(seconds[key] / NETWORK_SHIFT - _ROUNDING) if is_timed else resampling.length(count)
+            shapes.append((key, frames, width))
         super().__init__(tokens.path, shapes, tokens.dtype, [])
         spec = replace(tokens.spec, frame_shift=NETWORK_SHIFT)
         self.id, self.source = tokens.id, {"spec": spec.to_dict(), "frame_shift": NETWORK_SHIFT}

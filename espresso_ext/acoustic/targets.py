@@ -87,7 +87,7 @@ class Supervised(ABC):
                 raise EspressoError(
                     f"utterance {key} has {count} frames of {own} s in {self.inputs.path}, but {rows[key]} "
                     f"frames of {shift} s in {path}.",
-                    "Make both from the same data dir." + _TEACHER_SHIFT * (not teacher.knows_frame_shift),
+                    "Make both from the same data dir." + ("" if teacher.knows_frame_shift else _TEACHER_SHIFT),
                 )
         self.teacher = teacher
 
@@ -107,7 +107,7 @@ class Supervised(ABC):
                 "Make both with the same GMM.",
             )
 
-    def _take(self, inputs: Store, alignments: Store | None) -> None:
+    def _set_inputs(self, inputs: Store, alignments: Store | None) -> None:
         """Set `inputs` and `spec`. Alignments that know their frame rate say how long each utterance lasts."""
         shift = alignments.source.get("frame_shift") if alignments else None
         seconds = (
@@ -125,7 +125,8 @@ class Supervised(ABC):
             inputs = inputs if same_shift(inferred, inputs.spec.frame_shift) else describe(inputs, inferred)
         self.spec, self.inputs = inputs.spec, inputs
 
-    def _keep(self, with_targets: Collection[str]) -> None:
+    def _select_utterances(self, with_targets: Collection[str]) -> None:
+        """Set `lengths` for the utterances that have frames and a target, and list the others as `left_out`."""
         frames = self.inputs.lengths()
         self.lengths = {key: count for key, count in frames.items() if count and key in with_targets}
         self.left_out = [key for key in frames if key not in self.lengths]
@@ -161,7 +162,7 @@ class LabelledFrames(Supervised):
         # Our stores list every utterance. Kaldi's alignment dirs omit those that failed, so they may differ.
         if isinstance(inputs, ArrayStore) and isinstance(alignments, ArrayStore):
             same_utterances(inputs, inputs.path, alignments, alignments.path)
-        self._take(inputs, alignments)
+        self._set_inputs(inputs, alignments)
         if "frame_shift" in source:
             ratio = self.inputs.spec.frame_shift / source["frame_shift"]
             self.ratio = round(ratio)
@@ -171,12 +172,12 @@ class LabelledFrames(Supervised):
                     "Use an encoder whose frame shift is a multiple of the alignments'.",
                 )
         labels, self.per_frame = alignments.lengths(), self.ratio or 1
-        self._keep({key for key, count in labels.items() if count})
+        self._select_utterances({key for key, count in labels.items() if count})
         for key, count in self.lengths.items():
             if abs(labels[key] - count * self.per_frame) > MAX_DRIFT * self.ratio:
                 raise EspressoError(
                     f"utterance {key} has {count} frames in {inputs.path}, but {labels[key]} in {alignments.path}, "
-                    f"where there should be {'about ' * bool(self.ratio)}{count * self.per_frame}.",
+                    f"where there should be {'about ' if self.ratio else ''}{count * self.per_frame}.",
                     "Make both from the same audio: run stage 2 and the later stages again.",
                 )
             if not self.ratio and not 0 <= alignments[key].min() <= alignments[key].max() < self.num_pdfs:
@@ -228,8 +229,8 @@ class GraphedFrames(Supervised):
         self, inputs: Store, places: Mapping[str, str], path: Path, num_pdfs: int, alignments: Store | None = None
     ) -> None:
         self.places, self.targets_path, self.num_pdfs, self.alignments = places, path, num_pdfs, alignments
-        self._take(inputs, alignments)
-        self._keep(places)
+        self._set_inputs(inputs, alignments)
+        self._select_utterances(places)
 
     def check_stride(self, stride: int) -> None:
         for key, labels in (self.alignments.lengths() if self.alignments else {}).items():
@@ -253,12 +254,9 @@ def _mean_shift(inputs: Store, seconds: Mapping[str, float]) -> float:
 def _check_durations(tokens: Store, seconds: Mapping[str, float], targets: Path) -> None:
     """Refuse a wrong frame shift, and tokens of other audio. A tokenizer may pad its audio to a whole token."""
     shift = tokens.spec.frame_shift
+    allowed = MAX_DRIFT * max(shift, NETWORK_SHIFT) + _WINDOW_SECONDS
     for key, count in tokens.lengths().items():
-        if (
-            count
-            and key in seconds
-            and abs(count * shift - seconds[key]) > MAX_DRIFT * max(shift, NETWORK_SHIFT) + _WINDOW_SECONDS
-        ):
+        if count and key in seconds and abs(count * shift - seconds[key]) > allowed:
             raise EspressoError(
                 f"utterance {key} has {count} frames of {shift:g} s in {tokens.path}, but lasts "
                 f"{seconds[key]:.2f} s in {targets}. "

@@ -1,1 +1,6 @@
-"""The only code that runs Kaldi programs."""
+"""Kaldi's files, and the pipes of its programs. `programs` has the rules that all the pipes follow.
+
+Stage 2 runs `lang`, `mfcc`, `gmm`, `align` and `graph`. For LF-MMI, `chain` adds a tree and graphs, which `fst` reads.
+Stage 7 runs `decode`, then `rescore` with `nbest`. `lattices` and `ctm` take the best words from the result.
+`alignments` and `phones` read alignments, and `matrices` writes scores. `forced` and `likelihoods` serve alignment/.
+"""

@@ -1,5 +1,6 @@
 """The only code that imports fairseq. `--user-dir espresso_ext`, or importing this package, registers its names.
 
+Start with `hybrid`, the task. It takes batches from `datasets` or `cuts`, and passes them to `models` and `criteria`.
 fairseq reads the types of its config classes at run time, so these modules cannot postpone annotations.
 """
 

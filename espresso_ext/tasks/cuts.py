@@ -109,10 +109,8 @@ class CutEpochs(EpochBatchIterating):
         return self._batches is not None and not self._batches.has_next()
 
     def state_dict(self) -> dict[str, int]:
-        return {
-            "epoch": self.next_epoch_idx,
-            "iterations_in_epoch": self.iterations_in_epoch * (not self.end_of_epoch()),
-        }
+        done = 0 if self.end_of_epoch() else self.iterations_in_epoch
+        return {"epoch": self.next_epoch_idx, "iterations_in_epoch": done}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
         self.epoch, self._skip, self._batches = state_dict["epoch"], state_dict["iterations_in_epoch"], None

@@ -41,11 +41,9 @@ class HybridModel(BaseFairseqModel):
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor, augment: Augment | None = None, tap: int = 0) -> Any:
         """The logits. If `tap` names a layer, the result is a pair of the logits and that layer's output."""
-        return (
-            self.encoder.tapped(src_tokens, src_lengths, augment, tap)
-            if tap
-            else self.encoder(src_tokens, src_lengths, augment)
-        )
+        if tap:
+            return self.encoder.tapped(src_tokens, src_lengths, augment, tap)
+        return self.encoder(src_tokens, src_lengths, augment)
 
     def set_num_updates(self, num_updates: int) -> None:
         self.num_updates = num_updates

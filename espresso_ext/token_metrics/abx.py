@@ -1,6 +1,7 @@
 """The ABX error: how often an item X is closer to an item B of another phone than to an item A of its own phone.
 
 A and B have one speaker. X has the same one in the test within speakers, and another in the test across speakers.
+Two items are as far apart as the mean distance of the frames along their DTW path.
 """
 
 import random

@@ -1,4 +1,8 @@
-"""The items of an ABX test: a seeded sample of the aligned phones, which does not depend on any tokens."""
+"""The items of an ABX test: a seeded sample of the aligned phones, which does not depend on any tokens.
+
+An item is one phone in any context, since a small corpus has too few repeated triphones. Limits on the speakers, and on
+each speaker's items of a phone, bound the time that the test takes.
+"""
 
 import math
 import random
@@ -30,7 +34,10 @@ class Item(NamedTuple):
     speaker: str
 
     def frames(self, utterance: np.ndarray, frame_shift: float) -> np.ndarray:
-        """The utterance's frames whose centres lie in the item. If there is none, the frame nearest to its middle."""
+        """The utterance's frames whose centres lie in the item. If there is none, the frame nearest to its middle.
+
+        So low-rate tokens are tested on short phones too.
+        """
         first = math.ceil(round(self.onset / frame_shift - 0.5, 6))
         last = math.floor(round(self.offset / frame_shift - 0.5, 6))
         if first > last:

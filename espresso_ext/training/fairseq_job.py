@@ -41,8 +41,18 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
     flags = [f"{flag_of(name)}={value}" for name, value in options.items() if value is not None]
     launcher, device_flags, variables = _device_setup(settings, device)
     # The job runs in `folder`. Its full path is not passed, since fairseq would split it at any colon.
-    command = [sys.executable, *launcher, "-m", "fairseq_cli.train", ".", *flags, *device_flags]
-    command += ["--no-epoch-checkpoints", *["--autocast"] * settings.autocast]
+    command = [
+        sys.executable,
+        *launcher,
+        "-m",
+        "fairseq_cli.train",
+        ".",
+        *flags,
+        *device_flags,
+        "--no-epoch-checkpoints",
+    ]
+    if settings.autocast:
+        command.append("--autocast")
     last = folder / "checkpoints/checkpoint_last.pt"
     if node == 0:
         _repair_checkpoints(last)
@@ -76,7 +86,8 @@ def _device_setup(settings: TrainingSettings, device: str) -> tuple[list[str], l
         return [], flags, variables
     # legacy_ddp sums the gradients once a batch is done, so a part that runs out of memory can be done again.
     flags += ["--ddp-backend=legacy_ddp", "--load-checkpoint-on-all-dp-ranks"]
-    flags += ["--distributed-backend=gloo"] * (chosen.type == "cpu")
+    if chosen.type == "cpu":
+        flags.append("--distributed-backend=gloo")
     variables["OMP_NUM_THREADS"] = str(max(1, available_cores() // count))
     # The nodes meet through a file, so none needs to know where a queue has put the others.
     meeting = [
@@ -154,8 +165,8 @@ def _network_flags(settings: TrainingSettings) -> dict[str, object]:
         "encoder_conv_channels": [width],
         "encoder_conv_kernel_sizes": [(5, 1)],
         "encoder_conv_strides": [(stride, 1)],
+        "feat_in_channels": 0,
     }
-    front_end |= {"feat_in_channels": 0}
     if settings.am == "lstm":
         return front_end | {
             "arch": "speech_lstm_encoder_model",
@@ -163,11 +174,8 @@ def _network_flags(settings: TrainingSettings) -> dict[str, object]:
             "encoder_rnn_layers": layers,
         }
     sizes = {"encoder_embed_dim": width, "encoder_ffn_embed_dim": 2 * width, "encoder_layers": layers}
-    return (
-        front_end
-        | sizes
-        | {"arch": "speech_transformer_encoder_model", "attention_dropout": 0, "activation_dropout": 0}
-    )
+    no_dropout = {"attention_dropout": 0, "activation_dropout": 0}
+    return front_end | sizes | {"arch": "speech_transformer_encoder_model"} | no_dropout
 
 
 def _criterion_flags(settings: TrainingSettings) -> dict[str, object]:

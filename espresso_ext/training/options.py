@@ -91,7 +91,8 @@ def settings_from(args: argparse.Namespace) -> TrainingSettings:
 
 
 def _weight(text: str) -> float:
-    return values.above_zero(text) and values.number(0, _MAX_WEIGHT)(text)
+    values.above_zero(text)
+    return values.number(0, _MAX_WEIGHT)(text)
 
 
 def _objective_options() -> dict[str, tuple[str, Field]]:

@@ -1,8 +1,13 @@
 #!/usr/bin/env python3
 """Espresso's posterior dumper: DATA/<gen-subset>.json to a binary archive on the standard output.
 
-As in Espresso, the chunks, the label delay and CMVN come from the command line. Where they differ from the
-checkpoint's, there is a warning. fairseq's other generation and logging flags are accepted, and have no effect.
+As in Espresso, the chunks, the label delay and CMVN come from the command line, and there is a softmax only with
+--apply-log-softmax. A warning says where these differ from the checkpoint's training. --fp16 applies only on a GPU.
+fairseq is not needed. Its other generation and logging flags are accepted, and have no effect.
+
+Unlike in Espresso, an ensemble averages its members, the output is in the json's order whatever the batches, and no
+utterance is left out for its length. A chunk width that the subsampling does not divide is refused, since the frames
+would drift.
 """
 
 import argparse

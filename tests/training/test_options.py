@@ -105,7 +105,8 @@ def test_the_docs_example_objective_takes_one_file_and_one_table_entry(tmp_path)
     for name in ("egs/an4/run.sh", "egs/an4/cmd.sh"):
         shutil.copy(ROOT / name, tmp_path / name)
     (tmp_path / "path.sh").touch()  # The tests' own environment serves.
-    section = (ROOT / "docs/acoustic-models.md").read_text().partition("## Adding an objective")[2]
+    manual = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md")))
+    section = manual.partition("## Adding an objective")[2]
     folder = tmp_path / "espresso_ext/acoustic/objectives"
     (folder / "focal.py").write_text(re.search(r"(?s)```python\n(.*?)```", section)[1])
     table = (folder / "__init__.py").read_text().replace("        CrossEntropy,\n", "        CrossEntropy, Focal,\n")

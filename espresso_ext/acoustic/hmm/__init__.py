@@ -1,4 +1,7 @@
-"""The forward-backward algorithm over LF-MMI's graphs, on a processor or a GPU."""
+"""The forward-backward algorithm over LF-MMI's graphs, on a processor or a GPU.
+
+We have our own, in float64, because PyChain is on no package registry and k2's wheels are tied to one torch version.
+"""
 
 from functools import cache
 

@@ -36,7 +36,7 @@ class Lstm(Network):
         super().__init__(config, ends)
         self.pre_encoder = FrontEnd(config, self.width, ends.in_channels)
         size, both = config.encoder_rnn_hidden_size, config.encoder_rnn_bidirectional
-        widths = [self.pre_encoder.width] + [size * (1 + both)] * config.encoder_rnn_layers
+        widths = [self.pre_encoder.width] + [2 * size if both else size] * config.encoder_rnn_layers
         self.lstm = nn.ModuleList(nn.LSTM(width, size, bidirectional=both) for width in widths[:-1])
         self.residual = config.encoder_rnn_residual and not config.encoder_multilayer_rnn_as_single_module
         self._add_output([(width, self.pre_encoder.stride) for width in widths[1:]])

@@ -65,7 +65,7 @@ class _Layer(nn.Module):
         return x
 
     def _attend(self, x: Tensor, real: Tensor) -> Tensor:
-        heads, share = self.config.encoder_attention_heads, self.config.attention_dropout * self.training
+        heads, share = self.config.encoder_attention_heads, self.config.attention_dropout if self.training else 0
         query, key, value = (
             self.self_attn[f"{name}_proj"](x).unflatten(2, (heads, -1)).transpose(1, 2) for name in "qkv"
         )

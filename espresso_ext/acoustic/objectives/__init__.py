@@ -1,4 +1,4 @@
-"""The training objectives. docs/acoustic-models.md shows how to add one.
+"""The training objectives. docs/architecture.md shows how to add one.
 
 Recipes read this table before any environment is installed. So the modules here import only the standard library at
 the top, and import torch inside their methods.
