@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the environment, or returns at once if it is up to date. path.sh calls this with the site's settings.
-# Usage, after `. ./path.sh`: local/install.sh [test|benchmark]    (adds that extra of pyproject.toml)
+# Usage, after `. ./path.sh`: local/install.sh [test|benchmark]    (adds that extra of pyproject.toml to `all`)
 set -euo pipefail
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "$0")/.." && pwd)
@@ -105,9 +105,9 @@ fi
 
 if ! has_libraries; then
   echo "Installing Python libraries from PyPI into $env" >&2
-  wanted=(--editable "$root${extra:+[$extra]}")
+  wanted=(--editable "${root}[all${extra:+,$extra}]")
   if [ -n "$host" ]; then
-    grep -v 'extra ==' <<<"$listed" >"$env/.built/requirements.txt"
+    grep -v 'extra ==' <<<"${listed//; extra == ?all?/}" >"$env/.built/requirements.txt"
     wanted=(--requirement "$env/.built/requirements.txt")
   fi
   if [ "$cuda" = true ]; then

@@ -1,4 +1,4 @@
-"""The wheel, in a virtual environment outside the checkout that has neither Kaldi nor fairseq."""
+"""The wheel, in a virtual environment outside the checkout that has no Kaldi, no fairseq and no extra."""
 
 import json
 import os
@@ -15,6 +15,7 @@ import soundfile
 from support import ROOT, noise, run, shell
 
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.runtime.extras import EXTRAS
 
 pytestmark = pytest.mark.full
 CYRILLIC = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "АБЦДЕФГХИЙКЛМНОПЧРСТУВШЩЫЗ")
@@ -32,7 +33,7 @@ def installed(tmp_path_factory):
     [wheel], [libraries] = home.glob("*.whl"), home.glob("venv/lib/python3.??/site-packages")
     shell(f"python3 -m pip --python venv/bin/python3 install -q --no-deps {wheel.name} && rm -r source", cwd=home)
     for each in Path(site.getsitepackages()[0]).iterdir():
-        if not re.search("espresso|fairseq", each.name):
+        if not re.search("espresso|fairseq", each.name) and each.name not in EXTRAS:
             (libraries / each.name).symlink_to(each)
     ours = [folder for folder in os.get_exec_path() if str(ROOT) in folder or shutil.which("copy-matrix", path=folder)]
     path = [str(home / "venv/bin"), *(folder for folder in os.get_exec_path() if folder not in ours)]
@@ -50,6 +51,18 @@ def test_the_wheel_has_every_script_and_no_experiment(installed):
     ]
     assert {f"espresso_ext/share/{file.relative_to(ROOT)}" for file in scripts} <= set(names)
     assert "espresso_ext/report/page.html" in names and not re.search(r"secret|/site\.sh", " ".join(names))
+
+
+def test_the_wheel_lists_each_optional_library_under_its_extra_and_under_all(installed):
+    listed = installed.shell("""python3 -c 'import importlib.metadata as m; print(*m.requires("espresso-ext"))'""")
+    for package, extra in EXTRAS.values():
+        assert set(re.findall(rf"\b{package}>=[\w.]+(?:; extra == .(\w+))?", listed)) == {extra, "all"}
+
+
+def test_a_missing_extra_is_named(installed):
+    (installed.home / "rows.parquet").write_bytes(b"PAR1")
+    printed = installed.shell("espresso-ext import_data rows.parquet rows 2>&1 || true")
+    assert printed.startswith("error: this needs pyarrow") and "pip install '.[parquet]'" in printed
 
 
 def test_without_transcripts_a_recipe_ends_with_tokens_and_sets_nothing_up(installed, tiny_encoder):

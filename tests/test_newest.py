@@ -1,4 +1,4 @@
-"""A plain `pip install`, with the newest Python that conda-forge has torch for, and no pinned libraries."""
+"""`pip install .[parquet]`, with the newest Python that conda-forge has torch for, and no pinned libraries."""
 
 import os
 import re
@@ -6,8 +6,10 @@ import shlex
 import sys
 
 import numpy as np
+import pympi
 import pytest
 import soundfile
+from praatio import textgrid
 from shard_writers import WRITERS
 from support import ROOT, noise, relative_error, shell
 
@@ -30,7 +32,7 @@ def newest(tmp_path_factory):
     )
     variables = {name: value for name, value in os.environ.items() if not re.match("ESPRESSO_|KALDI_|PYTHON", name)}
     variables |= {"PATH": f"{home}/env/bin:{os.defpath}", "ESPRESSO_ENV": str(home / "unused")}
-    shell(f"python3 -m pip install -q --no-compile {root}", cwd=home, env=variables)
+    shell(f"python3 -m pip install -q --no-compile {root}'[parquet]'", cwd=home, env=variables)
     return lambda script, folder: shell(script, cwd=folder, env=variables)
 
 
@@ -44,7 +46,7 @@ def rows(tmp_path):
     return [{"id": name[0], "file": folder / name, "text": "one two", "speaker": name[0]} for name in FORMATS]
 
 
-def test_every_module_imports_without_fairseq(newest, tmp_path):
+def test_every_module_imports_without_fairseq_or_the_other_extras(newest, tmp_path):
     modules = (".".join(file.relative_to(ROOT).with_suffix("").parts) for file in ROOT.glob("espresso_ext/**/*.py"))
     names = {name.removesuffix(".__init__") for name in modules if not NEEDS_FAIRSEQ_OR_TRITON.search(name)}
     code = f"import sys, av, {', '.join(sorted(names))}; print(sys.version_info.minor, av.__version__.split('.')[0])"
@@ -72,9 +74,6 @@ def test_compressed_audio_and_shards_reach_the_same_tokens_as_here(newest, rows,
 
 
 def test_annotations_are_read(newest, rows, tmp_path):
-    import pympi
-    from praatio import textgrid
-
     for file in (folder := tmp_path / "corpus").glob("*.txt"):
         file.unlink()
     (folder / "a.srt").write_text("1\n00:00:00,500 --> 00:00:01,500\none two\n")

@@ -12,6 +12,7 @@ from espresso_ext import cli
 from espresso_ext.data.corpora import lhotse_at_work
 from espresso_ext.data.corpora.gigaspeech import SUBSETS
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.extras import require_library
 
 TERMS = """GigaSpeech is for non-commercial research and education only, and its publishers do not own the audio.
 Apply with the form at https://github.com/SpeechColab/GigaSpeech, and they send a password, on those terms.
@@ -32,6 +33,7 @@ def main() -> None:
     for part in parts:
         from lhotse.recipes import download_gigaspeech
 
+        require_library("speechcolab")
         with lhotse_at_work(f"cannot download {part} from {args.host}", "Check the password, and run this again."):
             download_gigaspeech(os.environ["GIGASPEECH_PASSWORD"], args.corpus_dir, part, args.host)
         (args.corpus_dir / f".has_{part}").touch()  # Otherwise each run would decrypt and unpack it again.

@@ -15,6 +15,7 @@ from espresso_ext.data.corpora import make_manifests, read_part
 from espresso_ext.data.corpora.gigaspeech import SUBSETS, training_text
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.extras import require_library
 from espresso_ext.runtime.output import Result
 from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.runtime.values import whole_number
@@ -41,13 +42,13 @@ def prepare_parts(corpus: Path, parts: list[str], nj: int, folder: Path) -> Resu
     """
     from lhotse.recipes import prepare_gigaspeech
 
+    require_library("speechcolab")
+    require_library("ijson")
     listed = listed_segments(corpus / "GigaSpeech.json", parts)
     prepare_gigaspeech(corpus, folder, parts, nj)
     lost = [key for part in parts for key in listed[part] - {each.id for each in read_part(folder, "gigaspeech", part)}]
-    return {
-        "warnings": [f"{len(lost)} segments lie outside their recordings, and are left out: {some(sorted(lost))}."]
-        * bool(lost)
-    }
+    warning = f"{len(lost)} segments lie outside their recordings, and are left out: {some(sorted(lost))}."
+    return {"warnings": [warning] if lost else []}
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def subtitle_tiers(file: Path, text: str) -> list[Tier]:
 
 
 def _cues(file: Path, text: str) -> list[_Cue]:
-    """The cues are cut here because pysubs2 takes WebVTT's comments and cue ids, and damaged times, for text."""
+    """The library pysubs2 is not used, because it takes WebVTT's comments and cue ids, and damaged times, for text."""
     lines = [line.strip() for line in text.split("\n")]
     places = [place for place in range(len(lines)) if _is_meant_as_timing(lines, place)]
     is_vtt = text.lstrip().startswith("WEBVTT") or file.suffix.lower() == ".vtt"

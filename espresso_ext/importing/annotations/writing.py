@@ -70,15 +70,20 @@ def _write_eaf(file: Path, tiers: Sequence[Tier], media: Path | None) -> None:
 
 
 def _write_subtitles(file: Path, cues: list[Interval]) -> None:
-    from pysubs2 import SSAEvent, SSAFile
-
-    subtitles, is_vtt = SSAFile(), file.suffix == SUFFIXES["vtt"]
-    for start, end, text in cues:
+    is_vtt = file.suffix == SUFFIXES["vtt"]
+    blocks, mark = (["WEBVTT"], ".") if is_vtt else ([], ",")
+    for number, (start, end, text) in enumerate(cues, 1):
         # SRT has no escapes. There, an invisible word joiner keeps players from taking <unk> or {\an8} for markup.
         text = html.escape(text, quote=False) if is_vtt else re.sub(r"[<{]|--(?=>)", "\\g<0>\u2060", text)
-        text = text.replace("\\", "\\\u2060")  # pysubs2 would read \n, \N and \h as white space.
-        subtitles.append(SSAEvent(_milliseconds(start), _milliseconds(end), text))
-    subtitles.save(str(file), format_=file.suffix[1:], keep_ssa_tags=True)
+        text = text.replace("\\", "\\\u2060")  # Some readers take \n, \N and \h for white space.
+        text = re.sub("\n+", "\n", text.strip())  # A blank line would end the cue.
+        blocks.append(f"{number}\n{_clock(start, mark)} --> {_clock(end, mark)}\n{text}")
+    file.write_text("".join(f"{block}\n\n" for block in blocks), encoding="utf-8")
+
+
+def _clock(seconds: float, decimal_mark: str) -> str:
+    whole, milliseconds = divmod(_milliseconds(seconds), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{milliseconds:03}"
 
 
 def _milliseconds(seconds: float) -> int:
