@@ -23,7 +23,7 @@ def clone(tmp_path):
 def mark_as_built(clone, cuda):
     notes = clone / "local/env/.built"
     notes.mkdir(parents=True)
-    base = f"{notes.parent} {CPU_PACKAGES}{' --without pytorch libtorch' * cuda} "
+    base = f"{notes.parent} {CPU_PACKAGES}{' --without pytorch libtorch' if cuda else ''} "
     (notes / "base").write_text(base)
     (notes / "pip").write_text(
         f"{base} {clone} " + shell("cat pyproject.toml local/constraints.txt | cksum", cwd=clone)

@@ -13,18 +13,18 @@ from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.tools.export import EXPORTERS
+from espresso_ext.data.tools.export import FORMATS, export_data
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument("--to", choices=EXPORTERS, required=True, help="the format")
+    parser.add_argument("--to", choices=FORMATS, required=True, help="the format")
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args(argv)
     data = DataDir(args.data_dir)
     summary = data.validate(needs_text=False)
-    print(f"{EXPORTERS[args.to](data, args.out_dir / args.data_dir.resolve().name)}: {summary}")
+    print(f"{export_data(data, args.to, args.out_dir / args.data_dir.resolve().name)}: {summary}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Thread-safe audio reading. PCM and FLAC are read in place. Other audio is decoded once, to a temporary file."""
+"""Thread-safe audio reading. PCM and FLAC are read in place.
+
+Seeking in compressed audio is not exact, so such a recording is decoded whole, once, to a temporary file. Each segment
+then equals the same slice of it.
+"""
 
 import errno
 import io

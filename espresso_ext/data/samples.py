@@ -1,4 +1,8 @@
-"""Checking samples and mixing their channels, in the same way for files, shards and arrays."""
+"""Checking samples and mixing their channels, in the same way for files, shards and arrays.
+
+Samples are on a wrong scale if they are floats with whole numbers beyond 1 or an RMS above 4, or if they never pass
+-48 dBFS and have steps that real pauses do not, as 16-bit values in 32-bit integers have.
+"""
 
 import numpy as np
 
@@ -10,7 +14,7 @@ _MAX_RMS = 4
 """Floats may pass 1, as they do after lossy coding or at unit variance, but not by this much on average."""
 _WINDOW = 1 << 14
 _OPPOSED_IN_BLOCK, _OPPOSED_IN_WINDOW = -0.2, -0.9
-"""The correlation below which a channel is inverted. A short stretch needs stronger evidence."""
+"""A channel is inverted if it correlates less than this with those before it. A short window needs more evidence."""
 
 
 def peak(samples: np.ndarray) -> float:

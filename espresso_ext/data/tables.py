@@ -20,7 +20,7 @@ def read_table(path: Path, layout: str) -> dict[str, str]:
         fields = line.split()
         if len(fields) < fewest or (len(fields) > len(names) and "..." not in layout):
             raise EspressoError(
-                f"{path}, line {number}: {line[:80]!r} has {len(fields)} field{'s' * (len(fields) > 1)}.",
+                f"{path}, line {number}: {line[:80]!r} has {len(fields)} field{'s' if len(fields) > 1 else ''}.",
                 f"Write `{layout}`, with spaces or tabs between the fields.",
             )
         if is_unprintable(named := fields[0] if "..." in layout else " ".join(fields)):

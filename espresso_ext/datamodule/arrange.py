@@ -94,7 +94,7 @@ def add_noise(cut: Cut, noises: Sequence[Cut], rng: random.Random, on_features: 
         start = noise.start + math.floor(rng.uniform(0, max(noise.duration - length, 0)) * 100) / 100
         piece = fastcopy(noise, start=start, duration=length, supervisions=[], custom=None)
         # lhotse compares audio by its mean energy but features by their total, which would make a short piece loud.
-        snr = decibels + on_features * 10 * math.log10(speech / length)
+        snr = decibels + 10 * math.log10(speech / length) if on_features else decibels
         tracks.append(MixTrack(piece, offset=offset, snr=snr, tag="noise"))
         offset = round(offset + length, 8)
     return MixedCut(cut.id, tracks)

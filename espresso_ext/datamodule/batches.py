@@ -23,6 +23,7 @@ from espresso_ext.datamodule.targets import Targets
 from espresso_ext.runtime.errors import EspressoError
 
 Batch = dict[str, Any]
+_PLACE = ("sequence_idx", "start_frame", "num_frames")  # Where a supervision lies in its batch.
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,12 @@ class Batches(torch.utils.data.Dataset):
         shift = FRAME_SHIFT if on_the_fly else cuts[0].frame_shift
         supervisions = self._supervisions(cuts, lengths, shift)
         if self.augment:
-            segments = torch.stack([supervisions[name] for name in ("sequence_idx", "start_frame", "num_frames")], 1)
+            segments = torch.stack([supervisions[name] for name in _PLACE], 1).tolist()
             with _seeded(rng.getrandbits(32)):
                 # Each row is augmented alone. Otherwise masks would cover padding, and be filled with its mean.
                 for i, length in enumerate(lengths):
-                    row, own_segments = (
-                        inputs[i : i + 1, :length],
-                        segments[segments[:, 0] == i] * torch.tensor([0, 1, 1]),
-                    )
-                    inputs[i, :length] = self.augment(row, own_segments.tolist())[0] if length else 0
+                    own = [[0, start, count] for row, start, count in segments if row == i]
+                    inputs[i, :length] = self.augment(inputs[i : i + 1, :length], own)[0] if length else 0
         targets = {each.name: each.collate(cuts, max(lengths) * shift) for each in self.targets}
         return targets | {"inputs": inputs, "input_lengths": torch.tensor(lengths), "supervisions": supervisions}
 
@@ -85,7 +83,7 @@ class Batches(torch.utils.data.Dataset):
             first, count = (compute_num_frames(time, shift, cut.sampling_rate) for time in (start, end - start))
             places.append((i, first, max(min(count, lengths[i] - first), 0)))
         columns = torch.tensor(places, dtype=torch.int32).view(-1, 3).T.contiguous()
-        supervisions: dict[str, Any] = dict(zip(("sequence_idx", "start_frame", "num_frames"), columns, strict=True))
+        supervisions: dict[str, Any] = dict(zip(_PLACE, columns, strict=True))
         supervisions["text"] = [each.text for _, _, each in found]
         if self.options.return_cuts:
             supervisions["cut"] = [cut for _, cut, _ in found]

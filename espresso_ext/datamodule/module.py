@@ -83,7 +83,9 @@ class DataModule:
                 f"time warping would misalign the frames with their {found[0].name}.",
                 "Drop --spec-aug-time-warp-factor.",
             )
-        augment = SpecAugment(_TIME_WARP * (not found) if warp is None else warp) if options.enable_spec_aug else None
+        if warp is None:
+            warp = 0 if found else _TIME_WARP
+        augment = SpecAugment(warp) if options.enable_spec_aug else None
         noises = self._noises() if noise is None else usable_noises(list(noise))
         return self._loader(cuts, Batches(options, found, options.concatenate_cuts, noises, augment), options.shuffle)
 

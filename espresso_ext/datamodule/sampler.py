@@ -4,6 +4,7 @@ lhotse's own samplers are not used. They can exceed the duration limit by one cu
 rank a last batch.
 """
 
+import math
 import random
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -98,7 +99,7 @@ def _rounds(batches: Iterable[list[Cut]], world_size: int) -> Iterator[list[list
         if len(waiting) == 2 * world_size:
             yield waiting[:world_size]
             del waiting[:world_size]
-    count, wanted = sum(map(len, waiting)), -(-len(waiting) // world_size) * world_size
+    count, wanted = sum(map(len, waiting)), math.ceil(len(waiting) / world_size) * world_size
     if 0 < count < world_size:
         raise EspressoError(f"there are {count} cuts for {world_size} ranks.", "Use fewer ranks, or more cuts.")
     while len(waiting) < wanted <= count:

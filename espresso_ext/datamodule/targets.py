@@ -1,4 +1,8 @@
-"""Frame targets, such as alignments and codebook indexes. They stay aligned when cuts are widened, joined or mixed."""
+"""Frame targets, such as alignments and codebook indexes. They stay aligned when cuts are widened, joined or mixed.
+
+Speech that lhotse has shifted by part of a frame gets its targets at the nearest frame. Of two utterances at once, the
+one that is not mixed in with an SNR gives the targets.
+"""
 
 import math
 from abc import ABC, abstractmethod

@@ -58,12 +58,10 @@ def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]
     _check_times(file, table, columns, reading)
     _check_text(file, table, columns, reading)
     reading.note("read as", f"the table {file}")
-    reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
-    if unused := [name for name in table if name not in columns.values()]:
-        reading.note("ignored", f"the columns {', '.join(unused)}")
+    note_columns(reading, columns, [name for name in table if name not in columns.values()])
     if "split" in columns and not any(table[columns["split"]]):
         del columns["split"]
-    root = reading.find_root(table[columns["audio"]], folders_near(file))
+    root = reading.find_root(table[columns["audio"]], folders_near(file, reading))
     segments = Segments()
     for where, row in rows:
         entry = Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
@@ -96,8 +94,21 @@ class Segments:
             )
 
 
-def folders_near(file: Path) -> list[Path]:
+def note_columns(reading: Reading, columns: dict[str, str], unused: list[str]) -> None:
+    reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
+    if unused:
+        reading.note("ignored", f"the columns {', '.join(unused)}")
+
+
+def missing_column(file: Path, role: str, names: Iterable[str], reading: Reading) -> EspressoError:
+    wanted = reading.columns.get(role, "for the audio")
+    return EspressoError(f"{file} has no column {wanted}. It has {some(names, 20)}.", f"Give --{role}-column.")
+
+
+def folders_near(file: Path, reading: Reading) -> list[Path]:
     """The folders where a table's relative paths may start."""
+    if reading.audio_dir:
+        return [reading.audio_dir]
     return [*(file.parent / name for name in (".", "clips", "wavs", "wav", "audio", "..")), Path()]
 
 
@@ -112,8 +123,7 @@ def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -
             found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(table["2"], table["3"]) else rest)
     for role in (*reading.columns, "audio"):
         if role not in found:
-            wanted = reading.columns.get(role, "for the audio")
-            raise EspressoError(f"{file} has no column {wanted}. It has {some(table, 20)}.", f"Give --{role}-column.")
+            raise missing_column(file, role, table, reading)
     columns = {}
     for role, matches in found.items():
         if role == "text" and reading.no_text:
@@ -231,9 +241,8 @@ def _seconds(cell: str, column: str) -> float:
     try:
         if re.search(r"(?i)ms\W?$", column):
             return float(cell) / 1000
-        parts = (
-            unicodedata.normalize("NFKC", cell).replace(",", ".").split(":", 2)
-        )  # Hours and minutes may come before the seconds.
+        # Hours and minutes may come before the seconds.
+        parts = unicodedata.normalize("NFKC", cell).replace(",", ".").split(":", 2)
         return sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
     except ValueError:
         return math.nan

@@ -53,7 +53,7 @@ def find_header(file: Path, reading: Reading) -> Header | None:
     for header in wide + candidates:  # A line of one cell comes last, since it may be a title such as `Audio`.
         if "audio" in match_columns([name for name in header.names if not name.isdigit()], reading):
             return header
-    roots = [reading.audio_dir] if reading.audio_dir else folders_near(file)
+    roots = folders_near(file, reading)
     for number, mark, cells in wide:
         if any(find_file(root, cell) for root in roots for cell in cells[:2] if cell):
             first = next((each for each in wide if each.separator == mark and any(each.names[1:])), None)

@@ -17,7 +17,7 @@ from support import noise, refusal, run
 from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
-from espresso_ext.data.tools.export import EXPORTERS
+from espresso_ext.data.tools.export import FORMATS, export_data
 from espresso_ext.importing.entries import Reading
 from espresso_ext.importing.importer import ImportOptions, import_data
 from espresso_ext.importing.sources import read_source
@@ -218,12 +218,12 @@ def test_a_kaldi_dir_keeps_its_ids_text_segments_and_channels(kaldi, tmp_path):
     assert len(data.audio["C-1"].read(16000)) == 9999
 
 
-@pytest.mark.parametrize("to", EXPORTERS)
+@pytest.mark.parametrize("to", FORMATS)
 def test_an_export_is_imported_with_the_same_audio_and_text(kaldi, tmp_path, to):
     (kaldi / "wav.scp").write_text(f"call call.wav\npiped {tmp_path}/p.wav\n")
     (kaldi / "text").write_text("A-1 YES\nB-1 " + "NO" * (to == "csv") + "\nC-1 NO\n")
     data = imported(kaldi, tmp_path / "train")
-    file = EXPORTERS[to](data, tmp_path / "export/train")
+    file = export_data(data, to, tmp_path / "export/train")
     for number, source in enumerate((file, file.parent)):
         again = imported(source, tmp_path / str(number), normalize=False)
         assert again.text() == data.text()
@@ -456,7 +456,7 @@ def test_a_supervision_in_several_windows_is_imported_once(tmp_path, hop):
 
 def test_an_exported_csv_keeps_the_splits(corpus, tmp_path):
     data = imported(listed(corpus, "path,text,split\na.wav,x,test\nb.wav,y,train\n"), tmp_path / "all")
-    again = imported(EXPORTERS["csv"](data, tmp_path / "export/all"), tmp_path / "out")
+    again = imported(export_data(data, "csv", tmp_path / "export/all"), tmp_path / "out")
     assert table(again, "utt2split") == {"a": "test", "b": "train"}
 
 
@@ -538,7 +538,7 @@ def test_a_fairseq_list_needs_no_sample_counts(corpus, tmp_path, root):
 def test_text_that_looks_like_a_formula_survives_a_csv(kaldi, tmp_path):
     (kaldi / "text").write_text("A-1 =1+1\nB-1 '=2\nC-1 'tis -3\n")
     data = imported(kaldi, tmp_path / "train")
-    file = EXPORTERS["csv"](data, tmp_path / "export/train")
+    file = export_data(data, "csv", tmp_path / "export/train")
     with pytest.warns(match="digits"):
         assert ",=" not in file.read_text() and imported(file, tmp_path / "out", normalize=False).text() == data.text()
 

@@ -23,10 +23,8 @@ def check_part(folder: Path) -> list[Path]:
             f"{folder} is missing, or has no transcripts.",
             "Run stage 0, or give the folder of the parts as --corpus-dir.",
         )
-    audio, transcribed = (
-        list(folder.glob("*/*/*.flac")),
-        [key for file in transcripts for key in read_table(file, "id words...")],
-    )
+    audio = list(folder.glob("*/*/*.flac"))
+    transcribed = [key for file in transcripts for key in read_table(file, "id words...")]
     same_utterances([file.stem for file in audio], f"the audio of {folder}", transcribed, "its transcripts")
     return transcripts + audio
 

@@ -76,10 +76,9 @@ class SoundIndex:
         """Only the likeliest are compared: those with the same words, and then those of the nearest duration."""
         if sound.phases is None:
             return None
-        ends = (sound.seconds - _SLACK_SECONDS, sound.seconds + _SLACK_SECONDS)
-        near = self._by_duration[
-            slice(*(bisect_left(self._by_duration, end, key=attrgetter("seconds")) for end in ends))
-        ]
+        first = bisect_left(self._by_duration, sound.seconds - _SLACK_SECONDS, key=attrgetter("seconds"))
+        stop = bisect_left(self._by_duration, sound.seconds + _SLACK_SECONDS, key=attrgetter("seconds"))
+        near = self._by_duration[first:stop]
         near.sort(key=lambda other: (other.words != sound.words, abs(other.seconds - sound.seconds)))
         for other in near[:_COMPARED]:
             # The longer transform interpolates, since the shift is seldom a whole number of samples.

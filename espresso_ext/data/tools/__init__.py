@@ -1,1 +1,1 @@
-"""Tools that make data dirs from other data dirs, repair them, and export them."""
+"""Tools that make data dirs from other data dirs (`subset`, `split`, `combine`, `speed`), `fix` one, or `export` it."""

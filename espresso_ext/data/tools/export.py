@@ -3,8 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from espresso_ext.data.datadir import DataDir
@@ -18,10 +17,10 @@ from espresso_ext.runtime.ownership import publishing
 _FAIRSEQ_RATE = 16000
 
 
-def _export(write: Callable[[DataDir, Path, Path], str], data: DataDir, stem: Path) -> Path:
-    """Write the files that are named after `stem`, and return the main one."""
+def export_data(data: DataDir, to: str, stem: Path) -> Path:
+    """Write the files that are named after `stem` in a format of `FORMATS`, and return the main one."""
     with publishing(stem.parent) as staged:
-        return stem.with_name(write(data, stem, staged))
+        return stem.with_name(FORMATS[to](data, stem, staged))
 
 
 def _fairseq(data: DataDir, stem: Path, staged: Path) -> str:
@@ -86,8 +85,5 @@ def tsv_of_files(path: Path, files: Sequence[Path], samples: Sequence[int]) -> T
     return Tsv(path, root, [str(file.relative_to(root)) for file in files], list(samples))
 
 
-EXPORTERS: dict[str, Callable[[DataDir, Path], Path]] = {
-    "fairseq": partial(_export, _fairseq),
-    "lhotse": partial(_export, _lhotse),
-    "csv": partial(_export, _csv),
-}
+FORMATS = {"fairseq": _fairseq, "lhotse": _lhotse, "csv": _csv}
+"""Each writes its files into `staged`, and returns the name of the main one."""

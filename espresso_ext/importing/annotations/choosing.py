@@ -134,8 +134,10 @@ def _tier_with_other_words(words: Tier, tiers: Sequence[Tier]) -> Tier | None:
     for word, *texts in zip(words.intervals, *labels, strict=True):
         has_word = np.array([bool(text) and _letters(word.text) in text for text in texts])
         lacks_word = np.array([bool(text) for text in texts]) & ~has_word.any()
-        seconds += (word.end - word.start) * lacks_word
-        surplus += lacks_word.astype(int) - has_word * bool(_letters(word.text))
+        seconds[lacks_word] += word.end - word.start
+        surplus += lacks_word
+        if _letters(word.text):
+            surplus -= has_word
     return next((tier for n, tier in enumerate(tiers) if surplus[n] > 0 and seconds[n] > 0.3 * _seconds(tier)), None)
 
 

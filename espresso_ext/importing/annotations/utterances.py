@@ -121,11 +121,14 @@ def _tag(file: Path, recording: Path) -> str:
     return ".".join(part for part in parts if f".{part.lower()}" != recording.suffix.lower())
 
 
+def _is_subtitles(file: Path) -> bool:
+    return file.suffix.lower() in (".srt", ".vtt")
+
+
 def _choose_file(annotations: list[Path], recording: Path, reading: Reading) -> Path:
     named = [file for file in annotations if _tag(file, recording) and is_named(_tag(file, recording), reading.tiers)]
     files = sorted(named or annotations, key=lambda file: ANNOTATION_SUFFIXES.index(file.suffix.lower()))
-    is_subtitles = files[0].suffix.lower() in (".srt", ".vtt")
-    rivals = [file for file in files if is_subtitles or file.suffix.lower() == files[0].suffix.lower()]
+    rivals = [file for file in files if _is_subtitles(files[0]) or file.suffix.lower() == files[0].suffix.lower()]
     if len({file.with_suffix("") for file in rivals}) > 1:
         raise EspressoError(
             f"{recording.name} has several annotations: {some(str(file) for file in rivals)}.",
@@ -139,11 +142,9 @@ def _choose_file(annotations: list[Path], recording: Path, reading: Reading) -> 
 def _choose_tiers(file: Path, recording: Path, reading: Reading) -> list[Tier]:
     if not (tiers := read_tiers(file, recording)):
         raise EspressoError("it has no labelled intervals.", "Transcribe the recording, or remove the file.")
-    tag = _tag(file, recording)
-    is_subtitles = file.suffix.lower() in (".srt", ".vtt")
-    if is_subtitles and (
-        not reading.tiers or (is_named(tag, reading.tiers) if tag else not any(t.name for t in tiers))
-    ):
+    tag, is_subtitles = _tag(file, recording), _is_subtitles(file)
+    is_chosen_whole = is_named(tag, reading.tiers) if tag else not any(tier.name for tier in tiers)
+    if is_subtitles and (is_chosen_whole or not reading.tiers):
         return tiers
     if reading.tiers:
         chosen = [tier for tier in tiers if is_named(tier.name, reading.tiers)]

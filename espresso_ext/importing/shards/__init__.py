@@ -1,1 +1,5 @@
-"""Datasets whose audio lies in shards: Parquet files, WebDataset tars and lhotse Shar. See docs/datasets.md."""
+"""Datasets whose audio lies in shards: Parquet files, WebDataset tars and lhotse Shar.
+
+`finding` lists the shards, `formats` reads their rows with the help of `parquet` and `tars`, and `dataset` turns the
+rows into entries. Encoders read that stream directly. For a data dir, `unpacking` copies the clips out to files.
+"""

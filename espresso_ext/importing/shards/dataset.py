@@ -10,7 +10,14 @@ from espresso_ext.data.audio import Audio, Clip, HeldFile
 from espresso_ext.data.fingerprints import audio_ids
 from espresso_ext.data.ids import safe_ids
 from espresso_ext.importing.cells import flat_cells
-from espresso_ext.importing.columns import Segments, entry_of_row, folders_near, match_columns
+from espresso_ext.importing.columns import (
+    Segments,
+    entry_of_row,
+    folders_near,
+    match_columns,
+    missing_column,
+    note_columns,
+)
 from espresso_ext.importing.entries import READER_VERSION, Entry, Reading, find_file
 from espresso_ext.importing.shards import formats
 from espresso_ext.importing.shards.finding import SHARD_NAME, audio_file, find_shards, is_shar
@@ -152,7 +159,7 @@ class _ShardReader:
         if clip and clip["bytes"] is not None:
             audio: Audio = Clip("", str(self._source(number, clip)), file=HeldFile(clip["bytes"]))
         elif name:
-            roots = [self._reading.audio_dir] if self._reading.audio_dir else folders_near(self._shard)
+            roots = folders_near(self._shard, self._reading)
             file = next(filter(None, (find_file(root, name) for root in roots)), roots[0] / name)
             audio = Audio.of_file("", file.absolute())
         else:
@@ -225,10 +232,9 @@ class _ShardReader:
             found["audio"] = ["audio"] if "audio" in usable else usable
         if "txt" in names and "txt" not in reading.ignore_columns and not self._is_named("text"):
             found["text"] = [name for name in found.get("text", []) if name.lower() != "words"] or ["txt"]
-        reading.note("columns", ", ".join(f"{matches[0]} for the {role}" for role, matches in found.items()))
         used = {POSITION, *(name for matches in found.values() for name in matches)}
-        if unused := [name for name in names if name not in used]:
-            reading.note("ignored", f"the columns {', '.join(unused)}")
+        columns = {role: matches[0] for role, matches in found.items()}
+        note_columns(reading, columns, [name for name in names if name not in used])
         return found
 
     def _is_named(self, role: str) -> bool:
@@ -239,7 +245,4 @@ class _ShardReader:
         for role in ("audio", *self._reading.columns):
             if self._matches and not any(role in found for found in self._matches.values()):
                 names = dict.fromkeys(name for names in self._matches for name in names if name != POSITION)
-                wanted = self._reading.columns.get(role, "for the audio")
-                raise EspressoError(
-                    f"{self._shard} has no column {wanted}. It has {some(names, 20)}.", f"Give --{role}-column."
-                )
+                raise missing_column(self._shard, role, names, self._reading)
