@@ -19,7 +19,6 @@ from espresso_ext.encoders.feature_source import (
     FeatureSource,
     warn_of_unused_layer,
 )
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import Layers, layers, layers_of
 from espresso_ext.stores.opening import open_features
@@ -69,8 +68,7 @@ def main(argv: list[str] | None = None) -> None:
 
     precision, deepest = args.precision, wanted[-1]
     if args.precision_of:
-        with reads.untraced():  # Only their precision is used, and that is among the settings.
-            precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
+        precision = open_features(of_layer(args.precision_of, deepest)).source.get("precision", "fp32")
     source = FeatureSource(checkpoint, layers_of(deepest)[-1], precision, args.device, args.whole_up_to)
     out_dirs = {layer: of_layer(args.out_dir, layer) for layer in wanted}
     dump_features(data, source, args.dtype, out_dirs, Jobs(args.cmd, args.nj))

@@ -10,7 +10,6 @@ from espresso_ext.runtime.errors import inform, warn
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import RECORD
 from espresso_ext.runtime.ownership import publish_lines
-from espresso_ext.runtime.reads import untraced
 from espresso_ext.runtime.values import number, whole_number
 from espresso_ext.scoring.comparison import comparable_systems, read_scores, results_table
 from espresso_ext.scoring.groups import GROUP_BY_HELP, Grouping
@@ -77,10 +76,9 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"--min-lmwt is above --max-lmwt, which is {args.max_lmwt}")
     if (pairs := len(lm_weights) * len(args.word_ins_penalty)) > MAX_GRID:
         parser.error(f"the LM weights and penalties make {pairs:,} pairs, and the limit is {MAX_GRID:,}")
-    with untraced():  # These are only shown beside the scores, which do not depend on them.
-        others = other_systems(args.baseline, args.beside or [])
-        groupings = [Grouping.open(name, {"dev": dev.data, "test": test.data}) for name in args.group_by or []]
-        train = DataDir(args.train) if args.train else None
+    others = other_systems(args.baseline, args.beside or [])
+    groupings = [Grouping.open(name, {"dev": dev.data, "test": test.data}) for name in args.group_by or []]
+    train = DataDir(args.train) if args.train else None
     result = score(dev, test, train, args.out_dir, lm_weights, args.word_ins_penalty, Jobs(args.cmd))
     if args.command:
         publish_lines(args.out_dir / "command.txt", [args.command], editable=False)

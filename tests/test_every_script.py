@@ -16,6 +16,7 @@ from script_cases import CASES, EXEMPT, WorkDir, every_script
 from support import ROOT
 
 from espresso_ext.recipe.pipelines import make_alignments
+from espresso_ext.runtime.provenance import InputFiles
 
 SEED = os.environ.get("ESPRESSO_SEED", "0")
 each_case = pytest.mark.parametrize(
@@ -26,7 +27,7 @@ each_case = pytest.mark.parametrize(
 def with_two_iterations(*arguments):
     """The commands of make_alignments.py, whose 75 passes over the data would take most of these tests' time."""
     for script, *words in make_alignments(*arguments):
-        yield [script, *["--iterations", 2] * (script == "steps/train_gmm.py"), *words]
+        yield [script, *(["--iterations", 2] if script == "steps/train_gmm.py" else []), *words]
 
 
 @pytest.fixture(scope="module")
@@ -148,14 +149,14 @@ def says_up_to_date(case):
     """With a launcher that fails at once, a step that would be redone costs nothing."""
     launches = re.search(r"add_(cmd|jobs)\(", (ROOT / case.script).read_text())
     try:
-        status, printed = attempt_here(*case.words(), *["--cmd", "false"] * bool(launches))
+        status, printed = attempt_here(*case.words(), *(["--cmd", "false"] if launches else []))
     except (LookupError, TypeError, ValueError):  # A file of ours that was corrupted by hand may be refused so.
         return False
     return status == 0 and "(up to date)" in printed and not re.search(r"\(\d+\.\d s\)|is out of date", printed)
 
 
 @each_case
-def test_a_change_to_any_file_that_was_opened_redoes_the_step(case, work):
+def test_every_file_that_was_opened_is_declared_and_a_change_to_it_redoes_the_step(case, work):
     chance, out = random.Random(SEED + case.out), Path(case.out)
     if case.copy_of or not (out.is_dir() and list(out.rglob("step.json"))):
         assert "up to date" not in work.run(case)  # It keeps no record, and so works on every run.
@@ -170,6 +171,9 @@ def test_a_change_to_any_file_that_was_opened_redoes_the_step(case, work):
     work.restore()
     inputs = sorted(opened & set(files_of(Path())) - set(files_of(out)))
     assert inputs
+    records = [InputFiles.recorded(file.parent) for file in out.rglob("step.json")]
+    declared = {Path(file) for each in records for file in each.files | each.recordings}
+    assert [str(file) for file in inputs if file.absolute() not in declared and file.name != "step.json"] == []
 
     ignored = {}
     for file in inputs:

@@ -10,7 +10,7 @@ import numpy as np
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.encoders.checkpoints.checkpoint import FBANK, Checkpoint
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.reads import note_recording
+from espresso_ext.runtime.files import Fingerprint
 from espresso_ext.stores.layouts.base import ForeignStore
 from espresso_ext.stores.layouts.cuts import MEMORY
 
@@ -23,16 +23,16 @@ def has_cut_inputs(path: Path) -> bool:
     return first is not None and (first.has_features or first.has_recording) and not first.has_custom(MEMORY)
 
 
-def note_files_of(cut: Any, audio: bool) -> None:
-    """Record a cut's audio or feature files as inputs of the running step. Only other processes open them."""
+def files_of(cut: Any, audio: bool) -> Iterator[str | Path]:
+    """A cut's audio files, or those of its features."""
     for each in [track.cut for track in cut.tracks] if hasattr(cut, "tracks") else [cut]:
         if audio and getattr(each, "recording", None):
             for source in each.recording.sources:
                 if source.type == "file":
-                    note_recording(source.source)
+                    yield source.source
         elif not audio and getattr(each, "features", None) and each.features.storage_path:
             folder = Path(each.features.storage_path)
-            note_recording(folder / each.features.storage_key if folder.is_dir() else folder)
+            yield folder / each.features.storage_key if folder.is_dir() else folder
 
 
 class CutInputs(ForeignStore):
@@ -46,9 +46,10 @@ class CutInputs(ForeignStore):
         self.on_the_fly, fbank = not first.has_features, Checkpoint.open(FBANK)
         self.has_codes = first.has_custom("codebook_indexes")
         rates: set[int] = set()
+        files: set[str | Path] = set()
 
         def shape(cut: Any) -> tuple[str, int, int]:
-            note_files_of(cut, self.on_the_fly)
+            files.update(files_of(cut, self.on_the_fly))
             if self.on_the_fly:
                 rates.add(cut.sampling_rate)
                 return cut.id, count_frames(cut), fbank.dim
@@ -57,6 +58,7 @@ class CutInputs(ForeignStore):
             return cut.id, cut.num_frames, cut.num_features
 
         super().__init__(path, map(shape, self.cuts), np.dtype(np.float32), [path], first.frame_shift)
+        self.id = Fingerprint(self.id, recordings=files)
         if self.on_the_fly:
             spec = replace(fbank.spec(0), narrow_rate=fbank.narrow_rate(rates))
             self.source = {"spec": spec.to_dict(), "precision": "fp32"}

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.fingerprints import audio_identity
+from espresso_ext.data.fingerprints import audio_files
 from espresso_ext.kaldi.alignments import HeldAlignments
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import read_json
-from espresso_ext.runtime.reads import note_recording
+from espresso_ext.runtime.files import Fingerprint, read_json
 from espresso_ext.stores.layouts.ark import checked_place, kaldi_reader, matrix_shape, read_matrix
 from espresso_ext.stores.layouts.base import ForeignStore
 
@@ -26,15 +25,16 @@ class JsonStore(ForeignStore):
     def __init__(self, path: Path) -> None:
         self.path, self.entries = path, _read_entries(path)
         width = self._shape(next(iter(self.entries)))[1]
-        shapes = []
+        shapes, files = [], list[str | Path]()
         for key, entry in self.entries.items():
             frames = str(entry.get("utt2num_frames", ""))
             shapes.append((key, int(frames), width) if frames.isdecimal() else (key, *self._shape(key)))
-            if "feat" in entry:  # Only Kaldi's reader opens these files, so they are recorded here.
-                note_recording(re.sub(r":\d+(\[.*\])?$", "", entry["feat"]))
+            if "feat" in entry:
+                files.append(re.sub(r":\d+(\[.*\])?$", "", entry["feat"]))
             else:
-                audio_identity(self._audio(key))
+                files += audio_files([self._audio(key)])
         super().__init__(path, shapes, np.dtype(np.float32), [path], _FRAME_SHIFT)
+        self.id = Fingerprint(self.id, recordings=files)
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         entry = self.entries[utterance]

@@ -10,8 +10,7 @@ from espresso_ext.kaldi.lang import Lang
 from espresso_ext.recognition.packing import find_recognizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest
-from espresso_ext.runtime.reads import untraced
-from espresso_ext.runtime.records import RECORD, Record, find_record, read_record, written_files
+from espresso_ext.runtime.records import RECORD, Record, files_of_step, find_record, read_record, written_files
 
 _PLACES = ("*", "data/*", "gmm*/*", "gmm*/*/graph", "chain*/*", "chain*/*/graph")
 """Where the steps' folders lie, from the work dir or its exp/."""
@@ -40,19 +39,18 @@ class Models:
                 "Give the experiment in its work dir, with data/ and exp/. If stage 2 was redone, run the rest again.",
             )
 
-        with untraced():
-            _, graph = nearest("graph", {"make_graph"}, lambda _, it: fst.same_content(written_files(it)["HCLG.fst"]))
-            lang, _ = nearest("lang dir", {"prepare_lang"}, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
-            tree, record = nearest("tree", {"train_gmm", "make_chain"}, partial(_is_model_of, graph))
-            gmm = tree
-            if record["step"] == "make_chain":
-                gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == record["inputs"]["gmm"])
+        _, graph = nearest("graph", {"make_graph"}, lambda _, it: fst.same_content(written_files(it)["HCLG.fst"]))
+        lang, _ = nearest("lang dir", {"prepare_lang"}, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
+        tree, record = nearest("tree", {"train_gmm", "make_chain"}, partial(_is_model_of, graph))
+        gmm = tree
+        if record["step"] == "make_chain":
+            gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == record["inputs"]["gmm"])
         return cls(recognizer, Lang(lang), Gmm(tree), Gmm(gmm))
 
     def id(self) -> str:
-        """Reading the records also makes their steps' files inputs of the running step."""
         folders = (self.recognizer, self.lang.path, self.network_tree.path, self.gmm.path)
-        return digest([[stamp.checksum for stamp in written_files(read_record(each)).values()] for each in folders])
+        checksums = [[stamp.checksum for stamp in written_files(read_record(each)).values()] for each in folders]
+        return digest(checksums, [file for each in folders for file in files_of_step(each)])
 
 
 def _is_model_of(graph: Record, folder: Path, record: Record) -> bool:

@@ -9,13 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio, durations
-from espresso_ext.data.fingerprints import audio_ids
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.ids import file_ids
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import digest, digest_files, is_unprintable, require
-from espresso_ext.runtime.ownership import publishing, read_ledger, set_aside
-from espresso_ext.runtime.reads import untraced
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, is_unprintable, require
+from espresso_ext.runtime.ownership import publishing
 
 RESERVED_WORDS = frozenset({"<s>", "</s>", "<eps>", "#0"})
 SPEED_PREFIX = re.compile(r"^sp(\d+\.\d+)-")
@@ -75,14 +74,23 @@ class DataDir:
                 )
         return text
 
+    def files(self, *tables: str) -> list[Path]:
+        """The paths of these tables, and of those that list the utterances."""
+        return [self.path / name for name in ("wav.scp", "segments", *tables) if (self.path / name).exists()]
+
     def audio_id(self) -> str:
-        """A fingerprint of the recordings' paths, sizes and times."""
-        return audio_ids(self.audio.values())[1]
+        """A fingerprint of the utterances' audio, wherever it lies."""
+        return Fingerprint(audio_id(self.audio.values()), self.files())
+
+    def text_id(self) -> str:
+        return digest(self.text(), self.files("text"))
+
+    def speakers_id(self) -> str:
+        return digest(self.speakers_if_any(), self.files("utt2spk"))
 
     def id(self) -> str:
-        """A fingerprint of the audio, the speakers and the transcripts."""
-        tables = (self.path / name for name in ("segments", "text", "utt2spk"))
-        return digest([self.audio_id(), digest_files(*filter(Path.exists, tables))])
+        """A fingerprint of the audio with its paths, the speakers and the transcripts."""
+        return digest([self.audio_id(), digest_files(*self.files("text", "utt2spk"))])
 
     def durations(self) -> dict[str, float]:
         """Each utterance's seconds, read from the audio, so that a bad file is found before any long work."""
@@ -214,17 +222,5 @@ def write_data_dir(path: Path, utterances: Iterable[Utterance]) -> None:
     }
     if segments := {key: "{} {:.3f} {:.3f}".format(*each.segment) for key, each in by_id.items() if each.segment}:
         tables["segments"] = segments
-    if _lists_moved_corpus(path, files):
-        set_aside(path, ["wav.scp"])
     with publishing(path, outdated=["segments"]) as staged:
         write_tables(staged, tables)
-
-
-def _lists_moved_corpus(folder: Path, files: dict[str, str]) -> bool:
-    """Whether the folder's wav.scp is from a release that kept no ledger, and has these files in other folders."""
-    if not (folder / "wav.scp").is_file() or read_ledger(folder):
-        return False
-    with untraced():
-        listed = read_table(folder / "wav.scp", "recording file...")
-    names = [{key: Path(file).name for key, file in table.items()} for table in (listed, files)]
-    return listed != files and names[0] == names[1]

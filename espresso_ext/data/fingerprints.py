@@ -5,19 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.files import Fingerprint, digest
 from espresso_ext.runtime.shell_words import files_named_in
 
 
 def audio_identity(audio: Audio) -> list[Any]:
-    """The id, source, span, and the file's size and time. The source's files are recorded as the step's inputs."""
+    """The id, source, span, and the file's size and time."""
     identity: list[Any] = [audio.utterance, audio.source, audio.start, audio.end]
-    files = files_named_in(audio.source) if audio.is_command else [audio.locate()[0]]
-    for file in files:
-        reads.note_recording(file)
     if not audio.is_command:
-        status = files[0].stat()
+        status = audio.locate()[0].stat()
         identity += [status.st_size, status.st_mtime_ns]
     return identity if audio.channel is None else [*identity, audio.channel]
 

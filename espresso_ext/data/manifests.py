@@ -12,7 +12,7 @@ from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.fingerprints import audio_identity
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, open_text
 from espresso_ext.runtime.output import Output, Result
@@ -115,7 +115,7 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
 
     inputs = {name: data.id() for name, data in named.items()}
     if musan:
-        inputs["musan"] = digest([audio_identity(Audio.of_file("", file.absolute())) for file in noises])
+        inputs["musan"] = digest([str(musan.absolute()), audio_id(Audio.of_file("", file) for file in noises)])
     return Output(out_dir, "make_cuts", {}, inputs).make(build)
 
 

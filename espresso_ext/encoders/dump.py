@@ -10,7 +10,7 @@ import numpy as np
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.encoders.feature_source import FeatureSource
-from espresso_ext.encoders.to_store import fill_from_audio, store_output
+from espresso_ext.encoders.to_store import encoder_inputs, fill_from_audio, store_output
 from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json, write_json
@@ -33,12 +33,9 @@ def dump_features(
     audio, splits = (data, {}) if isinstance(data, Dataset) else (data.audio, splits_of(data))
     settings: dict[str, object] = {"dtype": dtype}
     settings |= audio.settings() if isinstance(audio, Dataset) else {}
-    inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
-    inputs |= split_inputs(splits)
+    inputs = encoder_inputs(data, source.checkpoint) | split_inputs(splits)
     outputs = {
-        layer: store_output(
-            audio, path, "dump_features", replace(source, layer=layer).settings() | settings, inputs, formerly
-        )
+        layer: store_output(audio, path, "dump_features", replace(source, layer=layer).settings() | settings, inputs)
         for layer, path in out_dirs.items()
     }
 

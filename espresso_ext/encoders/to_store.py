@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 
 from espresso_ext.data.audio import Audio, BadAudio, Clip, durations
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.ids import safe_ids
 from espresso_ext.data.tables import write_table
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.importing.entries import Entry, below_common_folder, set_named
 from espresso_ext.importing.retrying import RetryingOutput
 from espresso_ext.importing.shards.dataset import Dataset, folder_of, repeated_id
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import read_json, write_json, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest, read_json, write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import plan_shards
@@ -44,6 +47,20 @@ class _Notes:
     columns: list[str] = field(default_factory=list)  # The lines of `OTHER_COLUMNS`.
     left_out: list[str] = field(default_factory=list)
     bad_files: list[str] = field(default_factory=list)  # The left-out utterances whose audio lies outside the shard.
+
+
+def encoder_id(checkpoint: Checkpoint) -> str:
+    """A fingerprint of the encoder's weights and config files."""
+    return digest([checkpoint.spec(1).weights, checkpoint.config_id], checkpoint.files)
+
+
+def encoder_inputs(audio: DataDir | Mapping[str, Audio] | Dataset, checkpoint: Checkpoint) -> dict[str, str]:
+    """The inputs of a step that runs an encoder on audio."""
+    if isinstance(audio, DataDir):
+        heard = Fingerprint(audio.audio_id(), audio.files("utt2split"))
+    else:
+        heard = Fingerprint(audio_id(audio.files() if isinstance(audio, Dataset) else audio.values()))
+    return {"audio": heard, "encoder": encoder_id(checkpoint)}
 
 
 def store_output(audio: Mapping[str, Audio] | Dataset, *arguments: Any) -> Output:

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.audio import Audio, BadAudio
-from espresso_ext.data.datadir import RESERVED_WORDS, Tables, write_tables
-from espresso_ext.data.fingerprints import audio_identity
+from espresso_ext.data.datadir import RESERVED_WORDS, Tables, table_names, write_tables
+from espresso_ext.data.fingerprints import audio_files, audio_identity
 from espresso_ext.data.text import RULES_VERSION, Normalizer, mode_for
 from espresso_ext.importing.annotations.channels import with_own_channels
 from espresso_ext.importing.entries import READER_VERSION, Entry, Reading, below_common_folder, set_named
@@ -22,7 +22,7 @@ from espresso_ext.importing.retrying import RetryingOutput
 from espresso_ext.importing.shards.unpacking import list_entries, unpack
 from espresso_ext.importing.sources import find_dataset, read_source
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, is_unprintable, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest, is_unprintable, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import split
@@ -66,7 +66,10 @@ class Corpus:
         _split_by_names(entries, reading)
         if options.speaker_pattern:
             reading.report["speakers"] = ["from --speaker-pattern"]
-        self._id = digest([(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries])
+        facts = [(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries]
+        folders = {path.parent if path.name == "wav.scp" else path for path in reading.used}
+        tables = (path / name for path in folders if (path / "wav.scp").is_file() for name in table_names(path))
+        self._id = Fingerprint(digest(facts), [*reading.used, *tables], _recordings(entries))
 
     def id(self, out_dir: Path) -> str:
         """A fingerprint for the step that writes `out_dir`. A dataset's clips are copied there, so its path matters."""
@@ -126,6 +129,12 @@ def _identity(audio: Audio | None) -> object:
     with suppress(EspressoError, OSError, ValueError):
         return audio and audio_identity(audio)
     return None
+
+
+def _recordings(entries: list[Entry]) -> Iterator[Path]:
+    for audio in {entry.audio.source: entry.audio for entry in entries if entry.audio}.values():
+        with suppress(EspressoError, OSError, ValueError):
+            yield from audio_files([audio])
 
 
 def _printable(text: str) -> str:

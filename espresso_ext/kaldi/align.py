@@ -14,9 +14,9 @@ from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest_files, write_lines
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.runtime.output import Output, Result, files_of_step, finished, is_step, read_record
 from espresso_ext.stores.arrays import StoreWriter
 
 
@@ -28,7 +28,7 @@ class Gmm:
         self.path, self.tree = path, path / "tree"
         foreign = transition_model(path) if self.tree.exists() and not is_step(path) else None
         self.model = foreign or finished(path, "final.mdl", "the GMM", 2)
-        self.id = digest_files(self.model, self.tree)
+        self.id = Fingerprint(digest_files(self.model, self.tree), [path / "phones.txt", *files_of_step(path)])
         self.tree_id = digest_files(self.tree)
         # An LF-MMI model, which has a denominator graph, is decoded with unscaled self-loops.
         self.self_loop_scale = "--self-loop-scale=1.0" if (path / "den.fst").exists() else SELF_LOOP_SCALE
@@ -86,7 +86,7 @@ class Transcribed:
         return cls(data, mfcc, Lang(lang_dir))
 
     def identities(self) -> dict[str, str]:
-        return {"text": digest(self.data.text()), "mfcc": self.mfcc.id, "lang": self.lang.id}
+        return {"text": self.data.text_id(), "mfcc": self.mfcc.id, "lang": self.lang.id}
 
     def write_transcripts(self, folder: Path) -> list[str]:
         return write_transcripts(self.data, self.lang, self.mfcc.parts, folder)
@@ -100,7 +100,6 @@ class Transcribed:
 
 def write_transcripts(data: DataDir, lang: Lang, parts: list[list[str]], folder: Path) -> list[str]:
     """Write each job's transcripts as word numbers, and return any warning about words outside the lexicon."""
-    lang.note_reads()
     text, numbers, oov = data.text(), lang.words(), lang.read("oov.int")
     for job, part in enumerate(parts, 1):
         rows = (" ".join([key, *(numbers.get(word, oov) for word in text[key])]) for key in part)

@@ -14,10 +14,9 @@ from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import check_path, each_job, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, read_lines, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest_files, read_lines, write_lines
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
-from espresso_ext.runtime.reads import note_read
+from espresso_ext.runtime.output import Output, Result, files_of_step, finished, is_step, read_record
 from espresso_ext.runtime.sharding import split
 from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 
@@ -88,7 +87,6 @@ def make_numerators(
         for stale in out.work.glob("fst.*"):
             stale.unlink()
         warnings = write_transcripts(data, lang, parts, out.work)
-        note_read(chain.path / "normalization.fst")
         shutil.copyfile(chain.path / "den.fst", out.work / "den.fst")
         script = f"""{lang.compile_graphs(quote(chain.tree), quote(chain.model))}
 chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fst ark:.graphs.$JOB \\
@@ -113,10 +111,11 @@ chain-make-num-fst-e2e {quote(chain.model)} {quote(chain.path)}/normalization.fs
         facts = {"id": identity, "tree": chain.tree_id, "num_pdfs": model_info(chain.model)["pdfs"]}
         return {"summary": f"graphs for {len(places)} of {len(text)} utterances", "warnings": warnings} | facts
 
-    inputs = {"text": digest(text), "lang": lang.id, "chain": chain.id, "den": digest_files(chain.path / "den.fst")}
-    return Output(
-        out_dir, "make_numerators", {}, inputs | ({} if aligned is None else {"alignments": aligned.id})
-    ).make(build)
+    denominator = Fingerprint(digest_files(chain.path / "den.fst"), [chain.path / "normalization.fst"])
+    inputs = {"text": data.text_id(), "lang": lang.id, "chain": chain.id, "den": denominator}
+    if aligned is not None:
+        inputs["alignments"] = aligned.id
+    return Output(out_dir, "make_numerators", {}, inputs).make(build)
 
 
 def _convert_alignments(alignments: Path, chain: Gmm, out: Output, jobs: Jobs) -> None:
@@ -142,7 +141,8 @@ class Numerators:
         self.utterances = [line for _, line in read_lines(path / "utterances")]
         self.alignments = ArrayStore(path) if (path / "store.json").exists() else None
         result = read_record(path)["result"]
-        self.id, self.tree, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
+        self.id = Fingerprint(result["id"], files_of_step(path))
+        self.tree, self.num_pdfs = result["tree"], result["num_pdfs"]
 
 
 def _topology(phones: list[str]) -> Iterator[str]:

@@ -11,9 +11,9 @@ from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info
 from espresso_ext.lm.arpa import read_unigrams, rename_words
 from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest_files, require, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, Result, finished, is_step, read_record
+from espresso_ext.runtime.output import Output, Result, files_of_step, finished, is_step, read_record
 
 
 class Graph:
@@ -34,7 +34,8 @@ class Graph:
                     f"{path} holds the output of {record['step']}.", "Give the output of make_graph.py."
                 )
             result, self.model = record["result"], path / "final.mdl"
-            self.id, self.tree_id, self.num_pdfs = result["id"], result["tree"], result["num_pdfs"]
+            self.id = Fingerprint(result["id"], files_of_step(path))
+            self.tree_id, self.num_pdfs = result["tree"], result["num_pdfs"]
             return
         folders = [model] if model else [path, path.resolve().parent]
         if not (
@@ -43,10 +44,9 @@ class Graph:
             raise EspressoError(f"{path} has no final.mdl in or above it.", "Give the model as --transition-model.")
         require_kaldi()
         self.model, self.num_pdfs, tree = found, model_info(found)["pdfs"], found.with_name("tree")
-        self.id, self.tree_id = (
-            digest_files(self.fst, found, path / "words.txt"),
-            digest_files(tree) if tree.exists() else None,
-        )
+        others = [tree, path / "G.fst", *path.glob("*.int"), *path.glob("phones/*.int")]
+        self.id = Fingerprint(digest_files(self.fst, found, path / "words.txt"), others)
+        self.tree_id = digest_files(tree) if tree.exists() else None
         if (path / "num_pdfs").exists() and (stated := (path / "num_pdfs").read_text().strip()) != str(self.num_pdfs):
             raise EspressoError(
                 f"{path} has {stated} pdfs, but {found} has {self.num_pdfs}.",
@@ -61,7 +61,6 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
 
     def build(out: Output) -> Result:
         require_kaldi()
-        lang.note_reads()
         warnings = _copy_lm(lm, lang, out.work / ".lm.arpa")
         shutil.copyfile(gmm.model, out.work / "final.mdl")
         for name in ("words.txt", "phones.txt"):

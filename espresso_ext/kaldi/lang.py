@@ -11,10 +11,9 @@ from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
 from espresso_ext.lm.ngram import UNKNOWN
-from espresso_ext.runtime.files import digest, digest_files, require, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.runtime.reads import note_read
 
 SILENCE, NOISE = "SIL", "SPN"
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
@@ -33,12 +32,9 @@ class Lang:
 
     @cached_property
     def id(self) -> str:
-        return digest_files(*(self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo")))
-
-    def note_reads(self) -> None:
-        """Record the files that Kaldi's programs may read beside those of `id`. Call it in a step's `build`."""
-        for file in [self.path / "L.fst", *sorted(self.path.glob("phones/*.int"))]:
-            note_read(file)
+        hashed = (self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo"))
+        others = [self.path / "L.fst", self.path / "oov.int", *self.path.glob("phones/*")]
+        return Fingerprint(digest_files(*hashed), others)
 
     def words(self) -> dict[str, str]:
         return read_words(self.path)
@@ -75,7 +71,7 @@ def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
         jobs.shell(out, "lexicon", script)
         return {"summary": f"{len(lexicon)} words, {num_phones} phones"}
 
-    return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon)}).make(build)
+    return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon, [lexicon_file])}).make(build)
 
 
 def _write_sources(folder: Path, lexicon: Lexicon) -> int:

@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.ownership import publishing_file, refuse_inputs
+from espresso_ext.runtime.files import Fingerprint
+from espresso_ext.runtime.ownership import publishing_file
 from espresso_ext.stores.layouts.ark import write_header
 
 Matrices = Iterable[tuple[str, np.ndarray]]
@@ -38,12 +38,13 @@ class Wspecifier:
         if folders := [target for target in self._targets if Path(target).is_dir()]:
             raise EspressoError(f"{folders[0]} is a folder.", "Give a file name in the wspecifier.")
 
-    def write(self, matrices: Matrices) -> None:
-        """A file appears only once it is complete, and never replaces a file of the user's or an input."""
+    def write(self, matrices: Matrices, made_from: str = "") -> None:
+        """A file appears only once it is complete, and never replaces a file of the user's or one of `made_from`."""
+        inputs = Fingerprint(made_from).files
         try:
             with ExitStack() as stack:
                 # The archive is opened last, so that it is in place before its index is.
-                *indexes, archive = (stack.enter_context(_open(target)) for target in reversed(self._targets))
+                *indexes, archive = (stack.enter_context(_open(target, inputs)) for target in reversed(self._targets))
                 for key, matrix in matrices:
                     for index in indexes:
                         index.write(f"{key} {self._targets[0]}:{archive.tell() + len(key.encode()) + 1}\n".encode())
@@ -79,7 +80,7 @@ def _is_file(target: str) -> bool:
 
 
 @contextmanager
-def _open(target: str) -> Iterator[IO[bytes]]:
+def _open(target: str, inputs: Iterable[str]) -> Iterator[IO[bytes]]:
     """We start a command ourselves, because Kaldi ignores the failure of one."""
     if target.startswith("|"):
         with subprocess.Popen(["bash", "-o", "pipefail", "-c", target[1:]], stdin=subprocess.PIPE) as command:
@@ -92,11 +93,9 @@ def _open(target: str) -> Iterator[IO[bytes]]:
             )
     elif _is_file(target):
         path = Path(target)
-        if read := reads.current():
-            refuse_inputs(path.parent, [path.name], read.files | read.recordings)
         if path.exists() and not path.stat().st_size:  # Scripts often make the file first, with mktemp.
             path.unlink()
-        with publishing_file(path) as temporary, temporary.open("wb") as file:
+        with publishing_file(path, inputs=inputs) as temporary, temporary.open("wb") as file:
             yield file
     else:
         with open(sys.stdout.fileno() if target == "-" else target, "wb", closefd=target != "-") as file:

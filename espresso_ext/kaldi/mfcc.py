@@ -15,11 +15,11 @@ import soundfile
 from espresso_ext.compute.windows import cut
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import DataDir, speaker_table
-from espresso_ext.data.fingerprints import audio_ids
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished, read_record
 from espresso_ext.runtime.sharding import split
@@ -41,7 +41,7 @@ class Mfcc:
             for utterance, frames in read_table(finished(path, "utt2num_frames", "the MFCCs", 2), "id frames").items()
         }
         record = read_record(path)
-        self.id: str = record["result"]["id"]
+        self.id = Fingerprint(record["result"]["id"], [path / "utt2num_frames", *path.glob("feats.*")])
         self.sample_rate: int = record["result"]["sample_rate"]
         self.parts = [
             list(read_table(path / f"feats.{job}.scp", "id place"))
@@ -73,9 +73,8 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
         jobs.shell(out, "normalise", script, len(parts))
         return _finish(out, data, lengths, len(parts), sample_rate)
 
-    audio, formerly = audio_ids(data.audio.values())
-    inputs = {"audio": audio, "speakers": digest(speakers)}
-    return Output(out_dir, "make_mfcc", {"sample_rate": sample_rate}, inputs, {"audio": formerly}).make(build)
+    inputs = {"audio": data.audio_id(), "speakers": data.speakers_id()}
+    return Output(out_dir, "make_mfcc", {"sample_rate": sample_rate}, inputs).make(build)
 
 
 def subset_mfcc(data: DataDir, whole: Mfcc, out_dir: Path, num_parts: int) -> Result:
@@ -97,10 +96,8 @@ def subset_mfcc(data: DataDir, whole: Mfcc, out_dir: Path, num_parts: int) -> Re
             _copy_part({key: places[key] for key in keys}, out.work / f"feats.{job}.ark")
         return _finish(out, data, lengths, len(parts), whole.sample_rate)
 
-    audio = audio_ids(data.audio.values())[0]
-    inputs = {"audio": digest([audio, whole.id]), "speakers": digest(data.speakers())}
-    # Features that were computed from the subset's own audio serve as well.
-    return Output(out_dir, "make_mfcc", {"sample_rate": whole.sample_rate}, inputs, {"audio": audio}).make(build)
+    inputs = {"audio": digest([data.audio_id(), whole.id]), "speakers": data.speakers_id()}
+    return Output(out_dir, "make_mfcc", {"sample_rate": whole.sample_rate}, inputs).make(build)
 
 
 def _by_recording(data: DataDir, count: int) -> list[list[Audio]]:
@@ -115,10 +112,10 @@ def _by_recording(data: DataDir, count: int) -> list[list[Audio]]:
 
 
 def _parts(data: DataDir, lengths: dict[str, int], count: int) -> list[list[str]]:
-    """Each archive's utterances. Another split changes the rounding of the GMM's sums, and so its WER."""
+    """Each archive's utterances."""
     if not lengths:
         raise EspressoError(f"no utterance of {data.path} is as long as one frame.", "Check its audio.")
-    return split(durations({key: data.audio[key] for key in lengths}, rough=True), count)
+    return split(lengths, count)
 
 
 def _remove_parts(out: Output) -> None:
@@ -137,7 +134,7 @@ def _finish(out: Output, data: DataDir, lengths: dict[str, int], num_parts: int,
 
 
 def _fingerprints(data: DataDir) -> dict[str, str]:
-    return {key: audio_ids([audio])[0] for key, audio in data.audio.items()}
+    return {key: audio_id([audio]) for key, audio in data.audio.items()}
 
 
 def _places(mfcc: Mfcc) -> Iterator[tuple[str, tuple[Path, int, int]]]:

@@ -16,8 +16,7 @@ from espresso_ext.kaldi.lang import NOISE, SILENCE
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import digest_files
-from espresso_ext.runtime.reads import note_read
+from espresso_ext.runtime.files import Fingerprint, digest_files
 from espresso_ext.stores.base import Store
 
 _SPELT_UTTERANCES, _MISSPELT_SHARE = 50, 0.05
@@ -36,11 +35,14 @@ class Phones:
             numbers = {phone: number for number, phone in enumerate(named)}
             labels = ((key, np.array([numbers[phone] for phone in row], np.int32)) for key, row in rows.items())
             self._labels = HeldAlignments(path, labels, [path])
+            self.id = self._labels.id
         else:
             self._labels = open_alignments(path)
-            named = _phones_of_labels(gmm or _find_gmm(path, self._labels.source["tree"]), self._labels)
+            gmm = gmm or _find_gmm(path, self._labels.source["tree"])
+            named = _phones_of_labels(gmm, self._labels)
+            self.id = Fingerprint(self._labels.id, [gmm / name for name in ("phones.txt", "final.mdl", "tree")])
         names, self._phone_of = np.unique(named, return_inverse=True)
-        self.path, self.id, self.names, self.lengths = path, self._labels.id, names.tolist(), self._labels.lengths()
+        self.path, self.names, self.lengths = path, names.tolist(), self._labels.lengths()
 
     def __getitem__(self, utterance: str) -> np.ndarray:
         """The phone of each frame, as an index into `names`."""
@@ -97,8 +99,6 @@ def _find_gmm(alignments: Path, tree: str | None) -> Path:
 def _phones_of_labels(gmm: Path, alignments: Store) -> list[str]:
     """The phone of each pdf in the alignments. A GMM that did not make them is refused."""
     require_kaldi()
-    for name in ("phones.txt", "final.mdl"):
-        note_read((gmm / name).absolute())
     phones = phones_of_pdfs(gmm, gmm / "final.mdl")
     tree = digest_files(gmm / "tree") if (gmm / "tree").is_file() else None
     if len(phones) != alignments.source["num_pdfs"] or len({tree, alignments.source["tree"]} - {None}) > 1:

@@ -74,7 +74,7 @@ def make_dictionary(
     """
     texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
     settings = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
-    inputs = {name: digest(text) for name, text in texts.items()}
+    inputs = {"train": train.text_id(), "dev": dev.text_id(), "test": test.text_id()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
     if settings.pop("mix"):
         inputs["mix"] = digest([digest_files(file) for file in options.mixed_files()])

@@ -39,7 +39,7 @@ def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: in
             "warnings": [f"words outside the lexicon count as {UNKNOWN}: {some(unknown)}."] if unknown else [],
         }
 
-    inputs = {"text": digest(sentences), "vocabulary": digest(sorted(vocabulary))}
+    inputs = {"text": digest(sentences, [text]), "vocabulary": digest(sorted(vocabulary), [lexicon])}
     settings = {"order": order, "min_count": min_count}
     return Output(out_dir, "train_lm", settings, inputs, editable=True).make(build)
 

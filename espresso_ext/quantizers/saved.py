@@ -10,7 +10,7 @@ import xxhash
 
 from espresso_ext.quantizers.kinds import KINDS, MAX_BEAM, check_duration_penalty, check_number, find_kind
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import check_version, digest, digest_files, read_json, write_json
+from espresso_ext.runtime.files import Fingerprint, check_version, digest, digest_files, read_json, write_json
 from espresso_ext.runtime.output import RECORD, Output, Result, finished
 from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
@@ -98,9 +98,9 @@ class SavedQuantizer:
 
     @property
     def fingerprint(self) -> str:
-        """What a step that reads it records as its input. Earlier releases recorded `codes.id`."""
+        """What a step that reads it records as its input."""
         if self._is_foreign:
-            return self.codes.id
+            return Fingerprint(self.codes.id, filter(None, [self.path, self.config, *self.path.glob("*.npy")]))
         return digest([self.codes.id, digest_files(self.path / "quantizer.json", self.path / "quantizer.safetensors")])
 
     @property

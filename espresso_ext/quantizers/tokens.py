@@ -41,7 +41,7 @@ def tokenize_features(quantizer: SavedQuantizer, features: Store, out_dir: Path,
 
     settings = quantizer.penalty_setting | {"beam": quantizer.beam}
     inputs = {"quantizer": quantizer.fingerprint, "features": features.id} | split_inputs(splits)
-    return Output(out_dir, "tokenize_features", settings, inputs, {"quantizer": quantizer.codes.id}).make(build)
+    return Output(out_dir, "tokenize_features", settings, inputs).make(build)
 
 
 def token_writer(out: Output, spec: FrameSpec) -> StoreWriter:

@@ -50,17 +50,8 @@ def train_quantizer(
             result["summary"] += f"\n  {left_out(features, train, used)}"
         return result
 
-    unclipped = Output(out_dir, "train_quantizer", settings.recorded(), inputs)
-    # Releases that clipped no outliers trained the same quantizer where there are none. Its models still need it.
-    if unclipped.earlier() and not _has_outliers(train, settings):
-        return unclipped.make(build)
-    return replace(unclipped, settings=unclipped.settings | {"outlier_distance": OUTLIER_DISTANCE}).make(build)
-
-
-def _has_outliers(features: Store, settings: QuantizerSettings) -> bool:
-    runs = list(sample_runs(features, min(_MEASURED_FRAMES, settings.frames_in_memory(features.width)), settings.seed))
-    streams = zip(*(np.hsplit(run, settings.num_streams) for run in runs), strict=True)
-    return any(_find_outliers(list(each)) for each in streams)
+    recorded = settings.recorded() | {"outlier_distance": OUTLIER_DISTANCE}
+    return Output(out_dir, "train_quantizer", recorded, inputs).make(build)
 
 
 def left_out(features: Store, train: Store, used: Store) -> str:

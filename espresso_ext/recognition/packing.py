@@ -13,7 +13,7 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
 from espresso_ext.runtime.output import Output, Result, finished
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
-from espresso_ext.runtime.records import find_record
+from espresso_ext.runtime.records import RECORD, files_of_step, find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec
@@ -54,10 +54,9 @@ def pack_recognizer(
     if quantizer:
         finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
         files |= {f"quantizer/{name}": quantizer / name for name in _FROM_QUANTIZER}
-    version_1 = {"version": 1, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
-    version_1 |= {name: chosen[name] for name in ("lm_weight", "penalty")}
-    objective = stored_objective(facts, lattices.path).name
-    header = version_1 | {"version": version, "objective": objective, "references": references_id(scores, "dev")}
+    header = {"version": version, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
+    header |= {name: chosen[name] for name in ("lm_weight", "penalty")}
+    header |= {"objective": stored_objective(facts, lattices.path).name, "references": references_id(scores, "dev")}
 
     def build(out: Output) -> Result:
         for name, file in files.items():
@@ -66,8 +65,9 @@ def pack_recognizer(
         write_json(out.work / HEADER, header)
         return {"summary": "ready for transcribe.py"}
 
-    inputs, formerly = ({"header": digest([each, lattices.system])} for each in (header, version_1))
-    return Output(out_dir, "pack_recognizer", {}, inputs, formerly).make(build)
+    linked = [file for file in files.values() if file.name != RECORD]  # A record changes when its step is checked.
+    read = [*linked, *files_of_step(lattices.path), *files_of_step(scores)]
+    return Output(out_dir, "pack_recognizer", {}, {"header": digest([header, lattices.system], read)}).make(build)
 
 
 def member_name(number: int) -> str:

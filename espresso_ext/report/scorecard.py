@@ -53,9 +53,9 @@ _SECTIONS = [
 def compare_tokens(sets: Sequence[TokenSet], data: DataDir, phones: Phones, out_dir: Path, jobs: Jobs) -> Result:
     rates, warnings = word_error_rates(sets)
     inputs = {
-        "tokens": digest([[each.name, each.tokens.id, each.vectors_id()] for each in sets]),
+        "tokens": digest([digest([each.name, each.tokens.id, each.vectors_id()]) for each in sets]),
         "phones": phones.id,
-        "utterances": digest([list(data.audio), data.speakers_if_any()]),
+        "utterances": digest([list(data.audio), data.speakers_if_any()], data.files("utt2spk", "text")),
         "scores": digest([rates, warnings]),
     }
     out = Output(out_dir, "compare_tokens", {"revision": _REVISION}, inputs)

@@ -8,7 +8,6 @@ from typing import Any
 from espresso_ext.report.systems import System
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.output import RECORD
-from espresso_ext.runtime.reads import untraced
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed, same_shift
@@ -18,27 +17,26 @@ from espresso_ext.token_metrics.token_sets import TokenSet
 
 def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:
     """Each set's WER figures, which are empty without a model, and warnings about what makes them unequal."""
-    with untraced():  # Looking at a model is not reading it. The figures themselves are among the step's inputs.
-        candidates = list(map(_candidates, sets))
-        chosen = [min(each, key=lambda name: _rank(name, candidates), default="") for each in candidates]
-        rows, warnings, first, models = list[dict[str, Any]](), [], None, set()
-        for each, systems, name in zip(sets, candidates, chosen, strict=True):
-            rows.append({})
-            if not (system := systems.get(name)):
-                continue
-            if system.why_stale:
-                warnings.append(f"{system.scores} is out of date, so its WER is left out: {system.why_stale}.")
-                continue
-            if system.references != (first := first or system).references:
-                warnings.append(f"{system.scores} has other references than {first.scores}, so its WER is left out.")
-                continue
-            models |= set() if each.scores else {name}
-            rows[-1] = {"system": name}
-            for part in SETS:
-                result = system.result[part]
-                rows[-1] |= {f"{part}_wer": result["wer"], f"{part}_wer_interval": result["interval"]}
-            if system is not first and rows[0] and system.dev_alignments and first.dev_alignments:
-                rows[-1]["dev_wer_excess"] = system.excess_over(first)
+    candidates = list(map(_candidates, sets))
+    chosen = [min(each, key=lambda name: _rank(name, candidates), default="") for each in candidates]
+    rows, warnings, first, models = list[dict[str, Any]](), [], None, set()
+    for each, systems, name in zip(sets, candidates, chosen, strict=True):
+        rows.append({})
+        if not (system := systems.get(name)):
+            continue
+        if system.why_stale:
+            warnings.append(f"{system.scores} is out of date, so its WER is left out: {system.why_stale}.")
+            continue
+        if system.references != (first := first or system).references:
+            warnings.append(f"{system.scores} has other references than {first.scores}, so its WER is left out.")
+            continue
+        models |= set() if each.scores else {name}
+        rows[-1] = {"system": name}
+        for part in SETS:
+            result = system.result[part]
+            rows[-1] |= {f"{part}_wer": result["wer"], f"{part}_wer_interval": result["interval"]}
+        if system is not first and rows[0] and system.dev_alignments and first.dev_alignments:
+            rows[-1]["dev_wer_excess"] = system.excess_over(first)
     if len(models) > 1:
         warnings.append(f"the WERs are of different kinds of system: {', '.join(sorted(models))}.")
     return rows, warnings

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.runtime import home, lease, reads
+from espresso_ext.runtime import home, lease
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.launcher import exit_code, exports, log_excerpt, tail
 from espresso_ext.runtime.output import Output
@@ -75,10 +75,7 @@ class Jobs:
             file.write_bytes(pickle.dumps((function, arguments)))
         command = shlex.join([sys.executable, "-m", __name__, str(out.work / ".call.")]) + '"$JOB"'
         self._launch(out, out.step, f"cd {shlex.quote(str(Path.cwd()))}\n{command}", len(calls), progress)
-        answers = [pickle.loads(_answer(file).read_bytes()) for file in files]
-        for _, read in answers:
-            (reads.current() or reads.Reads()).update(read)
-        return [result for result, _ in answers]
+        return [pickle.loads(_answer(file).read_bytes()) for file in files]
 
     def _launcher(self) -> list[str]:
         name, *options = shlex.split(self.cmd) or [""]
@@ -175,7 +172,7 @@ def _cause(logs: list[Path], launcher_printed: str) -> EspressoError:
 def _serve(file: Path) -> None:
     """The job's side of `Jobs.call`."""
     function, arguments = pickle.loads(file.read_bytes())
-    _answer(file).write_bytes(pickle.dumps((function(*arguments), reads.current())))
+    _answer(file).write_bytes(pickle.dumps(function(*arguments)))
 
 
 def _answer(call: Path) -> Path:

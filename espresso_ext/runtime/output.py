@@ -4,22 +4,20 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 import espresso_ext
-from espresso_ext.runtime import lease, ownership, reads
+from espresso_ext.runtime import lease, ownership
 from espresso_ext.runtime.errors import EspressoError, inform, some, warn
-from espresso_ext.runtime.files import digest, read_json, visible_files, write_json
+from espresso_ext.runtime.files import Fingerprint, absolute, digest, read_json, visible_files, write_json
 from espresso_ext.runtime.logs import logging_to
-from espresso_ext.runtime.provenance import OVERFLOW, Inputs
-from espresso_ext.runtime.reads import Reads
+from espresso_ext.runtime.provenance import OVERFLOW, InputFiles
 from espresso_ext.runtime.records import (
     RECORD,
     VERSION,
@@ -34,7 +32,6 @@ from espresso_ext.runtime.records import (
     written_files,
 )
 from espresso_ext.runtime.stamps import Stamp, take_stamps
-from espresso_ext.runtime.unrecorded import as_first_recorded
 
 __all__ = [
     "RECORD",
@@ -64,8 +61,7 @@ class Output:
     settings: dict[str, Any]
     """All of them, the defaults too, so that a changed default redoes the step."""
     inputs: dict[str, str]
-    formerly: dict[str, str] = field(default_factory=dict)
-    """The fingerprints in `inputs` as an earlier release computed them, so that its outputs stay up to date."""
+    """A fingerprint of each thing that the step reads. The files that these stand for are recorded and compared too."""
     editable: bool = False
     """Whether users edit the files by hand, as in a data dir, a lexicon or an LM. Their edits are then kept."""
     _changed_inputs: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
@@ -90,19 +86,17 @@ class Output:
     def earlier(self) -> Record:
         """The record of a finished run with these settings and inputs, or {}. Its files may be damaged."""
         record = find_record(self.path)
-        return record if record.get("key") in self._keys() and not self._changed_inputs else {}
+        return record if record.get("key") == self._key and not self._changed_inputs else {}
 
     def is_intact(self, record: Record, name: str) -> bool:
         written = written_files(record).get(name)
         return written is not None and written.same_content(take_stamps(self.path, {name: written}).get(name))
 
-    def _keys(self) -> list[str]:
-        """The fingerprint of the step, its settings and its inputs, followed by those of earlier releases."""
-        older = [each for size in range(len(self.formerly) + 1) for each in combinations(self.formerly.items(), size)]
-        forms = (self.settings, as_first_recorded(self.step, self.settings))
-        return [digest([self.step, settings, self.inputs | dict(each)]) for settings in forms for each in older]
+    @property
+    def _key(self) -> str:
+        return digest([self.step, self.settings, self.inputs])
 
-    def _check_folder(self, read: Reads | None) -> None:
+    def _check_folder(self, declared: Fingerprint) -> None:
         """Refuse a folder that is not this step's, or whose files the step reads."""
         if self.path.is_file():
             raise EspressoError(f"the output, {self.path}, is a file.", "End the command with the output folder.")
@@ -112,15 +106,14 @@ class Output:
         is_ours = record or has_damaged_record(self.path) or self.lease.exists() or (self.work / _KEY).exists()
         if not is_ours and any(not file.is_dir() for file in self.path.rglob("[!.]*")):
             raise EspressoError(f"{self.path} holds files that {self.step} did not write.", "Give a new folder.")
-        if read:
-            names = written_files(record) if record else [file.name for file in self.path.glob("*")]
-            ownership.refuse_inputs(self.path, names, read.files | read.recordings)
+        names = written_files(record) if record else [file.name for file in self.path.glob("*")]
+        ownership.refuse_inputs(self.path, names, declared.files | declared.recordings)
 
-    def _check_no_circle(self, read: Reads) -> None:
+    def _check_no_circle(self, declared: Fingerprint) -> None:
         """Refuse to replace the files from which the step's inputs were made."""
         if names := written_files(find_record(self.path)):
-            for folder in map(Path, {file.rpartition("/")[0] for file in read.files} - {reads.absolute(self.path)}):
-                ownership.refuse_inputs(self.path, names, Inputs(folder, find_record(folder)).files)
+            for folder in {file.rpartition("/")[0] for file in declared.files} - {absolute(self.path)}:
+                ownership.refuse_inputs(self.path, names, InputFiles.recorded(Path(folder)).files)
 
     def _lock(self) -> Any:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -131,16 +124,12 @@ class Output:
             warn(f"waiting for another run that is writing {self.path}.")
             return lock.acquire()
 
-    def _is_fresh(self, read: Reads | None) -> bool:
+    def _is_fresh(self, inputs: InputFiles, recorded: InputFiles) -> bool:
         """Whether the folder is up to date. If a file is the reason that it is not, a warning names that file."""
         self._changed_inputs.clear()
-        if (self.work / _NEW_RECORD).exists():
-            self._move_up()
         if not (record := self.earlier()):
             return False
-        inputs = Inputs(self.path, record)
-        before = inputs.files | inputs.recordings
-        if read and (changed := inputs.update(read)):
+        if changed := inputs.changed_since(recorded):
             self._changed_inputs.extend(changed)
             warn(f"{some(changed)} changed since {self.path} was made; making it again.")
             return False
@@ -154,19 +143,17 @@ class Output:
         if not differing:
             ownership.announce_edits(self.path, edited)
             unchanged = {name: stamp for name, stamp in now.items() if name not in edited}
-            is_stored = inputs.files | inputs.recordings == before and record.get("folder") == reads.absolute(self.path)
-            self._update_record(record, written | unchanged, inputs if read and not is_stored else None)
+            is_stored = inputs == recorded and record.get("folder") == absolute(self.path)
+            self._update_record(record, written | unchanged, None if is_stored else inputs)
         return not differing
 
     def _is_editable(self, name: str) -> bool:
         """Files in subfolders, such as a data dir's audio, are never treated as editable."""
         return self.editable and "/" not in name
 
-    def _update_record(self, record: Record, written: dict[str, Stamp], inputs: Inputs | None) -> None:
+    def _update_record(self, record: Record, written: dict[str, Stamp], inputs: InputFiles | None) -> None:
         """Remember new stamps, so that the next check need not hash those files again."""
         updated = record | describe_files(written)
-        if record["key"] != (key := self._keys()[0]):
-            updated |= {"settings": self.settings, "inputs": self.inputs, "key": key}
         with suppress(OSError):  # On a full disk, the output is still up to date.
             updated |= inputs.store(self.path, self.path) if inputs else {}
             if updated != record:
@@ -176,12 +163,12 @@ class Output:
         """Prepare `work`, and return whether it holds an interrupted run with the same key and the same `contents`."""
         lease.take(self.lease)
         key = self.work / _KEY
-        if key.exists() and key.read_text().removesuffix(contents) in self._keys():
+        if key.exists() and key.read_text() == self._key + contents:
             return True
         self._remove_work()
         ownership.set_aside(self.path, [self.work.name] if os.path.lexists(self.work) else [])
         self.work.mkdir()
-        key.write_text(self._keys()[0] + contents)
+        key.write_text(self._key + contents)
         return False
 
     def _remove_work(self) -> None:
@@ -193,7 +180,7 @@ class Output:
         with suppress(OSError):
             self.work.rmdir()
 
-    def _new_record(self, result: Result, seconds: float, inputs: Inputs | None) -> Record:
+    def _new_record(self, result: Result, seconds: float, inputs: InputFiles) -> Record:
         from importlib import metadata
 
         known = ownership.read_ledger(self.work)  # A StoreWriter lists its checksums there. Hidden files are scratch.
@@ -203,13 +190,13 @@ class Output:
             "step": self.step,
             "settings": self.settings,
             "inputs": self.inputs,
-            "key": self._keys()[0],
+            "key": self._key,
             "result": result,
             "seconds": round(seconds, 1),
             "versions": {"espresso-ext": espresso_ext.__version__, "python": sys.version.split()[0]}
             | {library: metadata.version(library) for library in ("numpy", "torch")},
         } | describe_files(stamps)
-        return record | (inputs.store(self.path, self.work) if inputs else {})
+        return record | inputs.store(self.path, self.work)
 
     def _check_replaceable(self, new: Record) -> None:
         """Refuse new files that conflict with the user's."""
@@ -249,14 +236,21 @@ class Output:
 
 def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], list[Result]]) -> list[Result]:
     """As `Output.make`, for several folders that one pass fills. `build` gets those that are not up to date."""
-    read = reads.current()
-    with reads.untraced(), ExitStack() as stack:
-        for out in outputs:
-            out._check_folder(read)
+    declared = Fingerprint("")
+    declared.add_files_of(fingerprint for out in outputs for fingerprint in out.inputs.values())
+    for out in outputs:
+        out._check_folder(declared)
+    with ExitStack() as stack:
         for out in sorted(outputs, key=lambda out: out.path):
             stack.enter_context(out._lock())
-        if stale := [out for out in outputs if not out._is_fresh(read)]:
-            _build(stale, build, read)
+            if (out.work / _NEW_RECORD).exists():
+                out._move_up()
+        recorded = {out.path: InputFiles.recorded(out.path) for out in outputs}
+        inputs = InputFiles.present(declared, recorded.values())
+        if stale := [out for out in outputs if not out._is_fresh(inputs, recorded[out.path])]:
+            for out in stale:
+                out._check_no_circle(declared)
+            _build(stale, build, inputs)
         records = [read_record(out.path) for out in outputs]
     for out, record in zip(outputs, records, strict=True):
         for message in record["result"].get("warnings", []):
@@ -267,35 +261,30 @@ def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], lis
     return [record["result"] for record in records]
 
 
-def _build(stale: list[Output], build: Callable[[list[Output]], list[Result]], read: Reads | None) -> None:
+def _build(stale: list[Output], build: Callable[[list[Output]], list[Result]], inputs: InputFiles) -> None:
     """Fill the folders. Every refusal comes before any of them is changed, so that a split's sets stay consistent."""
-    started, inputs = time.monotonic(), Inputs(stale[0].path, find_record(stale[0].path))
-    if read:
-        for out in stale:
-            out._check_no_circle(read)
-        inputs.restart(read)
-    with ExitStack() as logs, reads.tracing() if read else nullcontext(Reads()) as read_by_build:
+    started = time.monotonic()
+    with ExitStack() as logs:
         for out in stale:
             logs.enter_context(logging_to(out.log, out._open_work(inputs.fingerprint()), out.step))
         results = build(stale)
     seconds = (time.monotonic() - started) / len(stale)
-    inputs.add_new(read_by_build, [out.path for out in stale])
     records = []
     for out, result in zip(stale, results, strict=True):
-        records.append(out._new_record(result, seconds, inputs if read else None))
+        records.append(out._new_record(result, seconds, inputs))
         out._check_replaceable(records[-1])
     for out, record in zip(stale, records, strict=True):
         out._commit(record)
 
 
-def discard(folder: Path, step: str) -> None:
-    """Remove what an earlier run of `step` wrote to a folder. It stays if it was edited, or is being read."""
-    record, read = find_record(folder), reads.current() or Reads()
+def discard(folder: Path, step: str, sources: Iterable[Path] = ()) -> None:
+    """Remove what an earlier run of `step` wrote to a folder. It stays if it was edited, or is among `sources`."""
+    record = find_record(folder)
     if record.get("step") != step:
         return
     written = written_files(record)
     edited = ownership.users_files(folder, written, dict.fromkeys(written), editable=False)
-    if edited or any(Path(file).resolve().parent == folder.resolve() for file in read.files):
+    if edited or any(map(folder.samefile, sources)):
         reason = "you have edited it" if edited else "it is the input"
         warn(f"{folder} is left from an earlier run. It is kept, since {reason}.")
         return

@@ -1,17 +1,14 @@
 """The rule for every writer: remove or replace only what we wrote and is unchanged since. See docs/outputs.md."""
 
-import gzip
 import json
 import os
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.stamps import Stamp, take_stamps
@@ -91,11 +88,11 @@ def set_aside(folder: Path, names: list[str]) -> None:
     warn(f"moved {some(str(folder / name) for name in names)} to {backup}, so that nothing of yours is lost.")
 
 
-def refuse_inputs(folder: Path, names: Iterable[str], read: Iterable[str]) -> None:
-    """Refuse to replace the named files of `folder` if any of them is among the paths in `read`."""
+def refuse_inputs(folder: Path, names: Iterable[str], inputs: Iterable[str | Path]) -> None:
+    """Refuse to replace the named files of `folder` if any of them is among `inputs`."""
     outputs = {os.path.realpath(folder / name) for name in names}
     basenames = {Path(file).name for file in outputs}
-    for file in sorted(read):
+    for file in sorted(map(str, inputs)):
         if file.rpartition("/")[2] in basenames and os.path.realpath(file) in outputs:
             raise EspressoError(
                 f"the output in {folder} would replace {file}, from which it is made.",
@@ -104,11 +101,13 @@ def refuse_inputs(folder: Path, names: Iterable[str], read: Iterable[str]) -> No
 
 
 @contextmanager
-def publishing(folder: Path, editable: bool = True, outdated: Iterable[str] = ()) -> Iterator[Path]:
+def publishing(
+    folder: Path, editable: bool = True, outdated: Iterable[str] = (), inputs: Iterable[str | Path] = ()
+) -> Iterator[Path]:
     """An empty folder to write in. If the block succeeds, its files go to `folder`: all of them, or none.
 
     Files named in `outdated` are removed if they were not written again. With `editable`, a user's file in the way is
-    kept or refused. Without, it is moved to a backup.
+    kept or refused. Without, it is moved to a backup. Replacing one of `inputs` is refused.
     """
     if folder.is_file():
         raise EspressoError(f"the output, {folder}, is a file.", "Give a folder to write in.")
@@ -116,21 +115,17 @@ def publishing(folder: Path, editable: bool = True, outdated: Iterable[str] = ()
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
         yield (staged := Path(temporary))
         new = take_stamps(staged, dict.fromkeys(str(file.relative_to(staged)) for file in sorted(staged.rglob("*"))))
+        refuse_inputs(folder, new, inputs)
         old = read_ledger(folder)
-        if read := reads.current():
-            refuse_inputs(folder, new, read.files | read.recordings)
-        # gzip stores the time, so an earlier release's copy of the same content has other bytes.
-        copies = [name for name in new if name not in old and _same_gzip(staged / name, folder / name)]
-        old |= take_stamps(folder, dict.fromkeys(copies))
         changes = dict.fromkeys(old.keys() & set(outdated)) | new
         install(staged, folder, old, changes, editable)
         add_to_ledger(folder, changes)
 
 
 @contextmanager
-def publishing_file(file: Path, editable: bool = True) -> Iterator[Path]:
+def publishing_file(file: Path, editable: bool = True, inputs: Iterable[str | Path] = ()) -> Iterator[Path]:
     """As `publishing`, for one file. The temporary path has the same name."""
-    with publishing(file.parent, editable) as staged:
+    with publishing(file.parent, editable, inputs=inputs) as staged:
         yield staged / file.name
 
 
@@ -143,7 +138,7 @@ def publish_lines(file: Path, lines: Iterable[object], editable: bool = True) ->
 def read_ledger(folder: Path, ledger: str = LEDGER) -> dict[str, Stamp]:
     """The stamps of the files that we wrote to the folder. A file whose line is damaged counts as the user's."""
     stamps = {}
-    with reads.untraced(), suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):
         for line in (folder / ledger).read_bytes().splitlines():
             with suppress(ValueError, LookupError, TypeError):
                 entry = json.loads(line)
@@ -157,13 +152,3 @@ def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None], ledger: str 
     entries = [{"version": VERSION, "name": name, "stamp": stamp and str(stamp)} for name, stamp in stamps.items()]
     with (folder / ledger).open("ab") as file:
         file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
-
-
-def _same_gzip(first: Path, second: Path) -> bool:
-    with reads.untraced(), suppress(OSError, EOFError, zlib.error):
-        if first.suffix == ".gz":
-            with gzip.open(first) as one, gzip.open(second) as other:
-                while (block := one.read(1 << 20)) == other.read(1 << 20):
-                    if not block:
-                        return True
-    return False

@@ -1,19 +1,18 @@
-"""The files that a step has read: storing them with its record, and finding those that have changed since."""
+"""The files of a step's inputs: storing them with its record, and finding those that have changed since."""
 
 import gzip
 import json
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import some
-from espresso_ext.runtime.files import digest, replacing
-from espresso_ext.runtime.reads import Reads, absolute
-from espresso_ext.runtime.records import RECORD, Record, find_record, written_files
+from espresso_ext.runtime.files import Fingerprint, absolute, digest, replacing
+from espresso_ext.runtime.records import Record, find_record, written_files
 from espresso_ext.runtime.stamps import Stamp, take_stamps
 
 OVERFLOW = ".read.json.gz"
@@ -24,57 +23,52 @@ _MAX_HASHED_BYTES = 4 << 30
 """Inputs beyond this many bytes are known by size and time alone, so that a large corpus is not read twice."""
 
 
-class Inputs:
-    """The files that a step has read, by absolute path, with their stamps at that time."""
+@dataclass(frozen=True)
+class InputFiles:
+    """The files of a step's inputs, by absolute path, with their stamps."""
 
-    def __init__(self, folder: Path, record: Record) -> None:
-        self.files: dict[str, Stamp] = {}
-        self.recordings: dict[str, Stamp] = {}
+    files: dict[str, Stamp]
+    recordings: dict[str, Stamp]
+
+    @classmethod
+    def recorded(cls, folder: Path) -> "InputFiles":
+        """The files as they were when the step in `folder` ran."""
+        record, inputs = find_record(folder), cls({}, {})
         for name, stamp in _listed(folder, record).items():
             if name.startswith("/"):
-                self.recordings[name] = Stamp.parse(stamp)
+                inputs.recordings[name] = Stamp.parse(stamp)
             else:  # A file has moved with the step's folder, or has stayed where it was.
                 moved = absolute(folder / name)
                 file = moved if Path(moved).exists() else absolute(f"{record['folder']}/{name}")
-                self.files[file] = Stamp.parse(stamp)
+                inputs.files[file] = Stamp.parse(stamp)
+        return inputs
 
-    def restart(self, found: Reads) -> None:
-        """Replace the lists with the files in `found`. A file whose earlier stamp still fits is not hashed again."""
-        files = _with_steps_files(found.files) - found.recordings
-        self.files = _stamps_now({file: self.files.get(file) for file in files}, _MAX_HASHED_BYTES)
-        known = {file: self.recordings.get(file) for file in found.recordings}
-        self.recordings = take_stamps(Path(), known, _MAX_HASHED_BYTES)
+    @classmethod
+    def present(cls, declared: Fingerprint, earlier: Iterable["InputFiles"]) -> "InputFiles":
+        """The declared files as they are now. One whose earlier stamp still fits is not hashed again."""
+        known = {file: stamp for each in earlier for file, stamp in (each.files | each.recordings).items()}
+        groups = (declared.files - declared.recordings, declared.recordings)
+        return cls(*(_stamps_now({file: known.get(file) for file in each}, _MAX_HASHED_BYTES) for each in groups))
 
-    def add_new(self, found: Reads, outputs: list[Path]) -> None:
-        """Add what the step has read while it worked, except in its own output folders."""
-        own = tuple(f"{absolute(folder)}/" for folder in outputs)
-        files = {file for file in found.files if not file.startswith(own)}
-        recordings = {file for file in found.recordings if not file.startswith(own)} - self.recordings.keys()
-        self.recordings |= take_stamps(Path(), dict.fromkeys(recordings), _MAX_HASHED_BYTES)
-        files = _with_steps_files(files) - self.files.keys() - self.recordings.keys()
-        self.files |= _stamps_now(dict.fromkeys(files), _MAX_HASHED_BYTES)
+    def changed_since(self, earlier: "InputFiles") -> list[str]:
+        """The files whose content has changed. One at a new path has not, if `earlier` has its content elsewhere."""
+        before = earlier.contents()
+        by_checksum = {stamp.checksum: stamp for stamp in before.values()}
+        by_time = {stamp[:2]: stamp for stamp in before.values()}
+        return sorted(
+            file
+            for file, now in self.contents().items()
+            if not now.same_content(before.get(file) or by_time.get(now[:2]))
+            and (file in before or not now.same_content(by_checksum.get(now.checksum)))
+        )
 
-    def update(self, found: Reads) -> list[str]:
-        """Take new stamps for a run that has read `found`, and return the changed files that call for redoing it.
-
-        A file that another step wrote is returned only if it was changed by hand. The fingerprints cover the rest.
-        """
-        written, files, recordings = _steps_files(found.files), self.files, self.recordings
-        changed = [file for file, now in _changed(self._contents()).items() if not now.same_content(written.get(file))]
-        if recordings and not found.recordings:  # The step opens audio only while it works, so compare wav.scp itself.
-            changed += _changed({file: files[file] for file in files.keys() - self._contents().keys()})
-        self.restart(Reads(found.files, found.recordings or set(recordings)))
-        self.files = {file: stamp for file, stamp in files.items() if Path(file).exists()} | self.files
-        return sorted(changed + _new_contents(self.recordings, recordings))
-
-    def _contents(self) -> dict[str, Stamp]:
+    def contents(self) -> dict[str, Stamp]:
         """All files except wav.scp, which changes when the corpus moves. Its recordings are compared instead."""
-        return {file: stamp for file, stamp in self.files.items() if not file.endswith("/wav.scp")}
+        return {file: stamp for file, stamp in self.files.items() if not file.endswith("/wav.scp")} | self.recordings
 
     def fingerprint(self) -> str:
-        """A fingerprint of the inputs' contents, wherever they lie. It is "" if there are none."""
-        contents = sorted((stamp.size, stamp.checksum) for stamp in (self._contents() | self.recordings).values())
-        return digest(contents) if contents else ""
+        """A fingerprint of the files' contents, wherever they lie."""
+        return digest(sorted((stamp.size, stamp.checksum) for stamp in self.contents().values()))
 
     def store(self, folder: Path, overflow_dir: Path) -> Record:
         """The fields for the record of the step in `folder`. What does not fit there is written to `overflow_dir`."""
@@ -86,13 +80,17 @@ class Inputs:
         return {"folder": absolute(folder), "read": dict(listed[:_MAX_LISTED])}
 
 
+def Inputs(folder: Path, record: Record) -> InputFiles:
+    return InputFiles.recorded(folder)
+
+
 def changed_inputs(folder: Path) -> list[Path]:
     """The files that the finished step in `folder` has read, and whose content is different now.
 
     A file that was only touched, or is gone, has not changed. A record that lists no inputs gives [].
     """
-    inputs = Inputs(folder, find_record(folder))
-    return [Path(file) for file in _changed(inputs.files | inputs.recordings)]
+    inputs = InputFiles.recorded(folder)
+    return list(map(Path, _changed(inputs.files | inputs.recordings)))
 
 
 def steps_behind(folders: Iterable[Path]) -> list[Path]:
@@ -100,12 +98,11 @@ def steps_behind(folders: Iterable[Path]) -> list[Path]:
     seen, steps = set(), []
 
     def visit(folder: Path) -> None:
-        if folder not in seen:
+        if folder not in seen and find_record(folder):
             seen.add(folder)
-            if record := find_record(folder):
-                for file in Inputs(folder, record).files:
-                    visit(Path(file).parent)
-                steps.append(folder)
+            for earlier in dict.fromkeys(Path(file).parent for file in InputFiles.recorded(folder).files):
+                visit(earlier)
+            steps.append(folder)
 
     for folder in folders:
         visit(Path(absolute(folder)))
@@ -146,49 +143,26 @@ def _listed(folder: Path, record: Record, recordings: bool = True) -> dict[str, 
     """The stamps of a record's inputs. The recordings come last, and may be incomplete without `recordings`."""
     stored = record.get("read", {})
     if len(stored) == _MAX_LISTED and (recordings or not [*stored][-1].startswith("/")):
-        with reads.untraced(), suppress(OSError, EOFError, ValueError, zlib.error):
+        with suppress(OSError, EOFError, ValueError, zlib.error):
             return stored | json.loads(gzip.decompress((folder / OVERFLOW).read_bytes()))
     return stored
 
 
-def _changed(before: dict[str, Stamp]) -> dict[str, Stamp]:
-    """The present stamps of the files that have changed."""
-    now = {file: found for file, stamp in before.items() if not stamp.checksum and (found := Stamp.of(file))}
-    now |= _stamps_now({file: stamp for file, stamp in before.items() if stamp.checksum})
-    return {file: stamp for file, stamp in now.items() if not stamp.same_content(before[file])}
+def _changed(before: dict[str, Stamp]) -> list[str]:
+    """The files that still exist, and have other content than their stamps say."""
+    return [file for file, now in _stamps_now(before, 0).items() if not now.same_content(before[file])]
 
 
-def _new_contents(now: dict[str, Stamp], before: dict[str, Stamp]) -> list[str]:
-    """The files in `now` whose content is not in `before` under any path. Empty if `before` is empty."""
-    if not before or now == before:
-        return []
-    by_checksum = {stamp.checksum: stamp for stamp in before.values()}
-    by_time = {stamp[:2]: stamp for stamp in before.values()}
-    return [
-        file
-        for file, stamp in now.items()
-        if not any(map(stamp.same_content, (by_checksum.get(stamp.checksum), by_time.get(stamp[:2]))))
-    ]
+def _stamps_now(earlier: Mapping[str, Stamp | None], max_bytes: float) -> dict[str, Stamp]:
+    """As `take_stamps`, but `max_bytes` limits only the files that have never been hashed.
 
-
-def _stamps_now(known: dict[str, Stamp | None], max_bytes: float = float("inf")) -> dict[str, Stamp]:
-    """As `take_stamps`, but a step's file is not hashed if that step's record has its present stamp."""
-    written = cache(lambda folder: written_files(find_record(Path(folder))))
+    A step's file is not hashed if that step's record has its present stamp.
+    """
+    written, known = cache(lambda folder: written_files(find_record(Path(folder)))), dict(earlier)
     for file in known:
         folder, _, name = file.rpartition("/")
         if (stamp := written(folder).get(name)) and stamp[:2] == (Stamp.of(file) or Stamp(-1))[:2]:
             known[file] = stamp
-    return take_stamps(Path(), known, max_bytes)
-
-
-def _steps_files(files: Iterable[str]) -> dict[str, Stamp]:
-    """All the files of the steps whose records are among `files`."""
-    folders = [Path(file).parent for file in files if file.endswith(f"/{RECORD}")]
-    return {
-        f"{folder}/{name}": stamp for folder in folders for name, stamp in written_files(find_record(folder)).items()
-    }
-
-
-def _with_steps_files(files: set[str]) -> set[str]:
-    """Replace each step.json with the files that its step wrote, since we cannot trace what Kaldi reads of them."""
-    return {file for file in files | _steps_files(files).keys() if not file.endswith(f"/{RECORD}")}
+    hashed = {file: stamp for file, stamp in known.items() if stamp and stamp.checksum}
+    others = {file: stamp for file, stamp in known.items() if file not in hashed}
+    return take_stamps(Path(), hashed) | take_stamps(Path(), others, max_bytes)

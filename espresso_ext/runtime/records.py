@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import check_version, read_json, require
 from espresso_ext.runtime.stamps import Stamp
@@ -23,10 +22,9 @@ def read_record(folder: Path) -> Record:
 
 
 def find_record(folder: Path) -> Record:
-    """The folder's record, or {} if it is missing or damaged. This does not count as a read of the running step."""
+    """The folder's record, or {} if it is missing or damaged."""
     try:
-        with reads.untraced():
-            record = read_json(folder / RECORD)
+        record = read_json(folder / RECORD)
         if record["version"] == VERSION:
             written_files(record), record["step"], record["key"], record["seconds"], record["result"]["summary"]
     except (OSError, EspressoError, LookupError, TypeError, AttributeError):
@@ -66,9 +64,8 @@ def is_step(folder: Path) -> bool:
 
 
 def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
-    """The file `name` of a finished step. All of that step's files then count as inputs of the running one."""
+    """The file `name` of a finished step. Otherwise the error says that `stage` makes `what`."""
     if (folder / RECORD).exists():
-        reads.note_read(folder / RECORD)
         if (folder / name).exists():
             return folder / name
         problem = f"{folder} has no {name}: it holds the output of {read_record(folder)['step']}."

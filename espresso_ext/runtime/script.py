@@ -7,19 +7,18 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError, as_script, say
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(main: Callable[[], object]) -> None:
-    """Run a script's main function, tracing what it reads. A failure that the user can fix ends in a message."""
+    """Run a script's main function. A failure that the user can fix ends in a message."""
     for number in _STOPS:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        with as_script(), reads.tracing(), ExitStack() as ending:
+        with as_script(), ExitStack() as ending:
             ending.callback(sys.stdout.flush)
             main()
     except (EspressoError, OSError) as error:

@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.files import checksum
 from espresso_ext.runtime.launcher import available_cores
 
@@ -63,7 +62,7 @@ def take_stamps(folder: Path, known: Mapping[str, Stamp | None], max_bytes: floa
     hashed = [
         name for name in sorted(unknown, key=stamps.__getitem__) if (max_bytes := max_bytes - stamps[name].size) >= 0
     ]
-    with reads.untraced(), ThreadPoolExecutor(available_cores()) as pool:
+    with ThreadPoolExecutor(available_cores()) as pool:
         checksums = pool.map(lambda name: _checksum(folder / name), hashed)
         return stamps | {
             name: stamps[name]._replace(checksum=each) for name, each in zip(hashed, checksums, strict=True)

@@ -19,7 +19,6 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.runtime.reads import untraced
 from espresso_ext.scoring.details import write_details
 from espresso_ext.scoring.wer import Errors, Transcripts
 
@@ -48,7 +47,8 @@ class Decoded:
     def id(self) -> str:
         """A fingerprint of everything that the scores, the speakers' table and the CTM depend on."""
         places = {key: [self.data.recording_of[key], audio.start] for key, audio in self.data.audio.items()}
-        return digest([self.references, self.lattices.id, self.lattices.system, self.speakers, places])
+        facts = [self.references, self.lattices.id, self.lattices.system, self.speakers, places]
+        return digest(facts, self.data.files("text", "utt2spk"))
 
     def hypotheses(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[Transcripts]:
         return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
@@ -88,8 +88,7 @@ def score(
             f"{dev.lattices.path} and {test.lattices.path} are the same, so the weights would be tuned on test.",
             "Give each set recordings of its own. split_data_dir.py holds out dev and test.",
         )
-    with untraced():  # The scores depend on the training data only through these notes.
-        speaker_notes = _speaker_notes(train, dev, test)
+    speaker_notes = _speaker_notes(train, dev, test)
 
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))

@@ -30,6 +30,8 @@ class Transcribed:
     texts: dict[str, str]
     rules: str
     language: str
+    files: list[Path]
+    """The files that all this was read from."""
 
     @classmethod
     def open(cls, data_dir: Path, source: Path, rules: str = "none", language: str | None = None) -> "Transcribed":
@@ -56,7 +58,8 @@ class Transcribed:
                 f"{source} {'has no words' if source.exists() else 'does not exist'}.",
                 "Give a file of `utterance words...` lines, or a folder that transcribe_with_encoder.py wrote.",
             )
-        return cls(references, data.speakers_if_any(), texts, rules, language or language_of_numbers(texts, references))
+        language, files = language or language_of_numbers(texts, references), [source, *data.files("text", "utt2spk")]
+        return cls(references, data.speakers_if_any(), texts, rules, language, files)
 
     def hypotheses(self) -> Transcripts:
         respell = Respeller(self.references.values(), self.language)
@@ -88,5 +91,5 @@ def score_transcripts(dev: Transcribed, test: Transcribed, out_dir: Path) -> Res
             )
         return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings} | sets
 
-    inputs = {name: digest(vars(each)) for name, each in transcribed.items()}
+    inputs = {name: digest(vars(each) | {"files": None}, each.files) for name, each in transcribed.items()}
     return Output(out_dir, STEP, {"text_rules": RULES_VERSION}, inputs).make(build)

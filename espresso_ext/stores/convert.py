@@ -12,10 +12,9 @@ from espresso_ext.data.tables import write_table
 from espresso_ext.data.tools.export import tsv_of_files
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import write_lines
+from espresso_ext.runtime.files import Fingerprint, write_lines
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.ownership import publishing
-from espresso_ext.runtime.reads import untraced
 from espresso_ext.stores.arrays import StoreWriter
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.details import Details, read_details, split_inputs
@@ -187,7 +186,7 @@ def convert_store(
     listed = store.tsv
     durations = file.with_suffix(".durations")
     outdated = [] if layout.holds_durations else [durations.name, note_of(file).name]
-    with publishing(file.parent, outdated=outdated) as staged:
+    with publishing(file.parent, outdated=outdated, inputs=Fingerprint(store.id).files) as staged:
         if bpe_size:
             write_bpe(bpe_model := staged / "bpe.model", store, dedup, bpe_size, hides_note=layout.holds_durations)
             if _differs(bpe_model, earlier := file.with_name(bpe_model.name)):
@@ -224,5 +223,4 @@ def copy_store(store: Store, out_dir: Path) -> Result:
 
 
 def _differs(new: Path, old: Path) -> bool:
-    with untraced():
-        return old.is_file() and not filecmp.cmp(new, old, shallow=False)
+    return old.is_file() and not filecmp.cmp(new, old, shallow=False)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
@@ -11,7 +12,8 @@ import kaldialign
 import numpy as np
 
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.fingerprints import audio_identity
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.to_store import encoder_inputs
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE
 from espresso_ext.quantizers.outliers import OUTLIER_DISTANCE
@@ -77,8 +79,11 @@ def measure_tokens(given: MeasureInputs, out_dir: Path, device: str, jobs: Jobs)
 
     stores = {"tokens": tokens, "phones": given.phones, "features": given.features, "noisy": given.noisy}
     inputs = {name: each.id for name, each in stores.items() if each is not None}
-    inputs |= {"quantizer": quantizer.codes.id} if quantizer else {}
-    inputs |= {"speakers": digest(_speakers(data))} if data else {}
+    inputs |= {"quantizer": quantizer.fingerprint} if quantizer else {}
+    inputs |= {"speakers": digest(_speakers(data), data.files("utt2spk", "text"))} if data else {}
+    if given.noisy is None and data and quantizer and not quantizer.features.is_foreign:
+        with suppress(EspressoError):  # Without the audio or the encoder, only the measures under noise are left out.
+            inputs |= encoder_inputs(data, Checkpoint.open(quantizer.features.encoder))
     settings = {name: getattr(given, name) for name in ("codebook_size", "frame_shift", "snr")}
     settings |= {"label_shift": _LABEL_SHIFT, "outlier_distance": OUTLIER_DISTANCE}
     out = Output(out_dir, "measure_tokens", settings, inputs)
@@ -271,7 +276,6 @@ def _noisy_pairs(codes: Codes, given: MeasureInputs, device: str) -> Iterator[tu
         keys = up_to(list(names), [len(codes[key]) for key in names], _NOISY_SECONDS / tokenizer.frame_shift)
         for key in keys:
             audio, clean = data.audio[names[key]], codes[key]
-            audio_identity(audio)  # This lists the recording among the inputs, so a changed wav.scp is noticed.
             # A long utterance is cut short. That changes its context, so the clean codes are computed again.
             if len(clean) * tokenizer.frame_shift > _NOISY_SECONDS:
                 audio = replace(audio, end=audio.start + _NOISY_SECONDS)

@@ -8,9 +8,10 @@ from uuid import uuid4
 import numpy as np
 
 from espresso_ext.data.audio import Audio, durations
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.feature_source import FeatureSource
-from espresso_ext.encoders.to_store import fill_from_audio, store_output
+from espresso_ext.encoders.to_store import encoder_inputs, fill_from_audio, store_output
 from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import finish_tokens, token_writer
@@ -24,12 +25,13 @@ def tokenize_audio(
     quantizer: SavedQuantizer,
     source: FeatureSource,
     spec: FrameSpec,
-    audio: Mapping[str, Audio] | Dataset,
+    data: DataDir | Mapping[str, Audio] | Dataset,
     splits: Mapping[str, str],
     out_dir: Path,
     jobs: Jobs,
 ) -> Result:
     """A dataset's transcripts and speakers are kept with the tokens. A data dir's are not, and can be edited."""
+    audio = data.audio if isinstance(data, DataDir) else data
 
     def build(out: Output) -> Result:
         writer, notes_dir = token_writer(out, spec), None if isinstance(audio, Dataset) else out.work
@@ -43,9 +45,8 @@ def tokenize_audio(
 
     settings = source.settings() | {"beam": quantizer.beam} | quantizer.penalty_setting
     settings |= audio.settings() if isinstance(audio, Dataset) else {}
-    inputs, formerly = source.fingerprints(audio.files() if isinstance(audio, Dataset) else audio.values())
-    inputs |= {"quantizer": quantizer.codes.id} | split_inputs(splits)
-    return store_output(audio, out_dir, "tokenize_audio", settings, inputs, formerly).make(build)
+    inputs = encoder_inputs(data, source.checkpoint) | {"quantizer": quantizer.fingerprint} | split_inputs(splits)
+    return store_output(audio, out_dir, "tokenize_audio", settings, inputs).make(build)
 
 
 def _encode(

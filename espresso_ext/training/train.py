@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from espresso_ext.acoustic.cut_inputs import CutInputs, note_files_of
+from espresso_ext.acoustic.cut_inputs import CutInputs, files_of
 from espresso_ext.acoustic.inputs import read_codebooks
 from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
 from espresso_ext.data.manifests import read_cuts
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest_files, write_json
+from espresso_ext.runtime.files import Fingerprint, digest_files, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.held_out import refuse_held_out
@@ -54,8 +54,6 @@ def train_am(
         if not os.path.lexists(path):
             raise EspressoError(f"training reads its inputs many times, and {path} is a stream.", "Give a file.")
     refuse_held_out(train.inputs, valid.inputs)
-    for cut in read_cuts(noise) if noise else ():
-        note_files_of(cut, audio=True)
     splits, targets = {"train": train, "valid": valid}, settings.objective.targets
 
     def build(out: Output) -> Result:
@@ -103,7 +101,13 @@ def train_am(
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}
     inputs |= {} if train.teacher is None else {"teacher": train.teacher.id}
-    inputs |= {name: digest_files(file) for name, file in (("noise", noise), ("codebooks", codebooks)) if file}
+    if quantizer:  # The tokens' id covers the quantizer that made them, so only its files are added.
+        inputs["train inputs"] = Fingerprint(train.inputs.id, Fingerprint(SavedQuantizer(quantizer).fingerprint).files)
+    if codebooks:
+        inputs["codebooks"] = digest_files(codebooks)
+    if noise:
+        recordings = (file for cut in read_cuts(noise) for file in files_of(cut, audio=True))
+        inputs["noise"] = Fingerprint(digest_files(noise), recordings=recordings)
     return Output(out_dir, "train_am", settings.recorded() | {"tied": bool(quantizer)}, inputs).make(build)
 
 

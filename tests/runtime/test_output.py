@@ -102,14 +102,6 @@ def test_a_commit_that_is_cut_short_at_any_point_is_finished_by_the_next_run(tmp
         assert len(builds) == 1 and {file.name for file in folder.glob("[!.]*")} == {"a", "b", "c", "step.json"}
 
 
-def test_what_an_earlier_release_made_stays_up_to_date(tmp_path):
-    make(tmp_path)
-    record = json.loads((tmp_path / "step.json").read_text())
-    (tmp_path / "step.json").write_text(json.dumps({name: record[name] for name in record if name != "checksums"}))
-    out = Output(tmp_path, "step", {"setting": 1}, {"source": "new way"}, formerly={"source": "x", "dropped": "y"})
-    assert out.make(lambda out: pytest.fail("made again"))["summary"] == "done"
-
-
 def write(path, editable=False, source="x", **files):
     """A step that writes `files`, and whether it did."""
     built = []

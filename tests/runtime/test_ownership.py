@@ -1,4 +1,3 @@
-import gzip
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from inprocess import contents
 
-from espresso_ext.runtime import reads
 from espresso_ext.runtime.errors import EspressoError, EspressoWarning, as_script, inform, warn
 from espresso_ext.runtime.ownership import publish_lines, publishing, publishing_file
 
@@ -20,13 +18,6 @@ def test_our_own_file_is_replaced_and_so_is_a_copy_of_it(tmp_path):
     publish_lines(tmp_path / "a", [1])
     publish_lines(tmp_path / "a", [2])
     assert (tmp_path / "a").read_text() == "2\n"
-
-
-def test_a_gzip_file_that_differs_only_in_its_time_is_a_copy(tmp_path):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(b"same", mtime=1))
-    with publishing_file(tmp_path / "a.gz") as file:
-        file.write_bytes(new := gzip.compress(b"same", mtime=2))
-    assert (tmp_path / "a.gz").read_bytes() == new
 
 
 def test_nothing_is_written_if_one_file_is_refused(tmp_path):
@@ -41,8 +32,11 @@ def test_nothing_is_written_if_one_file_is_refused(tmp_path):
 def test_a_file_that_was_read_is_not_replaced_even_through_a_link(tmp_path, editable):
     publish_lines(tmp_path / "real/a", [1])
     (tmp_path / "link").symlink_to("real")
-    with reads.tracing(), pytest.raises(EspressoError, match="from which it is made"):
-        publish_lines(tmp_path / "real/a", [(tmp_path / "link/a").read_text(), 2], editable)
+    with (
+        pytest.raises(EspressoError, match="from which it is made"),
+        publishing_file(tmp_path / "real/a", editable, inputs=[tmp_path / "link/a"]) as file,
+    ):
+        file.write_text("2")
 
 
 @given(st.lists(st.tuples(st.sampled_from(["edit", "write", "remove"]), st.integers(0, 2)), max_size=8), st.booleans())

@@ -1,33 +1,26 @@
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from espresso_ext.runtime import provenance, reads
+from espresso_ext.runtime import provenance
 from espresso_ext.runtime.errors import EspressoError, as_script
-from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, finished
-from espresso_ext.runtime.provenance import changed_inputs, why_stale
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files
+from espresso_ext.runtime.output import Output, files_of_step
+from espresso_ext.runtime.provenance import changed_inputs, steps_behind, why_stale
 
 
-def step(folder, before=(), during=(), recordings=(), after=None):
-    """Run a step whose fingerprints show none of its inputs, and return whether it worked."""
+def step(folder, files=(), recordings=()):
+    """Run a step whose fingerprint names its files but shows none of their contents, and return whether it worked."""
     built = []
 
     def build(out):
         built.append(out)
-        (out.work / "result").write_text("".join(file.read_text() for file in [*before, *during]))
+        (out.work / "result").write_text("".join(file.read_text() for file in files))
         return {"summary": "done"}
 
-    with as_script(), reads.tracing():
-        for file in before:
-            file.read_text()
-        for file in recordings:
-            reads.note_recording(file)
-        if after:
-            finished(after, "result", "it", 1)
-        Output(folder, "step", {}, {}).make(build)
+    with as_script():
+        Output(folder, "step", {}, {"all": Fingerprint("", files, recordings)}).make(build)
     return bool(built)
 
 
@@ -38,7 +31,7 @@ def files(folder, *names):
     return [folder / name for name in names]
 
 
-@pytest.mark.parametrize("way", ["before", "during", "recordings"])
+@pytest.mark.parametrize("way", ["files", "recordings"])
 def test_a_changed_input_is_named_until_the_step_is_redone(tmp_path, way):
     inputs = {way: files(tmp_path, "a", "b")}
     assert step(tmp_path / "out", **inputs)
@@ -52,20 +45,27 @@ def test_a_changed_input_is_named_until_the_step_is_redone(tmp_path, way):
 
 def test_a_failed_rerun_leaves_the_old_result_valid_for_the_old_input(tmp_path):
     [file] = files(tmp_path, "a")
-    step(tmp_path / "out", during=[file])
+    step(tmp_path / "out", files=[file])
     file.write_bytes(b"\xff")
     with pytest.raises(UnicodeDecodeError):
-        step(tmp_path / "out", during=[file])
-    assert not step(tmp_path / "out", during=files(tmp_path, "a"))
+        step(tmp_path / "out", files=[file])
+    assert not step(tmp_path / "out", files=files(tmp_path, "a"))
 
 
-def test_what_a_job_reads_is_recorded(tmp_path):
-    [file] = files(tmp_path, "a")
-    with reads.tracing():
-        Output(tmp_path / "out", "step", {}, {}).make(
-            lambda out: {"summary": Jobs().call(out, Path.read_text, [(file,)])[0]}
-        )
-    assert list(provenance.find_record(tmp_path / "out")["read"]) == ["../a"]
+def test_the_files_of_a_fingerprint_and_of_those_in_its_list_are_recorded(tmp_path):
+    first, second = files(tmp_path, "a", "b")
+    inputs = {"both": digest([digest_files(first), "text"], [second, tmp_path / "missing"]), "none": digest(1)}
+    Output(tmp_path / "out", "step", {}, inputs).make(lambda out: {"summary": "done"})
+    assert list(provenance.find_record(tmp_path / "out")["read"]) == ["../a", "../b"]
+
+
+def test_the_steps_behind_a_folder_come_in_the_order_in_which_they_ran(tmp_path):
+    step(tmp_path / "first", files(tmp_path, "a"))
+    for name in ("second", "unused"):
+        step(tmp_path / name, [tmp_path / "first/result"])
+    step(tmp_path / "third", [tmp_path / "second/result", tmp_path / "first/result"])
+    found = steps_behind([tmp_path / "third", tmp_path / "missing", tmp_path / "second"])
+    assert found == [tmp_path / name for name in ("first", "second", "third")]
 
 
 def test_a_copied_work_dir_follows_its_own_files_and_the_same_outside_ones(tmp_path):
@@ -88,18 +88,17 @@ def test_moved_recordings_are_no_change_but_others_of_the_same_size_and_time_are
     assert step(tmp_path / "out", recordings=[noisy])
 
 
-def test_all_the_files_of_an_earlier_step_count_as_read(tmp_path):
+def test_an_edit_of_an_earlier_steps_file_redoes_the_step(tmp_path):
     step(tmp_path / "first", files(tmp_path, "a"))
-    step(tmp_path / "second", after=tmp_path / "first")
+    step(tmp_path / "second", files_of_step(tmp_path / "first"))
     (tmp_path / "first/result").write_text("by hand")
     assert changed_inputs(tmp_path / "second") == [tmp_path / "first/result"]
-    assert step(tmp_path / "second", after=tmp_path / "first")
+    assert step(tmp_path / "second", files_of_step(tmp_path / "first"))
 
 
 def test_a_step_does_not_replace_what_its_input_was_made_from(tmp_path):
     step(tmp_path / "first", files(tmp_path, "a"))
-    step(tmp_path / "second", [tmp_path / "first/result"])
-    (tmp_path / "a").write_text("changed")
+    step(tmp_path / "second", [tmp_path / "first/result", *files(tmp_path, "b")])
     with pytest.raises(EspressoError, match="first/result, from which it is made"):
         step(tmp_path / "first", [tmp_path / "second/result"])
 
@@ -124,13 +123,11 @@ def test_inputs_past_the_limit_are_known_by_size_and_time(tmp_path, monkeypatch)
     assert changed_inputs(tmp_path / "out") == [tmp_path / "bb"]
 
 
-def test_a_record_without_inputs_gets_them_from_an_up_to_date_run(tmp_path):
-    [file] = files(tmp_path, "a")
-    Output(tmp_path / "out", "step", {}, {}).make(lambda out: {"summary": "as a library call, with no trace"})
+def test_a_record_without_files_names_no_change_and_its_step_is_redone_once(tmp_path):
+    step(tmp_path / "out")
     assert changed_inputs(tmp_path / "out") == changed_inputs(tmp_path / "missing") == []
-    assert not step(tmp_path / "out", [file])
-    file.write_text("changed")
-    assert changed_inputs(tmp_path / "out") == [file]
+    read = files(tmp_path, "a")
+    assert step(tmp_path / "out", read) and not step(tmp_path / "out", read)
 
 
 @pytest.mark.parametrize(("first", "is_stale"), [("work/data/lm", True), ("other/lm", False)])
@@ -140,8 +137,7 @@ def test_a_result_is_stale_if_a_step_before_it_in_its_work_dir_read_a_file_that_
             (out.work / "copy").write_bytes(file.read_bytes())
             return {"summary": "copied"}
 
-        with reads.tracing():
-            Output(folder, "copy", {}, {}).make(build)
+        Output(folder, "copy", {}, {"file": digest_files(file)}).make(build)
         return folder / "copy"
 
     (text := tmp_path / "text").write_text("old")

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.runtime.errors import EspressoError, inform, some, warn
-from espresso_ext.runtime.reads import untraced
 
 _BLOCK = 1 << 20
 _OWN_COPY = "or unpack the corpus yourself and give its folder as --corpus-dir"
@@ -77,7 +76,7 @@ def unpack_tar(archive: Path, folder: Path) -> None:
     left_out = []
     try:
         # tarfile's own `filter="data"` is missing from some Pythons, such as Debian 12's.
-        with untraced(), tarfile.open(archive) as tar:
+        with tarfile.open(archive) as tar:
             for member in tar:
                 if Path(member.name).is_absolute() or ".." in Path(member.name).parts:
                     raise tarfile.TarError(f"{member.name} lies outside its folder")

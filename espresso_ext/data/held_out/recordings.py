@@ -7,7 +7,6 @@ from pathlib import Path
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.copies import Spoken, find_copies, utterances_of
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.reads import untraced
 
 _PRECEDENCE = ("test", "dev", "train")
 """Audio that is in several sets stays in the first of them."""
@@ -17,9 +16,8 @@ def keep_apart(data: DataDir, sets: Mapping[str, list[str]]) -> tuple[dict[str, 
     """The sets of a split without their copies of held-out audio, and for each set why those were left out."""
     if len(sets) == 1:
         return dict(sets), {}
-    with untraced():
-        utterances = utterances_of(data)
-        copies = find_copies([[utterances[key] for key in sets[name]] for name in _PRECEDENCE])
+    utterances = utterances_of(data)
+    copies = find_copies([[utterances[key] for key in sets[name]] for name in _PRECEDENCE])
     set_of = {key: name for name, keys in sets.items() for key in keys}
     reasons: dict[str, dict[str, str]] = {name: {} for name in sets}
     for copy, original in copies.items():
@@ -58,17 +56,15 @@ def refuse_shared_audio(train: Sequence[DataDir], dev: Sequence[DataDir], test: 
 
 def check_sets(folder: Path, eval_sets: Sequence[str]) -> None:
     """Refuse a recipe's data dirs if they share audio. Those that have not been made yet are passed over."""
-    with untraced():
-        made = {name: DataDir(folder / name) for name in ("train", *eval_sets) if (folder / name / "wav.scp").exists()}
+    made = {name: DataDir(folder / name) for name in ("train", *eval_sets) if (folder / name / "wav.scp").exists()}
     test, dev, train = ([data for name, data in made.items() if name.startswith(role)] for role in _PRECEDENCE)
     refuse_shared_audio(train, dev, test)
 
 
 def _copies(*sets: Iterable[DataDir]) -> dict[Spoken, Spoken]:
-    with untraced():
-        utterances = [[each for data in part for each in utterances_of(data).values()] for part in sets]
-        parts = [part for part in utterances if part]
-        return find_copies(parts) if len(parts) > 1 else {}
+    utterances = [[each for data in part for each in utterances_of(data).values()] for part in sets]
+    parts = [part for part in utterances if part]
+    return find_copies(parts) if len(parts) > 1 else {}
 
 
 def _reason(original: Spoken) -> str:

@@ -18,6 +18,12 @@ def read_tables(folder: Path) -> Tables:
     return {name: read_table(folder / name, "key [value...]") for name in table_names(folder)}
 
 
+def tables_id(data: DataDir) -> str:
+    """A fingerprint of every table that `read_tables` reads."""
+    names = table_names(data.path)
+    return digest([names, digest_files(*(data.path / name for name in names))])
+
+
 def keep(tables: Tables, utterances: Collection[str]) -> Tables:
     """The tables with only the lines of these utterances, their recordings and their speakers."""
     utterances = set(utterances)
@@ -59,9 +65,10 @@ def subset_data_dir(
         return _write_part(tables, seconds, kept[:utterances] or order[:1], out)
 
     settings = {"hours": hours, "shortest": shortest, "seed": seed, "count": utterances}
-    formerly = {"data": data.id()}
-    inputs = {"data": digest([formerly, tables])} | ({} if listed is None else {"listed": digest(sorted(listed))})
-    return Output(out_dir, "subset_data_dir", settings, inputs, formerly, editable=True).make(build)
+    inputs = {"data": tables_id(data), "audio": data.audio_id()}
+    if listed is not None:
+        inputs["listed"] = digest(sorted(listed))
+    return Output(out_dir, "subset_data_dir", settings, inputs, editable=True).make(build)
 
 
 def listed_utterances(data: DataDir, file: Path, by_speaker: bool) -> set[str]:
@@ -84,7 +91,7 @@ def write_parts(
     `left_out` has, for a part, the utterances that were taken out of it and the reasons.
     """
     tables, step = read_tables(data.path), "split_data_dir"
-    inputs = {"data": digest(tables)}
+    inputs = {"data": tables_id(data)}
     outputs = [
         Output(out_dir / name, step, {}, inputs | {"utterances": digest(keys)}, editable=True)
         for name, keys in parts.items()
@@ -104,7 +111,7 @@ def write_parts(
     is_numbered = next(iter(parts)).isdecimal()
     for folder in sorted(out_dir.iterdir()):
         if folder.name not in parts and (folder.name.isdecimal() if is_numbered else folder.name in SETS):
-            discard(folder, step)
+            discard(folder, step, [data.path])
 
 
 def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
@@ -134,7 +141,5 @@ def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
             warnings.append(f"{given - total} utterances are in more than one data dir, and are kept once.")
         return {"summary": f"{total} utterances from {len(sources)} data dirs", "warnings": warnings}
 
-    files = [data.path / name for data in sources for name in table_names(data.path)]
-    formerly = {"data": digest_files(*files)}
-    inputs = {"data": digest([formerly, [data.audio_id() for data in sources]])}
-    return Output(out_dir, "combine_data_dirs", {}, inputs, formerly, editable=True).make(build)
+    inputs = {"data": digest(list(map(tables_id, sources))), "audio": digest([data.audio_id() for data in sources])}
+    return Output(out_dir, "combine_data_dirs", {}, inputs, editable=True).make(build)

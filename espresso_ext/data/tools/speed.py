@@ -55,9 +55,9 @@ def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs)
             "warnings": [f"left out {some(left_out)}, which would not describe the copies."] if left_out else [],
         }
 
-    inputs = {"audio": data.audio_id(), "tables": digest([carried, sorted(tables), str(out_dir.absolute())])}
-    formerly = {"tables": digest([essential, str(out_dir.absolute())])}
-    return Output(out_dir, "perturb_speed", {"speeds": speeds}, inputs, formerly, editable=True).make(build)
+    tables_id = digest([carried, sorted(tables), str(out_dir.absolute())], data.files(*tables))
+    inputs = {"audio": data.audio_id(), "tables": tables_id}
+    return Output(out_dir, "perturb_speed", {"speeds": speeds}, inputs, editable=True).make(build)
 
 
 def _with_equal_labels(data: DataDir, shard: list[str], tables: Tables) -> dict[str, list[Audio]]:

@@ -9,6 +9,7 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.feature_source import BF16_IF_FAST, FeatureSource
+from espresso_ext.encoders.to_store import encoder_inputs
 from espresso_ext.recognition.encoder_heads import ctc, whisper
 from espresso_ext.recognition.encoder_heads.head import CannotTranscribe, Head
 from espresso_ext.runtime.errors import some
@@ -59,7 +60,7 @@ def transcribe_with_encoder(
             "precision": used,
         }
 
-    inputs = source.fingerprints(data.audio.values())[0] | {"head": digest_files(*head.files.values())}
+    inputs = encoder_inputs(data, checkpoint) | {"head": digest_files(*head.files.values())}
     return Output(out_dir, STEP, {"precision": precision, "language": language} | head.settings(), inputs).make(build)
 
 

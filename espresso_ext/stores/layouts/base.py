@@ -7,7 +7,6 @@ import numpy as np
 
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, is_unprintable
-from espresso_ext.runtime.reads import note_read
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import FrameSpec
 
@@ -42,10 +41,8 @@ class ForeignStore(Store):
         [self.width] = widths
         self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
         files = sorted(filter(Path.exists, set(files)))
-        for file in files:
-            note_read(file)
-        statuses = map(Path.stat, files)
-        self.id = digest([list(self._lengths.items()), [(each.st_size, each.st_mtime_ns) for each in statuses]])
+        statuses = [(each.st_size, each.st_mtime_ns) for each in map(Path.stat, files)]
+        self.id = digest([list(self._lengths.items()), statuses], files)
 
     def lengths(self) -> dict[str, int]:
         return dict(self._lengths)
