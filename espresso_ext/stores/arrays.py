@@ -11,6 +11,7 @@ import xxhash
 
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import (
+    Fingerprint,
     check_version,
     checksum,
     digest,
@@ -22,7 +23,7 @@ from espresso_ext.runtime.files import (
 )
 from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.ownership import add_to_ledger
-from espresso_ext.runtime.records import finished
+from espresso_ext.runtime.records import files_of_step, finished
 from espresso_ext.runtime.stamps import Stamp
 from espresso_ext.stores.base import Store, read_rows
 from espresso_ext.stores.spec import FrameSpec
@@ -40,7 +41,8 @@ class ArrayStore(Store):
         header = read_json(finished(path, "store.json", what, stage))
         check_version(path / "store.json", header, VERSION)
         self.path, self._folder = path, path.absolute()
-        self.id, self.width, self.source = header["id"], header["width"], header["source"]
+        self.id = Fingerprint(header["id"], files_of_step(path))
+        self.width, self.source = header["width"], header["source"]
         self.dtype = np.dtype(header["dtype"])
         self._unchecked = {number: shard["xxh3"] for number, shard in enumerate(header["shards"])}
 
