@@ -7,7 +7,7 @@ from pathlib import Path
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.output import Result, finished, read_record
-from espresso_ext.runtime.provenance import changed_inputs
+from espresso_ext.runtime.provenance import changed_inputs, why_stale
 from espresso_ext.scoring.details import read_alignments
 
 SETS = {"dev": "dev", "test": "."}
@@ -39,21 +39,23 @@ def is_outdated(score_dir: Path) -> bool:
 
 
 def comparable_systems(score_dirs: Sequence[Path]) -> dict[str, Path]:
-    """The score dirs by their systems' names. One with other references than the last is left out, with a warning."""
+    """The score dirs by their systems' names. One that is stale, or has other references than the last, is left out."""
     folders = [Path(os.path.normpath(folder.absolute())) for folder in score_dirs]
     # A system is named after the folder that holds its `score`.
     systems = [folder.parent if folder.name == "score" else folder for folder in folders]
     shared = Path(os.path.commonpath([system.parent for system in systems]))
     named: dict[str, Path] = {}
     for folder, system in zip(score_dirs, systems, strict=True):
-        if same_references(folder, score_dirs[-1]):
-            named.pop(name := str(system.relative_to(shared)), None)
-            named[name] = folder
-        else:
+        if not same_references(folder, score_dirs[-1]):
             warn(
                 f"{folder} was scored on other references than {score_dirs[-1]}, so the table leaves it out.\n"
                 "To compare them, score it again. A recipe scores its GMM in stage 2."
             )
+        elif folder != score_dirs[-1] and (why := why_stale(folder)):
+            warn(f"{folder} is out of date, so the table leaves it out: {why}.")
+        else:
+            named.pop(name := str(system.relative_to(shared)), None)
+            named[name] = folder
     return named
 
 

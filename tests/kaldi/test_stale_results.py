@@ -15,6 +15,7 @@ from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.kaldi.programs import model_info
 from espresso_ext.recognition.packing import find_recognizer
+from espresso_ext.scoring.comparison import comparable_systems
 
 pytestmark = pytest.mark.full
 
@@ -80,6 +81,12 @@ def test_a_system_whose_lm_has_changed_is_neither_reported_nor_taken(tmp_path, r
     run_here("steps/make_report.py", ".", "report")
     report = json.loads(Path("report/report.json").read_text())
     assert [row["name"] for row in report["systems"]] == ["second"] and report["out_of_date"] == ["first/score"]
+
+
+def test_a_table_leaves_out_a_baseline_whose_lm_has_changed():
+    write_lm("first.arpa", -2)
+    with pytest.warns(EspressoWarning, match="exp/first/score is out of date"):
+        assert list(comparable_systems([Path("exp/first/score"), Path("exp/second/score")])) == ["second"]
 
 
 def test_a_system_is_current_again_once_its_steps_have_run():
