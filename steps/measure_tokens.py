@@ -18,6 +18,7 @@ from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import frame_shift
+from espresso_ext.stores.describing import describe
 from espresso_ext.stores.opening import open_any, open_features
 from espresso_ext.token_metrics.measure import MeasureInputs, measure_tokens
 
@@ -39,11 +40,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("tokens", type=Path, help="stage 5's folder, .km, .txt, .npy, .ark, RepCodec's tokens, or cuts")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args(argv)
-    args.tokens, args.noisy = (path and open_any(path, "the tokens", 5) for path in (args.tokens, args.noisy))
-    args.phones, args.data = (
-        args.alignments and Phones(args.alignments, args.gmm),
-        args.data_dir and DataDir(args.data_dir),
-    )
+    args.tokens = describe(open_any(args.tokens, "the tokens", 5), args.frame_shift, args.codebook_size)
+    args.noisy = args.noisy and open_any(args.noisy, "the tokens", 5)
+    args.phones = args.alignments and Phones(args.alignments, args.gmm)
+    args.data = args.data_dir and DataDir(args.data_dir)
     args.quantizer = args.quantizer and SavedQuantizer(args.quantizer)
     args.features = args.features and open_features(args.features)
     measure_tokens(cli.fill(MeasureInputs, args), args.out_dir, args.device, Jobs(args.cmd))

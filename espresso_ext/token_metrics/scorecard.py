@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.token_metrics import dtw, information, measure
+from espresso_ext.token_metrics import dtw
 from espresso_ext.token_metrics.abx import CONDITIONS, AbxTest, Estimate
 from espresso_ext.token_metrics.boundaries import boundary_measures, changes
 from espresso_ext.token_metrics.items import MIN_OCCURRENCES, choose_items
+from espresso_ext.token_metrics.sample import TokenSample, up_to, utterance_id
 from espresso_ext.token_metrics.token_sets import Decode, TokenSet
 
 _MAX_SECONDS, _FEW_ITEMS, _HIGH_CHANCE = 10 * 3600, 500, 0.1
@@ -28,7 +28,7 @@ class Scorecard:
         self._ids = [_ids_by_utterance(each, data) for each in sets]
         shared = self._shared_utterances(data)
         random.Random(0).shuffle(shared)
-        self.utterances = measure.up_to(shared, list(map(self._duration, shared)), _MAX_SECONDS)
+        self.utterances = up_to(shared, list(map(self._duration, shared)), _MAX_SECONDS)
         self.seconds = sum(map(self._duration, self.utterances))
         self.unit = phones.unit(data)
         known = data.speakers_if_any()
@@ -78,11 +78,10 @@ class Scorecard:
         return shared
 
     def _measure(self, each: TokenSet, ids: dict[str, str]) -> tuple[dict[str, Any], dict[str, Estimate]]:
-        tokens, phones, shift = each.tokens, self._phones, each.tokens.spec.frame_shift
-        codes = {key: measure.read_codes(tokens, ids[key]) for key in self.utterances}
-        known = tokens.spec.codes
-        size = measure.codebook_size(tokens, codes, known.codebook_size if known else None)
-        self.warnings += measure.assumptions(tokens, None if known else size, not tokens.knows_frame_shift)
+        tokens, phones = each.tokens, self._phones
+        sample = TokenSample(tokens, {key: ids[key] for key in self.utterances}, tokens.spec.codes)
+        codes, size, shift = sample.codes, sample.size, sample.shift
+        self.warnings += sample.warnings
         if not (decode := each.load_decoder(size)):
             self.warnings.append(
                 f"ABX on vectors is left out for {each.name}, since its quantizer was not found. ABX on codes alone "
@@ -92,9 +91,8 @@ class Scorecard:
         row: dict[str, Any] = {"name": each.name, "tokens": str(tokens.path), "frame_shift": shift}
         row |= {"num_codebooks": tokens.width, "codebook_size": size}
         row |= {"tokens_per_second": 1 / shift, "codes_per_second": tokens.width / shift}
-        row |= information.rates(list(codes.values()), size, shift)
-        row |= measure.against_phones(codes, phones, self._speakers, size, shift, tokens.path)[0]
-        row |= measure.against_speakers(codes, self._speakers, size)
+        row |= sample.rates() | sample.against_phones(phones, self._speakers)[0]
+        row |= sample.against_speakers(self._speakers)
         row |= boundary_measures(
             (changes(phones[key]) * phones.frame_shift, changes(codes[key][:, 0]) * shift) for key in codes
         )
@@ -105,7 +103,7 @@ class Scorecard:
             errors |= {f"vector_abx_{name}": error for name, error in on_vectors.items()}
         return row, errors
 
-    def _unit_vectors(self, codes: measure.Codes, shift: float, decode: Decode) -> list[np.ndarray]:
+    def _unit_vectors(self, codes: dict[str, np.ndarray], shift: float, decode: Decode) -> list[np.ndarray]:
         """Each item's vectors. Whole utterances are decoded, since a decoder may use the neighbouring codes."""
         found = []
         for key, items in groupby(self.abx.items, lambda item: item.utterance):
@@ -131,10 +129,10 @@ class Scorecard:
 
 
 def _ids_by_utterance(each: TokenSet, data: DataDir) -> dict[str, str]:
-    """The id under which the tokens hold each utterance that has frames. fairseq's and RepCodec's are file paths."""
+    """The id under which the tokens hold each utterance that has frames."""
     ids: dict[str, str] = {}
     for key in (key for key, frames in each.tokens.lengths().items() if frames):
-        utterance = key if key in data.audio else PurePosixPath(key).stem
+        utterance = utterance_id(key, data.audio)
         if utterance in data.audio and ids.setdefault(utterance, key) != key:
             raise EspressoError(
                 f"{each.tokens.path}: both {ids[utterance]} and {key} could be the utterance {utterance}.",

@@ -9,8 +9,7 @@ import numpy as np
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
-from espresso_ext.runtime.provenance import Inputs
-from espresso_ext.runtime.records import find_record
+from espresso_ext.runtime.provenance import InputFiles
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.layouts.npy import load_npy
@@ -41,8 +40,7 @@ class TokenSet:
         folder = self.recipe_folder
         if is_unnamed(codes):
             return file if folder and (file := folder / "codebooks.npy").exists() else None
-        record = find_record(self.tokens.path)
-        read = [Path(file) for file in Inputs(self.tokens.path, record).files]
+        read = [Path(file) for file in InputFiles.recorded(self.tokens.path).files]
         places = [file.parent for file in read if file.name == "quantizer.json"]
         if folder:  # Tokens with a duration penalty share the quantizer of those without.
             places.append(folder.with_name(folder.name.partition("-penalty")[0]) / "quantizer")

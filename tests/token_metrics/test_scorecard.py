@@ -7,7 +7,7 @@ import pytest
 from inprocess import refusal_here, run_here
 from support import make_data_dir
 
-from espresso_ext import open_store
+from espresso_ext import EspressoError, open_store
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.files import write_lines
@@ -131,7 +131,7 @@ def test_the_quantizer_that_made_the_tokens_is_found_wherever_it_lies():
     assert TokenSet("", open_store("mine"), None, None).find_vectors() is None
 
 
-def test_a_slow_token_answers_for_every_phone_that_it_covers():
+def test_a_low_rate_token_is_scored_against_each_phone_that_it_overlaps():
     write_tokens("phones", {"u": list("PPQQQQQQ" + "PPPPPPQQ")})
     write_tokens("slow.txt", {"u": [0, 1]})
     printed = run_here("steps/measure_tokens.py", "--alignments", "phones", "--frame-shift", 0.08, "slow.txt", "out")
@@ -161,6 +161,12 @@ def test_bad_input_is_refused(arguments, message):
     write_tokens("other.txt", {"other": [1, 2]})
     write_tokens("twice.txt", {"a/s0-0.wav": [1], "b/s0-0.wav": [1]})
     assert message in refusal_here(STEP, *INPUTS, *arguments.split(), "out")
+
+
+def test_a_link_to_a_set_is_no_second_set():
+    Path("latest.txt").symlink_to("a.txt")
+    with pytest.raises(EspressoError, match="given twice"):
+        short_names([Path("a.txt"), Path("latest.txt")])
 
 
 def test_sets_are_named_by_the_parts_in_which_their_paths_differ():
