@@ -13,7 +13,7 @@ from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples
 from espresso_ext.kaldi.rescore import rescore, rescore_nbest
-from espresso_ext.lm.ngram import trigrams
+from espresso_ext.lm.arpa import trigrams
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import is_neural_lm
 

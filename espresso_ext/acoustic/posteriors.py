@@ -66,7 +66,7 @@ def dump_posteriors(
         warn(f"{len(empty)} too short for one frame, and given no matrix: {some(empty)}.")
     started = time.monotonic()
     utterances = ((key, inputs.read_checked(key, 0, lengths[key])) for key in scored)
-    output.write(_finite(ensemble.scores(utterances, choose_device(device), **options)))
+    output.write(_finite(ensemble.scores(utterances, choose_device(device), **options)), inputs.id)
     seconds, frames = time.monotonic() - started, sum(lengths[key] for key in scored)
     rates = f"{len(scored) / seconds:.1f} utterances/s, {frames / seconds:.0f} frames/s"
     return f"wrote {len(scored)} matrices for {frames} frames in {seconds:.1f} s ({rates})"
@@ -108,7 +108,7 @@ def network_scorer(
         lengths=inputs.lengths(),
         num_jobs=min(nj, len(inputs)),
         # Relative paths, such as those inside an scp file, start from the current folder.
-        command=f"(cd {shlex.quote(str(Path.cwd()))} && exec {dump}) |\n  copy-matrix ark:- ark:-",
+        command=f"(cd {shlex.quote(str(Path.cwd()))} && exec {dump})",
         facts={
             "models": models_id,
             "precision": precision,

@@ -1,6 +1,5 @@
 """Forced alignment with a GMM, and the frame targets that the acoustic model learns from it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.alignments import parse_pdfs
-from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.lang import Lang, unmarked
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
@@ -39,7 +38,7 @@ class Gmm:
             return
         ours, theirs = _read_phones(self.path), _read_phones(lang.path)
         if ours != theirs:
-            differing = sorted({re.sub(r"_[BEIS]$", "", phone) for phone in ours.keys() ^ theirs.keys()})
+            differing = sorted({unmarked(phone) for phone in ours.keys() ^ theirs.keys()})
             detail = f"only one of them has {some(differing)}" if differing else "they are numbered differently"
             raise EspressoError(
                 f"{self.path} has other phones than {lang.path}: {detail}.",

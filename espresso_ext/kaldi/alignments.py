@@ -11,7 +11,7 @@ import numpy as np
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import model_info, require_kaldi
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import digest_files, read_lines
+from espresso_ext.runtime.files import Fingerprint, digest_files, read_lines
 from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import ForeignStore
@@ -60,7 +60,8 @@ def _open_kaldi_dir(path: Path, archives: list[Path]) -> Store:
     store = HeldAlignments(
         path, (each for archive in archives for each in _to_pdfs(archive, model)), [model, *archives]
     )
-    identity = digest_files(tree) if tree.exists() else None
+    store.id = Fingerprint(store.id, [tree])
+    identity = str(digest_files(tree)) if tree.exists() else None  # A checkpoint can hold only a plain string.
     store.source = {"tree": identity, "num_pdfs": model_info(model)["pdfs"], "frame_shift": FRAME_SHIFT}
     return store
 

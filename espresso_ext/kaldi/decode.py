@@ -45,7 +45,7 @@ class Scorer:
     lengths: Mapping[str, int]
     num_jobs: int
     command: str
-    """The shell pipe whose output the decoding program reads."""
+    """The shell command that writes one job's features for a GMM, or else its matrices of scores."""
     facts: dict[str, Any]
     """What later steps need to know about the lattices: their `frame_shift` and, for a network, its `objective`."""
     gmm: Path | None = None
@@ -72,7 +72,7 @@ def latgen_pipe(
 ) -> str:
     """The shell pipe from scores to lattices. It also adds each best word sequence to the file `best` at once."""
     pipe = f"{program} {search} {quote(model)} {quote(fst)} ark:- ark:- ark,t,f:{best}"
-    return pipe + f" | lattice-scale --acoustic-scale={lattice_scale} ark:- ark:-" * (lattice_scale != 1)
+    return pipe if lattice_scale == 1 else f"{pipe} | lattice-scale --acoustic-scale={lattice_scale} ark:- ark:-"
 
 
 def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, jobs: Jobs) -> Result:
@@ -95,6 +95,8 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
         num_jobs = int((out.work / "num_jobs").read_text())
         program = "gmm-latgen-faster" if scorer.gmm else "latgen-faster-mapped"
         latgen = latgen_pipe(search, scorer.lattice_scale, scorer.gmm or graph.model, graph.fst, ".words.$JOB", program)
+        if not scorer.gmm:
+            latgen = f"copy-matrix ark:- ark:- | {latgen}"
         script = f"""NUM_JOBS={num_jobs}
 copy-transition-model {quote(graph.model)} .final.$JOB.mdl
 {scorer.command} | {latgen} |

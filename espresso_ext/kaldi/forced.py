@@ -8,12 +8,11 @@ import numpy as np
 
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.align import Gmm
-from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.lang import Lang, unmarked
 from espresso_ext.kaldi.matrices import write_matrices
-from espresso_ext.kaldi.phones import unmarked
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, quote
+from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.lexicon import Lexicon
-from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.files import read_lines
 
 _BEAMS = "--beam=200 --retry-beam=1000"

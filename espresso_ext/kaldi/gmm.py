@@ -44,12 +44,13 @@ def train_gmm(
 def build_tree(lang: Lang, topo: str, leaves: int, num_jobs: int, biphones: bool = False) -> str:
     """The commands that turn the jobs' tree statistics into `tree` and a first `final.mdl`."""
     phones = f"{quote(lang.path)}/phones"
-    context = "--context-width=2 --central-position=1 " * biphones
+    context = "--context-width=2 --central-position=1" if biphones else ""
+    pdf_classes = "--pdf-class-list=0" if biphones else ""
     return f"""sum-tree-stats .tree_stats {each_job(".tree_stats", num_jobs)}
-cluster-phones {context}{"--pdf-class-list=0 " * biphones}.tree_stats {phones}/sets.int .questions.int
+cluster-phones {context} {pdf_classes} .tree_stats {phones}/sets.int .questions.int
 cat {phones}/extra_questions.int >>.questions.int
-compile-questions {context}{topo} .questions.int .questions
-build-tree {context}--max-leaves={leaves} .tree_stats {phones}/roots.int .questions {topo} tree
+compile-questions {context} {topo} .questions.int .questions
+build-tree {context} --max-leaves={leaves} .tree_stats {phones}/roots.int .questions {topo} tree
 gmm-init-model tree .tree_stats {topo} final.mdl"""
 
 

@@ -8,8 +8,7 @@ from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info, quote, require_kaldi, tree_info
-from espresso_ext.lm.arpa import read_unigrams, rename_words
-from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import Fingerprint, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -38,9 +37,8 @@ class Graph:
             self.tree_id, self.num_pdfs = result["tree"], result["num_pdfs"]
             return
         folders = [model] if model else [path, path.resolve().parent]
-        if not (
-            found := model if model and model.is_file() else next(filter(None, map(transition_model, folders)), None)
-        ):
+        found = model if model and model.is_file() else next(filter(None, map(transition_model, folders)), None)
+        if not found:
             raise EspressoError(f"{path} has no final.mdl in or above it.", "Give the model as --transition-model.")
         require_kaldi()
         self.model, self.num_pdfs, tree = found, model_info(found)["pdfs"], found.with_name("tree")

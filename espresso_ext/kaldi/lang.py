@@ -9,8 +9,8 @@ from pathlib import Path
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
+from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
-from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.runtime.files import Fingerprint, digest, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
@@ -54,6 +54,11 @@ class Lang:
 def read_words(folder: Path) -> dict[str, str]:
     """Each word's number, from the folder's words.txt."""
     return read_table(folder / "words.txt", "word number")
+
+
+def unmarked(phone: str) -> str:
+    """The phone without its word-position mark, such as _B."""
+    return phone[:-2] if phone[-2:] in _POSITIONS else phone
 
 
 def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:

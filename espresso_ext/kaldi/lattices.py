@@ -8,9 +8,9 @@ from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.programs import quote, require_kaldi
-from espresso_ext.runtime.files import digest_files, read_lines
+from espresso_ext.runtime.files import Fingerprint, digest_files, read_lines
 from espresso_ext.runtime.jobs import Jobs
-from espresso_ext.runtime.output import Output, finished, read_record
+from espresso_ext.runtime.output import Output, files_of_step, finished, read_record
 
 BESIDE_LATTICES = ("num_jobs", "utterances", "words.txt", "final.mdl", "prior.vec", *WORD_ALIGNERS)
 
@@ -38,7 +38,7 @@ class Lattices:
         self.facts: dict[str, Any] = record["result"].get("lattices", {"frame_shift": 0.01})
         self.system |= {"grammar": self.facts["grammar"]} if record["step"] == "rescore" else {}
         archives = (path / f"lat.{job}.gz" for job in range(1, self.num_jobs + 1))
-        self.id = digest_files(*archives, path / "words.txt")
+        self.id = Fingerprint(digest_files(*archives, path / "words.txt"), files_of_step(path))
 
     def best_paths(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[dict[str, list[str]]]:
         """The hypotheses for each pair of weights in `grid`."""

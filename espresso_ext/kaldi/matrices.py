@@ -26,8 +26,8 @@ class Wspecifier:
         prefix, _, rest = text.partition(":")
         options = prefix.split(",")
         self.text, self._is_text = text, "t" in options
-        self._targets = [target.strip() for target in rest.split(",", int("scp" in options))]
-        count = 1 + ("scp" in options)
+        count = 2 if "scp" in options else 1
+        self._targets = [target.strip() for target in rest.split(",", count - 1)]
         if "ark" not in options or set(options) - _OPTIONS or len(set(self._targets) - {""}) != count:
             raise EspressoError(
                 f"{text!r} is not a wspecifier.",

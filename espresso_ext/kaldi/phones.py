@@ -12,7 +12,7 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
 from espresso_ext.data.text import graphemes
 from espresso_ext.kaldi.alignments import HeldAlignments, open_alignments
-from espresso_ext.kaldi.lang import NOISE, SILENCE
+from espresso_ext.kaldi.lang import NOISE, SILENCE, unmarked
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
@@ -76,11 +76,6 @@ def phones_of_pdfs(folder: Path, model: Path) -> list[str]:
         for pdf in re.findall(r"pdf = (\d+)", pdfs):
             phones.setdefault(int(pdf), unmarked(phone))
     return [phones[pdf] for pdf in sorted(phones)]
-
-
-def unmarked(phone: str) -> str:
-    """The phone without its word-position mark, such as _B."""
-    return re.sub(r"_[BEIS]$", "", phone)
 
 
 def _find_gmm(alignments: Path, tree: str | None) -> Path:

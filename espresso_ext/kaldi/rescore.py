@@ -11,8 +11,7 @@ from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices, subtracting_pipe
 from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, neural_progress
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
-from espresso_ext.lm.arpa import read_unigrams, rename_words
-from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, digest_files, link_or_copy, require, visible_files
 from espresso_ext.runtime.jobs import Jobs

@@ -7,6 +7,7 @@ from typing import Any
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
+from espresso_ext.report.rendering import render
 from espresso_ext.report.token_systems import word_error_rates
 from espresso_ext.runtime.files import digest, write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -85,7 +86,8 @@ def _write(
         if (lines := _lines(rows, {name: labels[name] for name in names.split()}, places))
     }
     write_json(folder / "scorecard.json", figures)
-    write_lines(folder / "scorecard.html", [_render(figures, sections, labels)])
+    page = render("scorecard.html", figures | {"sections": sections, "labels": labels})
+    write_lines(folder / "scorecard.html", [page])
     write_lines(folder / "abx.item", item_lines(abx.items))
     _write_table(folder / "scorecard.tsv", rows)
     head = f"scorecard.html and scorecard.tsv, on {len(card.utterances)} utterances and {len(abx.items)} ABX items"
@@ -104,7 +106,7 @@ def _lines(rows: list[Row], labels: dict[str, str], places: int) -> list[list[st
 
 
 def _excess(span: Sequence[float] | None, name: str) -> str:
-    """ABX on codes gets no verdict, since it can tie for sets that differ clearly on vectors and in WER."""
+    """ABX on codes is never marked as noise, since it can tie for sets that differ clearly on vectors and in WER."""
     if not span:
         return ""
     verdict = ": noise" if span[0] <= 0 <= span[1] and not name.startswith("abx_") else ""
@@ -140,12 +142,3 @@ def _write_table(file: Path, rows: list[Row]) -> None:
 def _as_text(path: str) -> str:
     """The same path, written so that a spreadsheet does not take it for a formula."""
     return f"./{path}" if path.startswith(tuple("=+-@")) else path
-
-
-def _render(figures: dict[str, Any], sections: dict[str, list[list[str]]], labels: dict[str, str]) -> str:
-    import jinja2
-
-    from espresso_ext.report import plots
-
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    return environment.get_template("scorecard.html").render(figures, sections=sections, labels=labels, plots=plots)

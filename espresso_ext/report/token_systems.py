@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from espresso_ext.report.systems import System
+from espresso_ext.report.systems import LATEST, System
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.output import RECORD
 from espresso_ext.scoring.comparison import SETS
@@ -16,7 +16,7 @@ from espresso_ext.token_metrics.token_sets import TokenSet
 
 
 def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each set's WER figures, which are empty without a model, and warnings about what makes them unequal."""
+    """Each set's WER figures, which are empty without a model, and warnings if they cannot be compared."""
     candidates = list(map(_candidates, sets))
     chosen = [min(each, key=lambda name: _rank(name, candidates), default="") for each in candidates]
     rows, warnings, first, models = list[dict[str, Any]](), [], None, set()
@@ -46,16 +46,17 @@ def _candidates(each: TokenSet) -> dict[str, System]:
     """The system that was given, or else those that lie beside the tokens and were trained on such tokens."""
     spec = each.tokens.spec
     if each.scores:
-        system = System(each.scores)
+        system = System(each.scores.resolve() if each.scores.is_symlink() else each.scores)
         if system.spec and not _could_take(system.spec, each.tokens):
             raise EspressoError(
                 f"{each.scores} is of a model of {system.spec}, but {each.tokens.path} holds {spec}.",
                 "Give the score folder of a model that was trained on these tokens.",
             )
-        return {str(each.scores.parent): system}
+        return {str(system.scores.parent): system}
     if not (folder := each.recipe_folder):
         return {}
     found: list[Path] = [file.parent for depth in (1, 2, 3) for file in folder.glob("*/" * depth + f"score/{RECORD}")]
+    found = [scores for scores in found if not scores.is_relative_to(folder / LATEST)]
     systems = {str(scores.parent.relative_to(folder)): System(scores) for scores in sorted(found)}
     return {name: system for name, system in systems.items() if system.spec == spec}
 
@@ -70,6 +71,6 @@ def _could_take(trained_on: FrameSpec, tokens: Store) -> bool:
 
 
 def _rank(name: str, candidates: Sequence[dict[str, System]]) -> tuple[int, float]:
-    """The kind of system that the most sets have up to date comes first, and then the lowest mean WER on dev."""
+    """A system's name ranks first if the most sets have it up to date. The mean WER on dev breaks a tie."""
     systems = [each[name] for each in candidates if name in each]
     return -sum(not each.why_stale for each in systems), mean(each.result["dev"]["wer"] for each in systems)

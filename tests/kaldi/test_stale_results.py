@@ -89,6 +89,22 @@ def test_a_table_leaves_out_a_baseline_whose_lm_has_changed():
         assert list(comparable_systems([Path("exp/first/score"), Path("exp/second/score")])) == ["second"]
 
 
+def test_the_links_in_latest_serve_as_arguments_and_are_no_further_systems():
+    (latest := Path("exp/latest")).mkdir()
+    shutil.copy("final.pt", "exp/second")
+    links = {"graph": "../second/graph", "model": "../second", "score": "../second/score", "tokens": "../../feats"}
+    for name, target in links.items():
+        (latest / name).symlink_to(target)
+    run_here("steps/decode.py", "--max-active", 50, latest / "graph", latest / "model", latest / "tokens/dev", "again")
+    assert Path("again/lat.1.gz").read_bytes() == Path("exp/second/dev/lat.1.gz").read_bytes()
+    run_here("steps/rescore.py", latest / "graph", "first.arpa", latest / "model/dev", "rescored")
+    run_here("steps/dump_posteriors.py", latest / "model", latest / "tokens/dev", "ark:scores.ark")
+    run_here("steps/make_report.py", "--system", latest / "score", ".", "report")
+    report = json.loads(Path("report/report.json").read_text())
+    assert {row["name"]: row["is_focus"] for row in report["systems"]} == {"first": False, "second": True}
+    assert report["other_systems"] == 0
+
+
 def test_a_system_is_current_again_once_its_steps_have_run():
     write_lm("first.arpa", -2)
     make_system("exp/first", "first.arpa")
