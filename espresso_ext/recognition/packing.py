@@ -19,7 +19,8 @@ from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 3
-"""Version 2 has no streams and no duration penalty. It is still written for a recognizer that has neither."""
+"""Older ones open too. Version 2 has no streams and no duration penalty, and version 1 also names no objective and no
+dev references."""
 HEADER = "recognizer.json"
 _FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
 _FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors")
@@ -37,8 +38,7 @@ def pack_recognizer(
         )
     if chosen.get("system") != lattices.system:
         raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
-    spec = FrameSpec.from_dict(facts["inputs"]["spec"])
-    codes, version = spec.codes, VERSION if spec.needs_later_format else 2
+    codes = FrameSpec.from_dict(facts["inputs"]["spec"]).codes
     if is_unnamed(codes):
         raise EspressoError(
             f"{models[0]} takes another tool's tokens, which a recognizer cannot make from audio.",
@@ -54,9 +54,15 @@ def pack_recognizer(
     if quantizer:
         finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
         files |= {f"quantizer/{name}": quantizer / name for name in _FROM_QUANTIZER}
-    header = {"version": version, "members": len(models), "dev_wer": chosen["dev"]["wer"]} | facts
-    header |= {name: chosen[name] for name in ("lm_weight", "penalty")}
-    header |= {"objective": stored_objective(facts, lattices.path).name, "references": references_id(scores, "dev")}
+    header = facts | {
+        "version": VERSION,
+        "members": len(models),
+        "objective": stored_objective(facts, lattices.path).name,
+        "lm_weight": chosen["lm_weight"],
+        "penalty": chosen["penalty"],
+        "dev_wer": chosen["dev"]["wer"],
+        "references": references_id(scores, "dev"),
+    }
 
     def build(out: Output) -> Result:
         for name, file in files.items():
@@ -84,8 +90,11 @@ def read_header(folder: Path) -> dict[str, Any]:
 def find_recognizer(folder: Path) -> Path:
     """The folder itself if it is a recognizer, or else the recognizer below it that has the lowest dev WER.
 
-    Only those that are up to date, and were scored on the current dev references, compete.
+    Only those that are up to date, and were scored on the current dev references, compete. The search follows no
+    links, so those in exp/latest count nothing twice. Given exp/latest itself, its link is taken.
     """
+    if (folder / "recognizer").is_symlink():
+        folder = folder / "recognizer"
     if not folder.is_dir():
         raise EspressoError(f"{folder} is not a folder.", "Give the experiment's folder first, then the audio.")
     below = (file.parent for file in sorted(folder.rglob(HEADER)))

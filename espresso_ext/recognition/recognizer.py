@@ -76,7 +76,8 @@ class Recognizer:
     """
 
     def __init__(self, folder: Path, device: str, encoder: str | None, detect_speech: bool) -> None:
-        self.path, self.device = folder.absolute(), device
+        # Each call reads the graph again, so the path must not lead through a link that a later run may change.
+        self.path, self.device = folder.resolve(), device
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
         self._decoder, spec = Decoder(self.path, header, device), FrameSpec.from_dict(header["inputs"]["spec"])
@@ -104,7 +105,7 @@ class Recognizer:
     ) -> "Recognizer":
         """Load the recognizer that stage 8 packed.
 
-        `experiment` is a model's folder or any folder above it. Among several recognizers, the best on dev is taken.
+        `experiment` is a recognizer's folder or any folder above it. Of several recognizers, the best on dev is taken.
         `encoder` is the new place of an encoder that has moved. With `detect_speech`, words are given only where
         voice activity detection finds speech.
         """

@@ -183,6 +183,18 @@ def test_kaldi_is_found_in_our_environment_without_path_sh(work, monkeypatch):
     assert Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected and os.environ["PATH"] == os.defpath
 
 
+def test_the_links_in_exp_latest_open_and_count_nothing_twice(work, recwarn):
+    Path("exp/latest").mkdir()
+    Path("exp/latest/model").symlink_to("../first")
+    Path("exp/latest/recognizer").symlink_to("../first/recognizer")
+    for folder in ("exp", "exp/latest", "exp/latest/model", "exp/latest/recognizer"):
+        recognizer = Recognizer.load(folder, detect_speech=False)
+        assert recognizer.path == Path("exp/first/recognizer").resolve()
+    assert not [each for each in recwarn if each.category is EspressoWarning]
+    Path("exp/latest/recognizer").unlink()
+    assert recognizer("data/1.wav").words
+
+
 def test_kaldis_failure_becomes_an_error_with_its_cause(work):
     Path("exp/first/recognizer/HCLG.fst").write_text("damaged")
     with pytest.raises(EspressoError, match=r"Kaldi failed to decode .*ERROR"):
