@@ -6,7 +6,7 @@ faults      what segmentation keeps, and how well confidences tell wrong words, 
 boundaries  word boundaries against those of Montreal Forced Aligner, on single words that are trimmed and joined
 length      time and memory for three hours in one file, against 18 minutes
 
-docs/alignment.md has the figures.
+docs/benchmarks.md has the figures.
 """
 
 import json

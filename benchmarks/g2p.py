@@ -3,19 +3,18 @@
 
 The words are shuffled with a fixed seed. The first 5,000 are the test set, the next 5,000 are the dev set, and the
 model is trained on the rest. A guess is scored against the nearest of the word's pronunciations.
-docs/language-models.md has the figures.
+docs/benchmarks.md has the figures.
 """
 
 import random
 import resource
 import time
 
-import cmudict
 from kaldialign import edit_distance
 
 from espresso_ext import cli
+from espresso_ext.lm.english import cmu_lexicon
 from espresso_ext.lm.g2p import guess_pronunciations
-from espresso_ext.lm.lexicon import unstressed
 
 HELD_OUT = 5000
 
@@ -25,7 +24,7 @@ def main() -> None:
     parser.add_argument("--set", choices=("dev", "test"), default="test", help="the words to score; tune on dev only")
     parser.add_argument("--train-words", type=cli.positive, help="train on only this many words")
     args = parser.parse_args()
-    lexicon = {word: unstressed(variants) for word, variants in cmudict.dict().items()}
+    lexicon = cmu_lexicon()
     words = sorted(lexicon)
     random.Random(0).shuffle(words)
     scored = words[:HELD_OUT] if args.set == "test" else words[HELD_OUT : 2 * HELD_OUT]

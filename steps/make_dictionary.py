@@ -13,7 +13,7 @@ from pathlib import Path
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
-from espresso_ext.lm.ngram import MAX_ORDER
+from espresso_ext.lm.mixture import MAX_ORDER
 from espresso_ext.lm.word_lists import language_code, shortest_code
 from espresso_ext.runtime.values import boolean, normalization, whole_number
 
@@ -58,6 +58,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--training-only", action="store_true", help="another dictionary decodes, so do not warn of unknown words"
     )
+    parser.add_argument(
+        "--held-out",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DATA_DIR",
+        help="a further test set, whose transcripts are kept out of the LM as dev's and test's are; may be repeated",
+    )
     for name in ("train_dir", "dev_dir", "test_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args(argv)
@@ -66,7 +74,8 @@ def main(argv: list[str] | None = None) -> None:
     args.language, args.mix = args.language and shortest_code(args.language), tuple(args.mix)
     options = DictionaryOptions(**{each.name: getattr(args, each.name) for each in fields(DictionaryOptions)})
     train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
-    make_dictionary(train, dev, test, options, args.out_dir, decodes=not args.training_only)
+    held_out = [DataDir(folder) for folder in args.held_out]
+    make_dictionary(train, dev, test, options, args.out_dir, decodes=not args.training_only, held_out=held_out)
 
 
 if __name__ == "__main__":

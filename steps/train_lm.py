@@ -1,10 +1,14 @@
 #!/usr/bin/env python3
-"""Train a Kneser-Ney n-gram model over all the words of a lexicon, and write it as <out_dir>/lm.arpa."""
+"""Train a Kneser-Ney n-gram model over all the words of a lexicon, and write it as <out_dir>/lm.arpa.
+
+The model is that of make_dictionary.py, but of one text as it stands: nothing is normalised, and nothing is held out.
+"""
 
 from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
-from espresso_ext.lm.ngram import MAX_ORDER, train_lm
+from espresso_ext.lm.dictionary import train_lm
+from espresso_ext.lm.mixture import MAX_ORDER
 from espresso_ext.runtime.values import whole_number
 
 

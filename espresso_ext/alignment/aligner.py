@@ -1,4 +1,14 @@
-"""Aligning transcripts with recordings of any length. The steps are those of the Method in docs/alignment.md."""
+"""Aligning transcripts with recordings of any length.
+
+1. biased.py decodes the audio with a bigram of the transcript, in which <unk> stands for any other speech.
+2. matching.py matches the decoded words with the transcript. A gap costs the same at any length, so a missing chapter
+   does not scatter the words around it.
+3. placing.py places the text between two matches, if its phones fit the speech.
+4. timing.py force-aligns chunks with the GMM and the network together. It adapts the GMM to each chunk by an offset
+   of the MFCCs.
+5. unspoken.py takes out text that the decoder did not find and whose confidence is far below that of the found words.
+   Steps 2 to 4 are then repeated.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -19,8 +29,8 @@ from espresso_ext.data.audio import Audio
 from espresso_ext.importing.annotations.tiers import Interval
 from espresso_ext.kaldi.lang import Lang, prepare_lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
+from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.lexicon import Lexicon, write_lexicon
-from espresso_ext.lm.ngram import UNKNOWN
 from espresso_ext.recognition import activity
 from espresso_ext.recognition.activity import Span
 from espresso_ext.runtime.jobs import Jobs

@@ -18,7 +18,8 @@ from espresso_ext.kaldi.graph import make_graph
 from espresso_ext.kaldi.lang import NOISE, SILENCE, Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.phones import phones_of_pdfs
-from espresso_ext.lm.ngram import UNKNOWN, write_lm
+from espresso_ext.lm.arpa import UNKNOWN
+from espresso_ext.lm.mixture import write_lm
 from espresso_ext.recognition.decoder import Decoder
 from espresso_ext.recognition.packing import read_header
 from espresso_ext.recognition.recognizer import Recognizer
@@ -49,7 +50,7 @@ def make_biased_graph(models: Models, lang: Lang, texts: list[list[str]], scratc
     """The graph of a bigram of the transcripts, in which <unk> can follow or replace any word."""
     vocabulary = sorted({UNKNOWN, "p0", *chain.from_iterable(texts)})  # p0 is a word even if the texts have none.
     doubts = [[word, UNKNOWN, word] for word in vocabulary]  # A part can also begin or end at any word.
-    write_lm(scratch / "lm.arpa", texts + doubts, set(vocabulary), order=2, min_count=1)
+    write_lm(scratch / "lm.arpa", texts + doubts, vocabulary, order=2)
     make_graph(lang, scratch / "lm.arpa", models.network_tree, scratch / "graph", Jobs())
     return scratch / "graph"
 

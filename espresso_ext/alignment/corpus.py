@@ -7,14 +7,14 @@ from itertools import chain
 from pathlib import Path
 
 from espresso_ext.alignment.aligner import Aligner, Alignment, Transcribed
-from espresso_ext.alignment.arpabet import english_dictionary, equivalents, phones_of, respelt
+from espresso_ext.alignment.arpabet import english_dictionary, equivalents, respelt
 from espresso_ext.alignment.models import Models
 from espresso_ext.alignment.spelling import pronounce
 from espresso_ext.data.text import normalize
 from espresso_ext.importing.importer import Corpus
 from espresso_ext.importing.naming import Sound
 from espresso_ext.kaldi.forced import lang_lexicon
-from espresso_ext.lm.lexicon import Lexicon, read_lexicon
+from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon
 from espresso_ext.recognition.decoder import kaldi_search_path
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines
@@ -23,7 +23,7 @@ from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.sharding import split
 
 GUESSES = "guessed_words.txt"
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 """It is among a step's settings, and is raised when the same inputs come to give another alignment."""
 _BATCH_SECONDS = 1800
 """Shorter utterances share a decoding graph until they add up to this."""

@@ -11,7 +11,7 @@ from espresso_ext.data.tags import split_tags
 from espresso_ext.data.text import Normalizer, mode_for, normalize
 from espresso_ext.importing.annotations.labels import split_labels
 from espresso_ext.lm.g2p import guess_pronunciations
-from espresso_ext.lm.lexicon import Lexicon, Pronunciation
+from espresso_ext.lm.lexicon import Lexicon, Pronunciation, in_lower_case, phrase_pronunciations
 from espresso_ext.runtime.values import Normalization
 
 Variants = tuple[Pronunciation, ...]
@@ -46,9 +46,7 @@ def pronounce(
     Words that the lexicon lacks are looked up in `dictionary`, which is in lower case. Tags, speakers' labels and lone
     punctuation are not words.
     """
-    own: Lexicon = {}
-    for word, variants in lexicon.items():
-        own[word.lower()] = list(dict.fromkeys(own.get(word.lower(), []) + variants))
+    own = in_lower_case(lexicon)
     known, spell = (dictionary or {}) | own, Normalizer(mode_for(texts, mode or True))
     spoken = [list(_words(lines, known)) for lines in _labelled_lines(texts)]
     words = dict.fromkeys(word for each in spoken for word, *_ in each)
@@ -114,8 +112,5 @@ def _pieces(word: str, known: Lexicon, spell: Normalizer, language: str | None) 
 
 
 def _variants(phrases: Phrases, known: Lexicon) -> Variants:
-    """A single word has all its pronunciations, and a word in a phrase has its first."""
-    found: list[Pronunciation] = []
-    for phrase in islice((each for each in phrases if each and known.keys() >= set(each)), _MOST_READINGS):
-        found += known[phrase[0]] if len(phrase) == 1 else [tuple(chain(*(known[word][0] for word in phrase)))]
-    return tuple(dict.fromkeys(found))
+    sayable = filter(None, (phrase_pronunciations(phrase, known) for phrase in phrases))
+    return tuple(dict.fromkeys(chain.from_iterable(islice(sayable, _MOST_READINGS))))

@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 
 START, END, UNKNOWN_ID = range(3)
 """The numbers of <s>, </s> and <unk>."""
+FIRST_WORD = 3
 _TINY = 1e-30
 
 
@@ -25,6 +26,11 @@ class Runs(NamedTuple):
 
     words: Integers
     lengths: Integers
+
+    @classmethod
+    def of_sentences(cls, sentences: Sequence[Sequence[int]]) -> "Runs":
+        words = [word for sentence in sentences for word in (START, *sentence, END)]
+        return cls(np.array(words, int), np.array([len(sentence) + 2 for sentence in sentences], int))
 
     def positions(self) -> Integers:
         """The place of each word in its sequence, counted from 0."""
@@ -105,24 +111,50 @@ class Model:
         return result[~is_first & (words != UNKNOWN_ID)]
 
     def perplexity(self, sentences: Runs) -> float:
-        return float(np.exp(-np.log(self.probabilities(sentences).clip(min=_TINY)).mean()))
+        """It is 1 for no sentences at all."""
+        costs = -np.log(self.probabilities(sentences).clip(min=_TINY))
+        return float(np.exp(costs.sum() / max(len(costs), 1)))
+
+    def start(self, count: int) -> Integers:
+        """The states of `count` hypotheses after <s>.
+
+        A state has the row of the n-gram of each length, from 1, that ends the hypothesis, or -1 for an unseen one.
+        """
+        return np.tile([START] + [-1] * (self.table.order - 1), (count, 1))
+
+    def advance(self, states: Integers, words: Integers) -> tuple[Integers, Floats]:
+        """For a search: the [hypotheses, order] states after one more word each, and those words' probabilities."""
+        after, result = np.full_like(states, -1), self.probability[1][words].astype(float)
+        after[:, 0] = words
+        for length in self.table.lengths[1:]:
+            histories = states[:, length - 2]
+            seen = np.flatnonzero(histories >= 0)
+            result[seen] *= self.backoff[length - 1][histories[seen]]
+            seen = seen[after[seen, length - 2] >= 0]  # An n-gram can exist only if its suffix does.
+            after[seen, length - 1] = rows = self.table.find(length, histories[seen], words[seen])
+            result[seen[rows >= 0]] = self.probability[length][rows[rows >= 0]]
+        return after, result
 
 
-def kneser_ney(table: Table, ending: Sequence[Integers], order: int) -> Model:
-    """Train an interpolated, modified Kneser-Ney model on sentences. `ending` is their entry in `table.ending`."""
+def kneser_ney(table: Table, ending: Sequence[Integers], order: int, discounts: Floats | None = None) -> Model:
+    """Train an interpolated, modified Kneser-Ney model on sentences. `ending` is their entry in `table.ending`.
+
+    `discounts` are taken from a count of 0, 1, 2 and more. By default, they are estimated for each length of n-gram.
+    """
     counts = [np.bincount(rows[rows >= 0], minlength=table.size(n)) for n, rows in enumerate(ending) if n]
     counts.insert(0, np.array([len(ending[1])]))
     frequency: list[Floats] = [(each / max(len(ending[1]), 1)).astype(np.float32) for each in counts[:-1]]
     model = Model(table, [np.array([1 / (table.vocabulary_size - 2)])], [], frequency)
     for length in table.lengths:
-        count = counts[length] * (length <= order)
+        count = counts[length] if length <= order else np.zeros_like(counts[length])
         if length < order:
             # Below the highest order, the count is that of distinct preceding words. Nothing precedes <s>.
             preceded = np.bincount(table.suffix[length + 1][counts[length + 1] > 0], minlength=len(count))
             count = np.where(preceded > 0, preceded, count)
         if length == 1:
             count[START] = 0
-        history, discount = table.history(length), _discounts(count)[count.clip(max=3)]
+        discount = (_estimated_discounts(count) if discounts is None else discounts)[count.clip(max=3)]
+        history = table.history(length)
         totals = table.sum_by_history(length, count)
         backoff = np.where(totals > 0, table.sum_by_history(length, discount) / totals.clip(min=1), 1)
         lower = model.probability[-1][table.suffix[length]]
@@ -134,8 +166,8 @@ def kneser_ney(table: Table, ending: Sequence[Integers], order: int) -> Model:
     return model
 
 
-def _discounts(counts: Integers) -> Floats:
-    """What is taken from a count of 0, 1, 2 and more, by Chen and Goodman's estimate. A tiny text gets fixed values."""
+def _estimated_discounts(counts: Integers) -> Floats:
+    """Chen and Goodman's estimate. A tiny text gets fixed values."""
     sizes, k = np.bincount(counts.clip(max=5), minlength=6)[1:5], np.arange(1, 4)
     if sizes.all():
         discounts = k - (k + 1) * sizes[0] / (sizes[0] + 2 * sizes[1]) * sizes[1:] / sizes[:-1]

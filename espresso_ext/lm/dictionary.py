@@ -2,22 +2,21 @@
 
 import random
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
 from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.data.text import RULES_VERSION, graphemes
-from espresso_ext.lm.arpa import SENTENCE_MARKS, is_arpa, rename_words
+from espresso_ext.lm.arpa import SENTENCE_MARKS, UNKNOWN, is_arpa, rename_words, trigrams
 from espresso_ext.lm.english import english_lexicon
 from espresso_ext.lm.g2p import guess_pronunciations
-from espresso_ext.lm.lexicon import Lexicon, write_lexicon
-from espresso_ext.lm.mixture import Mixture, describe
-from espresso_ext.lm.ngram import UNKNOWN, trigrams
-from espresso_ext.lm.reading import Reader
+from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon, write_lexicon
+from espresso_ext.lm.mixture import Mixture, describe, write_lm
+from espresso_ext.lm.reading import Reader, read_sentences
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import digest, digest_files, visible_files, write_lines
+from espresso_ext.runtime.files import digest, digest_files, require, visible_files, write_lines
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.values import Normalization
 
@@ -27,10 +26,11 @@ _RULES_VERSION = 3
 _HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 5, 50
 _MOST_TRANSCRIPTS = 1_000_000
 """The LM is trained in memory, so it takes a sample of the transcripts of over about 1,000 hours of speech."""
+_SETS = ("train", "dev", "test")
 _CMUDICT = "the CMU dictionary"
 
 Transcripts = dict[str, dict[str, list[str]]]
-"""Of train, dev and test."""
+"""Of train, dev, test and any further test sets."""
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,23 @@ class DictionaryOptions:
 
 
 def make_dictionary(
-    train: DataDir, dev: DataDir, test: DataDir, options: DictionaryOptions, out_dir: Path, decodes: bool = True
+    train: DataDir,
+    dev: DataDir,
+    test: DataDir,
+    options: DictionaryOptions,
+    out_dir: Path,
+    decodes: bool = True,
+    held_out: Sequence[DataDir] = (),
 ) -> Result:
     """Write lexicon.txt and lm.arpa. If the dictionary `decodes`, a high rate of unknown words gets a warning.
 
+    The LM learns nothing from the transcripts of dev, of test or of the further test sets in `held_out`.
     The set of phones does not depend on the LM's sources, so one acoustic model serves every LM.
     """
-    texts = {"train": train.text(), "dev": dev.text(), "test": test.text()}
+    sets = {"train": train, "dev": dev, "test": test} | {f"held_out_{n}": data for n, data in enumerate(held_out, 1)}
+    texts = {name: data.text() for name, data in sets.items()}
     settings = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
-    inputs = {"train": train.text_id(), "dev": dev.text_id(), "test": test.text_id()}
+    inputs = {name: data.text_id() for name, data in sets.items()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
     if settings.pop("mix"):
         inputs["mix"] = digest([digest_files(file) for file in options.mixed_files()])
@@ -85,14 +93,38 @@ def make_dictionary(
     return result
 
 
+def train_lm(text: Path, lexicon: Path, out_dir: Path, order: int, min_count: int = 1) -> Result:
+    """Write only lm.arpa, for one text as it stands and the words of a finished lexicon."""
+    vocabulary = set(read_lexicon(lexicon)) - {UNKNOWN}
+    sentences = list(read_sentences(require(text, "the LM's text", 1)))
+    unknown = Counter(word for words in sentences for word in words if word not in vocabulary)
+    total = sum(map(len, sentences))
+    if unknown.total() >= total / 2:
+        raise EspressoError(
+            f"{unknown.total()} of the {total} words of {text} are not in {lexicon}: {some(unknown)}.",
+            "Give one sentence a line, with no punctuation, in the lexicon's letter case.",
+        )
+
+    def build(out: Output) -> Result:
+        write_lm(out.work / "lm.arpa", sentences, vocabulary, order, min_count)
+        return {
+            "summary": f"{order}-gram LM of {len(vocabulary)} words, from {len(sentences)} sentences",
+            "warnings": [f"words outside the lexicon are left out of the LM: {some(unknown)}."] if unknown else [],
+        }
+
+    inputs = {"text": digest(sentences, [text]), "vocabulary": digest(sorted(vocabulary), [lexicon])}
+    settings = {"order": order, "min_count": min_count, "rules": _RULES_VERSION}
+    return Output(out_dir, "train_lm", settings, inputs, editable=True).make(build)
+
+
 class _Dictionary:
     """One run of the step: choose the LM's words, find their pronunciations, and then write the LM."""
 
     def __init__(self, texts: Transcripts, options: DictionaryOptions, out: Output) -> None:
         self.options, self.out = options, out
-        self.counts = {name: Counter(w for words in text.values() for w in words) for name, text in texts.items()}
+        self.counts = {name: Counter(w for words in texts[name].values() for w in words) for name in _SETS}
         self.train, self.dev = list(texts["train"].values()), list(texts["dev"].values())
-        self.held_out = HeldOutText([texts["dev"], texts["test"]])
+        self.held_out = HeldOutText(text for name, text in texts.items() if name != "train")
         self.reader = Reader(options.normalize, self.counts["train"])
         if options.language or options.lexicon or options.lm or options.lm_text or options.mix:
             self.reader.check_transcripts()
@@ -123,8 +155,8 @@ class _Dictionary:
         _write_missing(work / MISSING_WORDS, sum(self.counts.values(), Counter()), vocabulary)
 
         rates = {name: _oov_rate(each, vocabulary) for name, each in self.counts.items()}
-        phones = {phone for variants in lexicon.values() for each in variants for phone in each}
-        summary = f"{len(vocabulary)} words of {len(phones)} {'phones' if options.lexicon_name else 'graphemes'}; "
+        units = "phones" if options.lexicon_name else "graphemes"
+        summary = f"{len(vocabulary)} words of {len(phones_of(lexicon))} {units}; "
         summary += "OOV rate " + ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
         summary += f"; {describe(report)}" if report else ""
         remedy = self._oov_remedy(lm_words, lexicon)

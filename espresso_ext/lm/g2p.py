@@ -1,6 +1,7 @@
 """Guessing pronunciations in any language, with a joint-sequence model that is trained on a lexicon.
 
-The model is an n-gram model of graphones (Bisani and Ney, 2008; Novak, Minematsu and Hirose, 2016).
+graphones.py aligns each letter with a run of phones. A Kneser-Ney 7-gram is trained on these pairs, and a beam search
+finds a new word's likeliest pairs (Bisani and Ney, 2008; Novak, Minematsu and Hirose, 2016).
 """
 
 import re
@@ -12,8 +13,9 @@ from itertools import chain, filterfalse, groupby
 import numpy as np
 
 from espresso_ext.data.text import graphemes
+from espresso_ext.lm.backoff import END, FIRST_WORD, Runs, Table, kneser_ney
 from espresso_ext.lm.graphones import Entry, Spelling, align
-from espresso_ext.lm.lexicon import Lexicon, Pronunciation
+from espresso_ext.lm.lexicon import Lexicon, Pronunciation, in_lower_case
 
 _ORDER = 7
 _DISCOUNTS = np.array([0, 0.8, 1.2, 1.5])
@@ -24,8 +26,7 @@ _BATCH_WORDS = 500
 _MOST_LETTERS, _MOST_PHONES = 40, 80
 _MOST_VARIANTS = 3
 _MOST_GUESSED_LETTERS = 100
-_BOUNDARY = 0
-"""The token before and after each word."""
+_NO_CHOICE = -1
 _ACCENT = re.compile("[\u0300-\u036f]")
 _is_tag = re.compile(r"<.*>|\[.*\]|\{.*\}|\+\+.*\+\+|!SIL").fullmatch
 
@@ -40,9 +41,7 @@ def guess_pronunciations(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
     missing = sorted({word for word in words if word and word not in lexicon and not _is_tag(word)})
     if not missing:
         return {}
-    known: Lexicon = {}
-    for word in sorted(filterfalse(_is_tag, lexicon)):
-        known[word.lower()] = list(dict.fromkeys(known.get(word.lower(), []) + lexicon[word]))
+    known = in_lower_case({word: lexicon[word] for word in sorted(filterfalse(_is_tag, lexicon))})
     guesses = {word: list(known[word.lower()]) for word in missing if word.lower() in known}
 
     examples = _examples(known)
@@ -99,15 +98,17 @@ class _JointSequenceModel:
     def __init__(self, examples: Sequence[Entry]) -> None:
         paths = align(examples)
         graphones = [graphone for graphone, _ in Counter(chain.from_iterable(paths)).most_common()]
-        tokens = {graphone: token for token, graphone in enumerate(graphones, 1)}
-        self._ngrams = _Ngrams([[tokens[graphone] for graphone in path] for path in paths])
-        self._runs: list[Pronunciation] = [(), *(run for _, run in graphones)]
+        tokens = {graphone: token for token, graphone in enumerate(graphones, FIRST_WORD)}
+        sentences = Runs.of_sentences([[tokens[graphone] for graphone in path] for path in paths])
+        table = Table([sentences], FIRST_WORD + len(graphones), _ORDER)
+        self._ngrams = kneser_ney(table, table.ending[0], _ORDER, _DISCOUNTS)
+        self._runs: list[Pronunciation] = [*[()] * FIRST_WORD, *(run for _, run in graphones)]
         self._is_spoken = np.array([bool(run) for run in self._runs])
-        # Each letter's commonest graphones. A row is filled up with _BOUNDARY.
-        self._choices: dict[str, list[int]] = defaultdict(lambda: [_BOUNDARY] * _RUNS_PER_LETTER)
+        # Each letter's commonest graphones. A row is filled up with _NO_CHOICE.
+        self._choices: dict[str, list[int]] = defaultdict(lambda: [_NO_CHOICE] * _RUNS_PER_LETTER)
         for (letter, _), token in tokens.items():
-            if _BOUNDARY in (row := self._choices[letter]):
-                row[row.index(_BOUNDARY)] = token
+            if _NO_CHOICE in (row := self._choices[letter]):
+                row[row.index(_NO_CHOICE)] = token
 
     def pronounce(self, spellings: Iterable[Spelling]) -> dict[Spelling, Pronunciation]:
         said = {}
@@ -127,15 +128,15 @@ class _JointSequenceModel:
         scores = np.zeros(len(words))
         states = self._ngrams.start(len(words))
         for options in choices.transpose(1, 0, 2):
-            parents, columns = np.nonzero(options[words] != _BOUNDARY)
+            parents, columns = np.nonzero(options[words] != _NO_CHOICE)
             words = words[parents]
             tokens = options[words, columns]
-            states, gains = self._ngrams.advance(states[parents], tokens)
-            scores = scores[parents] + gains
+            states, probabilities = self._ngrams.advance(states[parents], tokens)
+            scores = scores[parents] + np.log(probabilities)
             kept = _best_of_each(words, scores, _BEAM)
             words, scores, states = words[kept], scores[kept], states[kept]
             paths = np.column_stack([paths[parents[kept]], tokens[kept]])
-        scores += self._ngrams.advance(states, np.full(len(words), _BOUNDARY))[1]
+        scores += np.log(self._ngrams.advance(states, np.full(len(words), END))[1])
         scores[~self._is_spoken[paths].any(1)] = -np.inf
         return paths[_best_of_each(words, scores, 1)]
 
@@ -144,56 +145,3 @@ def _best_of_each(words: np.ndarray, scores: np.ndarray, count: int) -> np.ndarr
     """The indices of each word's `count` best hypotheses. `words` is sorted."""
     ranks = np.arange(len(words)) - np.searchsorted(words, words)
     return np.lexsort((-scores, words))[ranks < count]
-
-
-class _Ngrams:
-    """An interpolated Kneser-Ney model in arrays, which scores many hypotheses at once.
-
-    An n-gram's key joins the index of its history to its last token, and its index is its place among the sorted keys.
-    A state holds the indices of the n-grams of each length, from 0, that end a hypothesis, or -1 for unseen ones.
-    """
-
-    def __init__(self, sentences: list[list[int]]) -> None:
-        tokens = np.array([token for each in sentences for token in (_BOUNDARY, *each, _BOUNDARY)])
-        positions = np.array([position for each in sentences for position in range(len(each) + 2)])
-        self._size = tokens.max() + 1
-        self._keys, indices, firsts = [], [np.zeros_like(tokens)], []
-        for length in range(1, min(_ORDER, positions.max() + 1) + 1):
-            ends = np.flatnonzero(positions >= length - 1)
-            keys = indices[-1][ends - 1] * self._size + tokens[ends]
-            keys, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-            self._keys.append(keys)
-            firsts.append(ends[first])
-            indices.append(np.full_like(tokens, -1))
-            indices[-1][ends] = inverse
-
-        self._own, self._backoff = [], []
-        for length, keys in enumerate(self._keys, 1):
-            if length == len(self._keys):
-                counted = np.flatnonzero(positions >= length - 1)
-            else:  # An n-gram counts once for each token that can precede it, and each time that it starts a word.
-                counted = np.append(firsts[length], np.flatnonzero((positions == length - 1) & (positions > 0)))
-            counts = np.bincount(indices[length][counted], minlength=len(keys))
-            discounts, histories = _DISCOUNTS[np.minimum(counts, 3)], keys // self._size
-            totals = np.bincount(histories, counts)
-            self._own.append((counts - discounts) / totals[histories])
-            self._backoff.append(np.ones(indices[length - 1].max() + 1))
-            self._backoff[-1][histories] = np.bincount(histories, discounts)[histories] / totals[histories]
-
-    def start(self, count: int) -> np.ndarray:
-        return np.tile([0, _BOUNDARY] + [-1] * (len(self._keys) - 1), (count, 1))
-
-    def advance(self, states: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states after these tokens, and the tokens' log probabilities."""
-        after, probability = np.full_like(states, -1), np.full(len(tokens), 1 / self._size)
-        after[:, 0] = 0
-        for length, keys in enumerate(self._keys):
-            seen = np.flatnonzero(states[:, length] >= 0)
-            probability[seen] *= self._backoff[length][states[seen, length]]
-            seen = seen[after[seen, length] >= 0]  # An n-gram can exist only if its shorter ending does.
-            wanted = states[seen, length] * self._size + tokens[seen]
-            places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-            found = keys[places] == wanted
-            probability[seen[found]] += self._own[length][places[found]]
-            after[seen[found], length + 1] = places[found]
-        return after, np.log(probability)

@@ -1,7 +1,7 @@
 """Reading and writing pronunciation lexicons, in the forms of Kaldi, Sphinx, CMUdict and Montreal Forced Aligner."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
 
@@ -51,8 +51,7 @@ def read_lexicon(path: Path) -> Lexicon:
             raise EspressoError(
                 f"{path}, line {line.number}: {line.text[:80]!r} has a control character.", "Remove it."
             )
-        if tuple(line.rest) not in lexicon.setdefault(word, []):
-            lexicon[word].append(tuple(line.rest))
+        add_variants(lexicon, word, [tuple(line.rest)])
     return lexicon
 
 
@@ -84,7 +83,7 @@ def _without_phrases(lines: list[Line], path: Path) -> list[Line]:
     """Leave out entries of several words, which a tab or a no-break space shows. No transcript has such a word."""
     has_tabs = sum(line.text.startswith(f"{line.word}\t") for line in lines) >= len(lines) / 2
     # The first column ends at the first tab or, in a file or line without tabs, at the first space.
-    starts_with_two_words = re.compile(r"\S+[^\S \t]+\S" + r"|\S+ +\S.*\t" * has_tabs).match
+    starts_with_two_words = re.compile(r"\S+[^\S \t]+\S|\S+ +\S.*\t" if has_tabs else r"\S+[^\S \t]+\S").match
     doubtful = {line.number: line for line in lines if starts_with_two_words(line.text)}
     if not 0 < len(doubtful) <= len(lines) / 2:
         return lines
@@ -156,6 +155,30 @@ def _keep_sounds(lines: list[Line]) -> None:
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:
     publish_lines(path, (" ".join([word, *phones]) for word in sorted(lexicon) for phones in lexicon[word]))
+
+
+def add_variants(lexicon: Lexicon, word: str, variants: list[Pronunciation]) -> None:
+    """Give the word those of the pronunciations that it does not have yet."""
+    lexicon[word] = list(dict.fromkeys(lexicon.get(word, []) + variants))
+
+
+def in_lower_case(lexicon: Lexicon) -> Lexicon:
+    """Words that differ only in their case become one, with all their pronunciations."""
+    merged: Lexicon = {}
+    for word, variants in lexicon.items():
+        add_variants(merged, word.lower(), variants)
+    return merged
+
+
+def phones_of(lexicon: Lexicon) -> set[str]:
+    return {phone for variants in lexicon.values() for phones in variants for phone in phones}
+
+
+def phrase_pronunciations(words: Sequence[str], lexicon: Lexicon) -> list[Pronunciation]:
+    """A single word has all its pronunciations, and a word among others has its first. An unknown word leaves none."""
+    if not words or not lexicon.keys() >= set(words):
+        return []
+    return lexicon[words[0]] if len(words) == 1 else [tuple(phone for word in words for phone in lexicon[word][0])]
 
 
 def unstressed(variants: Iterable[Iterable[str]]) -> list[Pronunciation]:

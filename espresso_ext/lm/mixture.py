@@ -1,4 +1,9 @@
-"""An LM that interpolates the transcripts with texts, ARPA files and word lists. Its weights are fitted on dev."""
+"""Training an LM, which may interpolate the transcripts with texts, ARPA files and word lists.
+
+Words are ranked by a mixture of the sources' 1-grams. Each text gets a Kneser-Ney model, and an ARPA file keeps its own
+probabilities and order. The models are interpolated linearly into one back-off model, with weights that expectation
+maximisation fits on dev. That is pruned by relative entropy (Stolcke, 1998).
+"""
 
 from array import array
 from collections import defaultdict
@@ -11,13 +16,13 @@ import numpy as np
 
 from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.lm import backoff
-from espresso_ext.lm.arpa import SENTENCE_MARKS, arpa_entries
-from espresso_ext.lm.backoff import END, START, UNKNOWN_ID, Floats, Integers, Mask, Runs
-from espresso_ext.lm.ngram import UNKNOWN
+from espresso_ext.lm.arpa import SENTENCE_MARKS, UNKNOWN, arpa_entries
+from espresso_ext.lm.backoff import UNKNOWN_ID, Floats, Integers, Mask, Runs
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import write_lines
 from espresso_ext.runtime.output import Result
 
+MAX_ORDER = 20
 _SPECIAL_WORDS = (*SENTENCE_MARKS, UNKNOWN)
 _MIN_OWN_WEIGHT = 1e-3
 """Only the transcripts' LM is sure to give each word a probability, so it keeps this weight whatever dev says."""
@@ -65,8 +70,9 @@ class Mixture:
     def _runs(self, sequences: Iterable[list[str]], marked: bool = True) -> Runs:
         numbers, lengths = array("i"), array("i")
         for words in sequences:
-            numbers.extend(map(self._ids.__getitem__, ("<s>", *words, "</s>") if marked else words))
-            lengths.append(len(words) + 2 * marked)
+            run = ["<s>", *words, "</s>"] if marked else words
+            numbers.extend(map(self._ids.__getitem__, run))
+            lengths.append(len(run))
         return Runs(np.asarray(numbers), np.asarray(lengths))
 
     def _add(self, name: str, sentences: Iterable[list[str]]) -> None:
@@ -110,7 +116,8 @@ class Mixture:
     ) -> Result:
         """Write the ARPA file. Returns its size and perplexity on dev, and each source's weight and perplexity.
 
-        An n-gram of the highest order is left out if the texts have it less than `min_count` times.
+        An n-gram of the highest order is left out if the texts have it less than `min_count` times. The LM
+        predicts <unk> only if `vocabulary` has it, and then as a word like any other.
         """
         if max_ngrams and max_ngrams < (needed := len(vocabulary) + len(SENTENCE_MARKS)):
             raise EspressoError(
@@ -120,10 +127,7 @@ class Mixture:
         words = [*_SPECIAL_WORDS, *sorted(vocabulary)]
         ids = {word: number for number, word in enumerate(words)}
         new_ids = np.array([ids.get(word, UNKNOWN_ID) for word in self._ids], np.int32)
-        dev = Runs(
-            np.array([n for each in self._dev for n in (START, *(ids.get(w, UNKNOWN_ID) for w in each), END)], int),
-            np.array([len(each) + 2 for each in self._dev], int),
-        )
+        dev = Runs.of_sentences([[ids.get(word, UNKNOWN_ID) for word in sentence] for sentence in self._dev])
         models = self._models(new_ids, len(words), order)
         weights = _weights(np.array([model.probabilities(dev) for model in models]))
         sources = [
@@ -154,6 +158,13 @@ class Mixture:
             else backoff.from_entries(table, ending, source.runs.lengths, source.log_weights)
             for source, ending in zip(self._sources, table.ending, strict=True)
         ]
+
+
+def write_lm(
+    file: Path, sentences: Iterable[list[str]], vocabulary: Collection[str], order: int, min_count: int = 1
+) -> None:
+    """Write the LM of one text, with nothing held out. Each word of `vocabulary` gets a probability."""
+    Mixture(sentences, [], HeldOutText([])).write(file, vocabulary, order, None, min_count)
 
 
 def _weights(probabilities: Floats) -> Floats:

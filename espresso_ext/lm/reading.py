@@ -1,17 +1,18 @@
 """Reading the lexicon, the texts, the LMs and the word list of a dictionary, in the spelling of the transcripts."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.data.text import Normalizer, mode_for
-from espresso_ext.lm.arpa import read_unigrams
+from espresso_ext.lm.arpa import SENTENCE_MARKS, UNKNOWN, read_unigrams
 from espresso_ext.lm.lexicon import Lexicon
-from espresso_ext.lm.ngram import UNKNOWN, read_sentences
 from espresso_ext.lm.spelling import SpeltLexicon
 from espresso_ext.lm.word_lists import commonest_words
 from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import is_unprintable, read_lines
 from espresso_ext.runtime.values import Normalization
 
 _MOST_UNNORMALISED = 0.1
@@ -19,7 +20,7 @@ _MOST_UNNORMALISED = 0.1
 
 
 class Reader:
-    """It collects warnings on what is lost."""
+    """`train` counts the training transcripts' words. `warnings` collects what is lost in reading."""
 
     def __init__(self, normalization: Normalization, train: Counter[str]) -> None:
         self.warnings: list[str] = []
@@ -88,3 +89,26 @@ class Reader:
             reason = "normalising splits, drops or merges them" if self._mode else "they hold white space"
             self.warnings.append(f"{lm}: left out {len(lost)} words, because {reason}: {some(lost)}.")
         return spellings
+
+
+def read_sentences(text: Path, spell: Callable[[str], list[str]] = str.split) -> Iterator[list[str]]:
+    """The words of each line of an LM's training text, without any <s> and </s>."""
+    has_words, ids, number_of_lines = False, set[str](), 0
+    for number, line in read_lines(text):
+        if line == "\\data\\":
+            raise EspressoError(f"{text} is an ARPA language model.", "Give it as --lm, or give plain text here.")
+        number_of_lines += 1
+        if len(ids) == number_of_lines - 1 and (first := re.match(r"\S*\d\S*\s", line)):
+            ids.add(first[0])
+        if words := [word for word in spell(line) if word not in SENTENCE_MARKS]:
+            has_words = True
+            yield words
+        if is_unprintable("".join(words)) or "\x1b" in line:  # Normalising would glue a colour code to its word.
+            raise EspressoError(f"{text}, line {number}: {line[:80]!r} has a control character.", "Remove it.")
+    if not has_words:
+        raise EspressoError(f"{text} has no words.", "Give a text file with a sentence on each line.")
+    if len(ids) == number_of_lines > 2:
+        raise EspressoError(
+            f"every line of {text} starts with an id, such as {min(ids).strip()[:80]}.",
+            "Give the sentences alone. `cut -d' ' -f2-` removes the ids.",
+        )

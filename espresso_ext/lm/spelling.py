@@ -9,7 +9,7 @@ from pathlib import Path
 from espresso_ext.data.text import Normalizer, graphemes
 from espresso_ext.lm.g2p import character_pronunciations
 from espresso_ext.lm.graphones import align
-from espresso_ext.lm.lexicon import Lexicon, Pronunciation, read_lexicon
+from espresso_ext.lm.lexicon import Lexicon, Pronunciation, add_variants, read_lexicon
 from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.values import Normalization
 
@@ -39,13 +39,15 @@ class SpeltLexicon:
             elif len(pieces) != 1:
                 left_out.append(word)
             elif mode and word.startswith(_APOSTROPHES) != word.endswith(_APOSTROPHES):
-                _pool(self._clitics, f"{pieces[0]}'" if word.endswith(_APOSTROPHES) else f"'{pieces[0]}", variants)
+                add_variants(
+                    self._clitics, f"{pieces[0]}'" if word.endswith(_APOSTROPHES) else f"'{pieces[0]}", variants
+                )
             else:
-                _pool(self.entries, pieces[0], variants)
+                add_variants(self.entries, pieces[0], variants)
         for clitic, variants in self._clitics.items():
             # A text's goin' is normalised to goin. But l' is not the name of the letter l.
             if len(bare := clitic.strip("'")) > 1 and bare in self.entries:
-                _pool(self.entries, bare, variants)
+                add_variants(self.entries, bare, variants)
         self._endings = self._endings_in_use()
         self.warnings = [f"{file}: {message}" for message in spell.warnings()]
         if left_out:
@@ -110,11 +112,11 @@ class SpeltLexicon:
         for pieces, phones in holding:
             for place, piece in enumerate(pieces):
                 if piece in words and (rests := list(self._rest(phones, pieces[:place], pieces[place + 1 :]))):
-                    _pool(found, piece, rests)
+                    add_variants(found, piece, rests)
         words = words - found.keys()
         for piece, phones in self._aligned([each for each in holding if not words.isdisjoint(each[0])]):
             if piece in words and phones:
-                _pool(found, piece, [phones])
+                add_variants(found, piece, [phones])
         return {word: variants[:_MOST_VARIANTS] for word, variants in found.items()}
 
     def _aligned(self, compounds: list[Compound]) -> Iterator[tuple[str, Pronunciation]]:
@@ -129,7 +131,3 @@ class SpeltLexicon:
             pieces = spelt.get((letters, sum(runs, ())), [])
             for piece, end in zip(pieces, accumulate(len(graphemes(piece)) for piece in pieces), strict=True):
                 yield piece, sum(runs[end - len(graphemes(piece)) : end], ())
-
-
-def _pool(lexicon: Lexicon, word: str, variants: list[Pronunciation]) -> None:
-    lexicon[word] = list(dict.fromkeys(lexicon.get(word, []) + variants))

@@ -4,6 +4,7 @@ import textwrap
 from itertools import product
 
 import pytest
+from arpa_files import arpa
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,7 +13,6 @@ from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.lm.arpa import arpa_entries
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
-from espresso_ext.lm.ngram import arpa
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
 COMMON = ["".join(letters) for letters in product("abc", repeat=3)]

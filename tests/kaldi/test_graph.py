@@ -17,8 +17,8 @@ from espresso_ext.kaldi.lang import Lang, prepare_lang, read_words
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.rescore import rescore
 from espresso_ext.lm.arpa import arpa_entries
+from espresso_ext.lm.mixture import write_lm
 from espresso_ext.lm.neural import NeuralLm
-from espresso_ext.lm.ngram import write_lm
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import is_neural_lm

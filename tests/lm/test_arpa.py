@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from arpa_files import arpa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import shell
 
 from espresso_ext.lm.arpa import arpa_entries, read_unigrams, rename_words
-from espresso_ext.lm.ngram import arpa
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import write_lines
 

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from arpa_files import arpa
 
 from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir, write_tables
@@ -8,7 +9,6 @@ from espresso_ext.data.text import normalize
 from espresso_ext.lm.arpa import read_unigrams
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
 from espresso_ext.lm.lexicon import read_lexicon
-from espresso_ext.lm.ngram import arpa
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
 RUSSIAN = ("да нет да", "да дан", "нет тен тен zed")
@@ -47,6 +47,15 @@ def test_the_lm_knows_no_word_of_dev_or_test(make):
     assert "Give --language" in made.remedy and made.missing == "тен 2\nдан 1\nzed 1\n"
     made = make(lm_text="Тен, да! [a cough]\n")
     assert made.rates == [0, 50, 25] and "dropped 1 tags ('[a cough]'), 2 punctuation marks" in made.warnings
+
+
+def test_a_further_test_set_is_held_out_too(tmp_path):
+    for name, text in {"train": "a b c d e a", "dev": "b a", "test": "c a", "noisy": "b c d e"}.items():
+        write_tables(tmp_path / name, {"wav.scp": {"u": "u.wav"}, "text": {"u": text}})
+    *sets, noisy = (DataDir(tmp_path / name) for name in ("train", "dev", "test", "noisy"))
+    for held_out, expected in [([], True), ([noisy], False)]:
+        make_dictionary(*sets, DictionaryOptions(), tmp_path / "dict", held_out=held_out)
+        assert ("c d" in (tmp_path / "dict/lm.arpa").read_text()) == expected
 
 
 def test_ones_own_lexicon_and_lm_may_have_another_case(make):

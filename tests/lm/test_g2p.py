@@ -107,16 +107,3 @@ def test_guesses_are_new_words_in_the_lexicons_phones_whatever_the_order_or_comp
 def test_an_alignment_keeps_every_letter_and_phone_in_order(entries):
     joined = [(tuple(letter for letter, _ in path), sum((run for _, run in path), ())) for path in align(entries)]
     assert sorted(joined) == sorted(entries)
-
-
-TOKENS = st.lists(st.integers(1, 4), min_size=1, max_size=9)
-
-
-@seeded
-@given(st.lists(TOKENS, max_size=10), TOKENS)
-def test_the_ngram_probabilities_sum_to_one_after_any_history(sentences, history):
-    ngrams = g2p._Ngrams([[1, 2, 3, 4], *sentences])
-    state = ngrams.start(1)
-    for token in history:
-        state, _ = ngrams.advance(state, np.array([token]))
-        assert np.exp(ngrams.advance(state.repeat(5, 0), np.arange(5))[1]).sum() == pytest.approx(1)

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from arpa_files import arpa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import refusal, run, shell
@@ -14,7 +15,6 @@ from espresso_ext.kaldi.programs import quote
 from espresso_ext.lm.arpa import arpa_entries, read_unigrams, rename_words
 from espresso_ext.lm.lexicon import read_lexicon
 from espresso_ext.lm.mixture import Mixture
-from espresso_ext.lm.ngram import arpa
 
 WORDS = [f"w{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"]
 

@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
-from hypothesis import given
+from arpa_files import arpa
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import refusal
 
+from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.text import Normalizer
-from espresso_ext.lm.ngram import arpa, read_sentences, train_lm
+from espresso_ext.lm.backoff import END, FIRST_WORD, Runs, Table, kneser_ney
+from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary, train_lm
+from espresso_ext.lm.reading import read_sentences
 from espresso_ext.runtime.errors import EspressoError
 
 
@@ -21,6 +26,7 @@ def read_arpa(lines):
 SENTENCES = st.lists(st.lists(st.sampled_from("abcd"), max_size=6), min_size=1, max_size=12)
 
 
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(SENTENCES, st.integers(1, 4), st.integers(1, 3))
 def test_the_lm_sums_to_one_after_every_history_and_knows_unseen_words(sentences, order, min_count):
     grams, probability = read_arpa(arpa(sentences, "abcde", order, min_count))
@@ -36,9 +42,34 @@ def test_rare_grams_of_the_top_order_are_left_out():
 
 def test_kneser_ney_on_a_worked_example():
     _, probability = read_arpa(arpa([["a", "b"], ["a"]], "ab", 2))
-    # Bigram counts 2, 1, 1, 1 give the discount 3/5. Predecessors a: 1, b: 1, </s>: 2 give the discount 1/2.
-    unigram = (1 - 0.5) / 4 + (3 * 0.5 / 4) / 3
-    assert probability(("a", "b")) == pytest.approx((1 - 0.6) / 2 + 0.6 * unigram, abs=1e-5)
+    # A tiny text has the discounts 0.5 and 1 for the counts 1 and 2. The predecessors are a: 1, b: 1 and </s>: 2.
+    unigram = (1 - 0.5) / 4 + ((0.5 + 0.5 + 1) / 4) / 3
+    assert probability(("a", "b")) == pytest.approx((1 - 0.5) / 2 + 0.5 * unigram, abs=1e-5)
+
+
+NUMBERS = st.lists(st.integers(FIRST_WORD, FIRST_WORD + 3), min_size=1, max_size=9)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(NUMBERS, min_size=1, max_size=10), NUMBERS)
+def test_word_by_word_probabilities_sum_to_one_and_are_those_of_the_whole_sentence(sentences, sentence):
+    table = Table([Runs.of_sentences(sentences)], FIRST_WORD + 4, 7)
+    model = kneser_ney(table, table.ending[0], 7, np.array([0, 0.8, 1.2, 1.5]))
+    state, every_word = model.start(1), np.array([END, *range(FIRST_WORD, FIRST_WORD + 4)])
+    for word, expected in zip([*sentence, END], model.probabilities(Runs.of_sentences([sentence])), strict=True):
+        assert model.advance(state.repeat(5, 0), every_word)[1].sum() == pytest.approx(1)
+        state, [probability] = model.advance(state, np.array([word]))
+        assert probability == pytest.approx(expected)
+
+
+def test_train_lm_and_make_dictionary_write_the_same_lm(tmp_path):
+    for name, text in {"train": "a b a c", "dev": "b b", "test": "c c"}.items():
+        write_tables(tmp_path / name, {"wav.scp": {"u": "u.wav"}, "text": {"u": text}})
+    (tmp_path / "text").write_text("a b a c\n")
+    sets = [DataDir(tmp_path / name) for name in ("train", "dev", "test")]
+    make_dictionary(*sets, DictionaryOptions(), tmp_path / "dict")
+    train_lm(tmp_path / "text", tmp_path / "dict/lexicon.txt", tmp_path / "lm", 3)
+    assert (tmp_path / "lm/lm.arpa").read_text() == (tmp_path / "dict/lm.arpa").read_text()
 
 
 def test_text_in_another_letter_case_is_refused(tmp_path):
