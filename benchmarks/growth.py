@@ -19,8 +19,7 @@ import numpy as np
 import psutil
 
 from espresso_ext import cli, open_store
-from espresso_ext.data.datadir import write_tables
-from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.data.datadir import read_tables, write_tables
 from espresso_ext.runtime.home import ROOT
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.arrays import StoreWriter

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.tools.parts import combine_data_dirs
+from espresso_ext.data.tools.combine import combine_data_dirs
 
 
 def main(argv: list[str] | None = None) -> None:

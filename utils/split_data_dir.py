@@ -12,8 +12,7 @@ from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.held_out.recordings import keep_apart
 from espresso_ext.data.held_out.speakers import speaker_note, voices_of
-from espresso_ext.data.tools.parts import write_parts
-from espresso_ext.data.tools.splits import choose_sets, job_parts
+from espresso_ext.data.tools.split import choose_sets, job_parts, write_parts
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.tools.parts import listed_utterances, subset_data_dir
+from espresso_ext.data.tools.subset import subset_data_dir
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -23,8 +23,9 @@ def main(argv: list[str] | None = None) -> None:
     data, file = DataDir(args.data_dir), args.utt_list or args.spk_list
     if not (args.hours or args.utterances or file):
         parser.error("give --hours, --utterances, --utt-list or --spk-list")
-    listed = listed_utterances(data, file, bool(args.spk_list)) if file else None
-    subset_data_dir(data, args.hours, args.utterances, listed, args.shortest, args.seed, args.out_dir)
+    subset_data_dir(
+        data, args.hours, args.utterances, file, bool(args.spk_list), args.shortest, args.seed, args.out_dir
+    )
 
 
 if __name__ == "__main__":

@@ -88,6 +88,11 @@ class DataDir:
     def speakers_id(self) -> str:
         return digest(self.speakers_if_any(), self.files("utt2spk"))
 
+    def tables_id(self) -> str:
+        """A fingerprint of every table that `read_tables` reads."""
+        names = table_names(self.path)
+        return digest([names, digest_files(*(self.path / name for name in names))])
+
     def id(self) -> str:
         """A fingerprint of the audio with its paths, the speakers and the transcripts."""
         return digest([self.audio_id(), digest_files(*self.files("text", "utt2spk"))])
@@ -199,6 +204,20 @@ def keyed_by(table: str) -> str:
     if table == "wav.scp" or table.startswith("reco2"):
         return "recording"
     return "speaker" if table == "cmvn.scp" or table.startswith("spk2") else "utterance"
+
+
+def read_tables(folder: Path) -> Tables:
+    """Every table of a data dir, except spk2utt."""
+    return {name: read_table(folder / name, "key [value...]") for name in table_names(folder)}
+
+
+def keep(tables: Tables, utterances: Collection[str]) -> Tables:
+    """The tables with only the lines of these utterances, their recordings and their speakers."""
+    utterances = set(utterances)
+    recordings = {tables["segments"][key].split()[0] for key in utterances} if "segments" in tables else utterances
+    speakers = {tables.get("utt2spk", {}).get(key, key) for key in utterances}
+    wanted = {"utterance": utterances, "recording": recordings, "speaker": speakers}
+    return {name: {key: table[key] for key in wanted[keyed_by(name)] if key in table} for name, table in tables.items()}
 
 
 def write_tables(folder: Path, tables: Tables) -> None:

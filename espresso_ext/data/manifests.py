@@ -70,7 +70,7 @@ def data_cuts(data: DataDir, utterances: Iterable[str]) -> Iterator[Any]:
     """A cut for each utterance, with its speaker and transcript where the data dir has them."""
     from lhotse import AudioSource, MonoCut, MultiCut, Recording, SupervisionSegment
 
-    speakers = data.speakers() if (data.path / "utt2spk").exists() else {}
+    speakers = data.speakers_if_any()
     text = {key: " ".join(words) for key, words in data.text().items()} if (data.path / "text").exists() else {}
     durations = data.durations()
 

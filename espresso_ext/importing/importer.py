@@ -5,7 +5,7 @@ import unicodedata
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class Corpus:
         _split_by_names(entries, reading)
         if options.speaker_pattern:
             reading.report["speakers"] = ["from --speaker-pattern"]
-        facts = [(astuple(entry)[1:10], _identity(entry.audio), *entry.extras.items()) for entry in entries]
+        facts = [(astuple(replace(entry, where="")), _identity(entry.audio)) for entry in entries]
         folders = {path.parent if path.name == "wav.scp" else path for path in reading.used}
         tables = (path / name for path in folders if (path / "wav.scp").is_file() for name in table_names(path))
         self._id = Fingerprint(digest(facts), [*reading.used, *tables], _recordings(entries))

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.datadir import keyed_by, parse_segment
-from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.data.datadir import keyed_by, parse_segment, read_tables
 from espresso_ext.data.tsv import Tsv
 from espresso_ext.importing.entries import Entry, Reading
 from espresso_ext.importing.folder import speakers_of

@@ -160,6 +160,9 @@ def test_sets_that_were_made_by_hand_are_refused_until_the_remedy_is_applied(tmp
     shutil.copy(tmp_path / "test/a.wav", tmp_path / "train/b.wav")
     with pytest.raises(EspressoError, match=r"train are held out too.* b has the audio of a in .*test") as refusal:
         check_sets(tmp_path, ["dev", "test"])
+    (tmp_path / "noisy").symlink_to("test")
+    with pytest.raises(EspressoError, match=r"train are held out too.* b has the audio of a in .*noisy"):
+        check_sets(tmp_path, ["dev", "noisy"])
     script, *arguments = str(refusal.value).split("`")[1].split()
     run_here(f"utils/{script}", *arguments)
     check_sets(tmp_path, ["dev", "test"])

@@ -8,7 +8,7 @@ from inprocess import refusal_here, run_here
 from support import make_data_dir, run
 
 from espresso_ext.data.datadir import DataDir, write_tables
-from espresso_ext.data.tools.splits import choose_sets, job_parts
+from espresso_ext.data.tools.split import choose_sets, job_parts
 
 
 def listed(folder, speakers, splits=None):

@@ -8,8 +8,7 @@ import soundfile
 from inprocess import contents, refusal_here, run_here
 from support import blobs, make_data_dir, make_store
 
-from espresso_ext.data.datadir import DataDir, Utterance, same_utterances, write_data_dir, write_tables
-from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.data.datadir import DataDir, Utterance, read_tables, same_utterances, write_data_dir, write_tables
 from espresso_ext.runtime.errors import EspressoError, EspressoWarning
 
 SPLIT, SUBSET, EXPORT = "utils/split_data_dir.py", "utils/subset_data_dir.py", "utils/export_data.py"
@@ -102,13 +101,6 @@ def test_a_corpus_is_prepared_again_around_the_users_edit(tmp_path):
     }
     with pytest.raises(EspressoError, match="you have edited"):
         prepare("moved", "B")
-
-
-def test_a_data_dir_of_the_first_release_is_prepared_again_after_its_corpus_has_moved(tmp_path):
-    write_tables(tmp_path, {"wav.scp": {"u": "/old/u.wav"}, "utt2spk": {"u": "s"}, "text": {"u": "A"}})
-    with pytest.warns(EspressoWarning, match=r"moved .*wav.scp"):
-        write_data_dir(tmp_path, [Utterance("u", "s", tmp_path / "u.wav", ["A"])])
-    assert read_tables(tmp_path)["wav.scp"] == {"u": f"{tmp_path}/u.wav"}
 
 
 def test_every_table_survives_a_split_a_union_and_a_fix(tmp_path, labelled):

@@ -8,7 +8,7 @@ used, because it lists the words of the test set.
 from pathlib import Path
 
 from espresso_ext import cli
-from espresso_ext.data.datadir import DataDir, Tables, same_utterances, write_tables
+from espresso_ext.data.datadir import DataDir, Tables, keep, same_utterances, write_tables
 from espresso_ext.data.tables import read_table
 from espresso_ext.lm.english import cmu_lexicon
 from espresso_ext.lm.lexicon import write_lexicon
@@ -41,11 +41,7 @@ def read_part(corpus: Path, part: str) -> Tables:
 
 
 def of_speakers(tables: Tables, speakers: set[str]) -> Tables:
-    utterances = {key for key, speaker in tables["utt2spk"].items() if speaker in speakers}
-    return {
-        name: {key: table[key] for key in (speakers if name.startswith("spk2") else utterances)}
-        for name, table in tables.items()
-    }
+    return keep(tables, [key for key, speaker in tables["utt2spk"].items() if speaker in speakers])
 
 
 def main() -> None:

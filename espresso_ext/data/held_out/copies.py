@@ -11,12 +11,12 @@ from pathlib import Path
 
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.datadir import SPEED_PREFIX, DataDir, unperturbed
+from espresso_ext.data.fingerprints import audio_files
 from espresso_ext.data.held_out.sounds import Sound, SoundIndex
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, read_json, write_json
 from espresso_ext.runtime.home import cache_dir
-from espresso_ext.runtime.shell_words import files_named_in
 
 _VERSION = 2
 _DECODED_HOURS = 10
@@ -176,8 +176,8 @@ def _table_if_any(file: Path) -> dict[str, str]:
 
 def _stamps(audio: Audio) -> list[tuple[int, ...]]:
     with suppress(EspressoError, OSError):
-        files = files_named_in(audio.source) if audio.is_command else [audio.locate()[0]]
-        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(Path.stat, files)]
+        statuses = map(Path.stat, audio_files([audio]))
+        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
     return []
 
 

@@ -55,9 +55,14 @@ def refuse_shared_audio(train: Sequence[DataDir], dev: Sequence[DataDir], test: 
 
 
 def check_sets(folder: Path, eval_sets: Sequence[str]) -> None:
-    """Refuse a recipe's data dirs if they share audio. Those that have not been made yet are passed over."""
+    """Refuse a recipe's data dirs if they share audio. Those that have not been made yet are passed over.
+
+    Every evaluation set whose name does not start with dev counts as a test set.
+    """
     made = {name: DataDir(folder / name) for name in ("train", *eval_sets) if (folder / name / "wav.scp").exists()}
-    test, dev, train = ([data for name, data in made.items() if name.startswith(role)] for role in _PRECEDENCE)
+    train = [made.pop("train")] if "train" in made else []
+    dev = [data for name, data in made.items() if name.startswith("dev")]
+    test = [data for data in made.values() if data not in dev]
     refuse_shared_audio(train, dev, test)
 
 

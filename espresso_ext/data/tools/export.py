@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from espresso_ext.data.datadir import DataDir
+from espresso_ext.data.fingerprints import audio_files
 from espresso_ext.data.manifests import data_cuts
 from espresso_ext.data.tables import read_table
 from espresso_ext.data.tools.flac import write_flac
@@ -19,12 +20,12 @@ _FAIRSEQ_RATE = 16000
 
 def export_data(data: DataDir, to: str, stem: Path) -> Path:
     """Write the files that are named after `stem` in a format of `FORMATS`, and return the main one."""
-    with publishing(stem.parent) as staged:
+    with publishing(stem.parent, inputs=audio_files(data.audio.values())) as staged:
         return stem.with_name(FORMATS[to](data, stem, staged))
 
 
 def _fairseq(data: DataDir, stem: Path, staged: Path) -> str:
-    files, samples = zip(*_audio_files(data, stem, staged, _FAIRSEQ_RATE), strict=True)
+    files, samples = zip(*_plain_files(data, stem, staged, _FAIRSEQ_RATE), strict=True)
     if (data.path / "text").exists():
         text = data.text().values()
         write_lines(staged / f"{stem.name}.wrd", map(" ".join, text))
@@ -48,7 +49,7 @@ def _lhotse(data: DataDir, stem: Path, staged: Path) -> str:
 
 
 def _csv(data: DataDir, stem: Path, staged: Path) -> str:
-    columns = {"id": list(data.audio), "path": [str(file) for file, _ in _audio_files(data, stem, staged, None)]}
+    columns = {"id": list(data.audio), "path": [str(file) for file, _ in _plain_files(data, stem, staged, None)]}
     if speakers := data.speakers_if_any():
         columns["speaker"] = list(speakers.values())
     if (data.path / "utt2split").exists():
@@ -67,7 +68,7 @@ def _as_text(cell: str) -> str:
     return re.sub(r"^(?='*[=+\-@\t\r])", "'", cell)
 
 
-def _audio_files(data: DataDir, stem: Path, staged: Path, rate: int | None) -> Iterator[tuple[Path, int]]:
+def _plain_files(data: DataDir, stem: Path, staged: Path, rate: int | None) -> Iterator[tuple[Path, int]]:
     """Each utterance's file and its number of samples. Audio that the format cannot point to is copied as FLAC."""
     for number, audio in enumerate(data.audio.values()):
         samples, own_rate, _ = audio.header()

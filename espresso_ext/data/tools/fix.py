@@ -4,8 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from espresso_ext.data.datadir import Tables, table_names, write_tables
-from espresso_ext.data.tools.parts import keep
+from espresso_ext.data.datadir import Tables, keep, table_names, write_tables
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import read_lines, write_lines
 from espresso_ext.runtime.ownership import new_backup

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from espresso_ext.data.audio import Audio, durations
-from espresso_ext.data.datadir import DataDir, Tables, keyed_by, write_tables
+from espresso_ext.data.datadir import DataDir, Tables, keyed_by, read_tables, write_tables
 from espresso_ext.data.tools.flac import write_flac
-from espresso_ext.data.tools.parts import read_tables
 from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.jobs import Jobs

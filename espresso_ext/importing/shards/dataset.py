@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio, Clip, HeldFile
-from espresso_ext.data.fingerprints import audio_ids
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.ids import safe_ids
 from espresso_ext.importing.cells import flat_cells
 from espresso_ext.importing.columns import (
@@ -56,7 +56,7 @@ class Dataset:
         return [Audio.of_file("/".join(self._parts(file)), file) for file in files]
 
     def id(self) -> str:
-        return audio_ids(self.files())[0]
+        return audio_id(self.files())
 
     def settings(self) -> dict[str, object]:
         """`skip_bad` is left out, so that a run that met a bad clip can be resumed with it."""

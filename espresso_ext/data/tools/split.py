@@ -1,12 +1,16 @@
-"""Choosing train, dev and test."""
+"""Splitting a data dir into train, dev and test, or into parts for parallel jobs."""
 
 import random
 from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
 
-from espresso_ext.data.datadir import DataDir, unperturbed
+from espresso_ext.data.datadir import DataDir, read_tables, unperturbed
 from espresso_ext.data.held_out.speakers import person, voices_of
 from espresso_ext.data.tables import read_table
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.data.tools.subset import write_subset
+from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest, write_lines
+from espresso_ext.runtime.output import Output, Result, discard, make_together
 from espresso_ext.runtime.sharding import split
 
 SETS = ("train", "dev", "test")
@@ -65,6 +69,34 @@ def job_parts(data: DataDir, count: int, by_speaker: bool) -> dict[str, list[str
     for key, owner in owners.items():
         parts[part_of[owner]].append(key)
     return parts
+
+
+def write_parts(
+    data: DataDir, parts: dict[str, list[str]], out_dir: Path, left_out: dict[str, dict[str, str]] | None = None
+) -> None:
+    """Write a data dir in `out_dir` for each of `parts`, and remove those that only an earlier split had.
+
+    `left_out` has, for a part, the utterances that were taken out of it and the reasons.
+    """
+    tables, step = read_tables(data.path), "split_data_dir"
+    inputs = {"data": data.tables_id()}
+    outputs = [
+        Output(out_dir / name, step, {}, inputs | {"utterances": digest(keys)}, editable=True)
+        for name, keys in parts.items()
+    ]
+
+    def write(out: Output) -> Result:
+        result = write_subset(tables, data.stated_durations(), parts[out.path.name], out)
+        if lines := [f"{key} {reason}" for key, reason in sorted((left_out or {}).get(out.path.name, {}).items())]:
+            write_lines(out.work / "left_out.txt", lines)
+            result["warnings"] = [f"left out {len(lines)}, which left_out.txt lists: {some(lines, 3)}."]
+        return result
+
+    make_together(outputs, lambda stale: list(map(write, stale)))
+    is_numbered = next(iter(parts)).isdecimal()
+    for folder in sorted(out_dir.iterdir()):
+        if folder.name not in parts and (folder.name.isdecimal() if is_numbered else folder.name in SETS):
+            discard(folder, step, [data.path])
 
 
 def _groupings(data: DataDir, utterances: list[str]) -> Iterator[tuple[str, Mapping[str, Hashable]]]:
