@@ -132,24 +132,23 @@ class Fingerprint(str):
         """If `value` is a Fingerprint already, it keeps its files. A file that does not exist is passed over later."""
         self = super().__new__(cls, value)
         self.files, self.recordings = set(map(absolute, files)), set(map(absolute, recordings))
-        self.add_files_of([value])
+        if isinstance(value, Fingerprint):
+            self.files |= value.files
+            self.recordings |= value.recordings
         return self
-
-    def add_files_of(self, values: Iterable[object]) -> None:
-        for value in values:
-            if isinstance(value, Fingerprint):
-                self.files |= value.files
-                self.recordings |= value.recordings
 
 
 def digest(value: object, files: Iterable[str | Path] = ()) -> str:
     """A fingerprint of anything that JSON can hold, which was read from `files`.
 
-    That of a list also stands for the files of the fingerprints that are its items.
+    That of a list also stands for the files of the fingerprints that are its items. One without any files is a
+    plain string, which may be stored in a checkpoint.
     """
     fingerprint = Fingerprint(xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode()), files)
-    if isinstance(value, list):
-        fingerprint.add_files_of(value)
+    for item in value if isinstance(value, list) else ():
+        if isinstance(item, Fingerprint):
+            fingerprint.files |= item.files
+            fingerprint.recordings |= item.recordings
     return fingerprint if fingerprint.files or fingerprint.recordings else str(fingerprint)
 
 

@@ -1,4 +1,4 @@
-"""A step's output folder, and the logic that skips, resumes or redoes the step. See docs/outputs.md."""
+"""A step's output folder, and the logic that skips, resumes or redoes the step."""
 
 import os
 import shutil
@@ -65,6 +65,7 @@ class Output:
     editable: bool = False
     """Whether users edit the files by hand, as in a data dir, a lexicon or an LM. Their edits are then kept."""
     _changed_inputs: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
+    """The input files whose content has changed, although their fingerprints have not."""
 
     @property
     def work(self) -> Path:
@@ -175,7 +176,10 @@ class Output:
         """Remove `work` if it is ours. The key is removed last, since it marks the folder as ours."""
         if (self.work / _KEY).exists():
             for entry in [each for each in self.work.iterdir() if each.name != _KEY]:
-                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+                if entry.is_dir() and not entry.is_symlink():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
             (self.work / _KEY).unlink()
         with suppress(OSError):
             self.work.rmdir()
@@ -204,29 +208,25 @@ class Output:
         if not old and (self.path / RECORD).exists():  # It is damaged, so it cannot tell which files are ours.
             unknown = ownership.users_files(self.path, {}, written_files(new), editable=False)
             ownership.set_aside(self.path, [RECORD, *unknown])
-        for editable, files in self._changes(old, new):
-            if editable:
-                ownership.users_files(self.path, written_files(old), files, editable)
+        ownership.users_files(self.path, written_files(old), self._changes(old, new, editable=True), editable=True)
 
     def _commit(self, new: Record) -> None:
         write_json(self.work / _OLD_RECORD, find_record(self.path))
         write_json(self.work / _NEW_RECORD, new)
         self._move_up()
 
-    def _changes(self, old: Record, new: Record) -> list[tuple[bool, dict[str, Stamp | None]]]:
-        """The files to replace or remove: those that are editable, and those that are not."""
+    def _changes(self, old: Record, new: Record, editable: bool) -> dict[str, Stamp | None]:
+        """The editable files, or the others, that are to be replaced. Those to be removed have no stamp."""
         files = dict.fromkeys(written_files(old)) | written_files(new)
-        return [
-            (editable, {name: stamp for name, stamp in files.items() if self._is_editable(name) == editable})
-            for editable in (True, False)
-        ]
+        return {name: stamp for name, stamp in files.items() if self._is_editable(name) == editable}
 
     def _move_up(self) -> None:
         """Swap the old files for the new. If this is cut short, the next run finishes it."""
         old = read_json(self.work / _OLD_RECORD) if (self.work / _OLD_RECORD).exists() else {}
         (self.path / RECORD).unlink(missing_ok=True)
-        for editable, files in self._changes(old, read_json(self.work / _NEW_RECORD)):
-            ownership.install(self.work, self.path, written_files(old), files, editable)
+        new = read_json(self.work / _NEW_RECORD)
+        for editable in (True, False):
+            ownership.install(self.work, self.path, written_files(old), self._changes(old, new, editable), editable)
         if (self.work / OVERFLOW).exists():
             (self.work / OVERFLOW).replace(self.path / OVERFLOW)
         (self.work / _KEY).write_text("")  # No run may resume from what is left.
@@ -236,8 +236,7 @@ class Output:
 
 def make_together(outputs: Sequence[Output], build: Callable[[list[Output]], list[Result]]) -> list[Result]:
     """As `Output.make`, for several folders that one pass fills. `build` gets those that are not up to date."""
-    declared = Fingerprint("")
-    declared.add_files_of(fingerprint for out in outputs for fingerprint in out.inputs.values())
+    declared = Fingerprint(digest([each for out in outputs for each in out.inputs.values()]))
     for out in outputs:
         out._check_folder(declared)
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The rule for every writer: remove or replace only what we wrote and is unchanged since. See docs/outputs.md."""
+"""The rule for every writer: remove or replace only what we wrote and is unchanged since."""
 
 import json
 import os

@@ -55,12 +55,12 @@ class InputFiles:
         before = earlier.contents()
         by_checksum = {stamp.checksum: stamp for stamp in before.values()}
         by_time = {stamp[:2]: stamp for stamp in before.values()}
-        return sorted(
-            file
-            for file, now in self.contents().items()
-            if not now.same_content(before.get(file) or by_time.get(now[:2]))
-            and (file in before or not now.same_content(by_checksum.get(now.checksum)))
-        )
+        changed = []
+        for file, now in self.contents().items():
+            stamps = [before[file]] if file in before else [by_checksum.get(now.checksum), by_time.get(now[:2])]
+            if not any(map(now.same_content, stamps)):
+                changed.append(file)
+        return sorted(changed)
 
     def contents(self) -> dict[str, Stamp]:
         """All files except wav.scp, which changes when the corpus moves. Its recordings are compared instead."""

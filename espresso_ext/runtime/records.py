@@ -1,4 +1,4 @@
-"""Reading `step.json`, the record that a finished step leaves in its folder. See docs/outputs.md."""
+"""Reading `step.json`, the record that a finished step leaves in its folder."""
 
 from pathlib import Path
 from typing import Any
