@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from espresso_ext.runtime.errors import EspressoError, as_script, say
+from espresso_ext.runtime.extras import explaining_extras
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -18,7 +19,7 @@ def run(main: Callable[[], object]) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        with as_script(), ExitStack() as ending:
+        with as_script(), explaining_extras(), ExitStack() as ending:
             ending.callback(sys.stdout.flush)
             main()
     except (EspressoError, OSError) as error:
