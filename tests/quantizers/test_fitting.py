@@ -147,7 +147,7 @@ def test_a_repcodec_config_that_cannot_train_is_refused(tmp_path, setting, messa
 
 
 def test_the_docs_new_kind_takes_one_file_and_one_table_entry(tmp_path, monkeypatch, capsys):
-    section = (ROOT / "docs/quantizers.md").read_text().partition("## Adding a quantizer")[2]
+    section = (ROOT / "docs/architecture.md").read_text().partition("## Adding a quantizer")[2]
     module, entry = re.findall(r"(?s)```\w+\n(.*?)```", section)[:2]
     (tmp_path / "sampled.py").write_text(module)
     monkeypatch.setattr(quantizers, "__path__", [*quantizers.__path__, str(tmp_path)])

@@ -99,16 +99,13 @@ def test_each_link_leads_somewhere(page):
 def test_the_python_examples_run(page, exp, tmp_path, monkeypatch):
     """A page's examples run in order, in a folder with the files that they name."""
     monkeypatch.chdir(tmp_path)
+    quantizer = exp.model.with_name("quantizer")
     links = {
-        "exp/km500": exp.model.with_name("quantizer"),
+        "exp/latest/quantizer": quantizer,
         "exp/feats": exp.feats / "dev",
+        "egs/asterisk/exp/latest/quantizer": quantizer,
         "egs/asterisk/exp/gmm": exp.gmm,
     }
-    default = re.search(
-        r"(?m)^steps/train_quantizer.py .* (\S+)$", run("egs/asterisk/run.sh", "--dry-run", cwd=ROOT).stdout
-    )[1]
-    links[default.removeprefix(f"{ROOT}/")] = links["exp/km500"]
-    links |= {"my/km": links["exp/km500"], "my/feats": links["exp/feats"]}
     for name, target in links.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).symlink_to(target)
