@@ -81,7 +81,7 @@ def test_a_network_learns_and_scores_as_on_the_processor(tmp_path, am):
     pytest.importorskip("fairseq")
     stores = labelled_tokens(tmp_path)
     run("steps/train_am.py", "--am", am, "--autocast", "--epochs", 20, "--max-tokens", 300, *stores, tmp_path / "am")
-    assert json.loads((tmp_path / "am/step.json").read_text())["result"]["dev_cross_entropy"] < 1.5
+    assert json.loads((tmp_path / "am/step.json").read_text())["result"]["dev_loss"] < 1.5
     dev, ensemble = open_store(stores[2]), Ensemble.load([tmp_path / "am/final.pt"], None)
     expected = np.concatenate([scores for _, scores in ensemble.scores(dev.items(), CPU)])
     for precision, tolerance in {"fp32": 2e-3, "fp16": 0.01, "bf16": 0.05, "int8": 0.1}.items():
@@ -97,4 +97,4 @@ def test_training_skips_no_batch_that_runs_out_of_memory(tmp_path):
     run("steps/train_am.py", *sizes, *labelled_tokens(tmp_path, 4000), tmp_path / "am", env=os.environ | limit)
     log = (tmp_path / "am/log/train_am.1.log").read_text()
     assert "smaller batches" in log and "recover from OOM" not in log
-    assert json.loads((tmp_path / "am/step.json").read_text())["result"]["dev_cross_entropy"] < np.log(10)
+    assert json.loads((tmp_path / "am/step.json").read_text())["result"]["dev_loss"] < np.log(10)

@@ -71,7 +71,7 @@ def test_other_networks_train_and_join_an_ensemble(exp, tmp_path, flags):
     stores = [folder / name for name in ("train", "dev") for folder in (exp.tokens, exp.gmm / "ali")]
     sizes = ["--hidden-size", 16, "--num-layers", 1, "--epochs", 6, "--quantizer", exp.tokens.with_name("quantizer")]
     run("steps/train_am.py", *flags.split(), *sizes, *stores, tmp_path / "am")
-    assert result(tmp_path / "am")["dev_cross_entropy"] < 5.2
+    assert result(tmp_path / "am")["dev_loss"] < 5.2
     run("steps/decode.py", exp.gmm / "graph", f"{tmp_path}/am:{exp.model}", exp.tokens / "test", tmp_path / "decode")
     assert result(tmp_path / "decode")["no_lattice"] == ["allison-click"]
 

@@ -92,7 +92,7 @@ def test_training_on_continuous_features_resumes_from_its_checkpoint(exp, tmp_pa
     run(*arguments)
     log = (tmp_path / "log/train_am.1.log").read_text()
     assert "Loaded checkpoint" in log and "begin training epoch 1\n" not in log
-    assert json.loads((tmp_path / "step.json").read_text())["result"]["dev_cross_entropy"] < 3.5
+    assert json.loads((tmp_path / "step.json").read_text())["result"]["dev_loss"] < 3.5
 
 
 def test_scoring_objects_to_mixed_systems_and_to_tuning_on_test(exp, tmp_path):
@@ -119,7 +119,9 @@ def test_the_same_speech_in_any_rate_and_format_gives_the_same_tokens(exp, tmp_p
 
 
 def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp, tmp_path):
-    work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download", "checkpoints"))
+    work = shutil.copytree(
+        exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download", "checkpoints", "latest")
+    )
     options = [*exp.options, "--work-dir", work, "--report", "false"]
 
     def outdated_by(file, change, stage, stop_stage=8):
@@ -152,7 +154,7 @@ def test_a_run_from_a_later_stage_names_the_stage_that_a_change_has_outdated(exp
 
 @pytest.mark.full
 def test_another_beam_and_lm_reuse_the_model_and_keep_the_last_results(exp, tmp_path):
-    work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download"))
+    work = shutil.copytree(exp.work, tmp_path / "work", ignore=shutil.ignore_patterns("download", "latest"))
     (tmp_path / "text").write_text("\n".join(map(" ".join, DataDir(work / "data/train").text().values())))
     run("steps/train_lm.py", "--order", 1, tmp_path / "text", work / "data/local/lexicon.txt", tmp_path / "lm")
     other = ["--work-dir", work, "--stage", 2, "--beam", 9, "--lm", tmp_path / "lm/lm.arpa"]

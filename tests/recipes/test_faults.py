@@ -49,7 +49,7 @@ def folder_of(stage, work):
 
 def before(stage, calm, work):
     """A copy of the experiment in another place, without this stage's output."""
-    shutil.copytree(calm.work, work, dirs_exist_ok=True)
+    shutil.copytree(calm.work, work, dirs_exist_ok=True, ignore=shutil.ignore_patterns("latest"))
     shutil.rmtree(folder_of(stage, work))
     return work
 
@@ -150,7 +150,7 @@ def test_a_damaged_shard_is_named_and_rebuilt_alone_by_one_of_two_runs(calm, tmp
 
 
 def test_an_experiment_is_up_to_date_after_it_and_its_corpus_have_moved(calm, exp, tmp_path):
-    work = shutil.copytree(calm.work, tmp_path / "new place")
+    work = shutil.copytree(calm.work, tmp_path / "new place", symlinks=True)
     shutil.copytree(exp.work / "download", work / "download")
     for listing in work.glob("data/*/wav.scp"):
         listing.write_text(listing.read_text().replace(f"{exp.work}/download", f"{work}/download"))
