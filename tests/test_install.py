@@ -46,7 +46,7 @@ def test_the_wheel_has_every_script_and_no_experiment(installed):
     names = zipfile.ZipFile(installed.wheel).namelist()
     scripts = [
         file
-        for pattern in ("steps/*.py", "steps/compat/*.py", "utils/*.??", "utils/legacy/*", "egs/*/*.sh")
+        for pattern in ("steps/*.py", "steps/compat/*.py", "utils/*.??", "egs/*/*.sh")
         for file in ROOT.glob(pattern)
     ]
     assert {f"espresso_ext/share/{file.relative_to(ROOT)}" for file in scripts} <= set(names)

@@ -35,8 +35,7 @@ def combine_data_dirs(sources: list[DataDir], out_dir: Path) -> Result:
             warnings.append(f"{given - total} utterances are in more than one data dir, and are kept once.")
         return {"summary": f"{total} utterances from {len(sources)} data dirs", "warnings": warnings}
 
-    inputs = {
-        "data": digest([data.tables_id() for data in sources]),
-        "audio": digest([data.audio_id() for data in sources]),
-    }
+    validated = [file for data in sources for file in data.files("spk2utt")]
+    tables_id = digest([data.tables_id() for data in sources], validated)
+    inputs = {"data": tables_id, "audio": digest([data.audio_id() for data in sources])}
     return Output(out_dir, "combine_data_dirs", {}, inputs, editable=True).make(build)
