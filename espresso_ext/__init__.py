@@ -3,11 +3,8 @@
 The names in `__all__` are the public Python API. Everything else is internal and may change.
 """
 
-import sys
 from importlib import import_module
 from typing import Any
-
-from espresso_ext.legacy import MovedModules
 
 __all__ = [
     "DataModule",
@@ -35,8 +32,6 @@ _MODULES = {
     "load_quantizer": "quantizers",
     "open_store": "stores.opening",
 }
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ local/install.sh test
 if [ $# -eq 0 ] || [ "$*" = --full ]; then
   ruff check .
   ruff format --check --quiet .
-  shellcheck path.sh .ci/run {local,tests,tests/prompts,utils,utils/legacy}/*.sh egs/*/*.sh
+  shellcheck path.sh .ci/run {local,tests,tests/prompts,utils}/*.sh egs/*/*.sh
   lint-imports --no-logo
   mypy espresso_ext {steps,utils,local}/*.py benchmarks
   for folder in steps/compat egs/*/local; do mypy "$folder"/*.py; done # These have scripts of the same name.

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What every run.sh shares. Source it after parse_options.sh. It builds the environment if need be, checks the options,
-# sets $data, and defines `stage` and `plan`. docs/recipes.md lists the variables that `plan` sets.
+# sets $data, $eval_sets and $import_flags, and defines `stage`, `plan`, `link_latest` and `estimate_disk`.
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
@@ -14,22 +14,34 @@ _interpreter=$(command -v python3)
 _python() { "$_interpreter" "$@"; }
 if [ "$dry_run" = true ]; then exec 3>&1; fi # Commands are printed there, so that no pipe or $(...) takes them.
 
-# Runs an action of espresso_ext/cli/plan.py on the recipe's variables, and sets those that it prints.
-_ask() {
-  local _name _answer _variables=()
+# Lists the recipe's variables in $_variables, as name=value.
+_list_variables() {
+  local _name
+  _variables=()
   for _name in $(compgen -v); do
     if [[ $_name = [a-z]* ]]; then _variables+=("$_name=${!_name-}"); fi
   done
-  _variables+=("${@:2}" -- ${given[@]+"${given[@]}"})
-  _answer=$(printf '%s\0' "${_variables[@]}" | _python -m espresso_ext.cli.plan "$1" "$0") || exit
+}
+
+# Runs an action of espresso_ext/cli/plan.py on the variables that follow it, and sets those that it prints.
+_ask() {
+  local _answer
+  _answer=$(printf '%s\0' "${@:2}" -- ${given[@]+"${given[@]}"} | _python -m espresso_ext.cli.plan "$1" "$0") || exit
   eval "$_answer"
 }
 
 # Names the folders and sets the sizes that were left empty. It looks at $data/train, so it comes after stage 1.
-plan() { _ask plan; }
+plan() {
+  _list_variables
+  _planned_from=("${_variables[@]}")
+  _ask plan "${_planned_from[@]}"
+}
+
+# Links exp/latest/{quantizer,tokens,model,graph,score,recognizer} to the folders that `plan` named.
+link_latest() { if [ "$dry_run" != true ]; then _ask latest "${_planned_from[@]}"; fi; }
 
 # Prints the disk space that a run needs. Arguments: the hours of dev and test, and the gigabytes to download.
-estimate_disk() { _ask disk "eval_hours=$1" "download_gigabytes=$2"; }
+estimate_disk() { _list_variables && _ask disk "${_variables[@]}" "eval_hours=$1" "download_gigabytes=$2"; }
 
 # `if stage 3 "Title"; then ...; fi` announces a stage, and is true if the stage is to run.
 stage() {
@@ -62,11 +74,12 @@ for _script in "$root"/{steps,steps/compat,utils}/*.py "$recipe"/local/{*,*/*}; 
   fi
 done
 
-_ask check
+_list_variables
+_ask check "${_variables[@]}"
 
 # In a dry run, any other program is printed instead of run. bash's restricted mode then stops what is left: programs
 # named by their path, and redirections to files.
-if [ "$dry_run" = true ] && [ -z "${_unrestricted:-}" ]; then
+if [ "$dry_run" = true ]; then
   command_not_found_handle() { _python -m espresso_ext.cli.dry_run "$@"; }
   trap 'echo "$BASH_COMMAND"' ERR
   # shellcheck disable=SC2123

@@ -12,7 +12,7 @@ _print_help() {
   while IFS= read -r line && [[ ! $line =~ ^(\.|source)\ .*parse_options ]]; do
     if [[ $line =~ ^([a-z][a-z0-9_]*)=[^#]*(#\ (.*))?$ && $line != recipe=* ]]; then
       printf '  %-26s  %s\n' "--${BASH_REMATCH[1]//_/-} ${!BASH_REMATCH[1]}" "${BASH_REMATCH[3]}"
-    elif [[ $line = '# '* && $line != '# shellcheck'* ]]; then
+    elif [[ -z $line || $line = '# '* && $line != '# shellcheck'* ]]; then
       echo "${line#'# '}"
     fi
   done <"$0"

@@ -6,15 +6,28 @@ set -euo pipefail
 recipe=$(dirname -- "$0")
 . "$recipe/cmd.sh"
 
+# The options that most people change
 stage=0               # the first stage to run
 stop_stage=8          # the last one
 dry_run=false         # print the commands, and run none
+corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
 work_dir=$recipe      # holds data/ and exp/
+language=             # en mixes that language's commonest words into the corpus's own LM
+encoder=facebook/wav2vec2-base-960h # a hub name, a folder, a fairseq .pt file, or fbank
+layer=5               # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
+quantizer=            # kmeans (if empty), mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
+codebook_size=        # codes in a codebook; if empty, 500, or 256 for mvq
+
+# The machine
 nj=                   # parallel jobs; if empty, one for each core, up to 8. --cmd and --gpu-cmd override cmd.sh
 device=auto           # auto, cpu, cuda or cuda:N
-corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads it
-language=             # en mixes that language's commonest words into the corpus's own LM
+
+# The data
+eval_sets=dev,test    # these two, and any more test sets in data/, which are scored with dev's weights
 normalize=false       # false takes the words of --lexicon and of the LM's files as they are
+speed_perturb=false   # train on slower and faster copies of the audio too
+
+# The lexicon and the LM
 lexicon=              # a file of `word phone...` lines, in place of the recipe's
 guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
 lm=                   # an ARPA language model, in place of the recipe's
@@ -22,39 +35,48 @@ lm_text=              # more text for that trigram, with a sentence on each line
 mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
 max_words=            # the most words of that LM, such as 20000
 max_ngrams=           # the most n-grams, such as 500000
-hours=0.6             # the hours of training speech, which set the sizes that are empty
+
+# The GMM
+hours=                # the hours of training speech, which set the sizes that are empty; if empty, 0.6
 leaves=               # the GMM's pdfs
 gaussians=            # the GMM's Gaussians
-chain_leaves=         # an LF-MMI model's pdfs
 sample_rate=16000     # the sample rate for the GMM's MFCCs
-encoder=facebook/wav2vec2-base-960h # a hub name, a folder, a fairseq .pt file, or fbank
+
+# The tokens
 precision=auto        # auto, fp32, bf16 or int8
-layer=5               # the encoder's block, from 1; a list such as 5,7,9 here or in the next three makes a sweep
-quantizer=kmeans      # kmeans, mvq or repcodec, with sizes as in mvq-2x256 or without; none for continuous features
-codebook_size=500     # codes in a codebook (--quantizer mvq has 256)
-num_codebooks=        # codes for each frame; if empty, 1, or 4 for mvq
+num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, or 4 for mvq, or 8 with --distill
 layout=residual       # residual or product, for several k-means codebooks
 duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
+quantizer_hours=      # the hours that the quantizer is trained on; if empty, all, or 10 of a corpus with 15 or more
+
+# The acoustic model
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=cross_entropy # or lattice_free_mmi
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
+chain_leaves=         # an LF-MMI model's pdfs
 am_options=           # more options for train_am.py, such as '--epochs 30'
 seed=0                # the seed of the acoustic model's training
-speed_perturb=false   # train on slower and faster copies of the audio too
-distill=false         # train a small model on fbank, taught by the tokens (--distill alone takes mvq-8x256)
+distill=false         # train a small model on fbank, taught by the tokens; an empty --quantizer is then mvq
 musan_dir=            # mix MUSAN's noise into the training of a model on fbank
+
+# Decoding and scoring
 beam=15               # the decoder's beam
 rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/distilgpt2, with which to rescore
 score_gmm=            # decode with the GMM too, as a baseline; if empty, only for under 2 hours of training speech
 score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
+rules=                # a corpus's own rules for which words are scored: gigaspeech, or none
 group_by=             # a map of the data dirs, such as spk2gender, by which to split the WER
 report=true           # measure the tokens in stage 8, and write report.html
+
+# A sweep
 finalists=4           # how many of a sweep's most promising settings are trained
 max_bit_rate=         # the most bit/s that a sweep may choose
 measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
 
 . "$recipe/../../utils/parse_options.sh"
-. "$recipe/../../utils/experiment.sh"
+# What the empty options take for this corpus. A folder's name holds only a size that differs from these.
+default_hours=0.6
+. "$recipe/../../utils/experiment.sh" # Checks the options, sets $data, and defines stage, plan and link_latest.
 corpus=${corpus_dir:-$work_dir/download/corpus}
 
 if stage 0 "Get the corpus"; then
@@ -68,7 +90,18 @@ if stage 1 "Make the data dirs, holding out training speakers as dev"; then
 fi
 
 corpus_lexicon=$data/local/lexicon.txt corpus_lm=$data/local/lm.arpa
-plan # Sets the empty sizes, and names the sets and the folders: $gmm, $feats, $tokens, $model and the rest.
+
+# The rest is the same in every recipe. `plan` fills in the empty options, and sets the variables below from them.
+# Each is computed in the named file of espresso_ext/recipe/, and --dry-run shows the values.
+#   sizes.py:     mono_hours tri_hours min_count
+#   folders.py:   dict lang lm_dict lm_lang trained_lm gmm baseline chain targets graph feats fbank cuts quant tokens
+#                 measures inputs train_inputs model decoded lattices transcripts scores recognizer
+#                 train_set quantizer_set dtype has_text needs_numerators
+#   training.py:  training_flags
+#   variables.py: tree_set first_set other_sets token_sets other_tests is_large is_sweep has_tokens needs_fbank
+#                 word_flags dict_flags lm_flags held_out_flags quantizer_flags measure_flags sweep_flags
+#                 decode_device model_quantizer gmm_command system_command stage_skips stage_errors
+plan
 
 if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
   # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
@@ -78,7 +111,7 @@ if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baselin
   steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
     --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
     --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
-  if $score_gmm; then scoring=(--command "$gmm_command"); else scoring=(--graph-only); fi
+  if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
   steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
     "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
 fi
@@ -91,7 +124,7 @@ if stage 3 "Dump the encoder's features"; then
 fi
 
 # A sweep runs this script again, from stage 4, for each of its settings.
-if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; exit; fi
+if $is_sweep; then steps/sweep.py "${sweep_flags[@]}" "$work_dir" "$work_dir/exp/sweep"; link_latest; exit; fi
 
 if stage 4 "Train the quantizer"; then
   steps/train_quantizer.py --cmd "$gpu_cmd" --device "$device" "${quantizer_flags[@]}" "$feats/$quantizer_set" "$quant"
@@ -122,21 +155,26 @@ if stage 7 "Decode"; then
     "$graph" "$model/final.pt" "$inputs/{set}" "$decoded/{set}"
   if [ -n "$rescore_lm" ]; then
     steps/rescore_sets.py --cmd "$cmd" --device "$decode_device" --examples "$data/train" --eval-sets "$eval_sets" \
-      --held-out "$data/dev" --held-out "$data/test" "$graph" "$rescore_lm" "$decoded" "$lattices"
+      "${held_out_flags[@]}" "$graph" "$rescore_lm" "$decoded" "$lattices"
   fi
   if $score_encoder; then
     steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
       --precision "$precision" ${language:+--language "$language"} "$data/{set}" "$transcripts/{set}"
-    steps/score_transcripts.py "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
+    steps/score_transcripts.py ${rules:+--rules "$rules"} \
+      "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
   fi
 fi
 
 if stage 8 "Score, pack the recognizer, and report"; then
+  scoring=(--cmd "$cmd" ${rules:+--rules "$rules"} --max-lmwt 20 --train "$data/train" "$data/dev" "$lattices/dev")
+  steps/score.py --sets "$other_tests" "${scoring[@]}" "$data/{set}" "$lattices/{set}" "${scores}_{set}"
   if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
-  results=$(steps/score.py --cmd "$cmd" --max-lmwt 20 "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
-    --train "$data/train" ${group_by:+--group-by "$group_by"} "$data/dev" "$lattices/dev" "$data/test" "$lattices/test" "$scores")
+  results=$(steps/score.py "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \
+    ${group_by:+--group-by "$group_by"} "${scoring[@]}" "$data/test" "$lattices/test" "$scores")
   steps/pack_recognizer.py ${model_quantizer:+--quantizer "$quant"} "$graph" "$model" "$lattices/dev" "$scores" "$recognizer"
   if $report && $has_tokens; then steps/measure_tokens.py --cmd "$cmd" "${measure_flags[@]}" "$measures"; fi
   if $report; then steps/make_report.py ${group_by:+--group-by "$group_by"} --system "$scores" "$work_dir" "$scores"; fi
   echo "$results" # The WER comes last.
 fi
+
+link_latest # exp/latest/{quantizer,tokens,model,graph,score,recognizer} now lead to this run's folders.

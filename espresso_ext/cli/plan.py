@@ -1,6 +1,6 @@
 """The Python side of utils/experiment.sh. It prints bash's assignments of a recipe's variables.
 
-usage: plan.py check|plan|names|disk <run.sh>
+usage: plan.py check|plan|disk|latest <run.sh>
 
 Its input is each variable as name=value, then --, then those of the command line again. A NUL ends each of them.
 
@@ -19,9 +19,9 @@ from espresso_ext.recipe.choices import token_choices
 from espresso_ext.recipe.commands import load_script
 from espresso_ext.recipe.disk import estimate_disk
 from espresso_ext.recipe.folders import Experiment
+from espresso_ext.recipe.last_run import announce_option_changes, remember_options
 from espresso_ext.recipe.options import OptionError, RecipeOptions
 from espresso_ext.recipe.sizes import choose_sizes
-from espresso_ext.recipe.training import training_flags
 from espresso_ext.runtime.errors import say
 from espresso_ext.runtime.script import run
 
@@ -32,43 +32,51 @@ def main() -> None:
     end = words.index("--")
     values, given = ([word.partition("=")[::2] for word in part] for part in (words[:end], words[end + 1 :]))
     try:
-        print(_answer(action, RecipeOptions.parse(script, dict(values), given), dict(values)))
+        print(answer(action, RecipeOptions.parse(script, dict(values), given), dict(values)))
     except OptionError as error:
         say("error", f"{error}\nSee {script} --help.")
         sys.exit(2)
 
 
-def _answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
+def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
+    """The bash code that the recipe is to run."""
     choices = token_choices(options)
     experiment = Experiment(options, choices[0], choose_sizes(options, options.work_dir / "data/train"))
     if action == "disk":
         line = estimate_disk(experiment, float(values["eval_hours"]), float(values["download_gigabytes"]))
         return f"echo {shlex.quote(line)}"
+    if action == "latest":
+        from espresso_ext.recipe.latest import link_latest
+
+        link_latest(variables.chosen_experiment(experiment, choices))
+        return ""
+    first, planned = variables.first_variables(experiment), variables.planned_variables(experiment, choices)
     if action == "check":
-        options.check()
-        guards.check_folder_names(experiment)
-        training_flags(experiment)
-        if options.import_options:
-            with suppress(ModuleNotFoundError):  # A dry run may have no environment yet.
-                load_script("utils/import_data.py")["make_parser"]().parse_args(
-                    [*options.import_options, "corpus", "data"]
-                )
-        is_local = runs_here(variables.gpu_launcher(options))
-        if not options.dry_run:
-            if options.runs(3, 4, 5, 6, 7):
-                check_device(options.device, remote=not is_local)
-            guards.announce_option_changes(options)
-        # This was the one warning about an unused GPU, so the steps are told not to repeat it.
-        return _assignments(variables.first_variables(experiment)) + f"\nexport {WARNED}=1" * is_local
-    if action == "plan" and not options.dry_run:
+        guards.check_own_variables(first | planned, values)
+        return _assignments(first) + _check_options(experiment)
+    guards.check_own_variables(planned, values)
+    if not options.dry_run:
+        remember_options(options)
         guards.check_earlier_stages(experiment)
         guards.check_late_options(experiment)
-        if options.stop_stage >= 2:
-            from espresso_ext.data.held_out.recordings import check_sets  # A dry run has only the standard library.
-
-            check_sets(experiment.data, experiment.eval_sets)
         variables.install_on_demand(experiment)
-    return _assignments(variables.planned_variables(experiment, choices))
+    return _assignments(planned)
+
+
+def _check_options(experiment: Experiment) -> str:
+    options = experiment.options
+    options.check()
+    guards.check_folder_names(experiment)
+    if options.import_options:
+        with suppress(ModuleNotFoundError):  # A dry run may have no environment yet.
+            load_script("utils/import_data.py")["make_parser"]().parse_args([*options.import_options, "corpus", "data"])
+    is_local = runs_here(variables.gpu_launcher(options))
+    if not options.dry_run:
+        if options.runs(3, 4, 5, 6, 7):
+            check_device(options.device, remote=not is_local)
+        announce_option_changes(options)
+    # This was the one warning about an unused GPU, so the steps are told not to repeat it.
+    return f"\nexport {WARNED}=1" if is_local else ""
 
 
 def _assignments(named: variables.Variables) -> str:

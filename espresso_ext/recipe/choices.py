@@ -38,7 +38,8 @@ class TokenChoice(NamedTuple):
 
 def token_choices(options: RecipeOptions) -> list[TokenChoice]:
     """Every combination of the layers with the quantizers and their sizes."""
-    quantizers = [_with_sizes(name, options) for name in _quantizer_names(options)]
+    names = options.quantizer or ("mvq" if options.distill else "kmeans",)
+    quantizers = [_with_sizes(name, options) for name in names]
     count = len(options.layer) * sum(len(counts) * len(sizes) for _, counts, sizes in quantizers)
     if count > MAX_CHOICES:
         raise OptionError(f"these lists give {count} settings, past the limit of {MAX_CHOICES}.")
@@ -51,18 +52,6 @@ def token_choices(options: RecipeOptions) -> list[TokenChoice]:
     choices = list(dict.fromkeys(every))
     _check(choices, options)
     return choices
-
-
-def _quantizer_names(options: RecipeOptions) -> tuple[str, ...]:
-    """Without --quantizer, other options on the command line may imply one."""
-    if options.is_given("quantizer"):
-        return options.quantizer
-    if options.distill and options.is_given("distill"):
-        return ("mvq",)
-    has_own_sizes = any("-" in name for name in options.quantizer)
-    if has_own_sizes and (options.is_given("codebook_size", "num_codebooks") or options.layout == "product"):
-        return ("kmeans",)
-    return options.quantizer
 
 
 def _with_sizes(name: str, options: RecipeOptions) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
@@ -79,10 +68,9 @@ def _with_sizes(name: str, options: RecipeOptions) -> tuple[str, tuple[int, ...]
     if match[2]:
         return kind, (int(match[2]),), (int(match[3]),)
     counts = options.num_codebooks or (_TEACHER_CODEBOOKS if options.distill else defaults.num_codebooks,)
-    # The size at the top of a k-means recipe is for one codebook, and does not suit a quantizer that has several.
-    is_another_kind = defaults.num_codebooks > 1 and options.is_given("quantizer", "distill")
-    sizes = () if is_another_kind and not options.is_given("codebook_size") else options.codebook_size
-    return kind, counts, sizes or (defaults.codebook_size,)
+    # The corpus's default size is for one codebook, and does not suit a quantizer that has several.
+    default_sizes = options.default_codebook_size if defaults.num_codebooks == 1 else (defaults.codebook_size,)
+    return kind, counts, options.codebook_size or default_sizes
 
 
 def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
@@ -102,10 +90,8 @@ def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
             check_duration_penalty(options.duration_penalty, each.quantizer, each.num_codebooks)
     if options.encoder == "fbank" and len(options.layer) > 1:
         raise OptionError("--encoder fbank has no layers to sweep over.")
-    if options.encoder == "fbank" and options.is_given("layer") and isinstance(options.layer[0], str):
-        raise OptionError("--encoder fbank has no layers to make streams of.")
     if len(choices) == 1:
-        if options.is_given("max_bit_rate"):
+        if options.max_bit_rate:
             raise OptionError("--max-bit-rate is for a sweep: give a list, as in --codebook-size 100,500.")
     elif has_continuous:
         raise OptionError("a sweep compares quantizers, and adds --quantizer none by itself.")

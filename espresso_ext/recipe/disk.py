@@ -23,7 +23,7 @@ def estimate_disk(experiment: Experiment, eval_hours: float, download_gigabytes:
     streams = experiment.choice.num_streams
     dimension = 160 if options.encoder == "fbank" else 1024 * streams  # fbank has 80 values, at twice the frame rate.
     megabytes = {
-        "of audio and LMs": download_gigabytes * 1000 + hours * _FLAC * options.speed_perturb,
+        "of audio and LMs": download_gigabytes * 1000 + (hours * _FLAC if options.speed_perturb else 0),
         "for Kaldi": (hours + eval_hours) * _KALDI + _KALDI_MODELS,
         "of features": (stored_hours + eval_hours) * dimension * _FEATURE_DIMENSION,
         "of tokens": (hours + eval_hours) * streams * experiment.choice.num_codebooks * _CODEBOOK,

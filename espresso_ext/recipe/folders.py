@@ -8,10 +8,8 @@ from pathlib import Path
 
 from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
 from espresso_ext.recipe.choices import TokenChoice
-from espresso_ext.recipe.options import DEFAULT_BEAM, RecipeOptions
+from espresso_ext.recipe.options import DEFAULT_BEAM, GMM_SIZES, RecipeOptions
 from espresso_ext.recipe.sizes import Sizes
-
-_GMM_SIZES = ("hours", "sample_rate", "leaves", "gaussians", "chain_leaves", "mono_hours", "tri_hours")
 
 
 def short_id(text: str) -> int:
@@ -40,7 +38,7 @@ def _lm_name(options: RecipeOptions) -> str:
 
 
 class Experiment:
-    """Its attributes become the variables of run.sh. docs/recipes.md describes them."""
+    """Its folders become the variables of run.sh that have the same names."""
 
     def __init__(self, options: RecipeOptions, choice: TokenChoice, sizes: Sizes) -> None:
         self.options, self.choice, self.sizes = options, choice, sizes
@@ -75,31 +73,32 @@ class Experiment:
     def _name_sets(self) -> None:
         options, is_large = self.options, self.sizes.quantizer_hours is not None
         self.train_set = "train_sp" if options.speed_perturb else "train"
-        self.eval_sets = [name + suffix for suffix in ("", *options.conditions) for name in ("dev", "test")]
+        self.eval_sets = list(options.eval_sets)
         if not self.has_text and not (self.data / "dev").is_dir():
             self.eval_sets = []
         # Of a large training set, only the part that the quantizer learns from has its features stored.
-        self._hours_suffix = (
-            f"-{self.sizes.quantizer_hours:g}h" if is_large and options.is_given("quantizer_hours") else ""
-        )
-        self.quantizer_set = self.train_set
+        self.quantizer_set, self._hours_suffix = self.train_set, ""
         if is_large and not self.choice.is_continuous:
+            self._hours_suffix = f"-{options.quantizer_hours:g}h" if "quantizer_hours" in options.changed else ""
             self.quantizer_set += f"_quantizer{self._hours_suffix}"
         self.feature_sets = [self.quantizer_set, *self.eval_sets]
         self.dtype = "float16" if is_large and self.choice.is_continuous else "float32"
         # A student computes its fbank from cuts as it trains, if it hears noise or the corpus is large.
         self.cuts = None
         if self.is_student and (options.musan_dir or is_large):
-            self.cuts = self.data / f"cuts{'-musan' * bool(options.musan_dir)}{self.train_set.removeprefix('train')}"
+            name = "cuts-musan" if options.musan_dir else "cuts"
+            self.cuts = self.data / f"{name}{self.train_set.removeprefix('train')}"
             if not options.distill:
                 self.feature_sets, self.dtype = self.eval_sets, "float32"
 
     def _name_kaldi_folders(self) -> None:
         """Another lexicon needs another GMM and acoustic model. Another LM needs only other graphs."""
         options = self.options
-        lexicon = f"-{_file_id(options.lexicon)}{'-guessed' * options.guess_pronunciations}" if options.lexicon else ""
-        sizes = sorted((name, value) for name, value in dict(options.given).items() if name in _GMM_SIZES)
-        self._gmm_suffix = lexicon + "".join(f"-{name}{value}" for name, value in sizes)
+        lexicon = f"-{_file_id(options.lexicon)}" if options.lexicon else ""
+        if lexicon and options.guess_pronunciations:
+            lexicon += "-guessed"
+        sizes = "".join(f"-{name}{getattr(options, name):.12g}" for name in GMM_SIZES if name in options.changed)
+        self._gmm_suffix = lexicon + sizes
         self._lm_name = lm = _lm_name(options)
         self.dict, self.lang = self.data / f"dict{lexicon}", self.data / f"lang{lexicon}"
         self.trained_lm = self.data / f"lm{lexicon}"
@@ -114,8 +113,9 @@ class Experiment:
     def _name_token_folders(self) -> None:
         choice, frames = self.choice, self.frames_folder(self.choice.layer)
         name = f"{choice.quantizer}-{choice.num_codebooks}x{choice.codebook_size}"
-        name = "continuous" if choice.is_continuous else name + "-product" * (self.options.layout == "product")
-        name += self._hours_suffix * (not choice.is_continuous) + "-sp" * self.options.speed_perturb
+        name += "-product" if self.options.layout == "product" else ""
+        name = "continuous" if choice.is_continuous else name + self._hours_suffix
+        name += "-sp" if self.options.speed_perturb else ""
         self.feats, self.fbank = frames / "feats", self.exp / "fbank/feats"
         self.quant = frames / name / "quantizer"
         name += f"-penalty{penalty:g}" if (penalty := self.options.duration_penalty) else ""
@@ -126,7 +126,8 @@ class Experiment:
         self.inputs = self.fbank if self.is_student else self.feats if self.choice.is_continuous else self.tokens
         self.train_inputs = self.cuts / f"cuts_{self.train_set}.jsonl.gz" if self.cuts else self.inputs / self.train_set
         name = f"{options.am}-{self.sizes.criterion}" + ("" if self.xent is None else f"-xent{self.xent:g}")
-        name += "-student" * options.distill + "-musan" * bool(options.musan_dir)
+        name += "-student" if options.distill else ""
+        name += "-musan" if options.musan_dir else ""
         name += f"-{short_id(' '.join(options.am_options))}" if options.am_options else ""
         name += f"-seed{options.seed}" if options.seed else ""
         self.model = self.tokens.with_name(name + self._gmm_suffix)

@@ -1,25 +1,30 @@
 """What a run checks before it starts: that it builds on nothing stale, and that no option has been forgotten."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from espresso_ext.recipe.folders import Experiment
-from espresso_ext.recipe.last_run import KALDI_STAGES, announce_option_changes, as_flags, remember_options
-from espresso_ext.recipe.options import OptionError
-from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.recipe.last_run import KALDI_STAGES, as_flags
+from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.runtime.errors import EspressoError, some
 
-__all__ = [
-    "KALDI_STAGES",
-    "announce_option_changes",
-    "check_earlier_stages",
-    "check_folder_names",
-    "check_late_options",
-]
+
+def check_own_variables(planned: Iterable[str], variables: Mapping[str, str]) -> None:
+    """Refuse a variable of the recipe that `plan` would overwrite. It may fill in an option."""
+    own = [name for name in planned if name in variables and name not in os.environ]
+    if clashes := [name for name in own if not hasattr(RecipeOptions, name)]:
+        raise EspressoError(
+            f"the recipe sets {some(clashes)}, which `plan` would overwrite.",
+            "Give your variable another name. To replace the planned value, set it after the line with `plan`.",
+        )
 
 
 def check_folder_names(experiment: Experiment) -> None:
     """Refuse a path in which a later step would misread something."""
-    reserved = ["{set}", "{layer}", "\n"] + [":", "|"] * experiment.options.runs(*KALDI_STAGES)
+    reserved = ["{set}", "{layer}", "\n"]
+    if experiment.options.runs(*KALDI_STAGES):
+        reserved += [":", "|"]
     for text in reserved:
         if text in str(path := experiment.model.absolute()):
             raise OptionError(f"the steps cannot work in {path}, which holds {text!r}. Give another --work-dir.")
@@ -27,74 +32,67 @@ def check_folder_names(experiment: Experiment) -> None:
 
 def check_earlier_stages(experiment: Experiment) -> None:
     """Refuse to start from --stage if an earlier stage had other options, or read a file that has changed since."""
-    from espresso_ext.runtime.provenance import changed_inputs
-    from espresso_ext.runtime.records import find_record
+    from espresso_ext.runtime.provenance import changed_inputs, steps_behind
 
-    options, unchecked = experiment.options, []
-    remember_options(options)
+    options, seen = experiment.options, set()
     _check_other_options(experiment)
     _check_language(experiment)
-    for stage, folder in _step_folders(experiment):
+    _check_held_out(experiment)
+    own = {Path(os.path.abspath(folder)) for folder in (experiment.data, experiment.exp)}  # noqa: PTH100 (keeps links)
+    for stage, results in _stage_results(experiment).items():
         is_passed_over = stage < options.stage or (stage == 1 and not options.corpus_dir)  # Nothing is imported then.
         if not is_passed_over or stage > options.stop_stage or (stage == 2 and options.stop_stage < 6):
             continue
-        if (record := find_record(folder)) and "read" not in record and stage < options.stage:
-            unchecked.append(stage)
-        if changed := changed_inputs(folder):
-            raise EspressoError(
-                f"{folder} is out of date: {some(map(str, changed), 3)} changed after stage {stage} had run.",
-                f"Run stage {stage} again: give --stage {stage}{', and any --corpus-dir' * (stage == 1)}. "
-                "Steps that the change does not affect are skipped.",
-            )
-    if unchecked:
-        warn(
-            f"an earlier release ran stage {unchecked[0]}, and kept no list of its inputs, so a change is not seen.\n"
-            f"Run once with --stage {unchecked[0]} to record them. Steps that are up to date are not redone."
-        )
+        for folder in steps_behind(results):
+            if folder not in seen and own.intersection(folder.parents) and (changed := changed_inputs(folder)):
+                raise EspressoError(
+                    f"{folder} is out of date: {some(map(str, changed), 3)} changed after stage {stage} had run.",
+                    f"Run stage {stage} again: give --stage {stage}{', and any --corpus-dir' if stage == 1 else ''}. "
+                    "Steps that the change does not affect are skipped.",
+                )
+            seen.add(folder)
 
 
 def check_late_options(experiment: Experiment) -> None:
-    """Refuse a mistyped --rescore-lm or --group-by before the training, and not in the stages after it."""
+    """Refuse faulty test sets, and a mistyped option of stage 7 or 8, before the training and not after it."""
+    from espresso_ext.data.datadir import DataDir
+    from espresso_ext.data.held_out.recordings import check_sets
+
     options = experiment.options
+    if options.stop_stage >= 2:
+        for folder in (experiment.data / name for name in experiment.eval_sets[2:]):
+            if not (folder / "wav.scp").exists():
+                raise EspressoError(f"--eval-sets: {folder} is not a data dir.", "Make it with utils/import_data.py.")
+        check_sets(experiment.data, experiment.eval_sets)
     if not experiment.has_text or options.stage > 7:
         return
     if options.runs(7) and options.rescore_lm and not Path(options.rescore_lm).exists():
         from espresso_ext.encoders.checkpoints.hub import fetch_files
 
         fetch_files(options.rescore_lm, ["config.json"], "Give --rescore-lm a causal LM in transformers' format.")
+    if options.rules:
+        from espresso_ext.scoring.score import RULES
+
+        if options.rules not in RULES:
+            raise OptionError(f"--rules takes {' or '.join(RULES)}, not {options.rules!r}.")
     if options.runs(8) and options.group_by:
-        from espresso_ext.data.datadir import DataDir
         from espresso_ext.scoring.groups import Grouping
 
         Grouping.open(options.group_by, {name: DataDir(experiment.data / name) for name in ("dev", "test")})
 
 
-def _step_folders(experiment: Experiment) -> Iterator[tuple[int, Path]]:
-    """The folders that the experiment's steps write, with their stages, from the first stage up."""
-    each, sets = experiment, ["train", experiment.train_set, *experiment.eval_sets]
-    gmm_sets = [*sets, "train_short", "train_gmm"]
-    stages = {
-        1: [each.data / name for name in (*["segmented"] * bool(each.options.align_with), "all", *sets)],
-        2: [
-            *(each.dict, each.lm_dict, each.trained_lm, each.lang, each.lm_lang, each.gmm / "mono", each.gmm / "tri"),
-            *(folder / name for folder in (each.data, each.gmm / "mfcc", each.gmm / "ali") for name in gmm_sets),
-            *(each.baseline / name for name in ("graph", "decode/dev", "decode/test", "score")),
-        ],
-        3: [each.data / each.quantizer_set, *(each.feats / name for name in each.feature_sets)],
+def _stage_results(each: Experiment) -> dict[int, list[Path]]:
+    """What each stage leaves for the later ones. Their records lead to the stage's other steps."""
+    sets = [each.train_set, *each.eval_sets]
+    return {
+        1: [each.data / name for name in ("train", *sets)],
+        2: [*(each.gmm / "ali" / name for name in sets), each.baseline / "graph", each.baseline / "score"],
+        3: [each.feats / name for name in each.feature_sets],
         4: [each.quant],
-        5: [each.tokens / name for name in sets[1:]],
-        6: [each.graph, each.targets / each.train_set, each.targets / "dev", each.model]
-        + [each.chain / "tree"] * each.needs_numerators
-        + [each.fbank / name for name in sets[1:] if each.is_student],
-        7: [folder / name for folder in (each.decoded, each.lattices) for name in each.eval_sets],
+        5: [each.tokens / name for name in sets],
+        6: [each.graph, each.model, *(each.inputs / name for name in sets)],
+        7: [each.lattices / name for name in each.eval_sets],
     }
-    seen = set()
-    for stage, folders in stages.items():
-        for folder in folders:
-            is_unused = not each.sizes.tri_hours and folder.name in ("train_short", "train_gmm")
-            if folder not in seen and not is_unused:
-                seen.add(folder)
-                yield stage, folder
 
 
 def _check_other_options(experiment: Experiment) -> None:
@@ -142,6 +140,20 @@ def _described(folder: Path) -> str:
             values |= {name: str(value) for name, value in record["settings"].items() if name in ("layer", "precision")}
             return f"{folder} ({as_flags(values)})"
     return str(folder)
+
+
+def _check_held_out(experiment: Experiment) -> None:
+    """Refuse a further test set that comes too late to be held out from the LM."""
+    from espresso_ext.runtime.provenance import InputFiles
+
+    options = experiment.options
+    if options.stage > 2 and options.runs(7, 8) and experiment.eval_sets[2:] and experiment.lm_dict.exists():
+        known = {Path(file).parent.name for file in InputFiles.recorded(experiment.lm_dict).files}
+        if new := [name for name in experiment.eval_sets[2:] if name not in known]:
+            raise EspressoError(
+                f"stage 2 has not held {some(new)} out from the LM in {experiment.lm_dict}.",
+                "Give --stage 2 with these --eval-sets. Steps that the change does not affect are skipped.",
+            )
 
 
 def _check_language(experiment: Experiment) -> None:

@@ -15,6 +15,7 @@ _STAGES_SHAPED_BY: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("lexicon", "guess_pronunciations", "lm", "lm_text", "mix"), KALDI_STAGES),
     "normalize": (1, 2),
     "language": (2,),
+    "eval_sets": (2,),
 }
 
 
@@ -62,7 +63,9 @@ def _last_options(options: RecipeOptions) -> dict[str, str]:
 
 def _given_options(options: RecipeOptions) -> dict[str, str]:
     given = {name: value for name, value in options.given if name in _STAGES_SHAPED_BY}
-    return given | ({"corpus_dir": str(Path(options.corpus_dir).resolve())} if options.corpus_dir else {})
+    if options.corpus_dir:
+        given["corpus_dir"] = str(Path(options.corpus_dir).resolve())
+    return given
 
 
 def _options_at_work(options: RecipeOptions) -> set[str]:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,10 @@ from espresso_ext.runtime.values import (
     whole_number,
 )
 
-DEFAULT_BEAM = 15.0
+DEFAULT_BEAM, DEFAULT_XENT = 15.0, 0.1
+GMM_SIZES = ("chain_leaves", "gaussians", "hours", "leaves", "mono_hours", "sample_rate", "tri_hours")
+_HAVE_CORPUS_DEFAULTS = (*GMM_SIZES, "quantizer_hours", "max_words", "max_ngrams", "eval_sets")
+"""If one of these is empty, it takes the recipe's `default_<name>`. A folder's name holds only other values."""
 _MAX_JOBS, _MAX_XENT = 100_000, 1000
 _FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir")
 
@@ -61,6 +64,16 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text.split(",")))
 
 
+def _eval_sets(text: str) -> tuple[str, ...]:
+    """dev and test, and then the further test sets."""
+    names = text.split(",")
+    if not {"dev", "test"} <= set(names):
+        raise ValueError("it must hold dev and test, as in dev,test,noisy")
+    if bad := [name for name in names if not re.fullmatch(r"(?!train|all$)\w[\w.-]*", name)]:
+        raise ValueError(f"{bad[0]!r} cannot be the name of a test set in data/")
+    return tuple(dict.fromkeys(["dev", "test", *names]))
+
+
 def _words(text: str) -> tuple[str, ...]:
     """Split options as a shell would, so that a quoted value stays whole. Nothing in them is run."""
     return tuple(shlex.split(text))
@@ -82,6 +95,8 @@ class RecipeOptions:
     script: str
     given: tuple[tuple[str, str], ...]
     """The names and values on the command line, in order. Those of the user's own variables are here too."""
+    changed: frozenset[str]
+    """The options whose values are neither empty nor the corpus's defaults."""
 
     stage: int = _option(natural, 0)
     stop_stage: int = _option(natural, 8)
@@ -93,7 +108,7 @@ class RecipeOptions:
     device: str = _option(device_name, "auto")
 
     corpus_dir: str = _option(str, "")
-    conditions: tuple[str, ...] = _option(_names, ())
+    eval_sets: tuple[str, ...] = _option(_eval_sets, ("dev", "test"))
     normalize: Normalization = _option(normalization, True)
     skip_bad: bool = _option(boolean, False)
     no_text: bool = _option(boolean, False)
@@ -131,9 +146,10 @@ class RecipeOptions:
     encoder: str = _option(str, "facebook/wav2vec2-base-960h")
     layer: tuple[Layers, ...] = _option(_layers, (9,))
     precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
-    quantizer: tuple[str, ...] = _option(_names, ("kmeans",))
+    quantizer: tuple[str, ...] = _option(_names, ())
     num_codebooks: tuple[int, ...] = _option(_numbers, ())
     codebook_size: tuple[int, ...] = _option(_numbers, ())
+    default_codebook_size: tuple[int, ...] = _option(_numbers, (500,))
     layout: str = _option(one_of("residual", "product"), "residual")
     duration_penalty: float = _option(number(0, MAX_DURATION_PENALTY), 0.0)
 
@@ -147,6 +163,7 @@ class RecipeOptions:
 
     score_gmm: bool | None = _option(boolean)
     score_encoder: bool = _option(boolean, True)
+    rules: str = _option(str, "")
     group_by: str = _option(str, "")
     report: bool = _option(boolean, True)
     measure_only: bool = _option(boolean, False)
@@ -155,18 +172,23 @@ class RecipeOptions:
 
     @classmethod
     def parse(cls, script: str, variables: Mapping[str, str], given: list[tuple[str, str]]) -> "RecipeOptions":
-        values = {}
-        for each in fields(cls):
-            if each.metadata and (text := variables.get(each.name)):
-                try:
-                    values[each.name] = each.metadata["parse"](text)
-                except (argparse.ArgumentTypeError, ValueError, re.error) as error:
-                    raise OptionError(f"{flag(each.name)} {text!r}: {error}.") from None
-        return cls(script, tuple(given), **values)
+        def value_of(option: Field, name: str, default: Any) -> Any:
+            try:
+                return option.metadata["parse"](variables[name]) if variables.get(name) else default
+            except (argparse.ArgumentTypeError, ValueError, re.error) as error:
+                raise OptionError(f"{flag(name)} {variables[name]!r}: {error}.") from None
 
-    def is_given(self, *names: str) -> bool:
-        """Whether the command line sets any of these variables."""
-        return any(name in names for name, _ in self.given)
+        if variables.get("conditions") == "_other":  # An older copy of LibriSpeech's recipe would fail in stage 8.
+            raise OptionError("`conditions` is gone. Run `espresso-ext new` again: its recipe has --eval-sets instead.")
+        options = {each.name: each for each in fields(cls) if each.metadata}
+        defaults = {name: each.default for name, each in options.items()}
+        defaults |= {name: value_of(options[name], f"default_{name}", defaults[name]) for name in _HAVE_CORPUS_DEFAULTS}
+        values = {name: value_of(each, name, defaults[name]) for name, each in options.items()}
+        return cls(script, tuple(given), frozenset(name for name in values if values[name] != defaults[name]), **values)
+
+    def is_given(self, name: str) -> bool:
+        """Whether the command line sets this variable. No folder and no result may depend on that."""
+        return name in dict(self.given)
 
     def runs(self, *stages: int) -> bool:
         """Whether any of these stages lies between --stage and --stop-stage."""
@@ -184,7 +206,7 @@ class RecipeOptions:
             raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
         if self.lm and self.lm_text:
             raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
-        if (self.lm or self.lm_text) and (self.mix or self.is_given("max_words", "max_ngrams")):
+        if (self.lm or self.lm_text) and (self.mix or self.changed & {"max_words", "max_ngrams"}):
             raise OptionError(
                 "--lm and --lm-text do not go with --mix, --max-words or --max-ngrams. "
                 "Put all the texts and ARPA files in one folder, and give it as --mix."

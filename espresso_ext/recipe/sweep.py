@@ -37,7 +37,7 @@ class Candidate:
     @property
     def name(self) -> str:
         layer = self.measures.parent.parent.name.rpartition("-layer")[2].partition("-")[0]
-        return f"layer{layer}-" * layer.replace("+", "").isdecimal() + self.measures.parent.name
+        return (f"layer{layer}-" if layer.replace("+", "").isdecimal() else "") + self.measures.parent.name
 
     @property
     def rank_figure(self) -> float:
@@ -128,14 +128,12 @@ def _verdict(
 ) -> tuple[str, Candidate]:
     within = f" within {max_bit_rate} bit/s" if max_bit_rate else ""
     if not systems:
-        measure = "probe_cross_entropy" if "probe_cross_entropy" in allowed[0].figures else "reconstruction_error"
-        caution = " It compares the quantizers of a layer, and says nothing of which layer is best." * (
-            measure == "reconstruction_error"
-        )
-        return (
-            f"No model was trained. By the {NAMES[measure]}, the best{within} is {allowed[0].name}.{caution}",
-            allowed[0],
-        )
+        measure, caution = "probe_cross_entropy", ""
+        if measure not in allowed[0].figures:
+            measure = "reconstruction_error"
+            caution = " It compares the quantizers of a layer, and says nothing of which layer is best."
+        verdict = f"No model was trained. By the {NAMES[measure]}, the best{within} is {allowed[0].name}.{caution}"
+        return verdict, allowed[0]
     winner, tied = choose(list(systems.values()))
     [best] = (each for each, system in systems.items() if system is winner)
     if len(tied) == 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from espresso_ext.recipe.folders import Experiment
-from espresso_ext.recipe.options import OptionError
+from espresso_ext.recipe.options import DEFAULT_XENT, OptionError
 from espresso_ext.training.options import add_training_options, settings_from
 
 Flags = dict[str, list[str]]
@@ -31,7 +31,7 @@ def training_flags(experiment: Experiment) -> list[str]:
     flags: Flags = {"--am": [options.am], "--criterion": [experiment.sizes.criterion], "--seed": [str(options.seed)]}
     if experiment.xent is not None:
         flags["--xent"] = [f"{experiment.xent:g}"]
-    elif options.is_given("xent"):
+    elif options.xent not in (None, DEFAULT_XENT):
         raise OptionError("--xent is for LF-MMI: add --criterion lattice_free_mmi.")
     flags |= _by_option(experiment.sizes.am_size)
     schedule = parser.parse_args(_joined(flags))

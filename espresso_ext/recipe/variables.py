@@ -10,7 +10,7 @@ from typing import Any
 
 from espresso_ext.recipe.choices import CONTINUOUS, TokenChoice
 from espresso_ext.recipe.folders import Experiment
-from espresso_ext.recipe.guards import KALDI_STAGES
+from espresso_ext.recipe.last_run import KALDI_STAGES
 from espresso_ext.recipe.options import RecipeOptions, flag
 from espresso_ext.recipe.pipelines import triphone_set
 from espresso_ext.recipe.training import training_flags
@@ -34,8 +34,7 @@ def first_variables(experiment: Experiment) -> Variables:
     """Those that stages 0 and 1 need."""
     options = experiment.options
     importing = ["--normalize", str(options.normalize).lower()]
-    importing += [f"--speaker-pattern={options.speaker_pattern}"] * bool(options.speaker_pattern)
-    importing += [f"--tier={options.tier}"] * bool(options.tier)
+    importing += [f"{flag(name)}={value}" for name in ("speaker_pattern", "tier") if (value := getattr(options, name))]
     importing += [flag(name) for name in ("skip_bad", "no_text") if getattr(options, name)]
     return {
         "data": experiment.data,
@@ -55,10 +54,13 @@ def gpu_launcher(options: RecipeOptions) -> str:
 def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Variables:
     """Those that stages 2 to 8 need."""
     options, choice, sizes = experiment.options, experiment.choice, experiment.sizes
-    variables = first_variables(experiment) | {name: getattr(experiment, name) for name in _FOLDERS}
+    variables = {name: getattr(experiment, name) for name in _FOLDERS}
     variables |= {name: value for name, value in asdict(sizes).items() if name != "am_size"}
     on_one_queue = gpu_launcher(options) == options.cmd
     variables |= {
+        "sample_rate": options.sample_rate,
+        "eval_sets": ",".join(experiment.eval_sets),
+        "other_tests": ",".join(experiment.eval_sets[2:]),
         "train_set": experiment.train_set,
         "tree_set": triphone_set(sizes.tri_hours),
         "quantizer_set": experiment.quantizer_set,
@@ -71,28 +73,50 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "needs_numerators": experiment.needs_numerators,
         "has_text": experiment.has_text,
         "has_tokens": not choice.is_continuous,
-        "is_sweep": len(choices) > 1 and options.stop_stage >= 4,
+        "is_sweep": _is_sweep(options, choices),
         "model_quantizer": None if experiment.is_student or choice.is_continuous else experiment.quant,
         "rescore_lm": options.rescore_lm,
         # Kaldi's search runs on $cmd. Where that is another queue than $gpu_cmd, it may have no GPU.
         "decode_device": options.device if on_one_queue or options.device == "cpu" else "auto",
-        "word_flags": _word_flags(options),
+        "word_flags": _word_flags(options) + _held_out(experiment, experiment.eval_sets[2:]),
+        "held_out_flags": _held_out(experiment, experiment.eval_sets),
         "dict_flags": _dict_flags(experiment),
         "lm_flags": _lm_flags(options, sizes.min_count),
         "language": options.language,
         "quantizer_flags": _quantizer_flags(experiment),
         "measure_flags": _measure_flags(experiment),
         "training_flags": training_flags(experiment),
-        "gmm_command": _command(options, ["--stop-stage", "2", *["--score-gmm", "true"] * bool(options.score_gmm)]),
+        "sweep_flags": _sweep_flags(experiment, choices) if _is_sweep(options, choices) else [],
+        "gmm_command": _command(
+            options, ["--stop-stage", "2", *(["--score-gmm", "true"] if options.score_gmm else [])]
+        ),
         "system_command": _command(options, choice.flags),
     }
-    if options.encoder == "fbank" and not options.is_given("layer"):
+    if options.encoder == "fbank":
         variables["layer"] = None
     if len(options.layer) > 1:
         variables["feats"] = experiment.frames_folder("{layer}") / "feats"
-    if variables["is_sweep"]:
-        variables["sweep_flags"] = _sweep_flags(experiment, choices)
     return variables | _stages_left_out(experiment)
+
+
+def _is_sweep(options: RecipeOptions, choices: list[TokenChoice]) -> bool:
+    return len(choices) > 1 and options.stop_stage >= 4
+
+
+def chosen_experiment(experiment: Experiment, choices: list[TokenChoice]) -> Experiment:
+    """The experiment that a finished sweep has chosen, or else the only one."""
+    from espresso_ext.runtime.files import read_json
+
+    options = experiment.options
+    if not _is_sweep(options, choices):
+        return experiment
+    best = read_json(experiment.exp / "sweep/report.json")["sweep"]["command"]
+    [choice] = (each for each in choices if _command(options, each.flags) == best)
+    return Experiment(options, choice, experiment.sizes)
+
+
+def _held_out(experiment: Experiment, sets: list[str]) -> list[object]:
+    return [word for name in sets for word in ("--held-out", experiment.data / name)]
 
 
 def _word_flags(options: RecipeOptions) -> list[object]:
@@ -126,16 +150,13 @@ def _lm_flags(options: RecipeOptions, min_count: int) -> list[object]:
 
 def _quantizer_flags(experiment: Experiment) -> list[object]:
     choice = experiment.choice
-    flags = [
-        "--type",
-        choice.quantizer,
-        "--num-codebooks",
-        choice.num_codebooks,
-        "--codebook-size",
-        choice.codebook_size,
-    ]
-    flags += ["--layout", "product"] * (experiment.options.layout == "product")
-    return flags + ["--valid", experiment.feats / "dev"] * bool(experiment.eval_sets)
+    flags: list[object] = ["--type", choice.quantizer]
+    flags += ["--num-codebooks", choice.num_codebooks, "--codebook-size", choice.codebook_size]
+    if experiment.options.layout == "product":
+        flags += ["--layout", "product"]
+    if experiment.eval_sets:
+        flags += ["--valid", experiment.feats / "dev"]
+    return flags
 
 
 def _measure_flags(experiment: Experiment) -> list[object]:
@@ -150,19 +171,22 @@ def _measure_flags(experiment: Experiment) -> list[object]:
     alignments = experiment.gmm / "ali" / experiment.train_set
     if experiment.has_text and (alignments.is_dir() or (options.runs(2) and _has_kaldi(options))):
         flags += ["--alignments", alignments]
-    return [*flags, *["--device", "cpu"] * (options.device == "cpu"), experiment.tokens / name]
+    if options.device == "cpu":
+        flags += ["--device", "cpu"]
+    return [*flags, experiment.tokens / name]
 
 
 def _sweep_flags(experiment: Experiment, choices: list[TokenChoice]) -> list[object]:
     options = experiment.options
     trains = experiment.has_text and options.stop_stage >= 6
     flags: list[object] = ["--nj", options.nj, "--finalists", options.finalists if trains else 0]
-    flags += ["--max-bit-rate", options.max_bit_rate] * bool(options.max_bit_rate)
+    if options.max_bit_rate:
+        flags += ["--max-bit-rate", options.max_bit_rate]
     for choice in choices:
         each = Experiment(options, choice, experiment.sizes)
         flags += ["--setting", each.measures, each.scores, _command(options, choice.flags)]
-    resets = [("layout", "residual")] * (options.layout == "product")
-    resets += [("duration_penalty", "0")] * bool(options.duration_penalty)
+    of_tokens = {"layout": "residual", "duration_penalty": "0"}
+    resets = [(name, value) for name, value in of_tokens.items() if name in options.changed]
     plain = replace(options, given=(*options.given, *resets))
     for layer in dict.fromkeys(each.layer for each in choices):
         flags += ["--continuous", layer, _command(plain, TokenChoice(layer, CONTINUOUS).flags)]
@@ -173,6 +197,8 @@ def _command(options: RecipeOptions, flags: list[str]) -> str:
     """The run.sh line with the options that shape this run's result, and then `flags`."""
     script = options.script if "/" in options.script else f"./{options.script}"
     kept = [(name, value) for name, value in options.given if name not in _NOT_OF_THE_RESULT | _OF_THE_CHOICE]
+    if options.max_bit_rate and not options.is_given("max_bit_rate"):
+        kept.append(("max_bit_rate", ""))  # It is set at the top of run.sh, and only a sweep takes it.
     return shlex.join([script, *(word for name, value in kept for word in (flag(name), value)), *flags])
 
 

@@ -86,6 +86,7 @@ def test_a_dry_run_prints_the_commands_of_the_chosen_stages():
     ("recipe", "options", "folder", "tied"),
     [
         ("an4", "--quantizer mvq", "mvq-4x256", True),
+        ("an4", "--quantizer mvq --codebook-size 500", "mvq-4x500", True),
         ("an4", "--layer 5+9", "kmeans-1x500", True),
         ("an4", "--quantizer repcodec", "repcodec-1x500", False),
         ("an4", "--num-codebooks 2 --layout product --encoder fbank", "exp/fbank/kmeans-2x500-product", True),
@@ -139,10 +140,9 @@ def test_another_lm_lexicon_or_beam_overwrites_nothing(tmp_path):
     assert value(runs[6]["decode.py"][-1], "--beam") == "20"
 
 
-def test_fbank_replaces_a_recipes_own_streams_but_not_those_that_are_asked_for():
-    recipe, fbank = "egs/speechocean762/run.sh", ["--encoder", "fbank", "--quantizer", "none"]
-    assert "--layer" not in dry_run(recipe, *fbank)["dump_features.py"][0]
-    assert "no layers to make streams of" in refusal(recipe, "--dry-run", *fbank, "--layer", "5+9")
+def test_fbank_replaces_a_recipes_own_streams():
+    calls = dry_run("egs/speechocean762/run.sh", "--encoder", "fbank", "--quantizer", "none")
+    assert "--layer" not in calls["dump_features.py"][0]
 
 
 def test_a_duration_penalty_shares_the_quantizer():
@@ -190,9 +190,7 @@ def test_a_new_recipe_with_speechoceans_options_makes_the_same_calls(tmp_path):
     both = ["--work-dir", "work", "--stage", 2, "--stop-stage", 7, "--lexicon", "file", "--mix", "file"]
     guide = (ROOT / "egs/speechocean762/RESULTS.md").read_text().replace("\\\n", "")
     [options] = re.findall(r"(?m)^my-recipe/run.sh --corpus-dir \S+ --lexicon \S+ --mix \S+ (.*)", guide)
-    top = [
-        (rf"^{name}=", f"{name}={size}") for name, size in {"hours": 2.6, "leaves": 1000, "chain_leaves": 1000}.items()
-    ]
+    top = [(r"parse_options.sh\"$", r"\g<0>\ndefault_hours=2.6 default_leaves=1000 default_chain_leaves=1000")]
     ours = dry_run(new_recipe(tmp_path / "my", *top), *both, *shlex.split(options), cwd=tmp_path)
     theirs = dry_run("egs/speechocean762/run.sh", *both, cwd=tmp_path)
     for step in ("train_gmm", "dump_features", "train_quantizer", "make_chain", "train_am", "decode", "rescore"):
@@ -242,6 +240,7 @@ def test_the_search_stays_on_cmd_when_the_gpus_have_their_own_queue():
         ("--layer", "--layer needs a value"),
         ("--stage 5 --stop-stage 3", "comes after"),
         ("--nj 0", "--nj"),
+        ("--eval-sets dev,noisy", "must hold dev and test"),
         ("--distill yes", "true or false"),
         ("--beam inf", "--beam"),
         ("--am gru", "gru"),

@@ -19,7 +19,9 @@ HOSTILE = "<script>alert(1)</script>$\\frac$"
 def swept(exp, tmp_path_factory):
     """On a copy of the shared experiment, with hostile words in its dev transcripts."""
     work = tmp_path_factory.mktemp("sweep") / "<b>work"
-    shutil.copytree(exp.work, work, ignore=shutil.ignore_patterns("download", "tdnn-lattice*", "*-student*", "fbank"))
+    shutil.copytree(
+        exp.work, work, ignore=shutil.ignore_patterns("download", "latest", "tdnn-lattice*", "*-student*", "fbank")
+    )
     lines = (work / "data/dev/text").read_text().splitlines()
     (work / "data/dev/text").write_text("".join(f"{line} {HOSTILE}\n" for line in lines))
     options = ["--work-dir", work, "--layer", 7, "--quantizer", "kmeans,mvq-2x64", "--codebook-size", "4,100"]
@@ -31,7 +33,8 @@ def swept(exp, tmp_path_factory):
     pairs = [work / folder / name for name in ("dev", "test") for folder in ("data", "exp/gmm/decode")]
     run("steps/score.py", *pairs, work / "exp/gmm/score")
     done = run(RECIPE, *options, "--stage", 4, "--max-bit-rate", 400, "--finalists", 1)
-    return SimpleNamespace(work=work, options=options, lines=done.stdout.splitlines())
+    latest = {link.name: str(link.readlink()) for link in work.glob("exp/latest/[!.]*")}
+    return SimpleNamespace(latest=latest, work=work, options=options, lines=done.stdout.splitlines())
 
 
 @pytest.mark.full
@@ -39,6 +42,7 @@ def test_a_sweep_ends_with_the_command_of_the_best_within_the_bit_rate(swept):
     figures = json.loads((swept.work / "exp/sweep/report.json").read_text())
     assert swept.lines[-1] == figures["sweep"]["command"] and "within 400 bit/s" in swept.lines[-2]
     assert swept.lines[-1].endswith("--layer 7 --quantizer kmeans --num-codebooks 1 --codebook-size 100")
+    assert swept.latest["model"].endswith("/kmeans-1x100/tdnn-cross_entropy") and len(swept.latest) == 6
     measures = {each["quantizer"]: each for each in figures["measures"]}
     assert list(measures)[-1] == "kmeans-1x4" and not list(swept.work.glob("exp/*/mvq-2x64/tdnn*"))
     best = measures["kmeans-1x100"]

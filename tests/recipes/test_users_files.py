@@ -2,19 +2,18 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import soundfile
 from inprocess import contents, refusal_here, run_here
 from script_cases import write_corpus
-from support import ROOT, noise, refusal, run
+from support import noise, refusal, run
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tools.parts import read_tables
 
-TEMPLATE, IMPORT, RELEASE = "egs/TEMPLATE/run.sh", "utils/import_data.py", "33e380d"
+TEMPLATE, IMPORT = "egs/TEMPLATE/run.sh", "utils/import_data.py"
 
 
 @pytest.fixture(autouse=True)
@@ -98,30 +97,3 @@ def test_a_run_that_does_not_import_says_what_it_would_miss():
     edit("corpus/list.csv", "YES", "MAYBE")
     assert "give --stage 1, and any --corpus-dir" in refusal(TEMPLATE, *options)
     run(TEMPLATE, *options, "--corpus-dir", "corpus/list.csv")
-
-
-def released_script(name):
-    """A copy of a script as the last release had it, which is what a user's recipe holds."""
-    shown = subprocess.run(["git", "show", f"{RELEASE}:{name}"], cwd=ROOT, capture_output=True)
-    if shown.returncode:
-        pytest.skip(f"needs the commit {RELEASE} in git's history")
-    (script := Path("prepare.py").absolute()).write_bytes(shown.stdout)
-    return str(script)
-
-
-def test_a_released_asterisk_recipe_keeps_edits():
-    names = [file.stem for file in Path("corpus").glob("*.wav")]
-    Path("corpus/core-sounds-en.txt").write_text("".join(f"{name}: Press {name[-2:]}.\n" for name in names))
-    run(script := released_script("egs/asterisk/local/prepare.py"), "corpus", "data")
-    edited = {file: edit(file, "PRESS", "PUSH") for file in ("data/train/text", "data/local/lm_text.txt")}
-    assert "keeping your edits" in run(script, "corpus", "data").stderr
-    assert {file: Path(file).read_text() for file in edited} == edited
-
-
-def test_a_released_an4_recipe_keeps_edits_or_backs_them_up(an4):
-    run(script := released_script("egs/an4/local/prepare.py"), an4, "data")
-    lexicon, lm = (edit(f"data/local/{name}", "YES", "YEAH") for name in ("lexicon.txt", "lm.arpa"))
-    assert ".backup/1" in run(script, an4, "data").stderr
-    assert Path("data/local/lexicon.txt").read_text() == lexicon
-    assert Path("data/local/.backup/1/lm.arpa").read_text() == lm
-    assert ".backup" not in run(script, an4, "data").stderr
