@@ -10,8 +10,7 @@ from inprocess import contents, refusal_here, run_here
 from script_cases import write_corpus
 from support import noise, refusal, run
 
-from espresso_ext.data.datadir import DataDir
-from espresso_ext.data.tools.parts import read_tables
+from espresso_ext.data.datadir import DataDir, read_tables
 
 TEMPLATE, IMPORT = "egs/TEMPLATE/run.sh", "utils/import_data.py"
 
