@@ -11,16 +11,20 @@ from espresso_ext.alignment.arpabet import english_dictionary, equivalents, resp
 from espresso_ext.alignment.models import Models
 from espresso_ext.alignment.spelling import pronounce
 from espresso_ext.data.text import normalize
+from espresso_ext.encoders.feature_source import FeatureSource
+from espresso_ext.encoders.to_store import encoder_id
 from espresso_ext.importing.importer import Corpus
 from espresso_ext.importing.naming import Sound
 from espresso_ext.kaldi.forced import lang_lexicon
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon
 from espresso_ext.recognition.decoder import kaldi_search_path
+from espresso_ext.recognition.packing import read_header
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output
 from espresso_ext.runtime.sharding import split
+from espresso_ext.stores.spec import FrameSpec
 
 GUESSES = "guessed_words.txt"
 METHOD_VERSION = 3
@@ -47,8 +51,14 @@ class Aligning:
         return cls(Models.find(experiment), lexicon, device, encoder)
 
     def identities(self) -> dict[str, str]:
-        own = {"lexicon": digest_files(require(self.lexicon, "the lexicon", 2))} if self.lexicon else {}
-        return {"models": self.models.id()} | own
+        """The inputs of a step that aligns, apart from its corpus."""
+        inputs, recognizer = {"models": self.models.id()}, self.models.recognizer
+        if self.lexicon:
+            inputs["lexicon"] = digest_files(require(self.lexicon, "the lexicon", 2))
+        spec = FrameSpec.from_dict(read_header(recognizer)["inputs"]["spec"])
+        if not spec.is_foreign:  # Loading the recognizer refuses another tool's features.
+            inputs["encoder"] = encoder_id(FeatureSource.like(spec, "fp32", recognizer, self.encoder, "cpu").checkpoint)
+        return inputs
 
     def align(self, corpus: Corpus, sound: list[Sound], out: Output, jobs: Jobs) -> tuple[list[Alignment], list[str]]:
         """An alignment for each utterance, and warnings on the words that the lexicon lacks."""
