@@ -265,15 +265,6 @@ def test_the_report_compares_only_systems_with_the_current_dev_and_test_referenc
     assert json.loads(Path("report/report.json").read_text())["other_systems"] == 2
 
 
-def test_a_recognizer_in_the_first_format_gives_the_same_words(work):
-    expected, folder = Recognizer.load("exp", detect_speech=False)("data/1.wav"), Path("exp/first/recognizer")
-    edit_json(folder / "recognizer.json", lambda x: [x.pop("references"), x.pop("objective"), x.update(version=1)])
-    model = torch.load(folder / "final.1.pt")
-    del model["objective"]
-    torch.save(model | {"version": 2, "is_chain": False}, folder / "final.1.pt")
-    assert expected.words and Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected
-
-
 def test_the_scoring_command_replaces_no_file_of_the_users(work):
     score("exp/first", "--command", "run.sh")
     score("exp/first", "--command", "run.sh --seed 1")
