@@ -2,7 +2,7 @@
 """Our encoder beside the usual transformers loop and ONNX Runtime, on the same audio and cores.
 
 Each system reads the audio and computes the features; loading a model is not timed. The systems take turns, and
-the median of each one's rounds is reported. Run `local/install.sh benchmark` first. docs/encoder.md has the figures.
+the median of each one's rounds is reported. Run `local/install.sh benchmark` first. docs/benchmarks.md has the figures.
 """
 
 import statistics

@@ -15,7 +15,6 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import layers
 from espresso_ext.stores.convert import convert_store
-from espresso_ext.stores.details import splits_of
 from espresso_ext.stores.opening import open_store
 from espresso_ext.tokenizers.tokenizer import find_quantizer, source_for
 from espresso_ext.tokenizers.tokenizing import tokenize_audio
@@ -50,9 +49,7 @@ def main(argv: list[str] | None = None) -> None:
     audio = dataset or find_audio(args.audio)
     source, spec = source_for(quantizer, args.encoder, args.layer, args.precision, args.device, args.whole_up_to)
     data = DataDir(args.audio[0]) if args.audio[0].is_dir() and not dataset else None
-    tokenize_audio(
-        quantizer, source, spec, audio, splits_of(data) if data else {}, args.out_dir, Jobs(args.cmd, args.nj)
-    )
+    tokenize_audio(quantizer, source, spec, data or audio, args.out_dir, Jobs(args.cmd, args.nj))
     if args.export:
         print(convert_store(open_store(args.out_dir), args.export.suffix[1:], args.export, data, False, None, None))
 

@@ -16,10 +16,9 @@ from filelock import FileLock
 
 from espresso_ext.compute.gpus import usable_gpus
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.fingerprints import audio_ids
-from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import MAX_WHOLE_SECONDS, Checkpoint
 from espresso_ext.runtime.errors import EspressoError, warn
-from espresso_ext.runtime.files import digest, read_json, write_json
+from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import Layers, layers
 from espresso_ext.stores.spec import FrameSpec
@@ -32,8 +31,8 @@ PRECISIONS = ("auto", "fp32", "bf16", "int8")
 BF16_IF_FAST = "bf16 if fast"
 """The precision that means bf16 where the device has instructions for it, and fp32 elsewhere."""
 DEFAULT_LAYER = 9
-WHOLE_SECONDS, MAX_WHOLE_SECONDS = 100, 600
-"""The default and the limit of the longest utterance that is encoded whole. Attention's cost is quadratic in it."""
+WHOLE_SECONDS = 100
+"""By default, a longer utterance is encoded in overlapping windows."""
 _SAMPLE_UTTERANCES, _SAMPLE_SECONDS = 24, 3
 
 
@@ -85,12 +84,6 @@ class FeatureSource:
         cutting = {"whole_seconds": self.whole_seconds}
         has_weights = bool(self.checkpoint.files)  # fbank has no layers, and only one precision.
         return {**({"layer": self.layer, "precision": self.precision} if has_weights else {}), **cutting}
-
-    def fingerprints(self, audio: Iterable[Audio]) -> tuple[dict[str, str], dict[str, str]]:
-        """The fingerprints of the audio and the encoder, and their earlier form, which left out the config."""
-        (current, former), weights, config = audio_ids(audio), self.spec.weights, self.checkpoint.config_id
-        inputs = {"audio": current, "encoder": digest([weights, config]) if config else weights}
-        return inputs, {"audio": former, "encoder": weights}
 
     def limit_jobs(self, jobs: Jobs) -> Jobs:
         """At most one local job for each GPU, since one process fills a GPU and reads audio on all its cores."""

@@ -1,13 +1,13 @@
 """Loading an encoder, and choosing its precision by measuring on this machine."""
 
 from collections.abc import Iterable
-from importlib import import_module
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
 
 from espresso_ext.compute.backends import bf16_is_faster, fastest_ops
-from espresso_ext.encoders.checkpoints.checkpoint import KINDS, Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.models.base import EncoderModel
 from espresso_ext.runtime.values import Layers, layers_of
 
@@ -16,11 +16,8 @@ _ENOUGH_FRAMES = 250
 
 
 def load_encoder(checkpoint: Checkpoint, layer: Layers, precision: str, device: torch.device) -> EncoderModel:
-    module, name = KINDS[checkpoint.config["model_type"]].split(":")
     *earlier, last = layers_of(layer)
-    model = getattr(import_module(f"{__package__}.models.{module}"), name)(
-        checkpoint, last, fastest_ops(precision, device)
-    )
+    model = resolve_name(checkpoint.kind.class_path)(checkpoint, last, fastest_ops(precision, device))
     model.earlier_layers = earlier
     return model
 

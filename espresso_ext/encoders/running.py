@@ -18,8 +18,7 @@ from espresso_ext.compute.device import Shrinking
 from espresso_ext.compute.threads import num_workers, parallel_map, prefetch
 from espresso_ext.compute.transfers import Download
 from espresso_ext.compute.windows import Window, cut
-from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.feature_source import MAX_WHOLE_SECONDS
+from espresso_ext.encoders.checkpoints.checkpoint import MAX_WHOLE_SECONDS, Checkpoint
 from espresso_ext.encoders.models.base import EncoderModel, Waves
 from espresso_ext.runtime.errors import EspressoError
 
@@ -35,7 +34,7 @@ _SORTED_BATCHES = 4
 
 
 class FrameQuantizer(Protocol):
-    """What the runner needs of a quantizer."""
+    """The part of `Quantizer` that is needed here. encoders/ does not import quantizers/."""
 
     stride: int
     context: int

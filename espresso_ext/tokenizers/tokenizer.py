@@ -6,8 +6,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from espresso_ext.encoders.checkpoints.checkpoint import FBANK, Checkpoint
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.checkpoints.hub import fetch_files
+from espresso_ext.encoders.checkpoints.kinds import FBANK
 from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.encoders.python_api import AudioPipeline, PathLike
 from espresso_ext.quantizers.saved import SavedQuantizer

@@ -17,7 +17,7 @@ from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.quantizers.tokens import finish_tokens, token_writer
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.stores.details import split_inputs
+from espresso_ext.stores.details import split_inputs, splits_of
 from espresso_ext.stores.spec import FrameSpec
 
 
@@ -26,12 +26,11 @@ def tokenize_audio(
     source: FeatureSource,
     spec: FrameSpec,
     data: DataDir | Mapping[str, Audio] | Dataset,
-    splits: Mapping[str, str],
     out_dir: Path,
     jobs: Jobs,
 ) -> Result:
     """A dataset's transcripts and speakers are kept with the tokens. A data dir's are not, and can be edited."""
-    audio = data.audio if isinstance(data, DataDir) else data
+    audio, splits = (data.audio, splits_of(data)) if isinstance(data, DataDir) else (data, {})
 
     def build(out: Output) -> Result:
         writer, notes_dir = token_writer(out, spec), None if isinstance(audio, Dataset) else out.work

@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""A drop-in for fairseq's wav2vec-U dumper: from DATA/SPLIT.tsv to SAVE_DIR/SPLIT.npy and SPLIT.lengths."""
+"""A drop-in for fairseq's wav2vec-U dumper: from DATA/SPLIT.tsv to SAVE_DIR/SPLIT.npy and SPLIT.lengths.
+
+It writes fp32, and copies the .tsv, .wrd and .phn. Unlike the original, it refuses a layer past the last, takes audio
+of any rate and channels, and encodes audio longer than --whole-up-to in windows. The array appears only when complete.
+"""
 
 import shutil
 from pathlib import Path

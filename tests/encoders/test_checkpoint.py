@@ -7,16 +7,21 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import transformers
 from huggingface_hub import constants, hf_hub_download
+from support import noise
 
-from espresso_ext import EspressoError
+from espresso_ext import Encoder, EspressoError
 from espresso_ext.encoders.checkpoints import fingerprints
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.checkpoints.transformers_files import AUDIO_DEFAULTS, DEFAULTS
+from espresso_ext.encoders.checkpoints.kinds import FBANK, KINDS, Kind
+from espresso_ext.encoders.checkpoints.transformers_files import AUDIO_DEFAULTS
 from espresso_ext.runtime.files import digest, digest_files
 
+DEFAULTS = {name: kind.defaults for name, kind in KINDS.items() if name != FBANK}
 WAVLM = {"config.json": {"model_type": "wavlm"}, "model.safetensors": "weights"}
 RAW_AUDIO = {"preprocessor_config.json": {"do_normalize": False}}
 
@@ -80,6 +85,19 @@ def test_a_config_that_names_only_its_type_gets_the_defaults(tmp_path, kind):
     checkpoint = Checkpoint.open(write_model(tmp_path, WAVLM | {"config.json": {"model_type": kind}}))
     assert (checkpoint.dim, checkpoint.hop) == (384 if kind == "whisper" else 768, 320)
     assert checkpoint.config.get("max_bucket_distance") == (800 if kind == "wavlm" else None)
+
+
+def test_a_new_type_takes_one_entry_in_the_table(tiny_encoder, tmp_path, monkeypatch):
+    config = json.loads((tiny_encoder / "config.json").read_text())
+    config |= {"model_type": "new", "width": config.pop("hidden_size"), "conv_stride": None}
+    weights = safetensors.numpy.load_file(tiny_encoder / "model.safetensors")
+    safetensors.numpy.save_file({f"new.{name}": each for name, each in weights.items()}, tmp_path / "model.safetensors")
+    known = KINDS["wav2vec2"]
+    strides = {"conv_stride": known.defaults["conv_stride"]}
+    monkeypatch.setitem(KINDS, "new", Kind(known.class_path, {}, {"hidden_size": "width"}, strides, {r"^new\.": ""}))
+    folder = write_model(tmp_path, {"config.json": config, "preprocessor_config.json": {"do_normalize": True}})
+    found, expected = (Encoder.load(each, 2)(noise(4000), 16000) for each in (folder, tiny_encoder))
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from espresso_ext.encoders.checkpoints import fairseq_files, transformers_files
 from espresso_ext.encoders.checkpoints.fingerprints import digest_large_files
 from espresso_ext.encoders.checkpoints.hub import fetch_model
+from espresso_ext.encoders.checkpoints.kinds import FBANK, KINDS, Kind
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest, digest_files
 from espresso_ext.runtime.values import Layers, layers_of
@@ -22,10 +23,8 @@ from espresso_ext.stores.spec import FrameSpec
 if TYPE_CHECKING:
     from torch import Tensor
 
-FBANK = "fbank"
-KINDS = dict.fromkeys(("wav2vec2", "hubert", "wavlm", "data2vec-audio"), "wav2vec2:Wav2Vec2")
-KINDS |= {"whisper": "whisper:Whisper", FBANK: "fbank:FilterBank"}
-"""The module and the class that run each model type."""
+MAX_WHOLE_SECONDS = 600
+"""No longer utterance is encoded whole, because attention's cost is quadratic in its length."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,17 @@ class Checkpoint:
             )
         config = transformers_files.read_config(folder, name)
         config_file = folder / transformers_files.CONFIG
-        if config["model_type"] == "whisper":
+        if not KINDS[config["model_type"]].has_audio_config:
             return cls(name, config, files, 16000, False, config_id=digest_files(config_file))
         audio = transformers_files.read_audio_config(folder)
         warnings = [] if audio else [f"{name} has no preprocessor_config.json: assuming 16 kHz, normalised audio."]
         audio = transformers_files.AUDIO_DEFAULTS | audio
         config_id = digest_files(config_file, *transformers_files.audio_config_files(folder))
         return cls(name, config, files, audio["sampling_rate"], audio["do_normalize"], warnings, config_id=config_id)
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.config["model_type"]]
 
     @property
     def dim(self) -> int:
@@ -84,8 +87,8 @@ class Checkpoint:
 
     @property
     def max_seconds(self) -> float:
-        """The longest input that the model takes. Only Whisper has a limit, from its position embeddings."""
-        return self.config.get("max_source_positions", math.inf) * self.hop / self.sample_rate
+        """The longest input that the model is given. Whisper's position embeddings set a lower limit."""
+        return min(MAX_WHOLE_SECONDS, self.config.get("max_source_positions", math.inf) * self.hop / self.sample_rate)
 
     def check_layer(self, layer: Layers) -> None:
         """Refuse a layer that the model does not have. fbank has no layers, and ignores a single one."""
@@ -133,5 +136,4 @@ class Checkpoint:
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
                 raise EspressoError(f"{file} is damaged, or holds more than weights.", "Download it again.") from None
         prefix = {r"^(model|wav2vec2|hubert|wavlm|data2vec_audio)\.": ""}
-        # Whisper names the weights of its blocks as fairseq does.
-        return fairseq_files.renamed(tensors, prefix | fairseq_files.BLOCK_RENAMES)
+        return fairseq_files.renamed(tensors, {**prefix, **self.kind.renames})

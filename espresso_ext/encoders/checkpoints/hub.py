@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from espresso_ext.encoders.checkpoints import transformers_files as files
+from espresso_ext.encoders.checkpoints.kinds import KINDS
 from espresso_ext.runtime.errors import EspressoError
 
 
@@ -19,7 +20,7 @@ def fetch_model(name: str) -> Path:
         raise EspressoError(f"{name} has no {files.CONFIG} on the hub.", "Give a model in transformers' format.")
     folder, revision = config.parent, config.parent.name
     # AutoModel caches only the config and the weights. Without these files we would not know whether to normalise.
-    if files.read_config(folder, name)["model_type"] != "whisper":
+    if KINDS[files.read_config(folder, name)["model_type"]].has_audio_config:
         for file in files.AUDIO_CONFIGS:
             if not files.read_audio_config(folder):
                 _fetch(name, file, revision)

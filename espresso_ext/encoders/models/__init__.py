@@ -1,1 +1,4 @@
-"""The encoder networks, with one file for each family."""
+"""The encoders' networks. base.py has their interface, and fbank.py and whisper.py are short examples of it.
+
+wav2vec2.py also runs HuBERT, WavLM and data2vec. Its layers are in convolutions.py and transformer.py.
+"""
