@@ -31,7 +31,7 @@ def check_device(name: str, remote: bool = False) -> None:
         return
     if not remote and (count := _count_gpus()) <= int(name.partition(":")[2] or 0):
         raise EspressoError(
-            f"--device is {name}, but CUDA finds {count or 'no'} GPU{'s' * (count > 1)} on this machine.",
+            f"--device is {name}, but CUDA finds {count or 'no'} {'GPUs' if count > 1 else 'GPU'} on this machine.",
             "Give --device cpu, or check nvidia-smi and CUDA_VISIBLE_DEVICES. GPUs are numbered from 0.",
         )
     if problem := _torch_problem(None if remote else _driver_cuda()):

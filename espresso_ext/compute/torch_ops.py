@@ -3,6 +3,7 @@
 Every back end has these methods. They take and give [rows, channels] tensors, with the utterances end to end.
 The precision applies to the operands of matrix products. Float32 input gives float32 output. On this back end, input
 in the precision's own dtype stays in it, which halves the memory traffic of a bf16 model.
+It calls no cuDNN and no torch.compile, so a new batch shape needs no planning or compiling.
 """
 
 import platform

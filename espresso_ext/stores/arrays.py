@@ -26,10 +26,9 @@ from espresso_ext.runtime.ownership import add_to_ledger
 from espresso_ext.runtime.records import files_of_step, finished
 from espresso_ext.runtime.stamps import Stamp
 from espresso_ext.stores.base import Store, read_rows
-from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 2
-"""Version 1 has no streams and no duration penalty. It is still written for a store that has neither."""
+"""Version 1 has no streams and no duration penalty."""
 
 
 class ArrayStore(Store):
@@ -176,8 +175,7 @@ class StoreWriter:
         notes = [read_json(self._note(shard)) for shard in range(num_shards)]
         lengths = {utterance: frames for note in notes for utterance, frames in note["lengths"].items()}
         write_lines(self.folder / "index.tsv", (f"{utterance}\t{frames}" for utterance, frames in lengths.items()))
-        version = VERSION if "spec" in source and FrameSpec.from_dict(source["spec"]).needs_later_format else 1
-        header = {"version": version, "id": digest([notes, source]), "dtype": self.dtype.str, "width": self.width}
+        header = {"version": VERSION, "id": digest([notes, source]), "dtype": self.dtype.str, "width": self.width}
         shards = [{"utterances": len(note["lengths"]), "xxh3": note["xxh3"]} for note in notes]
         write_json(self.folder / "store.json", header | {"source": source, "shards": shards})
         # The step's record takes these checksums, so the shards are not read again.

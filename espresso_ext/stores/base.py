@@ -30,6 +30,7 @@ class Store(Mapping[str, np.ndarray]):
     """The list of recordings that came with another tool's .npy files."""
     checks_on_read = False
     """Whether reading verifies the data, so that a full pass need not call `check_values` first."""
+    _lengths: dict[str, int]
 
     @property
     def spec(self) -> FrameSpec:
@@ -42,9 +43,9 @@ class Store(Mapping[str, np.ndarray]):
         """False if the spec's frame shift is only the usual one, since another tool's files do not record theirs."""
         return "frame_shift" in self.source or not self.spec.is_foreign
 
-    @abstractmethod
     def lengths(self) -> dict[str, int]:
         """Each utterance's number of frames."""
+        return dict(self._lengths)
 
     @abstractmethod
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -69,6 +70,15 @@ class Store(Mapping[str, np.ndarray]):
 
     def check_values(self) -> None:
         """Refuse damage or NaNs before any long work."""
+
+    def __getitem__(self, utterance: str) -> np.ndarray:
+        return self.read(utterance)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lengths)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
 
 
 def read_rows(file: Path, header: int, dtype: np.dtype, width: int, rows: range) -> np.ndarray:

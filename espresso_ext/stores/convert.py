@@ -1,4 +1,4 @@
-"""Writing a store in another tool's layout. See docs/tokens.md."""
+"""Writing a store in another tool's layout. See docs/datasets.md."""
 
 import filecmp
 from collections.abc import Callable, Iterable, Iterator
@@ -172,8 +172,9 @@ def convert_store(
     if kind == "features" and shortens:
         raise EspressoError(f"{store.path} holds features.", "Repeats and BPE are for tokens: give stage 5's output.")
     if kind not in layout.takes:
-        are_floats = kind == "features" and store.spec.is_foreign
-        remedy = "Choose another layout." + " If these floats are tokens, give their --codebook-size." * are_floats
+        remedy = "Choose another layout."
+        if kind == "features" and store.spec.is_foreign:
+            remedy += " If these floats are tokens, give their --codebook-size."
         raise EspressoError(f"--to {to} takes {' or '.join(layout.takes)}, not {kind}.", remedy)
     if data:
         same_utterances(store, store.path, data.audio, data.path)

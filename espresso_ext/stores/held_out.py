@@ -25,9 +25,6 @@ class Subset(Store):
         self.path, self.dtype, self.width, self.source = store.path, store.dtype, store.width, store.source
         self.id = digest([store.id, list(self._lengths)])
 
-    def lengths(self) -> dict[str, int]:
-        return dict(self._lengths)
-
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self._store.read(utterance, start, stop)
 
@@ -38,12 +35,6 @@ class Subset(Store):
         if utterance not in self._lengths:
             raise KeyError(utterance)
         return self._store[utterance]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lengths)
-
-    def __len__(self) -> int:
-        return len(self._lengths)
 
 
 def divide(store: Store) -> tuple[Store, list[Store]]:

@@ -26,9 +26,12 @@ def open_store(
 
 
 def open_features(path: Path) -> Store:
-    store = open_any(path, "the features", 3)
+    return require_features(open_any(path, "the features", 3))
+
+
+def require_features(store: Store) -> Store:
     if store.dtype.kind != "f":
-        raise EspressoError(f"{path} holds tokens or labels, not features.", "Give the output of stage 3.")
+        raise EspressoError(f"{store.path} holds tokens or labels, not features.", "Give the output of stage 3.")
     return store
 
 

@@ -71,7 +71,7 @@ def write_bpe(file: Path, tokens: Store, dedup: bool, size: int, hides_note: boo
 
 
 def _note_of(file: Path, is_hidden: bool) -> Path:
-    return file.with_name(f"{'.' * is_hidden}{file.stem}.json")
+    return file.with_name(f".{file.stem}.json" if is_hidden else f"{file.stem}.json")
 
 
 def _purpose(tokens: Store, dedup: bool) -> dict[str, object]:
@@ -124,9 +124,8 @@ def _load_bpe(file: Path, tokens: Store, dedup: bool) -> sentencepiece.SentenceP
         made, given = read_json(note), _purpose(tokens, dedup)
         check_version(note, made, VERSION)
         if made["dedup"] != dedup:
-            raise EspressoError(
-                f"{file} was made with{'out' * dedup} --dedup.", f"Use it with{'out' * dedup} --dedup too."
-            )
+            how = "with --dedup" if made["dedup"] else "without --dedup"
+            raise EspressoError(f"{file} was made {how}.", f"Use it {how} too.")
         if made["quantizer"] and given["quantizer"] not in (None, made["quantizer"]):
             raise EspressoError(f"{file} is for another quantizer's tokens.", "Train a new one with --bpe-size.")
     return model

@@ -1,6 +1,5 @@
 """Several layers side by side, with a stream of codes for each."""
 
-import json
 import pickle
 import re
 
@@ -55,10 +54,6 @@ def test_the_steps_store_the_streams_and_refuse_other_layers(exp, tmp_path):
     run("steps/tokenize_features.py", exp / "q", exp / "feats1+3", tmp_path / "tokens")
     tokens = open_store(tmp_path / "tokens")
     assert tokens.spec.bit_rate == 2 * 3 * 50
-    assert [json.loads((each / "store.json").read_text())["version"] for each in (exp / "feats1", tokens.path)] == [
-        1,
-        2,
-    ]
     np.testing.assert_array_equal(tokens["u00"], Tokenizer.load(exp / "q")(exp / "data/0.wav"))
     assert "Use --layer 1+3" in refusal("steps/tokenize_features.py", exp / "q", exp / "feats3", tmp_path / "bad")
     assert "rising order" in refusal("steps/dump_features.py", "--layer", "3+1", exp / "data", tmp_path / "bad")

@@ -1,4 +1,8 @@
-"""Our own x86-64 kernels, in C. They are compiled for the processor at hand on first use, and cached."""
+"""Our own x86-64 kernels, in C. They are compiled for the processor at hand on first use, and cached.
+
+Conversion, bias, residual and GELU are fused into the matrix products. In int8 each frame has its own range, after a
+Hadamard rotation that spreads out its few large values. Attention and the positional convolution stay in floats.
+"""
 
 import ctypes
 import os

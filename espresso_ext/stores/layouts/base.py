@@ -1,6 +1,6 @@
 """What the stores in other tools' layouts share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -44,19 +44,7 @@ class ForeignStore(Store):
         statuses = [(each.st_size, each.st_mtime_ns) for each in map(Path.stat, files)]
         self.id = digest([list(self._lengths.items()), statuses], files)
 
-    def lengths(self) -> dict[str, int]:
-        return dict(self._lengths)
-
     def check_values(self) -> None:
         for utterance in self:
             for _ in self.pieces(utterance):
                 pass
-
-    def __getitem__(self, utterance: str) -> np.ndarray:
-        return self.read(utterance)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lengths)
-
-    def __len__(self) -> int:
-        return len(self._lengths)

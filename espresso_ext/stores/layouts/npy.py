@@ -114,7 +114,8 @@ def open_npy(path: Path) -> NpyStore | None:
 
 
 def shard_files(folder: Path, count: int, split: str = "") -> list[Path]:
-    return [folder / f"{split}{'_' * bool(split)}{rank}_{count}.npy" for rank in range(count)]
+    prefix = f"{split}_" if split else ""
+    return [folder / f"{prefix}{rank}_{count}.npy" for rank in range(count)]
 
 
 def _find_tsv(folder: Path, split: str | None) -> Tsv | None:
