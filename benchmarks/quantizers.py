@@ -2,7 +2,7 @@
 """Our quantizers beside scikit-learn, faiss and multi_quantization, on the same frames and cores.
 
 Each is fitted once to all of FEATURES/train and measured on FEATURES/test. Encoding times are the median of several
-rounds. Run `local/install.sh benchmark` first. docs/quantizers.md has the figures.
+rounds. Run `local/install.sh benchmark` first. docs/benchmarks.md has the figures.
 """
 
 import statistics
@@ -26,9 +26,9 @@ from espresso_ext.compute.threads import parallel_map
 from espresso_ext.quantizers.export import export_multi_quantization
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
-from espresso_ext.quantizers.repcodec import RepCodec
-from espresso_ext.quantizers.repcodec_network import forward
-from espresso_ext.quantizers.repcodec_shape import Conv, Shape
+from espresso_ext.quantizers.repcodec.network import forward
+from espresso_ext.quantizers.repcodec.quantizer import RepCodec
+from espresso_ext.quantizers.repcodec.shape import Conv, Shape
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.launcher import available_cores

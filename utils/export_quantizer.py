@@ -18,7 +18,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("quantizer", type=Path, help="stage 4's folder, or another tool's quantizer")
     parser.add_argument("out", type=Path, help="what to write; a file of yours there is never replaced")
     args = parser.parse_args(argv)
-    print(EXPORTERS[args.to](load_quantizer(args.quantizer), args.out))
+    inputs = [args.quantizer, args.quantizer / "centroids.npy"]
+    print(EXPORTERS[args.to](load_quantizer(args.quantizer), args.out, inputs))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,10 @@
-"""Quantizers turn frames into codes. `kinds.py` lists them."""
+"""Quantizers turn frames into codes.
+
+Read kinds.py, which lists them, and base.py, their interface. kmeans.py, mvq.py and repcodec/ are the kinds, and
+streams.py runs one for each of several layers. Stage 4 is train.py, with settings.py, and stage 5 is tokens.py.
+fitting.py trains from Python. saved.py opens a quantizer, with header.py for ours and foreign.py for other tools',
+whose files export.py writes. The other files are the algorithms that the kinds use.
+"""
 
 import os
 from pathlib import Path

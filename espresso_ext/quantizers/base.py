@@ -3,11 +3,15 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import numpy as np
+import safetensors.numpy
 import torch
+import xxhash
 from torch import Tensor
 
 from espresso_ext.compute.backends import plain_ops
@@ -16,13 +20,15 @@ from espresso_ext.compute.threads import parallel_map
 from espresso_ext.compute.transfers import Download
 from espresso_ext.compute.windows import Window, cut
 from espresso_ext.quantizers.durations import RunSearch
-from espresso_ext.quantizers.kinds import DEFAULT_BEAM, check_duration_penalty
+from espresso_ext.quantizers.header import ARRAYS_FILE, Header
+from espresso_ext.quantizers.kinds import DEFAULT_BEAM, check_duration_penalty, find_kind
 from espresso_ext.quantizers.ops import block_rows, kernels_of
-from espresso_ext.quantizers.saved import save_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.base import Store
-from espresso_ext.stores.spec import FrameSpec
+from espresso_ext.stores.spec import CodeSpec, FrameSpec
 
 Count = TypeVar("Count", int, np.ndarray)
 
@@ -34,7 +40,11 @@ class Quantizer(ABC):
     """Turns [T, D] frames into [T, C] codes, and codes back into frames. Several threads may use one at once.
 
     A subclass sets `kind`, and implements `train` and `_encode`. All of its state is in `arrays`, which is what
-    gets saved and pickled. One of them is `codebooks`, of shape [C, K, D].
+    gets saved and pickled. One of them is `codebooks`, of shape [C, K, D]. `train` should call
+    `outliers.clip_outliers` on its sample of frames.
+
+    One that looks at neighbouring frames sets `context`. One that lowers the frame rate sets `stride` and overrides
+    `num_rows`. To take a duration penalty, implement `_costs` and set `has_duration_penalty` in its `Kind`.
     """
 
     kind: str
@@ -140,8 +150,36 @@ class Quantizer(ABC):
         return codebooks - codebooks.mean(1, keepdim=True)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder that `load_quantizer`, `Tokenizer.load` and the steps can open."""
-        save_quantizer(self, Path(folder))
+        """Write a folder that `load_quantizer`, `Tokenizer.load` and the steps can open.
+
+        It may replace a folder that this method wrote, but nothing else.
+        """
+        if self.num_streams == 1 and type(self) is not quantizer_class(self.kind):
+            raise EspressoError(
+                f"this {type(self).__name__} encodes in another tool's way, which our format cannot hold.",
+                "Keep the file that it was loaded from: everything that takes our folders takes that file too.",
+            )
+
+        def build(out: Output) -> Result:
+            self.write_files(out.work)
+            return {"summary": f"{self.kind} {self.num_codebooks}x{self.codebook_size}"}
+
+        Output(Path(folder), "save_quantizer", {}, {"quantizer": digest(self.header().to_dict())}).make(build)
+
+    def write_files(self, folder: Path) -> None:
+        """Write its two files into a step's work folder. This is internal, as `header` is."""
+        (folder / ARRAYS_FILE).write_bytes(safetensors.numpy.save(self.arrays))
+        self.header(str(digest_files(folder / ARRAYS_FILE))).write(folder)
+
+    def header(self, identity: str | None = None) -> Header:
+        """Its description. `identity` names it in its tokens' spec, and is by default a fingerprint of its arrays."""
+        if identity is None:
+            state = xxhash.xxh3_64()
+            for _, array in sorted(self.arrays.items()):
+                state.update(array.tobytes())
+            identity = state.hexdigest()
+        codes = CodeSpec(self.kind, self.num_codebooks, self.codebook_size, identity, self.duration_penalty)
+        return Header(replace(self.features, codes=codes), self.stride, self.num_streams, self.beam, self.precision)
 
     def __repr__(self) -> str:
         sizes = f"num_codebooks={self.num_codebooks}, codebook_size={self.codebook_size}, dim={self.dim}"
@@ -206,6 +244,11 @@ class Quantizer(ABC):
                 f"This quantizer takes [T, {self.dim}] numbers.",
             )
         return frames
+
+
+def quantizer_class(kind: str) -> type[Quantizer]:
+    """Import the class of an entry in `KINDS`."""
+    return resolve_name(find_kind(kind).class_path)
 
 
 def _finite_tensor(values: np.ndarray) -> Tensor:

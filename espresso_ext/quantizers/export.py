@@ -1,5 +1,6 @@
-"""Writing our quantizers as other tools' files."""
+"""Writing our quantizers as other tools' files. An export never replaces a file among its `inputs`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from espresso_ext.quantizers.base import Quantizer
 
 
-def export_hubert(quantizer: "Quantizer", file: Path) -> Path:
+def export_hubert(quantizer: "Quantizer", file: Path, inputs: Iterable[Path] = ()) -> Path:
     """Write a fitted MiniBatchKMeans with joblib, as fairseq's dump_km_label.py loads it."""
     import joblib
     from sklearn.cluster import MiniBatchKMeans
@@ -21,22 +22,22 @@ def export_hubert(quantizer: "Quantizer", file: Path) -> Path:
     centroids = _centroids(quantizer, "hubert")
     model = MiniBatchKMeans(len(centroids), init=centroids, n_init=1, random_state=0).partial_fit(centroids)
     model.cluster_centers_ = centroids
-    with publishing_file(file) as temporary:
+    with publishing_file(file, inputs=inputs) as temporary:
         joblib.dump(model, temporary)
     return file
 
 
-def export_wav2vec_u(quantizer: "Quantizer", folder: Path) -> Path:
+def export_wav2vec_u(quantizer: "Quantizer", folder: Path, inputs: Iterable[Path] = ()) -> Path:
     """Write CLUS<K>/centroids.npy, since wav2vec-U reads its settings from that name. `folder` may end in it."""
     centroids = _centroids(quantizer, "wav2vec-u")
     name = f"CLUS{len(centroids)}"
     file = (folder if folder.name == name else folder / name) / "centroids.npy"
-    with publishing_file(file) as temporary, temporary.open("wb") as opened:
+    with publishing_file(file, inputs=inputs) as temporary, temporary.open("wb") as opened:
         np.save(opened, centroids)
     return file
 
 
-def export_multi_quantization(quantizer: "Quantizer", file: Path) -> Path:
+def export_multi_quantization(quantizer: "Quantizer", file: Path, inputs: Iterable[Path] = ()) -> Path:
     """Write the state dict of multi_quantization's `Quantizer(dim, codebook_size, num_codebooks)`."""
     import torch
 
@@ -50,7 +51,7 @@ def export_multi_quantization(quantizer: "Quantizer", file: Path) -> Path:
     names = {"centers": "codebooks", "to_logits.weight": "guess_weight", "to_logits.bias": "guess_bias"}
     state = {theirs: torch.tensor(quantizer.arrays[ours]) for theirs, ours in names.items()}
     state |= {"logits_scale": torch.zeros(()), "centers_scale": torch.zeros(())}
-    with publishing_file(file) as temporary:
+    with publishing_file(file, inputs=inputs) as temporary:
         torch.save(state | {"id_buf": torch.tensor(list(icefall_id(quantizer).encode()), dtype=torch.uint8)}, temporary)
     return file
 

@@ -17,7 +17,7 @@ from espresso_ext.quantizers.train import check_enough, fit
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.held_out import divide, without
-from espresso_ext.stores.opening import open_features
+from espresso_ext.stores.opening import open_features, require_features
 from espresso_ext.stores.spec import FrameSpec
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def fit_quantizer(
     settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options, streams)
     features: Store
     if isinstance(arrays, str | os.PathLike | Store):
-        features = arrays if isinstance(arrays, Store) else open_features(Path(arrays))
+        features = require_features(arrays) if isinstance(arrays, Store) else open_features(Path(arrays))
         _check_store(features, frame_shift, num_streams)
         if not features.spec.is_foreign:
             settings = replace(settings, num_streams=features.spec.num_streams)
@@ -90,8 +90,6 @@ def fit_quantizer(
 
 
 def _check_store(features: Store, frame_shift: float | None, num_streams: int | None) -> None:
-    if features.dtype.kind != "f":
-        raise EspressoError(f"{features.path} holds tokens or labels, not features.", "Give the output of stage 3.")
     if frame_shift not in (None, features.spec.frame_shift):
         raise EspressoError(
             f"{features.path} has a frame every {features.spec.frame_shift} s, not {frame_shift}.",
@@ -151,18 +149,7 @@ class _MemoryStore(Store):
         self._arrays = {str(number): array for number, array in enumerate(arrays)}
         self.path = Path("the input")  # Messages name a store by its path.
         self.dtype, self.width, self.source = np.dtype(np.float32), spec.dim, {"spec": spec.to_dict()}
-
-    def lengths(self) -> dict[str, int]:
-        return {name: len(array) for name, array in self._arrays.items()}
+        self._lengths = {name: len(array) for name, array in self._arrays.items()}
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self._arrays[utterance][start:stop].copy()
-
-    def __getitem__(self, utterance: str) -> np.ndarray:
-        return self._arrays[utterance]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)

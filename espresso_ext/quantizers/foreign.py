@@ -12,9 +12,9 @@ from espresso_ext.quantizers.base import Quantizer
 from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOK_SIZE, MAX_CODEBOOKS
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq
-from espresso_ext.quantizers.repcodec import RepCodec
-from espresso_ext.quantizers.repcodec_config import PUBLISHED, read_config
-from espresso_ext.quantizers.repcodec_shape import Shape
+from espresso_ext.quantizers.repcodec.config import PUBLISHED, read_config
+from espresso_ext.quantizers.repcodec.quantizer import RepCodec
+from espresso_ext.quantizers.repcodec.shape import Shape
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.pickles import load_centroids, load_torch
 from espresso_ext.stores.layouts.npy import load_npy

@@ -5,14 +5,10 @@ A recipe's dry run imports this module before anything is installed, so it needs
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from espresso_ext.runtime.errors import EspressoError
-
-if TYPE_CHECKING:
-    from espresso_ext.quantizers.base import Quantizer
 
 MAX_CODEBOOKS = 32
 MAX_CODEBOOK_SIZE = 1 << 16
@@ -57,15 +53,11 @@ class Kind:
     sizes_from_options: Callable[[Mapping[str, Any], int], tuple[int, int] | None] | None = None
     """Given the options and the frames' dimension, returns other default sizes if the options imply them."""
 
-    def load_class(self) -> "type[Quantizer]":
-        module, name = self.class_path.split(":")
-        return getattr(import_module(module), name)
-
 
 def _repcodec_sizes(options: Mapping[str, Any], dim: int) -> tuple[int, int] | None:
     if "config" not in options:
         return None
-    from espresso_ext.quantizers.repcodec_config import read_config
+    from espresso_ext.quantizers.repcodec.config import read_config
 
     shape, _ = read_config(options["config"], dim)
     return shape.codebook_num, shape.codebook_size
@@ -95,7 +87,7 @@ KINDS = {
         has_beam=True,
     ),
     "repcodec": Kind(
-        "espresso_ext.quantizers.repcodec:RepCodec",
+        "espresso_ext.quantizers.repcodec.quantizer:RepCodec",
         "a convolutional encoder and decoder around residual codebooks",
         num_codebooks=1,
         codebook_size=1024,
@@ -127,7 +119,7 @@ def check_number(name: str, value: Any, lowest: float, highest: float, whole: bo
     if not (is_number and lowest <= value <= highest):
         raise EspressoError(
             f"{flag(name)} {value!r:.40} is out of range.",
-            f"Give a {'whole ' * whole}number of at least {lowest} and at most {highest}.",
+            f"Give a {'whole number' if whole else 'number'} of at least {lowest} and at most {highest}.",
         )
     return int(value) if whole else float(value)
 

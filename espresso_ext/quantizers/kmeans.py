@@ -1,4 +1,7 @@
-"""k-means: one codebook, or several as residual or product quantization."""
+"""k-means: one codebook, or several as residual or product quantization.
+
+Training starts with greedy k-means++, and runs most of Lloyd's iterations on the leading principal axes.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -1,4 +1,7 @@
-"""icefall's multi-codebook quantizer: a frame is the sum of a vector from each codebook, all chosen together."""
+"""icefall's multi-codebook quantizer: a frame is the sum of a vector from each codebook, all chosen together.
+
+additive.py trains the codebooks. A softmax regression then learns the first guess of multi_quantization's own search.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espresso_ext.quantizers.base import Count, Quantizer
-from espresso_ext.quantizers.kinds import find_kind
+from espresso_ext.quantizers.base import Count, Quantizer, quantizer_class
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import FrameSpec
@@ -40,14 +39,14 @@ class Streams(Quantizer):
 
         def stream(prefix: str) -> Quantizer:
             own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-            return find_kind(kind).load_class()(own, device)
+            return quantizer_class(kind)(own, device)
 
         return cls([stream(f"stream{number}.") for number in range(count)])
 
     @classmethod
     def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Streams", int]:
         """Each stream is the quantizer that its layer would get alone."""
-        kind, streams = find_kind(settings.type).load_class(), []
+        kind, streams = quantizer_class(settings.type), []
         for number in range(settings.num_streams):
             (folder := scratch / f".stream{number}").mkdir(exist_ok=True)
             layer = _Columns(features, number, settings.num_streams)
@@ -98,18 +97,7 @@ class _Columns(Store):
         self.path, self.dtype, self.width = store.path, store.dtype, store.width // count
         self.source = {"spec": FrameSpec.foreign(self.width, store.spec.frame_shift).to_dict()}
         self._store, self._columns = store, slice(number * self.width, (number + 1) * self.width)
-
-    def lengths(self) -> dict[str, int]:
-        return self._store.lengths()
+        self._lengths = store.lengths()
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return np.ascontiguousarray(self._store.read(utterance, start, stop)[:, self._columns])
-
-    def __getitem__(self, utterance: str) -> np.ndarray:
-        return self._store[utterance][:, self._columns]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._store)
-
-    def __len__(self) -> int:
-        return len(self._store)

@@ -11,7 +11,6 @@ import numpy as np
 from espresso_ext.quantizers.kinds import KINDS
 from espresso_ext.quantizers.outliers import OUTLIER_DISTANCE, Outliers
 from espresso_ext.quantizers.sampling import sample_runs
-from espresso_ext.quantizers.saved import write_quantizer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest_files
@@ -77,15 +76,16 @@ def check_enough(features: Store, settings: QuantizerSettings) -> None:
 def _train(features: Store, valid: Store | None, settings: QuantizerSettings, device: str, folder: Path) -> Result:
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # This is a job, so the lines go to its log.
     quantizer, result = fit_and_measure(features, valid, settings, device, folder)
-    write_quantizer(quantizer, folder)
+    quantizer.write_files(folder)
     return result
 
 
 def fit(features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
     """A quantizer that knows which features it was trained on, and the number of frames that it saw."""
+    from espresso_ext.quantizers.base import quantizer_class
     from espresso_ext.quantizers.streams import Streams
 
-    trainer = Streams if settings.num_streams > 1 else KINDS[settings.type].load_class()
+    trainer = Streams if settings.num_streams > 1 else quantizer_class(settings.type)
     quantizer, frames = trainer.train(features, settings, device, scratch)
     quantizer.features, quantizer.precision = features.spec, features.source.get("precision")
     return quantizer, frames
@@ -129,13 +129,9 @@ def relative_error(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
     for frames, decoded in pairs:
         runs.append(frames := frames[: len(decoded)].astype(np.float32, copy=False))  # A stride skips the last frames.
         errors.append(np.square(frames - decoded[: len(frames)], dtype=np.float64).sum(1))
-    if outliers := _find_outliers(runs):
+    if any(map(len, runs)) and (outliers := Outliers.find(np.concatenate(runs))):
         ordinary = [~outliers.among(run) for run in runs]
         runs, errors = ([each[kept] for each, kept in zip(part, ordinary, strict=True)] for part in (runs, errors))
     mean = sum(run.sum(0, dtype=np.float64) for run in runs) / max(sum(map(len, runs)), 1)
     spread = sum(np.square(run - mean).sum() for run in runs)
     return float(sum(each.sum() for each in errors) / spread) if spread > 0 else 0.0
-
-
-def _find_outliers(runs: list[np.ndarray]) -> Outliers | None:
-    return Outliers.find(np.concatenate(runs)) if any(map(len, runs)) else None

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """A drop-in for icefall's quantizer training.
 
-It trains on the frames of MEM_DIR/{L}layer-memory_manifest.json, and writes a multi_quantization state dict there.
+It trains on the frames of MEM_DIR/{L}layer-memory_manifest.json, which convert_store.py --to icefall writes. The method
+is our own. The result is a multi_quantization state dict, MEM_DIR/{L}layer-{id}-bytes_per_frame_{B}-quantizer.pt.
 """
 
 import time

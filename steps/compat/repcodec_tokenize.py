@@ -2,7 +2,8 @@
 """A drop-in for RepCodec's tokenizer: it reads IN_DIR/{rank}_{n_shard}.npy and .len, and writes OUT_DIR/tokens.
 
 It also reads HuBERT's SPLIT_{rank}_{n_shard}.npy and wav2vec_extract_features.py's SPLIT.npy, where the tsv is
-SPLIT.tsv. With several codebooks, commas join a frame's codes.
+SPLIT.tsv. With several codebooks, commas join a frame's codes. The tokens are those of the original at
+--batch_size 1, whichever batch size you give.
 """
 
 from pathlib import Path

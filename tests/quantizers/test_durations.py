@@ -103,7 +103,7 @@ def test_the_penalty_is_saved_and_pickled_and_can_be_overridden(tmp_path):
         load_quantizer(tmp_path / "q").duration_penalty == pickle.loads(pickle.dumps(quantizer)).duration_penalty == 0.5
     )
     assert load_quantizer(tmp_path / "q", duration_penalty=0).duration_penalty == 0
-    assert json.loads((tmp_path / "q/quantizer.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / "q/quantizer.json").read_text())["version"] == 4
     with pytest.warns(EspressoWarning, match="has no duration penalty"):
         export_wav2vec_u(quantizer, tmp_path / "exported")
 

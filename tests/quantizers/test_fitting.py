@@ -15,6 +15,7 @@ from support import CENTRES, ROOT, blobs, make_store, noise, shell
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, quantizers
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.quantizers import fitting, kinds, tokens
+from espresso_ext.quantizers.base import quantizer_class
 from espresso_ext.quantizers.fitting import fit_quantizer
 from espresso_ext.quantizers.kinds import KINDS, check_sizes
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -174,7 +175,7 @@ def test_sizes_are_checked_with_the_standard_library_alone():
 
 @pytest.mark.parametrize("name", KINDS)
 def test_each_class_knows_its_name_in_the_table(name):
-    assert KINDS[name].load_class().kind == name
+    assert quantizer_class(name).kind == name
 
 
 @pytest.mark.parametrize("kind", ["kmeans", "repcodec"])

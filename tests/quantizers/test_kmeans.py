@@ -3,7 +3,6 @@ import json
 import joblib
 import numpy as np
 import pytest
-import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CENTRES, blobs, make_store, refusal, run
@@ -12,7 +11,6 @@ from espresso_ext import EspressoError, load_quantizer, open_store
 from espresso_ext.quantizers.export import export_hubert, export_multi_quantization, export_wav2vec_u
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.sampling import sample_frames
-from espresso_ext.runtime.files import digest_files
 
 
 @given(st.integers(0, 50), st.integers(1, 40), st.sampled_from([0.01, 1, 100]))
@@ -69,19 +67,6 @@ def test_an_export_replaces_neither_its_input_nor_a_file_of_the_users(trained, t
     with pytest.raises(EspressoError, match="would overwrite"):
         export_hubert(load_quantizer(trained / "km"), trained / target)
     assert (trained / target).read_bytes() == before
-
-
-def test_a_quantizer_of_format_1_still_loads(tmp_path):
-    file = tmp_path / "quantizer.safetensors"
-    safetensors.numpy.save_file({"codebooks": CENTRES[None].astype(np.float32)}, file)
-    codes = {"type": "kmeans", "num_codebooks": 1, "codebook_size": 12, "id": digest_files(file)}
-    spec = {"encoder": "enc", "weights": "w" * 16, "layer": 9, "dim": 16, "frame_shift": 0.02, "codes": codes}
-    (tmp_path / "quantizer.json").write_text(json.dumps({"version": 1, "tokens": spec}))
-    (tmp_path / "step.json").write_text(json.dumps({"version": 1, "step": "train_quantizer"}))
-    make_store(tmp_path / "feats", {"a": CENTRES.astype(np.float32)})
-    run("steps/tokenize_features.py", tmp_path, tmp_path / "feats", tmp_path / "tokens")
-    tokens = open_store(tmp_path / "tokens")
-    assert tokens["a"][:, 0].tolist() == list(range(12)) and tokens.spec.to_dict() == spec
 
 
 def test_fewer_distinct_frames_than_codes_still_trains():

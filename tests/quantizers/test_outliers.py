@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from inprocess import run_here
-from support import make_store
 
 from espresso_ext import fit_quantizer, load_quantizer
 from espresso_ext.quantizers.outliers import clip_outliers
 from espresso_ext.quantizers.train import measure
-from espresso_ext.runtime.files import digest, write_json
-from espresso_ext.runtime.output import read_record
 
 
 def frames(seed, share=0.03, count=2000):
@@ -61,16 +57,3 @@ def test_speech_between_digital_silence_is_no_outlier():
     mostly_silent = frames(0)[0]
     mostly_silent[100:] = -23
     assert not clip_outliers(mostly_silent)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("share", [0, 0.03])
-def test_a_quantizer_from_before_clipping_is_trained_again_only_if_there_are_outliers(tmp_path, share):
-    store, folder = make_store(tmp_path / "feats", {"u": frames(0, share)[1]}), tmp_path / "km"
-    run_here(*(step := ["steps/train_quantizer.py", "--codebook-size", 4, store.path, folder]))
-    record = read_record(folder)
-    del record["settings"]["outlier_distance"], record["settings"]["layout"]
-    write_json(
-        folder / "step.json", record | {"key": digest([record[name] for name in ("step", "settings", "inputs")])}
-    )
-    assert ("up to date" in run_here(*step)) == (share == 0)

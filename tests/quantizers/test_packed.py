@@ -18,8 +18,8 @@ from espresso_ext.quantizers.additive import CodeSearch, fit_codebooks
 from espresso_ext.quantizers.kmeans import KMeans, Wav2VecU
 from espresso_ext.quantizers.mvq import IcefallMvq, Mvq
 from espresso_ext.quantizers.ops import argmin
-from espresso_ext.quantizers.repcodec import RepCodec
-from espresso_ext.quantizers.repcodec_shape import Shape
+from espresso_ext.quantizers.repcodec.quantizer import RepCodec
+from espresso_ext.quantizers.repcodec.shape import Shape
 
 CPU, DIM = torch.device("cpu"), 12
 SHAPES = {

@@ -12,7 +12,7 @@ from sklearn.cluster import MiniBatchKMeans
 from support import blobs, refusal, run
 
 from espresso_ext import EspressoError, load_quantizer, open_store
-from espresso_ext.quantizers.repcodec_shape import Shape
+from espresso_ext.quantizers.repcodec.shape import Shape
 
 TOKENIZE = "steps/compat/repcodec_tokenize.py"
 

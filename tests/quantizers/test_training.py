@@ -8,11 +8,12 @@ import torch
 from support import blobs, make_store, refusal, run
 
 from espresso_ext import load_quantizer, open_store
-from espresso_ext.quantizers import base, repcodec_training
-from espresso_ext.quantizers.kinds import KINDS
+from espresso_ext.quantizers import base
+from espresso_ext.quantizers.base import quantizer_class
 from espresso_ext.quantizers.kmeans import KMeans
 from espresso_ext.quantizers.mvq import Mvq
-from espresso_ext.quantizers.repcodec import RepCodec
+from espresso_ext.quantizers.repcodec import training
+from espresso_ext.quantizers.repcodec.quantizer import RepCodec
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import measure
 
@@ -29,7 +30,7 @@ def speech(count, seed):
 def train(folder, kind, scale=1, num_codebooks=2, **options):
     store = make_store(folder / "feats", {f"u{i}": scale * speech(200 + 90 * i, i + 1) for i in range(10)})
     settings = QuantizerSettings(kind, num_codebooks, 16, options=options)
-    return KINDS[kind].load_class().train(store, settings, "cpu", folder)[0]
+    return quantizer_class(kind).train(store, settings, "cpu", folder)[0]
 
 
 @pytest.mark.parametrize(("kind", "options"), [("kmeans", {}), ("mvq", {}), ("repcodec", {"steps": 40, "width": 24})])
@@ -95,8 +96,8 @@ def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkey
         if shares[0] == 0.5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(repcodec_training, "_SAVE_SECONDS", -1)
-    monkeypatch.setattr(repcodec_training, "write_lines", interrupt)
+    monkeypatch.setattr(training, "_SAVE_SECONDS", -1)
+    monkeypatch.setattr(training, "write_lines", interrupt)
     with pytest.raises(KeyboardInterrupt):
         RepCodec.train(store, settings, "cpu", tmp_path)
     resumed = RepCodec.train(store, settings, "cpu", tmp_path)[0].arrays  # A start from step 0 would be interrupted.
@@ -105,7 +106,7 @@ def test_an_interrupted_repcodec_run_ends_as_an_undisturbed_one(tmp_path, monkey
 
 def test_a_dead_code_is_revived(tmp_path):
     store = make_store(tmp_path / "feats", {"a": speech(2000, 1)})
-    trainer = repcodec_training.Trainer(
+    trainer = training.Trainer(
         store, QuantizerSettings("repcodec", 1, 8, options={"steps": 1, "width": 8}), torch.device("cpu"), tmp_path
     )
     trainer.run()

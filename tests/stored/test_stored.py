@@ -12,7 +12,7 @@ import torch
 from espresso_ext import Recognizer, load_quantizer, open_store
 from espresso_ext.acoustic import model
 from espresso_ext.acoustic.ensemble import Ensemble
-from espresso_ext.quantizers import saved as header
+from espresso_ext.quantizers import header
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.recognition import packing
 from espresso_ext.stores import arrays

@@ -1,4 +1,8 @@
-"""Training RepCodec. The network starts out as a PCA followed by k-means, and so needs few steps."""
+"""Training RepCodec. The network starts out as a PCA followed by k-means, and so needs few steps.
+
+The layers and the loss are the published ones, with more weight on the commitment loss. A training YAML may set the
+`model_params` and the fields of `Training`, in which `lr` is the peak learning rate.
+"""
 
 import logging
 import math
@@ -16,9 +20,9 @@ from espresso_ext.compute.backends import has_bf16, plain_ops, rough_ops
 from espresso_ext.compute.device import to_device
 from espresso_ext.quantizers.clustering import nearest, principal_axes, residual_kmeans, standardize, sums_by_code
 from espresso_ext.quantizers.outliers import clip_outliers
-from espresso_ext.quantizers.repcodec_config import Training, read_config
-from espresso_ext.quantizers.repcodec_network import forward, network_input, torch_conv
-from espresso_ext.quantizers.repcodec_shape import Shape
+from espresso_ext.quantizers.repcodec.config import Training, read_config
+from espresso_ext.quantizers.repcodec.network import forward, network_input, torch_conv
+from espresso_ext.quantizers.repcodec.shape import Shape
 from espresso_ext.quantizers.sampling import sample_frames, sample_runs
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError

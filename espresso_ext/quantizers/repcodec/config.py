@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from espresso_ext.quantizers.repcodec_shape import Shape
+from espresso_ext.quantizers.repcodec.shape import Shape
 from espresso_ext.runtime.errors import EspressoError
 
 PUBLISHED = {

@@ -13,9 +13,9 @@ from torch.nn import functional
 from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Count, Quantizer
 from espresso_ext.quantizers.kmeans import KMeans
-from espresso_ext.quantizers.repcodec_network import INPUT_TENSORS, forward, forward_packed, network_input, torch_conv
-from espresso_ext.quantizers.repcodec_shape import Conv, Shape
-from espresso_ext.quantizers.repcodec_training import Trainer
+from espresso_ext.quantizers.repcodec.network import INPUT_TENSORS, forward, forward_packed, network_input, torch_conv
+from espresso_ext.quantizers.repcodec.shape import Conv, Shape
+from espresso_ext.quantizers.repcodec.training import Trainer
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.stores.base import Store
 
@@ -49,7 +49,7 @@ class RepCodec(Quantizer):
     def num_rows(self, frames: Count) -> Count:
         for conv in self._encoder_convs:
             frames = conv.output_length(frames)
-        return frames * (frames > 0)
+        return np.maximum(frames, 0) if isinstance(frames, np.ndarray) else max(frames, 0)
 
     def latents(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
         """The encoder's output for packed utterances, before it is quantized."""

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from espresso_ext.compute.device import to_device
 from espresso_ext.quantizers.outliers import Outliers
-from espresso_ext.quantizers.repcodec_shape import Conv, Layers
+from espresso_ext.quantizers.repcodec.shape import Conv, Layers
 
 Apply = Callable[[Conv, Tensor], Tensor]
 """Computes one convolution, with zero padding."""
