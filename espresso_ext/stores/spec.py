@@ -70,11 +70,6 @@ class FrameSpec:
         return len(layers_of(self.layer))
 
     @property
-    def needs_later_format(self) -> bool:
-        """Whether it has streams or a duration penalty. Files that hold it are then marked with a later version."""
-        return self.num_streams > 1 or bool(self.codes and self.codes.duration_penalty)
-
-    @property
     def bit_rate(self) -> float | None:
         """The tokens' nominal bits per second. None for features."""
         codes = self.codes
