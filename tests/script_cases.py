@@ -81,7 +81,7 @@ CASES = [
     Case("exp/am", f"steps/train_am.py {_TINY} tokens ali dev/tokens dev/ali {{out}}"),
     Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
     Case("exp/decode", "steps/decode.py hclg exp/am/final.pt tokens {out}"),
-    Case("reranked", "steps/rescore.py --examples data/some hclg gpt exp/decode {out}"),
+    Case("reranked", "steps/rescore.py --examples dev/data hclg gpt exp/decode {out}"),
     Case("rescored", "steps/rescore.py hclg dict/lm.arpa exp/decode {out}"),
     Case(
         "exp/score",

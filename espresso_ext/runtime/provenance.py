@@ -80,10 +80,6 @@ class InputFiles:
         return {"folder": absolute(folder), "read": dict(listed[:_MAX_LISTED])}
 
 
-def Inputs(folder: Path, record: Record) -> InputFiles:
-    return InputFiles.recorded(folder)
-
-
 def changed_inputs(folder: Path) -> list[Path]:
     """The files that the finished step in `folder` has read, and whose content is different now.
 
