@@ -32,10 +32,3 @@ def audio_id(audio: Iterable[Audio]) -> str:
     identities = map(audio_identity, audio)
     moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
     return Fingerprint(digest(moved), recordings=audio_files(audio))
-
-
-def audio_ids(audio: Iterable[Audio]) -> tuple[str, str]:
-    """Two fingerprints of the utterances: one without the files' folders, which survives a move, and one with them."""
-    identities = list(map(audio_identity, audio))
-    moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
-    return digest(moved), digest(identities)
