@@ -59,7 +59,7 @@ class BiasedDecoder:
     """The experiment's network, with <unk> standing for any speech. `phones` names the columns of the posteriors."""
 
     def __init__(self, models: Models, phones: list[str], device: str, encoder: str | None) -> None:
-        self._recognizer = Recognizer.load(models.recognizer, device, encoder=encoder)
+        self._recognizer = Recognizer(models.recognizer, device, encoder, detect_speech=False)
         self._header = read_header(models.recognizer)
         self._objective = stored_objective(self._header, models.recognizer)
         self._frame_shift: float = self._header["frame_shift"]
