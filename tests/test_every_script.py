@@ -157,8 +157,9 @@ def says_up_to_date(case):
 
 @each_case
 def test_every_file_that_was_opened_is_declared_and_a_change_to_it_redoes_the_step(case, work, monkeypatch):
-    # To warn of an outdated recognizer, this opens the files of all the steps before it. No result depends on them.
+    # These checks for an outdated recognizer and for shared audio run every time. No result depends on what they open.
     monkeypatch.setattr("espresso_ext.recognition.packing.why_stale", lambda _: "")
+    monkeypatch.setattr("espresso_ext.scoring.score.refuse_shared_audio", lambda *_: None)
     chance, out = random.Random(SEED + case.out), Path(case.out)
     if case.copy_of or not (out.is_dir() and list(out.rglob("step.json"))):
         assert "up to date" not in work.run(case)  # It keeps no record, and so works on every run.
