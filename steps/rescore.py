@@ -14,6 +14,7 @@ from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.kaldi.nbest import NeuralRescoring, choose_examples
 from espresso_ext.kaldi.rescore import rescore, rescore_nbest
 from espresso_ext.lm.arpa import trigrams
+from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import is_neural_lm
 
@@ -34,13 +35,14 @@ def main(argv: list[str] | None = None) -> None:
     lattices, jobs = Lattices(args.decode_dir), Jobs(args.cmd)
     held_out = HeldOutText(DataDir(folder).text() for folder in args.held_out)
     train = DataDir(args.examples) if args.examples else None
+    texts = digest([DataDir(each).text_id() for each in [*args.held_out, args.examples] if each])
 
     def check_lm() -> None:
         if args.held_out:
             held_out.check_lm(args.lm, trigrams(args.lm), train.text().values() if train else [])
 
     if not is_neural_lm(args.lm):
-        rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs, check_lm)
+        rescore(lattices, args.graph_dir, args.lm, args.out_dir, jobs, check_lm, texts)
         return
     from espresso_ext.acoustic.objectives import stored_objective
 
@@ -51,7 +53,7 @@ def main(argv: list[str] | None = None) -> None:
         held_out.check_examples(train.path, train.text(), lattices.utterances)
         examples = tuple(each for each in choose_examples(train) if not held_out.is_in(each.split()))
     settings = NeuralRescoring(model, scale, args.nbest, args.neural_weight, examples)
-    rescore_nbest(lattices, args.graph_dir, settings, args.out_dir, jobs, args.device)
+    rescore_nbest(lattices, args.graph_dir, settings, args.out_dir, jobs, args.device, texts)
 
 
 if __name__ == "__main__":

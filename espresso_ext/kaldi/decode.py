@@ -41,7 +41,7 @@ class Scorer:
     path: Path
     tree_id: str | None
     num_pdfs: int
-    identities: dict[str, str]
+    identities: Mapping[str, str]
     lengths: Mapping[str, int]
     num_jobs: int
     command: str
@@ -126,4 +126,4 @@ copy-transition-model {quote(graph.model)} .final.$JOB.mdl
         }
 
     settings = asdict(search) | {"precision": scorer.facts.get("precision")}
-    return Output(out_dir, "decode", settings, scorer.identities | {"graph": graph.id}).make(build)
+    return Output(out_dir, "decode", settings, {**scorer.identities, "graph": graph.id}).make(build)

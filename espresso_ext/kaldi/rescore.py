@@ -25,11 +25,18 @@ _MARKS = struct.Struct("<xixi")
 
 
 def rescore(
-    lattices: Lattices, old: Path, lm: Path, out_dir: Path, jobs: Jobs, check_lm: Callable[[], None] = lambda: None
+    lattices: Lattices,
+    old: Path,
+    lm: Path,
+    out_dir: Path,
+    jobs: Jobs,
+    check_lm: Callable[[], None] = lambda: None,
+    texts: str = "",
 ) -> Result:
     """`old` is the folder of the G.fst that the graph was made with. `lm` is an ARPA file, or a G.carpa.
 
-    `check_lm` is called before an ARPA file is compiled, and may refuse it.
+    `check_lm` is called before an ARPA file is compiled, and may refuse it. `texts` is the fingerprint of the
+    transcripts that it checks the LM against.
     """
     grammar, numbers = _checked_grammar(lattices, old, out_dir), read_words(old)
     if lm.suffix == ".carpa":
@@ -53,14 +60,23 @@ def rescore(
         facts = lattices.facts | {"grammar": digest_files(out.work / "G.carpa")}
         return {"summary": f"rescored with {lm.name}", "warnings": warnings, "lattices": facts}
 
-    inputs = {"lattices": lattices.id, "old": digest_files(grammar), "lm": digest_files(lm)}
+    inputs = {"lattices": lattices.id, "old": digest_files(grammar), "lm": digest_files(lm), "texts": texts}
     return Output(out_dir, "rescore", {}, inputs | lattices.system).make(build)
 
 
 def rescore_nbest(
-    lattices: Lattices, old: Path, settings: NeuralRescoring, out_dir: Path, jobs: Jobs, device: str = "cpu"
+    lattices: Lattices,
+    old: Path,
+    settings: NeuralRescoring,
+    out_dir: Path,
+    jobs: Jobs,
+    device: str = "cpu",
+    texts: str = "",
 ) -> Result:
-    """Keep the best hypotheses of each lattice, and interpolate their LM scores with those of a neural LM."""
+    """Keep the best hypotheses of each lattice, and interpolate their LM scores with those of a neural LM.
+
+    `texts` is the fingerprint of the transcripts that the examples were chosen from and checked against.
+    """
     grammar = _checked_grammar(lattices, old, out_dir)
     identity = {"settings": digest(asdict(settings)), "old": digest_files(grammar)}
     if (folder := Path(settings.model)).is_dir():
@@ -85,7 +101,8 @@ def rescore_nbest(
         }
 
     recorded = asdict(settings) | {"examples": len(settings.examples), "ends_with_line_break": True}
-    return Output(out_dir, "rescore", recorded, {"lattices": lattices.id} | identity | lattices.system).make(build)
+    inputs = {"lattices": lattices.id, "texts": texts} | identity | lattices.system
+    return Output(out_dir, "rescore", recorded, inputs).make(build)
 
 
 def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:

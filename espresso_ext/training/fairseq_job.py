@@ -64,9 +64,7 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
 
     load_model(last).save(folder / "final.pt")
     loss = load_torch(last)["extra_state"]["val_loss"] * math.log(2)
-    title = settings.objective.title
-    named_key = "dev_" + title.lower().replace("-", "_")  # Such as dev_cross_entropy or dev_lf_mmi.
-    return {"summary": f"dev {title} loss {loss:.3f} nats a frame", "dev_loss": loss, named_key: loss}
+    return {"summary": f"dev {settings.objective.title} loss {loss:.3f} nats a frame", "dev_loss": loss}
 
 
 def _device_setup(settings: TrainingSettings, device: str) -> tuple[list[str], list[str], dict[str, str]]:

@@ -25,7 +25,7 @@ def read_log(logs: Path) -> str:
 
 
 def dev_loss(result: Mapping[str, Any]) -> float | None:
-    """The final dev loss in train_am.py's result, whatever the objective. Older results have only its named key."""
+    """The final dev loss in train_am.py's result, whatever the objective. Older results name it after the objective."""
     return next((result[key] for key in ("dev_loss", "dev_cross_entropy", "dev_lf_mmi") if key in result), None)
 
 

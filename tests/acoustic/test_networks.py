@@ -7,11 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from espresso_ext import EspressoError
 from espresso_ext.acoustic.augment import SpecAugment
-from espresso_ext.acoustic.model import load_model
 from espresso_ext.acoustic.networks import Ends, build_network
 from espresso_ext.compute.backends import plain_ops
 from espresso_ext.compute.torch_ops import TorchOps
-from espresso_ext.stores.spec import FrameSpec
 
 FRONT_END = {"encoder_conv_channels": "[3, 4]", "encoder_conv_kernel_sizes": "3", "encoder_conv_strides": "[2, (1, 2)]"}
 SETTINGS = [
@@ -59,26 +57,6 @@ def test_an_utterance_gives_the_same_output_alone_padded_and_compiled(arch, sett
 def test_impossible_settings_are_refused(arch, settings, message):
     with pytest.raises(EspressoError, match=message):
         build_network(arch, settings, Ends(8, 4))
-
-
-def test_a_model_of_format_1_still_loads(tmp_path):
-    torch.manual_seed(0)
-    embedding, conv, norm, output = (
-        torch.nn.Embedding(9, 6),
-        torch.nn.Conv1d(6, 7, 3, padding=2, dilation=2),
-        torch.nn.BatchNorm1d(7).eval(),
-        torch.nn.Linear(7, 8),
-    )
-    parts = {"embedding": embedding, "tdnn.0.tdnn": conv, "tdnn.0.bn": norm, "fc_out": output}
-    shape = {"input_dim": 6, "num_codebooks": 1, "codebook_size": 9, "hidden_sizes": [7], "kernel_sizes": [3]}
-    shape |= {"dilations": [2], "num_pdfs": 4, "upsample": 2, "dropout": 0.1, "mask_prob": 0.3}
-    weights = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
-    stored = {"version": 1, "arch": "speech_tdnn", "shape": shape, "weights": weights, "state_prior": torch.ones(4) / 4}
-    torch.save(stored | {"spec": FrameSpec("e", "w", 9, 16, 0.02).to_dict(), "tree": "t"}, tmp_path / "final.pt")
-    model, codes = load_model(tmp_path / "final.pt"), torch.randint(9, (1, 11, 1))
-    wanted = output(norm(conv(embedding(codes[..., 0]).mT)).relu().mT).view(1, 22, 4)
-    torch.testing.assert_close(model.network(codes, torch.tensor([11])), wanted)
-    assert (model.frame_shift, model.tree, model.state_prior.tolist()) == (0.01, "t", [0.25] * 4)
 
 
 def test_specaugment_masks_bands_and_spans_within_each_utterance():

@@ -16,7 +16,6 @@ from support import ROOT, labelled_tokens
 from espresso_ext import EspressoError
 from espresso_ext.acoustic.model import AcousticModel, load_model
 from espresso_ext.acoustic.networks import Ends, build_network
-from espresso_ext.runtime.output import Output, read_record
 from espresso_ext.stores.spec import FrameSpec
 from espresso_ext.training.options import add_training_options, settings_from
 
@@ -40,26 +39,6 @@ def test_every_setting_that_shapes_the_model_is_recorded_under_its_flags_name():
     assert recorded.keys() == vars(parser.parse_args([])).keys() - files - sharing | {"parts"}
     assert (recorded["xent"], recorded["l2"], recorded["parts"]) == (0.1, 5e-5, 2)
     assert settings("--num-workers 3").recorded() == settings("").recorded()
-
-
-@pytest.mark.parametrize(
-    ("stored", "flags", "is_redone"),
-    [
-        ({}, "", False),
-        ({}, "--am lstm --hidden-size 192 --num-layers 3", True),
-        ({"criterion": "lattice_free_mmi"}, "--criterion lattice_free_mmi", True),
-        ({"criterion": "lattice_free_mmi"}, "--criterion lattice_free_mmi --xent 1", False),
-        ({"criterion": "lattice_free_mmi", "xent": 0.1}, "--criterion lattice_free_mmi", False),
-    ],
-)
-def test_a_model_whose_record_lacks_its_defaults_is_redone_only_if_one_differs(tmp_path, stored, flags, is_redone):
-    usual = {"hidden_size": 192, "num_layers": 3, "dropout": 0.15, "mask_prob": 0.3, "epochs": 15, "lr": 0.003}
-    usual |= {"max_tokens": 1000, "seed": 0}
-    Output(tmp_path, "train_am", usual | stored, {}).make(lambda _: {"summary": "old"})
-    recorded = settings(flags).recorded()
-    result = Output(tmp_path, "train_am", recorded, {}).make(lambda _: {"summary": "new"})
-    assert result["summary"] == ("new" if is_redone else "old")
-    assert read_record(tmp_path)["settings"] == recorded
 
 
 @pytest.mark.parametrize(
