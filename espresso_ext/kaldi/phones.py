@@ -17,6 +17,7 @@ from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import require_kaldi
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import Fingerprint, digest_files
+from espresso_ext.runtime.provenance import InputFiles
 from espresso_ext.stores.base import Store
 
 _SPELT_UTTERANCES, _MISSPELT_SHARE = 50, 0.05
@@ -81,11 +82,13 @@ def phones_of_pdfs(folder: Path, model: Path) -> list[str]:
 def _find_gmm(alignments: Path, tree: str | None) -> Path:
     """The folder of the model that made the alignments.
 
-    Kaldi's alignment dirs hold their model. A recipe's are in gmm/ali/<set>, and the model in another folder of gmm/.
+    Kaldi's alignment dirs hold their model. Ours name it in their record. Failing that, it is looked for beside them:
+    a recipe's alignments are in gmm/ali/<set>, and the model in another folder of gmm/.
     """
     if (alignments / "final.mdl").exists():
         return alignments
-    trees = (file for folder in alignments.absolute().parents[:2] for file in sorted(folder.glob("*/tree")))
+    trees = [Path(file) for file in InputFiles.recorded(alignments).files if file.endswith("/tree")]
+    trees += (file for folder in alignments.absolute().parents[:2] for file in sorted(folder.glob("*/tree")))
     if found := next((file for file in trees if file.is_file() and digest_files(file) == tree), None):
         return found.parent
     raise EspressoError(f"the GMM that made {alignments} was not found near it.", "Give its folder as --gmm.")

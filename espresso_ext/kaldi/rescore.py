@@ -13,7 +13,7 @@ from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, neural_p
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, link_or_copy, require, visible_files
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, link_or_copy, require, visible_files
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.launcher import request_memory
 from espresso_ext.runtime.output import Output, Result
@@ -60,7 +60,7 @@ def rescore(
         facts = lattices.facts | {"grammar": digest_files(out.work / "G.carpa")}
         return {"summary": f"rescored with {lm.name}", "warnings": warnings, "lattices": facts}
 
-    inputs = {"lattices": lattices.id, "old": digest_files(grammar), "lm": digest_files(lm), "texts": texts}
+    inputs = {"lattices": lattices.id, "old": _grammar_id(old), "lm": digest_files(lm), "texts": texts}
     return Output(out_dir, "rescore", {}, inputs | lattices.system).make(build)
 
 
@@ -78,7 +78,7 @@ def rescore_nbest(
     `texts` is the fingerprint of the transcripts that the examples were chosen from and checked against.
     """
     grammar = _checked_grammar(lattices, old, out_dir)
-    identity = {"settings": digest(asdict(settings)), "old": digest_files(grammar)}
+    identity = {"settings": digest(asdict(settings)), "old": _grammar_id(old)}
     if (folder := Path(settings.model)).is_dir():
         identity["lm"] = digest_files(*(folder / name for name in visible_files(folder)))
 
@@ -103,6 +103,10 @@ def rescore_nbest(
     recorded = asdict(settings) | {"examples": len(settings.examples), "ends_with_line_break": True}
     inputs = {"lattices": lattices.id, "texts": texts} | identity | lattices.system
     return Output(out_dir, "rescore", recorded, inputs).make(build)
+
+
+def _grammar_id(old: Path) -> str:
+    return Fingerprint(digest_files(old / "G.fst"), [old / "words.txt"])
 
 
 def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:
