@@ -59,6 +59,8 @@ def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
         remember_options(options)
         guards.check_earlier_stages(experiment)
         guards.check_late_options(experiment)
+        if options.stop_stage >= 2:
+            guards.check_eval_sets(experiment)
         variables.install_on_demand(experiment)
     return _assignments(planned)
 

@@ -54,16 +54,8 @@ def check_earlier_stages(experiment: Experiment) -> None:
 
 
 def check_late_options(experiment: Experiment) -> None:
-    """Refuse faulty test sets, and a mistyped option of stage 7 or 8, before the training and not after it."""
-    from espresso_ext.data.datadir import DataDir
-    from espresso_ext.data.held_out.recordings import check_sets
-
+    """Refuse a mistyped --rescore-lm, --rules or --group-by before the training, and not in the stages after it."""
     options = experiment.options
-    if options.stop_stage >= 2:
-        for folder in (experiment.data / name for name in experiment.eval_sets[2:]):
-            if not (folder / "wav.scp").exists():
-                raise EspressoError(f"--eval-sets: {folder} is not a data dir.", "Make it with utils/import_data.py.")
-        check_sets(experiment.data, experiment.eval_sets)
     if not experiment.has_text or options.stage > 7:
         return
     if options.runs(7) and options.rescore_lm and not Path(options.rescore_lm).exists():
@@ -76,9 +68,20 @@ def check_late_options(experiment: Experiment) -> None:
         if options.rules not in RULES:
             raise OptionError(f"--rules takes {' or '.join(RULES)}, not {options.rules!r}.")
     if options.runs(8) and options.group_by:
+        from espresso_ext.data.datadir import DataDir
         from espresso_ext.scoring.groups import Grouping
 
         Grouping.open(options.group_by, {name: DataDir(experiment.data / name) for name in ("dev", "test")})
+
+
+def check_eval_sets(experiment: Experiment) -> None:
+    """Refuse a further test set that is missing, and sets that share audio."""
+    from espresso_ext.data.held_out.recordings import check_sets
+
+    for folder in (experiment.data / name for name in experiment.eval_sets[2:]):
+        if not (folder / "wav.scp").exists():
+            raise EspressoError(f"--eval-sets: {folder} is not a data dir.", "Make it with utils/import_data.py.")
+    check_sets(experiment.data, experiment.eval_sets)
 
 
 def _stage_results(each: Experiment) -> dict[int, list[Path]]:
