@@ -28,8 +28,8 @@ class Header:
     def read(cls, folder: Path) -> "Header":
         stored = read_json(finished(folder, HEADER_FILE, "the quantizer", 4))
         check_version(folder / HEADER_FILE, stored, VERSION)
-        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        return cls(**known | {"tokens": FrameSpec.from_dict(stored["tokens"])})
+        stored["tokens"] = FrameSpec.from_dict(stored["tokens"])
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
 
     def to_dict(self) -> dict[str, object]:
         return {"version": VERSION} | vars(self) | {"tokens": self.tokens.to_dict()}
