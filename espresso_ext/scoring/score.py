@@ -126,7 +126,8 @@ def score(
         } | sets
 
     settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "rules": dev.rules}
-    inputs = {"dev": dev.id(), "test": test.id(), "speakers": digest(speaker_notes)}
+    speakers = digest(speaker_notes, train.files("utt2spk") if train else [])
+    inputs = {"dev": dev.id(), "test": test.id(), "speakers": speakers}
     return Output(out_dir, "score", settings, inputs).make(build)
 
 
