@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from espresso_ext.data.datadir import RESERVED_WORDS, DataDir
 from espresso_ext.data.held_out.sentences import HeldOutText
@@ -81,7 +82,7 @@ def make_dictionary(
     """
     sets = {"train": train, "dev": dev, "test": test} | {f"held_out_{n}": data for n, data in enumerate(held_out, 1)}
     texts = {name: data.text() for name, data in sets.items()}
-    settings = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
+    settings: dict[str, Any] = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
     inputs = {name: data.text_id() for name, data in sets.items()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
     if settings.pop("mix"):
