@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write AN4's training set as two corpora, whose WERs docs/annotations.md compares.
+"""Write AN4's training set as two corpora, whose WERs docs/benchmarks.md compares.
 
 separate/  a folder for each speaker, with a .wav and a .txt for each utterance
 joined/    one recording for each speaker, with a TextGrid, an ELAN file or an SRT file in turn

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The time to import 6 minutes and an hour of MP3 in 3 s segments, and make_mfcc's memory on an hour in one file.
 
-Time and memory are measured as in growth.py. Needs Linux and Kaldi. docs/audio.md has the figures.
+Time and memory are measured as in growth.py. Needs Linux and Kaldi. docs/benchmarks.md has the figures.
 """
 
 import io

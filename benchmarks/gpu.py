@@ -3,7 +3,7 @@
 
 It downloads nothing, since the models have random weights of the published shapes, and it ends within 8 minutes.
 Each section runs in a process of its own, so one that fails or runs out of time does not lose the others' results.
-It needs transformers. docs/gpu.md explains the figures.
+It needs transformers. docs/benchmarks.md explains the figures.
 """
 
 import os

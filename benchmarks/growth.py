@@ -2,7 +2,7 @@
 """Each step's time and memory on a corpus and on ten copies of it, and two cases of sheer size.
 
 Time is that of the processors, and memory is the peak of the private memory of all of a step's processes, so other
-work on the machine has little effect. Needs Linux. docs/cluster.md has the figures.
+work on the machine has little effect. Needs Linux. docs/benchmarks.md has the figures.
 """
 
 import os

@@ -2,7 +2,7 @@
 """Compare the data module's speed with lhotse's plain loader, or measure its memory on large lazy manifests.
 
 Speed counts the seconds of speech, not those of gaps or padding. The two loaders take turns, and the median round of
-each is reported. docs/data-module.md has the figures.
+each is reported. docs/benchmarks.md has the figures.
 """
 
 import gzip

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Tokenize a data dir with Mimi, through transformers, to compare its tokens with ours. See docs/scorecard.md.
+"""Tokenize a data dir with Mimi, through transformers, to compare its tokens with ours. See docs/benchmarks.md.
 
 It writes a store for each number of codebooks, <out_dir>/mimi-<N>x2048/tokens/<the data dir's name>, as a recipe lays
 them out. Four codebooks are 550 bit/s, and eight are 1,100. The codebooks.npy beside tokens/ has the codes' vectors.

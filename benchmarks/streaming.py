@@ -2,7 +2,7 @@
 """tokenize_audio.py on Parquet, WebDataset and Shar: its speed against plain files, and its memory on more shards.
 
 The data dir's utterances must be whole files with text and speakers. They are saved as 20 shards of each format, by
-that format's own library. Time and memory are measured as in growth.py. docs/datasets.md has the figures.
+that format's own library. Time and memory are measured as in growth.py. docs/benchmarks.md has the figures.
 """
 
 import math

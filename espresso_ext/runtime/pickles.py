@@ -114,7 +114,7 @@ def load_centroids(path: Path) -> Any:
         except (pickle.UnpicklingError, AttributeError, EOFError, LookupError, TypeError, ValueError):
             raise EspressoError(
                 f"{path} is damaged, or is not a quantizer file that we know.",
-                "Give a scikit-learn k-means from joblib.dump or pickle.dump, uncompressed, or see docs/quantizers.md.",
+                "Give a scikit-learn k-means from joblib.dump or pickle.dump, uncompressed, or see docs/drop-ins.md.",
             ) from None
 
 
