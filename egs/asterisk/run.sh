@@ -76,7 +76,7 @@ measure_only=false    # in stage 5, tokenize and measure only what the quantizer
 
 . "$recipe/../../utils/parse_options.sh"
 # What the empty options take for this corpus. A folder's name holds only a size that differs from these.
-default_hours=0.3 default_sample_rate=8000
+default_hours=0.3 default_sample_rate=8000 am_size='--num-layers 1 --hidden-size 384' # A deeper network memorises the prompts.
 . "$recipe/../../utils/experiment.sh" # Checks the options, sets $data, and defines stage, plan and link_latest.
 corpus=${corpus_dir:-$work_dir/download/corpus}
 
