@@ -191,7 +191,14 @@ class _Dictionary:
 
     def _likeliest_words(self, mixture: Mixture) -> set[str]:
         """The LM's words. Those that no text of the LM has, but only the training speech or the lexicon, come last."""
-        ranked = [*mixture.ranked_words(), *self.counts["train"], *self.own_lexicon]
+        ranked = [*mixture.ranked_words(), *self.counts["train"]]
+        if self.held_out.gave_words(only_listed := self.own_lexicon.keys() - ranked):
+            self.reader.warnings.append(
+                f"left {len(only_listed)} words of {self.options.lexicon} out of the LM, because they come from the "
+                f"transcripts of dev or test: {some(sorted(only_listed))}."
+            )
+        else:
+            ranked += self.own_lexicon
         if self.own_lexicon and not self.options.guess_pronunciations:
             said = self.own_lexicon | self.compose(ranked)
             ranked = [word for word in ranked if word in said]

@@ -105,6 +105,7 @@ def _not_phones(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
     yield from _unspaced(lines, counts)
     yield from _parts_of_speech(lines, inner)
     yield from _notes(lines, counts)
+    yield from _constant_column(lines, inner)
     yield from _stray_marks(lines, counts)
     yield from _other_case(lines)
 
@@ -136,6 +137,15 @@ def _parts_of_speech(lines: list[Line], inner: set[str]) -> Iterator[Fault]:
             is_plain or (is_many and len(foreign) > 0.7 * len(lines) and found - {"a"})
         ):
             yield tagged[0], f"has a part of speech, {tagged[0].rest[end]}, as other lines do", _ONLY_PHONES
+
+
+def _constant_column(lines: list[Line], inner: set[str]) -> Iterator[Fault]:
+    """Only a mark of a word's end, such as | or sp, stands after the phones of every word."""
+    for end in (0, -1):
+        if len(lines) >= 12 and len(fields := {line.rest[end] for line in lines}) == 1:
+            [field] = fields
+            if len(field) > 1 and field.lower() not in ("sp", "sil") and field not in inner:
+                yield lines[0], f"has {field[:40]!r} beside its phones, as every line does", _ONLY_PHONES
 
 
 def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:

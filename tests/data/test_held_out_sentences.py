@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from espresso_ext import EspressoError
 from espresso_ext.data.datadir import DataDir, write_tables
 from espresso_ext.data.held_out.sentences import HeldOutText
-from espresso_ext.lm.arpa import arpa_entries
+from espresso_ext.lm.arpa import arpa_entries, read_unigrams
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
 
 pytestmark = pytest.mark.filterwarnings("ignore::espresso_ext.runtime.errors.EspressoWarning")
@@ -95,6 +95,15 @@ def test_a_finished_lm_that_was_trained_on_held_out_text_is_refused(tmp_path, ro
     lm.write_text("\n".join(arpa(other + sets[name], COMMON, 3)))
     with pytest.raises(EspressoError, match="was trained on the transcripts of dev or test"):
         make_dictionary(*folders, options, tmp_path / "dict")
+
+
+@pytest.mark.parametrize("is_independent", [True, False])
+def test_a_lexicon_that_was_made_from_dev_gives_the_lm_none_of_its_words(tmp_path, is_independent):
+    folders = data_dirs(tmp_path, train=[COMMON], dev=[RARE[:12]], test=[COMMON[:3]])
+    words = COMMON + (RARE if is_independent else RARE[:12])
+    (tmp_path / "lexicon").write_text("".join(f"{word} {' '.join(word)}\n" for word in words))
+    make_dictionary(*folders, DictionaryOptions(lexicon=tmp_path / "lexicon"), tmp_path / "dict")
+    assert read_unigrams(tmp_path / "dict/lm.arpa").keys() == set(words if is_independent else COMMON)
 
 
 def test_a_neural_lm_reads_no_held_out_example(tmp_path):

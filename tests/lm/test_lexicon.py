@@ -203,3 +203,12 @@ def test_a_graphemic_lexicon_of_any_words_reads_back_the_same(words):
     with tempfile.TemporaryDirectory() as folder:
         write_lexicon(Path(folder, "lexicon"), lexicon)
         assert read_lexicon(Path(folder, "lexicon")) == lexicon
+
+
+def test_a_column_that_is_the_same_on_every_line_is_no_phone(tmp_path):
+    words = [first + second + "t" for first in "bcdh" for second in "aeo"]
+    (tmp_path / "marked").write_text("".join(f"{word} {' '.join(word)} |\n" for word in words))
+    assert read_lexicon(tmp_path / "marked")["bat"] == [("b", "a", "t")]
+    (tmp_path / "sourced").write_text("".join(f"{word} {' '.join(word)} cmu\n" for word in words))
+    with pytest.raises(EspressoError, match="'cmu' beside its phones"):
+        read_lexicon(tmp_path / "sourced")

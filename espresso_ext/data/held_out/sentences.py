@@ -1,7 +1,7 @@
 """Keeping the transcripts of dev and test out of whatever a language model learns from."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +16,7 @@ _FEWEST_WORDS = 4
 """Any text may hold a shorter transcript by chance."""
 _MOST_WORDS = 8
 """A longer transcript is recognised by any run of this many of its words, so a part or a near copy is found too."""
-_FEWEST_TELLING_TRIGRAMS, _TELLING_SHARE = 30, 0.95
+_FEWEST_TELLING_WORDS, _FEWEST_TELLING_TRIGRAMS, _TELLING_SHARE = 10, 30, 0.95
 
 
 @cache
@@ -91,14 +91,26 @@ class HeldOutText:
         return any("" in line for line in self._blanked([words]))
 
     def check_examples(self, folder: Path, text: Mapping[str, list[str]], scored: Iterable[str]) -> None:
-        """Refuse a data dir of examples that has held-out utterances. Without any sets, those are the `scored` ids."""
-        known = {utterance for each in self._sets for utterance in each}
-        shared = [key for key, words in text.items() if (_plain(key), _run(words)) in known]
-        if shared := shared if self._sets else sorted(text.keys() & set(scored)):
+        """Refuse a data dir of examples that has most of a held-out set or, without any sets, a `scored` id."""
+        examples = {(_plain(key), _run(words)): key for key, words in text.items()}
+        shared = [] if self._sets else sorted(text.keys() & set(scored))
+        for each in self._sets:
+            if len(found := [examples[utterance] for utterance in each if utterance in examples]) > len(each) / 2:
+                shared += found
+        if shared:
             raise EspressoError(
                 f"the LM would read the very transcripts that it is to find: {folder} has {some(shared)}.",
                 "Give train's data dir as --examples. If only the ids are the same, give dev and test as --held-out.",
             )
+
+    def gave_words(self, words: Collection[str]) -> bool:
+        """Whether these words of a lexicon, which no other text has, were taken from the held-out transcripts.
+
+        Nearly all of them are in those transcripts then, where an independent lexicon has many others.
+        """
+        held_out = {piece for each in self._sets for _, run in each for piece in run}
+        found = sum(held_out.issuperset(_plain(word)) for word in words)
+        return found >= max(_FEWEST_TELLING_WORDS, _TELLING_SHARE * len(words))
 
     def check_lm(self, lm: Path, trigrams: Iterable[list[str]], train: Iterable[list[str]]) -> None:
         """Refuse a finished LM that was trained on dev or test, since nothing can be removed from it.
