@@ -36,7 +36,6 @@ def check_earlier_stages(experiment: Experiment) -> None:
 
     options, seen = experiment.options, set()
     _check_other_options(experiment)
-    _check_language(experiment)
     _check_held_out(experiment)
     own = {Path(os.path.abspath(folder)) for folder in (experiment.data, experiment.exp)}  # noqa: PTH100 (keeps links)
     for stage, results in _stage_results(experiment).items():
@@ -157,16 +156,3 @@ def _check_held_out(experiment: Experiment) -> None:
                 f"stage 2 has not held {some(new)} out from the LM in {experiment.lm_dict}.",
                 "Give --stage 2 with these --eval-sets. Steps that the change does not affect are skipped.",
             )
-
-
-def _check_language(experiment: Experiment) -> None:
-    """Refuse a --language that comes too late to shape the LM. It is in no folder's name."""
-    from espresso_ext.runtime.records import find_record
-
-    options, settings = experiment.options, find_record(experiment.lm_dict).get("settings", {})
-    is_late = options.is_given("language") and options.stage > 2 and options.runs(*KALDI_STAGES)
-    if is_late and "language" in settings and (settings["language"] or "") != options.language:
-        raise EspressoError(
-            f"{experiment.lm_dict} was made with another --language, which only stage 2 can change.",
-            "Give --stage 2, or drop --language. Steps that the change does not affect are skipped.",
-        )

@@ -34,10 +34,27 @@ def announce_option_changes(options: RecipeOptions) -> None:
             f"the data dirs were made from {before['corpus_dir']} without this run's {', '.join(late)}.",
             "To make them again, run from --stage 1 with --corpus-dir. To use them as they are, drop the option.",
         )
+    _check_language(options, before, given)
     if dropped := {name: value for name, value in before.items() if name in _options_at_work(options) - given.keys()}:
         warn(
             f"the last run in {options.work_dir} had {as_flags(dropped)}, and this run goes without.\n"
             "Give it again, or set it at the top of run.sh to keep it."
+        )
+
+
+def _check_language(options: RecipeOptions, before: dict[str, str], given: dict[str, str]) -> None:
+    """The language is in no folder's name, so a run must neither forget it nor bring it after stage 2."""
+    last = before.get("language", "")
+    if options.runs(2) and last and "language" not in given:
+        raise EspressoError(
+            f"the last run in {options.work_dir} had --language {last}, and this run would replace its LM.",
+            "Give it again, or set it at the top of run.sh. To go without, give --language ''.",
+        )
+    is_late = not options.runs(2) and options.runs(*KALDI_STAGES) and any(options.work_dir.glob("data/dict*"))
+    if is_late and given.get("language", last) != last:
+        raise EspressoError(
+            f"the LM in {options.work_dir} was made with another --language, which only stage 2 can change.",
+            "Give --stage 2. Steps that the change does not affect are skipped.",
         )
 
 
@@ -62,7 +79,10 @@ def _last_options(options: RecipeOptions) -> dict[str, str]:
 
 
 def _given_options(options: RecipeOptions) -> dict[str, str]:
-    given = {name: value for name, value in options.given if name in _STAGES_SHAPED_BY}
+    """Those of the command line, and those that are set at the top of run.sh."""
+    given = {name: value for name, value in (*options.changed.items(), *options.given) if name in _STAGES_SHAPED_BY}
+    if options.language:
+        given["language"] = options.language
     if options.corpus_dir:
         given["corpus_dir"] = str(Path(options.corpus_dir).resolve())
     return given

@@ -7,7 +7,10 @@ from espresso_ext.runtime.errors import warn
 
 
 def link_latest(experiment: Experiment) -> None:
-    """Link the folders that the run has reached, and remove the links of another run."""
+    """Link the folders that the run has reached, and remove the links of another run.
+
+    A run that has reached none of them leaves the links as they are.
+    """
     made_by_stage = {
         "quantizer": (4, experiment.quant),
         "tokens": (5, experiment.tokens),
@@ -20,7 +23,7 @@ def link_latest(experiment: Experiment) -> None:
     reached = {
         name: folder for name, (stage, folder) in made_by_stage.items() if stage <= last_stage and folder.is_dir()
     }
-    if not reached and not latest.exists():
+    if not reached:
         return
     if latest.is_symlink() or latest.is_file():
         warn(f"{latest} is not a folder, so it gets no links to this run's results. Move it away.")

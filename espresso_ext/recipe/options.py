@@ -95,8 +95,8 @@ class RecipeOptions:
     script: str
     given: tuple[tuple[str, str], ...]
     """The names and values on the command line, in order. Those of the user's own variables are here too."""
-    changed: frozenset[str]
-    """The options whose values are neither empty nor the corpus's defaults."""
+    changed: Mapping[str, str]
+    """The options whose values are neither empty nor the corpus's defaults, as they were written."""
 
     stage: int = _option(natural, 0)
     stop_stage: int = _option(natural, 8)
@@ -184,7 +184,8 @@ class RecipeOptions:
         defaults = {name: each.default for name, each in options.items()}
         defaults |= {name: value_of(options[name], f"default_{name}", defaults[name]) for name in _HAVE_CORPUS_DEFAULTS}
         values = {name: value_of(each, name, defaults[name]) for name, each in options.items()}
-        return cls(script, tuple(given), frozenset(name for name in values if values[name] != defaults[name]), **values)
+        changed = {name: variables[name] for name in values if values[name] != defaults[name]}
+        return cls(script, tuple(given), changed, **values)
 
     def is_given(self, name: str) -> bool:
         """Whether the command line sets this variable. No folder and no result may depend on that."""

@@ -108,6 +108,7 @@ def test_latest_loses_another_runs_links_and_keeps_a_users_file(tmp_path):
         return {link.name: str(link.readlink()) for link in latest.iterdir() if link.is_symlink()}
 
     assert links_after(codebook_size="4").keys() == {"quantizer", "tokens", "model"}
+    assert links_after(codebook_size="4", stop_stage="1").keys() == {"quantizer", "tokens", "model"}
     assert links_after(codebook_size="4", stop_stage="5").keys() == {"quantizer", "tokens"}
     (latest / "tokens").unlink()
     (latest / "tokens").write_text("mine")
