@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 
 from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
+from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.lm.english import cmu_lexicon
 from espresso_ext.lm.lexicon import write_lexicon
@@ -124,14 +125,18 @@ def tiny_model(folder, kind="Wav2Vec2Model", normalize=True, **changes):
 def short_prompts(work):
     """Data dirs of Asterisk's shorter prompts, with one utterance in each set that is too short for a frame.
 
-    Their lexicon has the words of all three sets, so that a small model recognises most of them.
+    Their lexicon and LM have the words of all three sets, so that a small model recognises most of them. The LM's text
+    is that of all the training prompts.
     """
     run(RECIPE, "--work-dir", work, "--stop-stage", 1)
-    texts = (DataDir(work / "data" / name).text() for name in ("train", "dev", "test"))
+    texts = [DataDir(work / "data" / name).text() for name in ("train", "dev", "test")]
     known, words = cmu_lexicon(), {word for text in texts for each in text.values() for word in each}
     write_lexicon(
         work / "data/local/lexicon.txt", {word: known[word.lower()] for word in words if word.lower() in known}
     )
+    sentences = HeldOutText(texts[1:]).remove_from_transcripts(texts[0].values())
+    (work / "data/local/lm_text.txt").write_text("".join(" ".join(words) + "\n" for words in sentences))
+    run("steps/train_lm.py", *(work / "data/local" / name for name in ("lm_text.txt", "lexicon.txt", "lm")))
     soundfile.write(work / "click.wav", np.zeros(100), 8000)
     for name in ("train", "dev", "test"):
         data = work / "data" / name

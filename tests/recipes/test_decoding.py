@@ -131,7 +131,7 @@ def test_the_ctm_and_the_details_agree_with_the_hypotheses(exp):
 @pytest.mark.full
 def test_rescoring_with_the_same_lm_changes_nothing_and_a_better_lm_helps(exp, tmp_path):
     data = exp.work / "data"
-    run(RECIPE, *exp.options, "--stage", 7, "--report", "false", "--rescore-lm", data / "lm/lm.arpa")
+    run(RECIPE, *exp.options, "--stage", 7, "--report", "false", "--rescore-lm", data / "dict/lm.arpa")
     [same] = exp.model.glob("rescored-*")
     assert Errors.count(transcripts(exp.model / "score/hyp.txt"), transcripts(same / "score/hyp.txt")).wer < 3
     audio = DataDir(data / "test").audio

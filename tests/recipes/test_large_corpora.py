@@ -50,7 +50,7 @@ def test_librispeech_runs_to_a_rescored_wer_without_storing_the_training_feature
     assert done.stdout.startswith("# Disk: about") and wer(done) < 50
     dev, test = (DataDir(tmp_path / "data" / name).speakers() for name in ("dev", "test"))
     assert len(dev | test) == len(sets["dev"]) and not set(dev.values()) & set(test.values())
-    [frames] = tmp_path.glob("exp/*-auto")
+    [frames] = tmp_path.glob("exp/*-layer4-auto")
     assert not (frames / "feats/train").exists() and len(open_store(frames / "kmeans-1x100/tokens/train")) == len(
         sets["train"]
     )
@@ -83,6 +83,7 @@ def test_librispeech_is_downloaded_and_a_lost_recording_is_named(sets, lms, tmp_
 @pytest.mark.full
 def test_gigaspeech_runs_to_a_student_that_needs_no_encoder(giga, tmp_path):
     options = ["--corpus-dir", giga, "--work-dir", tmp_path, "--encoder", "openai/whisper-tiny", "--layer", 3]
+    options += ["--score-encoder", "false"]
     options += ["--distill", "--num-codebooks", 2, "--musan-dir", miniatures.musan(tmp_path / "musan")]
     done = run(
         GIGA,

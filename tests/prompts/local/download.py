@@ -1,0 +1,1 @@
+../../../egs/asterisk/local/download.py

@@ -1,0 +1,1 @@
+../../../egs/asterisk/local/prepare.py
