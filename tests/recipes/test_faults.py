@@ -109,8 +109,11 @@ def test_a_stage_that_is_killed_ends_as_an_undisturbed_one(calm, tmp_path, seed)
     if way == "Ctrl-C":
         assert not list(filter(is_running, processes))
 
-    kept = finished_shards(work)
-    run(RECIPE, *calm.options, *only(stage, work, chance.randint(1, 3)))
+    kept, nj = finished_shards(work), chance.randint(1, 3)
+    # Kaldi prunes a lattice a little otherwise in another job. Only a set whose decoding has begun keeps its jobs.
+    if stage == 7 and len({*work.glob("exp/*/*/tdnn-*/decode/*/**/num_jobs")}) < 2:
+        nj = 2
+    run(RECIPE, *calm.options, *only(stage, work, nj))
     assert result(stage, work) == result(stage, calm.work) != {}
     assert {file: file.stat().st_mtime_ns for file in kept} == kept and not list(filter(is_running, processes))
 
