@@ -25,13 +25,7 @@ def swept(exp, tmp_path_factory):
     lines = (work / "data/dev/text").read_text().splitlines()
     (work / "data/dev/text").write_text("".join(f"{line} {HOSTILE}\n" for line in lines))
     options = ["--work-dir", work, "--layer", 7, "--quantizer", "kmeans,mvq-2x64", "--codebook-size", "4,100"]
-    # Stage 2 would refuse to guess these words, so the two steps that read dev's text are run by hand.
-    run(
-        "steps/align.py",
-        *(work / name for name in ("data/dev", "exp/gmm/mfcc/dev", "data/lang", "exp/gmm/tri", "exp/gmm/ali/dev")),
-    )
-    pairs = [work / folder / name for name in ("dev", "test") for folder in ("data", "exp/gmm/decode")]
-    run("steps/score.py", *pairs, work / "exp/gmm/score")
+    run(RECIPE, *exp.options, "--work-dir", work, "--stage", 2, "--stop-stage", 2)
     done = run(RECIPE, *options, "--stage", 4, "--max-bit-rate", 400, "--finalists", 1)
     latest = {link.name: str(link.readlink()) for link in work.glob("exp/latest/[!.]*")}
     return SimpleNamespace(latest=latest, work=work, options=options, lines=done.stdout.splitlines())
