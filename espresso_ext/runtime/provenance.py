@@ -72,6 +72,8 @@ class InputFiles:
 
     def store(self, folder: Path, overflow_dir: Path) -> Record:
         """The fields for the record of the step in `folder`. What does not fit there is written to `overflow_dir`."""
+        if not self.files and not self.recordings:  # A saved tokenizer is then shared without a path of this machine.
+            return {"read": {}}
         named = [(os.path.relpath(file, folder), stamp) for file, stamp in self.files.items()]
         listed = [(name, str(stamp)) for name, stamp in [*sorted(named), *sorted(self.recordings.items())]]
         if len(listed) >= _MAX_LISTED:
