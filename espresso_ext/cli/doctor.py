@@ -42,7 +42,7 @@ def findings() -> Iterator[tuple[str, str]]:
     named = ", ".join(f"{gpu.name} ({gpu.total_memory >> 30} GB)" for gpu in gpus)
     build = f"a build for CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
     yield "GPU", named or unused_gpu() or f"none found. torch {torch.__version__} is {build}."
-    for device in [torch.device("cpu"), *[torch.device("cuda")] * bool(gpus)]:
+    for device in map(torch.device, ("cpu", "cuda") if gpus else ("cpu",)):
         ops = {name: plain_ops(device, name) for name in ("fp32", "bf16", "int8") if name != "bf16" or has_bf16(device)}
         found = ", ".join(f"{name} ({each.name})" for name, each in ops.items() if each.precision == name)
         where = f"{available_cores()} cores" if device.type == "cpu" else "the GPU"

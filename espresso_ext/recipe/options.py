@@ -207,7 +207,7 @@ class RecipeOptions:
             raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
         if self.lm and self.lm_text:
             raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
-        if (self.lm or self.lm_text) and (self.mix or self.changed & {"max_words", "max_ngrams"}):
+        if (self.lm or self.lm_text) and (self.mix or self.changed.keys() & {"max_words", "max_ngrams"}):
             raise OptionError(
                 "--lm and --lm-text do not go with --mix, --max-words or --max-ngrams. "
                 "Put all the texts and ARPA files in one folder, and give it as --mix."
