@@ -62,6 +62,7 @@ def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
         if options.stop_stage >= 2:
             guards.check_eval_sets(experiment)
         variables.install_on_demand(experiment)
+        planned = variables.planned_variables(experiment, choices)  # Kaldi may have come with that install.
     return _assignments(planned)
 
 
