@@ -1,7 +1,8 @@
 """report.html and report.json: the results of all the experiments in a recipe's work dir."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
-from espresso_ext.report.examples import Example, examples
+from espresso_ext.report.examples import examples
 from espresso_ext.report.rendering import render
 from espresso_ext.report.systems import LATEST, System, best_current
 from espresso_ext.runtime.errors import EspressoError, warn
@@ -24,16 +25,6 @@ from espresso_ext.token_metrics.measure import NAMES, in_unit, read_measures
 VERSION = 1
 _WORST = 10
 _SCORING_STEPS = ("score", "score_transcripts")
-_STAGES = {
-    "1 data dirs": "import_data split_data_dir make_manifests perturb_speed subset_data_dir combine_data_dirs",
-    "2 lexicon, LM and GMM": "make_dictionary train_lm prepare_lang",
-    "3 features": "dump_features",
-    "4 quantizers": "train_quantizer",
-    "5 tokens": "tokenize_features tokenize_audio",
-    "6 acoustic models": "train_am make_chain make_graph make_numerators make_cuts",
-    "7 decoding": "decode rescore transcribe_with_encoder",
-    "8 scores and measures": "score score_transcripts pack_recognizer measure_tokens",
-}
 
 
 def write_report(
@@ -92,7 +83,7 @@ def write_report(
         "groups": [_groups(name, rows, work_dir) for name in group_by if rows],
         "measures": [_measures(folder, exp) for folder in measured],
         "worst_errors": _worst(focus) if focus else [],
-        "stages": _stages(steps, exp),
+        "stages": _stages(steps.values()),
         "codebooks": None,
     }
     counts: dict[str, np.ndarray] = {}
@@ -147,18 +138,13 @@ def _worst(system: System) -> list[dict[str, Any]]:
     return [{"utterance": key, "errors": errors[key], "words": system.dev_alignments[key]} for key in keys]
 
 
-def _stages(steps: dict[Path, dict[str, Any]], exp: Path) -> list[dict[str, Any]]:
-    stage_of = {step: stage for stage, names in _STAGES.items() for step in names.split()}
-    totals = {stage: {"stage": stage, "steps": 0, "seconds": 0.0, "bytes": 0} for stage in _STAGES}
-    for folder, record in steps.items():
-        is_gmm = folder.is_relative_to(exp) and folder.relative_to(exp).parts[0].startswith("gmm")
-        is_gmm = is_gmm or record["step"] not in stage_of
-        total: dict[str, Any] = totals[stage_of["prepare_lang" if is_gmm else record["step"]]]
-        total["steps"] += 1
-        total["seconds"] += record["seconds"]
-        if record["step"] != "pack_recognizer":  # Its files are links.
-            total["bytes"] += sum(record["files"].values())
-    return [total for total in totals.values() if total["steps"]]
+def _stages(records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The time and disk of each kind of step, with the slowest first."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        size = 0 if record["step"] == "pack_recognizer" else sum(record["files"].values())  # Its files are links.
+        totals[record["step"]].update(steps=1, seconds=record["seconds"], bytes=size)
+    return [{"stage": step, **totals[step]} for step in sorted(totals, key=lambda step: -totals[step]["seconds"])]
 
 
 def _gmm_suffix(system: System, work_dir: Path) -> str:
@@ -167,7 +153,7 @@ def _gmm_suffix(system: System, work_dir: Path) -> str:
     return max(filter(system.model.name.endswith, suffixes), key=len, default="")
 
 
-def _examples(work_dir: Path, focus: System | None) -> list[Example]:
+def _examples(work_dir: Path, focus: System | None) -> list[tuple[str, str, str]]:
     if not focus:
         return []
     tokens = focus.model.parent / "tokens/dev" if focus.spec and focus.spec.codes else None
@@ -179,7 +165,7 @@ def _examples(work_dir: Path, focus: System | None) -> list[Example]:
         return []
 
 
-def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: list[Example], work_dir: Path) -> str:
+def _render(figures: dict[str, Any], counts: dict[str, np.ndarray], shown: object, work_dir: Path) -> str:
     encoders = {row["name"].partition("layer")[0] for row in figures["systems"] if row["layer"]}
     units = {row["unit"] for row in figures["measures"] if row["phones"]}
     unit = " or ".join(sorted(units, reverse=True)) or "phone"

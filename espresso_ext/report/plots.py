@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from espresso_ext.report.examples import RATE, Example
+from espresso_ext.report.alignment import draw_tiers
 from espresso_ext.runtime.values import layers_of
 
 Row = dict[str, Any]
@@ -159,25 +159,4 @@ def training_curves(systems: Sequence[Row]) -> Axes:
     return _legend(axes)
 
 
-@_svg
-def utterance(example: Example) -> Axes:
-    figure, seconds = Figure((12, 3)), len(example.wave) / RATE
-    heights = [5, 0.8, 1] if example.tokens else [5, 0.8]
-    sound, *strips = figure.subplots(len(heights), sharex=True, height_ratios=heights)
-    with np.errstate(divide="ignore"):
-        image = sound.specgram(
-            np.pad(example.wave, (0, 400)), 400, RATE / 1000, noverlap=320, cmap="Greys", xextent=(0, seconds)
-        )[3]
-    loudest = np.nanmax(image.get_array())
-    image.set_clim(loudest - 70, loudest) if np.isfinite(loudest) else image.set_clim(0, 1)
-    sound.set(ylabel="kHz", xlim=(0, seconds))
-    for axes, name, spans in zip(
-        strips, (f"{example.unit}s", "tokens"), (example.phones, example.tokens), strict=False
-    ):
-        axes.broken_barh([(start, end - start) for start, end, _ in spans], (0, 1), color=["#dbe9f6", "#f3f3f3"])
-        for start, end, label in spans:
-            look = {"fontsize": 5.5, "rotation": 90} if name == "tokens" else {"fontsize": 9}
-            axes.text((start + end) / 2, 0.5, label, ha="center", va="center", clip_on=True, **look)
-        axes.set(ylim=(0, 1), yticks=[0.5], yticklabels=[name])
-    strips[-1].set_xlabel("seconds")
-    return sound
+utterance = _svg(draw_tiers)
