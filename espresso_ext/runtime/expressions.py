@@ -15,15 +15,12 @@ def parse_expression(text: object, where: str) -> Any:
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
         raise EspressoError(
             f"{where} is {str(text)[:80]!r}, which is not a number or a list.",
-            "Write it like 3, [5, 3, 3] or [1]*5+[3].",
+            "Write it like 3, [5, 3, 3] or [1]*5+[3], and a dict like \"{'name': 1}\".",
         ) from None
 
 
 def parse_dict(text: str, where: str) -> dict[str, Any]:
-    try:
-        value = parse_expression(text, where)
-    except EspressoError:
-        value = None
+    value = parse_expression(text, where)
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         raise EspressoError(f"{where} is {text[:200]!r}, which is not a dict.", "Write it like \"{'name': 1}\".")
     return value

@@ -1,15 +1,15 @@
 """Parsers for the values of command-line options. This module imports only the standard library."""
 
-import argparse
 import math
 import re
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 INT32_MAX = 2**31 - 1
 """The largest whole number that Kaldi's options take."""
-_INT64_MAX = 2**63 - 1
 MIN_FRAME_SHIFT, MAX_FRAME_SHIFT = 0.001, 1
 
 Normalization = bool | str
@@ -17,112 +17,83 @@ Normalization = bool | str
 DOTLESS_I_LANGUAGES = ("tr", "az")
 Layers = int | str
 """One of an encoder's layers, or several side by side, as in "5+9". Each of those gets its own stream of codes."""
+Value = TypeVar("Value")
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def _refusal(expected: str, text: str) -> argparse.ArgumentTypeError:
-    return argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+def _parser(
+    expected: str, convert: Callable[[str], Value], is_allowed: Callable[[Value], object] = lambda _: True
+) -> Callable[[str], Value]:
+    """A parser for argparse. If the text cannot be converted or is not allowed, its error says what is `expected`."""
 
-
-def whole_number(low: int, high: int) -> Callable[[str], int]:
-    """A parser of the whole numbers from `low` to `high`, both included."""
-
-    def parse(text: str) -> int:
-        if not re.fullmatch(r"[-+]?\d{1,30}", text) or not low <= int(text) <= high:
-            raise _refusal(f"a whole number from {low:,} to {high:,}", text)
-        return int(text)
+    def parse(text: str) -> Value:
+        with suppress(ValueError, KeyError, ZeroDivisionError):
+            if is_allowed(value := convert(text)):
+                return value
+        raise ArgumentTypeError(f"expected {expected}, not {text!r}")
 
     return parse
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or not text.strip("0"):
-        raise _refusal("a whole number above 0", text)
-    return whole_number(1, _INT64_MAX)(text)
+def _int64(text: str) -> int:
+    if abs(value := int(text)) >= 2**63:
+        raise ArgumentTypeError(f"expected a whole number that fits in 64 bits, not {text!r}")
+    return value
 
 
-def natural(text: str) -> int:
-    if not text.isdecimal():
-        raise _refusal("a whole number from 0 up", text)
-    return whole_number(0, _INT64_MAX)(text)
-
-
-def _checked_float(text: str, expected: str, is_allowed: Callable[[float], bool]) -> float:
-    with suppress(ValueError):
-        if math.isfinite(value := float(text)) and is_allowed(value):
-            return value
-    raise _refusal(expected, text)
-
-
-def finite(text: str) -> float:
-    return _checked_float(text, "a finite number", lambda _: True)
-
-
-def number(low: float, high: float) -> Callable[[str], float]:
-    """A parser of the numbers from `low` to `high`, both included."""
-    return lambda text: _checked_float(text, f"a number from {low:g} to {high:g}", lambda value: low <= value <= high)
-
-
-def above_zero(text: str) -> float:
-    return _checked_float(text, "a finite number above 0", lambda value: value > 0)
-
-
-def from_zero(text: str) -> float:
-    return abs(_checked_float(text, "a finite number from 0 up", lambda value: value >= 0))
-
-
-def share(text: str) -> float:
-    return _checked_float(text, "a number from 0 to below 1", lambda value: 0 <= value < 1)
-
-
-def frame_shift(text: str) -> float:
-    """Seconds, as a decimal number or as a fraction such as 1/75."""
+def _fraction(text: str) -> float:
     above, _, below = text.partition("/")
-    with suppress(ValueError, ZeroDivisionError):
-        if MIN_FRAME_SHIFT <= (seconds := float(above) / float(below or 1)) <= MAX_FRAME_SHIFT:
-            return seconds
-    raise _refusal(
-        f"seconds from {MIN_FRAME_SHIFT} to {MAX_FRAME_SHIFT}, such as 0.08 for 12.5 Hz or 1/75 for 75 Hz", text
-    )
+    return float(above) / float(below or 1)
 
 
-def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise _refusal("true or false", text)
-    return text.lower() in ("true", "1")
-
-
-def normalization(text: str) -> Normalization:
-    """The value of --normalize."""
-    if text.lower() in DOTLESS_I_LANGUAGES:
-        return text.lower()
-    with suppress(argparse.ArgumentTypeError):
-        return boolean(text)
-    raise _refusal("true, false, or tr or az for the lower case of Turkish and Azerbaijani", text)
-
-
-def one_of(*names: str) -> Callable[[str], str]:
-    """A parser that takes one of these names, in any letter case."""
-
-    def parse(text: str) -> str:
-        for name in names:
-            if name.lower() == text.lower():
-                return name
-        raise _refusal(f"one of {', '.join(names)}", text)
-
-    return parse
-
-
-def layers(text: str) -> Layers:
-    """The value of --layer. Whether the encoder has those layers is checked when it is opened."""
-    if re.fullmatch(r"\s*[-+]?\d{1,9}\s*", text):
-        return int(text)
-    if re.fullmatch(r"\d{1,9}(\+\d{1,9})+", text) and list(numbers := layers_of(text)) == sorted(set(numbers)):
-        return "+".join(map(str, numbers))
-    raise _refusal("a layer's number, or several in rising order, as in 5+9", text)
+def _layers(text: str) -> Layers:
+    """Whether the encoder has these layers is checked when it is opened."""
+    return "+".join(map(str, layers_of(text))) if "+" in text[1:] else int(text)
 
 
 def layers_of(value: Layers) -> tuple[int, ...]:
     return tuple(map(int, str(value).split("+")))
+
+
+def whole_number(low: int, high: int) -> Callable[[str], int]:
+    """A parser of the whole numbers from `low` to `high`, both included."""
+    return _parser(f"a whole number from {low:,} to {high:,}", int, lambda value: low <= value <= high)
+
+
+def number(low: float, high: float) -> Callable[[str], float]:
+    """A parser of the numbers from `low` to `high`, both included."""
+    return _parser(f"a number from {low:g} to {high:g}", float, lambda value: low <= value <= high)
+
+
+def one_of(*names: str) -> Callable[[str], str]:
+    """A parser that takes one of these names, in any letter case."""
+    return _parser(f"one of {', '.join(names)}", lambda text: {name.lower(): name for name in names}[text.lower()])
+
+
+positive = _parser("a whole number above 0", _int64, lambda value: value > 0)
+natural = _parser("a whole number from 0 up", _int64, lambda value: value >= 0)
+finite = _parser("a finite number", float, math.isfinite)
+above_zero = _parser("a finite number above 0", float, lambda value: 0 < value < math.inf)
+# Adding 0 turns -0.0 into 0.0, so that the two give one folder's name.
+from_zero = _parser("a finite number from 0 up", lambda text: float(text) + 0, lambda value: 0 <= value < math.inf)
+share = _parser("a number from 0 to below 1", float, lambda value: 0 <= value < 1)
+boolean = _parser("true or false", lambda text: _BOOLEANS[text.lower()])
+device_name = _parser("auto, cpu, cuda or cuda:N", str, re.compile(r"auto|cpu|cuda(:\d+)?").fullmatch)
+frame_shift = _parser(
+    f"seconds from {MIN_FRAME_SHIFT} to {MAX_FRAME_SHIFT}, such as 0.08 for 12.5 Hz or 1/75 for 75 Hz",
+    _fraction,
+    lambda seconds: MIN_FRAME_SHIFT <= seconds <= MAX_FRAME_SHIFT,
+)
+normalization: Callable[[str], Normalization] = _parser(
+    "true, false, or tr or az for the lower case of Turkish and Azerbaijani",
+    lambda text: text.lower() if text.lower() in DOTLESS_I_LANGUAGES else _BOOLEANS[text.lower()],
+)
+layers = _parser(
+    "a layer's number, or several in rising order, as in 5+9",
+    _layers,
+    lambda value: list(layers_of(value)) == sorted(set(layers_of(value))),
+)
 
 
 def is_neural_lm(lm: Path) -> bool:
@@ -131,12 +102,6 @@ def is_neural_lm(lm: Path) -> bool:
         return lm.is_dir()
     looks_like_a_file = lm.suffix.lower() in (".arpa", ".carpa", ".gz", ".lm") or lm.parent.is_dir()
     return re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(lm)) is not None and not looks_like_a_file
-
-
-def device_name(text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
-        raise _refusal("auto, cpu, cuda or cuda:N", text)
-    return text
 
 
 def is_pattern(path: str) -> bool:
