@@ -10,7 +10,8 @@ from espresso_ext.kaldi.lang import Lang
 from espresso_ext.recognition.packing import find_recognizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import digest
-from espresso_ext.runtime.records import RECORD, Record, files_of_step, find_record, read_record, written_files
+from espresso_ext.runtime.output import files_of_step
+from espresso_ext.runtime.records import RECORD, Record, find_record, read_record, written_files
 
 _PLACES = ("*", "data/*", "gmm*/*", "gmm*/*/graph", "chain*/*", "chain*/*/graph")
 """Where the steps' folders lie, from the work dir or its exp/."""

@@ -1,7 +1,5 @@
 """A cut's features: those that lhotse has stored, or filterbanks computed from its audio."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -13,29 +11,15 @@ from lhotse.utils import LOG_EPSILON, compute_num_frames
 
 from espresso_ext.data.samples import mix_down, scale_problem
 from espresso_ext.datamodule.arrange import plain_tracks, reference_of
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, reading
 
 RATE, FRAME_SHIFT, WINDOW = 16000, 0.01, 400
 _extractor = cache(create_default_feature_extractor)
 
 
-@contextmanager
-def reading(cut: Cut, what: str) -> Iterator[None]:
-    """Turn any error while reading the cut's `what` into our own error, which names the cut."""
-    try:
-        yield
-    except EspressoError:
-        raise
-    except Exception as error:  # The errors of lhotse and its back ends have no common base class.
-        cause = " ".join(str(error).split("[extra info]")[0].split())[:400] or type(error).__name__
-        raise EspressoError(
-            f"cut {cut.id}: cannot read its {what}: {cause}", "Restore it, or remove the cut."
-        ) from None
-
-
 def load_features(cut: Cut, on_the_fly: bool) -> np.ndarray:
     """[frames, dim] features. Those computed on the fly equal those of `dump_features.py --encoder fbank`."""
-    with reading(cut, "audio" if on_the_fly else "features"):
+    with reading(f"the {'audio' if on_the_fly else 'features'} of cut {cut.id}", "Restore it, or remove the cut."):
         features = _fbank(cut) if on_the_fly else _stored(cut)
     if not np.isfinite(features).all():
         raise EspressoError(f"cut {cut.id}: its features hold NaN or infinity.", "Check its audio, or remove the cut.")

@@ -23,7 +23,7 @@ class Loader(DataLoader):
     def __init__(self, batches: Batches, sampler: Sampler, is_endless: bool = False) -> None:
         workers = sampler.options.num_workers
         # It has its own random generator, so that starting an epoch does not advance the training loop's.
-        super().__init__(batches, None, None, sampler, None, workers, _identity, generator=torch.Generator())
+        super().__init__(batches, batch_size=None, sampler=sampler, num_workers=workers, generator=torch.Generator())
         self.is_endless, self._done = is_endless, 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -61,7 +61,3 @@ class Loader(DataLoader):
     def _order(self) -> dict[str, Any]:
         options = {name: getattr(self.sampler.options, name) for name in _ORDERING}
         return options | {"shuffle": self.sampler.shuffle, "world_size": self.sampler.world_size}
-
-
-def _identity(batch: Any) -> Any:
-    return batch

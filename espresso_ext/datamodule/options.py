@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from espresso_ext.runtime import values
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, reading, some
 
 Self = TypeVar("Self", bound="LoaderOptions")
 
@@ -70,9 +70,7 @@ class LoaderOptions:
             raise EspressoError(f"the data module has no option {some(unknown)}.", f"It has {', '.join(parsers)}.")
         parsed = {}
         for name, value in (vars(args or argparse.Namespace()) | dict(given)).items():
-            try:
-                if name in parsers and value is not None:
+            if name in parsers and value is not None:
+                with reading(f"the data module's {name}", "Correct it."):
                     parsed[name] = parsers[name](str(value))
-            except (ValueError, argparse.ArgumentTypeError) as error:
-                raise EspressoError(f"the data module's {name}: {error}.", "Correct it.") from None
         return cls(**parsed)

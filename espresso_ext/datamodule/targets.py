@@ -15,8 +15,7 @@ from lhotse.cut import Cut
 from torch import Tensor
 
 from espresso_ext.datamodule.arrange import plain_tracks
-from espresso_ext.datamodule.features import reading
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, reading
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import NO_TARGET, lasts_as_long
 
@@ -58,7 +57,7 @@ class Targets(ABC):
     def _placed(self, cut: Cut) -> Iterator[tuple[int, np.ndarray, bool]]:
         """For each span: its first row in `cut`, the rows that lie within its track, and whether that has an SNR."""
         for number, track in enumerate(sorted(plain_tracks(cut), key=lambda each: each.snr is not None)):
-            with reading(track.cut, self.name):
+            with reading(f"the {self.name} of cut {track.cut.id}"):
                 spans = self._spans(track.cut)
             if not spans and (number == 0 or (track.snr is None and track.cut.supervisions)):
                 raise EspressoError(f"cut {track.cut.id} has no {self.name}.", _REMEDY)

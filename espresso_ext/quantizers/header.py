@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from espresso_ext.runtime.files import check_version, read_json, write_json
-from espresso_ext.runtime.records import finished
+from espresso_ext.runtime.output import finished
 from espresso_ext.stores.spec import FrameSpec
 
 VERSION = 4

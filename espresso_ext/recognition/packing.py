@@ -11,9 +11,9 @@ from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
-from espresso_ext.runtime.output import Output, Result, finished
+from espresso_ext.runtime.output import Output, Result, files_of_step, finished
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
-from espresso_ext.runtime.records import RECORD, files_of_step, find_record
+from espresso_ext.runtime.records import RECORD, find_record
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec

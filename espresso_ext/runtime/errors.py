@@ -20,6 +20,18 @@ class EspressoWarning(UserWarning):
 
 
 @contextmanager
+def reading(what: object, remedy: str = "Check that the file is whole.") -> Iterator[None]:
+    """Turn a library's failure to read `what` into our own error. Damage can surface as nearly any exception."""
+    try:
+        yield
+    except EspressoError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split("[extra info]")[0].split())[:400]  # lhotse appends the whole cut there.
+        raise EspressoError(f"cannot read {what}: {cause or type(error).__name__}", remedy) from None
+
+
+@contextmanager
 def as_script() -> Iterator[None]:
     """Print warnings and messages for the length of the block."""
     global _in_script

@@ -1,7 +1,5 @@
 """The libraries that a plain `pip install` leaves out, and the error that says how to add one."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 
 from espresso_ext.runtime.errors import EspressoError
@@ -19,21 +17,10 @@ EXTRAS = {
 def require_library(module: str) -> None:
     """Check for a module of `EXTRAS` that another library imports, since that one would report it in its own way."""
     if find_spec(module) is None:
-        raise _missing(module)
+        raise missing_extra(module)
 
 
-@contextmanager
-def explaining_extras() -> Iterator[None]:
-    """Turn the failed import of a module of `EXTRAS` into our own error."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if error.name not in EXTRAS:
-            raise
-        raise _missing(error.name) from None
-
-
-def _missing(module: str) -> EspressoError:
+def missing_extra(module: str) -> EspressoError:
     package, extra = EXTRAS[module]
     return EspressoError(
         f"this needs {package}, which is not installed.",

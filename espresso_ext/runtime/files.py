@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, TextIO
 
 import xxhash
 
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, reading
 
 MAX_LINE = 50_000_000
 """The limit on a line's characters. The spk2utt line of a speaker with a million utterances is half as long."""
@@ -26,23 +25,19 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def raw_lines(path: Path) -> Iterator[str]:
     """Every line of a UTF-8 file, which may be gzipped. A BOM is dropped, and CRLF is read as LF."""
-    try:
-        with open_text(path, errors="surrogateescape") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-                if not line.isascii() and re.search("[\udc80-\udcff]", line):
-                    remedy = "Save the file as UTF-8. If it is compressed with anything but gzip, unpack it."
-                    raise EspressoError(f"{path}, line {number}: not UTF-8 text.", remedy)
-                if "\0" in line:
-                    problem = f"{path}, line {number}: not UTF-8 text: it holds NUL, as UTF-16 does."
-                    raise EspressoError(problem, "Save the file as UTF-8.")
-                if len(line) > MAX_LINE:
-                    raise EspressoError(
-                        f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters.",
-                        "Give a text file with one record a line.",
-                    )
-                yield line
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise EspressoError(f"cannot read {path}: {error}.", "Restore the file.") from None
+    with open_text(path, errors="surrogateescape") as file, reading(path):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
+                raise EspressoError(
+                    f"{path}, line {number}: not UTF-8 text: it holds NUL, or bytes of another encoding.",
+                    "Save the file as UTF-8. If it is compressed with anything but gzip, unpack it.",
+                )
+            if len(line) > MAX_LINE:
+                raise EspressoError(
+                    f"{path}, line {number}: longer than the limit of {MAX_LINE:,} characters.",
+                    "Give a text file with one record a line.",
+                )
+            yield line
 
 
 def open_text(path: Path, errors: str = "strict") -> TextIO:

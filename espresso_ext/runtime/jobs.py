@@ -75,7 +75,7 @@ class Jobs:
             file.write_bytes(pickle.dumps((function, arguments)))
         command = shlex.join([sys.executable, "-m", __name__, str(out.work / ".call.")]) + '"$JOB"'
         self._launch(out, out.step, f"cd {shlex.quote(str(Path.cwd()))}\n{command}", len(calls), progress)
-        return [pickle.loads(_answer(file).read_bytes()) for file in files]
+        return [pickle.loads(Path(f"{file}.answer").read_bytes()) for file in files]
 
     def _launcher(self) -> list[str]:
         name, *options = shlex.split(self.cmd) or [""]
@@ -136,12 +136,10 @@ def _watch(process: subprocess.Popen, label: str, progress: Progress | None) -> 
         process.wait()
         return
     with showing_progress(label) as show:
-        while True:
-            try:
+        while process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=1)
-                return
-            except subprocess.TimeoutExpired:
-                show(progress())
+            show(progress())
 
 
 def failure(logs: list[Path], launcher_printed: str) -> EspressoError:
@@ -172,11 +170,7 @@ def _cause(logs: list[Path], launcher_printed: str) -> EspressoError:
 def _serve(file: Path) -> None:
     """The job's side of `Jobs.call`."""
     function, arguments = pickle.loads(file.read_bytes())
-    _answer(file).write_bytes(pickle.dumps(function(*arguments)))
-
-
-def _answer(call: Path) -> Path:
-    return call.with_name(f"{call.name}.answer")
+    Path(f"{file}.answer").write_bytes(pickle.dumps(function(*arguments)))
 
 
 if __name__ == "__main__":

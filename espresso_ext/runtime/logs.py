@@ -41,6 +41,6 @@ def logging_to(folder: Path, resumes: bool, step: str = "") -> Iterator[None]:
 def _others(folder: Path, names: list[str]) -> list[str]:
     """The files that we did not write. A killed run leaves no ledger, so its jobs' files are told by their names."""
     if (folder / _LEDGER).exists():
-        return users_files(folder, read_ledger(folder, _LEDGER), dict.fromkeys(names), editable=False)
+        return users_files(folder, read_ledger(folder, _LEDGER), dict.fromkeys(names))
     jobs = {name.removesuffix(".1.log") for name in names if name.endswith(".1.log")}
     return [name for name in names if re.sub(r"\.(sh|\d+\.log)$", "", name) not in jobs]

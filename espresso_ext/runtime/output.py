@@ -23,27 +23,11 @@ from espresso_ext.runtime.records import (
     VERSION,
     Record,
     describe_files,
-    files_of_step,
     find_record,
-    finished,
-    has_damaged_record,
-    is_step,
     read_record,
     written_files,
 )
 from espresso_ext.runtime.stamps import Stamp, take_stamps
-
-__all__ = [
-    "RECORD",
-    "Output",
-    "Result",
-    "discard",
-    "files_of_step",
-    "finished",
-    "is_step",
-    "make_together",
-    "read_record",
-]
 
 Result = dict[str, Any]
 """A step's summary, warnings and figures. A script prints the `summary` and the `warnings` on every run."""
@@ -104,8 +88,7 @@ class Output:
         record = find_record(self.path)
         if record and record["step"] != self.step:
             raise EspressoError(f"{self.path} holds the output of {record['step']}.", "Give another folder.")
-        is_ours = record or has_damaged_record(self.path) or self.lease.exists() or (self.work / _KEY).exists()
-        if not is_ours and any(not file.is_dir() for file in self.path.rglob("[!.]*")):
+        if not (record or self.lease.exists()) and any(not file.is_dir() for file in self.path.rglob("[!.]*")):
             raise EspressoError(f"{self.path} holds files that {self.step} did not write.", "Give a new folder.")
         names = written_files(record) if record else [file.name for file in self.path.glob("*")]
         ownership.refuse_inputs(self.path, names, declared.files | declared.recordings)
@@ -204,29 +187,21 @@ class Output:
 
     def _check_replaceable(self, new: Record) -> None:
         """Refuse new files that conflict with the user's."""
-        old = find_record(self.path)
-        if not old and (self.path / RECORD).exists():  # It is damaged, so it cannot tell which files are ours.
-            unknown = ownership.users_files(self.path, {}, written_files(new), editable=False)
-            ownership.set_aside(self.path, [RECORD, *unknown])
-        ownership.users_files(self.path, written_files(old), self._changes(old, new, editable=True), editable=True)
+        old = written_files(record := find_record(self.path))
+        if not record and (self.path / RECORD).exists():  # It is damaged, so it cannot tell which files are ours.
+            ownership.set_aside(self.path, [RECORD, *ownership.users_files(self.path, {}, written_files(new))])
+        ownership.users_files(self.path, old, dict.fromkeys(old) | written_files(new), self._is_editable)
 
     def _commit(self, new: Record) -> None:
         write_json(self.work / _OLD_RECORD, find_record(self.path))
         write_json(self.work / _NEW_RECORD, new)
         self._move_up()
 
-    def _changes(self, old: Record, new: Record, editable: bool) -> dict[str, Stamp | None]:
-        """The editable files, or the others, that are to be replaced. Those to be removed have no stamp."""
-        files = dict.fromkeys(written_files(old)) | written_files(new)
-        return {name: stamp for name, stamp in files.items() if self._is_editable(name) == editable}
-
     def _move_up(self) -> None:
         """Swap the old files for the new. If this is cut short, the next run finishes it."""
-        old = read_json(self.work / _OLD_RECORD) if (self.work / _OLD_RECORD).exists() else {}
+        old, new = (written_files(read_json(self.work / name)) for name in (_OLD_RECORD, _NEW_RECORD))
         (self.path / RECORD).unlink(missing_ok=True)
-        new = read_json(self.work / _NEW_RECORD)
-        for editable in (True, False):
-            ownership.install(self.work, self.path, written_files(old), self._changes(old, new, editable), editable)
+        ownership.install(self.work, self.path, old, dict.fromkeys(old) | new, self._is_editable)
         if (self.work / OVERFLOW).exists():
             (self.work / OVERFLOW).replace(self.path / OVERFLOW)
         (self.work / _KEY).write_text("")  # No run may resume from what is left.
@@ -276,13 +251,38 @@ def _build(stale: list[Output], build: Callable[[list[Output]], list[Result]], i
         out._commit(record)
 
 
+def files_of_step(folder: Path) -> list[Path]:
+    """The paths of the files that the folder's step wrote. Empty if it is not a finished step."""
+    return [folder / name for name in written_files(find_record(folder))]
+
+
+def is_step(folder: Path) -> bool:
+    """Whether one of our steps has written to the folder, or has begun to."""
+    return (folder / RECORD).exists() or (folder / "partial").exists()
+
+
+def finished(folder: Path, name: str, what: str, stage: int | str) -> Path:
+    """The file `name` of a finished step. Otherwise the error says that `stage` makes `what`."""
+    if (folder / RECORD).exists():
+        if (folder / name).exists():
+            return folder / name
+        problem = f"has no {name}: it holds the output of {read_record(folder)['step']}"
+    elif is_step(folder):
+        problem = "is unfinished"
+    elif inner := min(folder.glob(f"*/{name}"), default=None):
+        raise EspressoError(f"{folder} is one level too high.", f"Give a folder in it, such as {inner.parent}.")
+    else:
+        problem = "is a file" if folder.is_file() else "is missing or not a step folder"
+    raise EspressoError(f"{folder} {problem}.", f"Stage {stage} makes {what}: let it finish, or correct the arguments.")
+
+
 def discard(folder: Path, step: str, sources: Iterable[Path] = ()) -> None:
     """Remove what an earlier run of `step` wrote to a folder. It stays if it was edited, or is among `sources`."""
     record = find_record(folder)
     if record.get("step") != step:
         return
     written = written_files(record)
-    edited = ownership.users_files(folder, written, dict.fromkeys(written), editable=False)
+    edited = ownership.users_files(folder, written, dict.fromkeys(written))
     if edited or any(map(folder.samefile, sources)):
         reason = "you have edited it" if edited else "it is the input"
         warn(f"{folder} is left from an earlier run. It is kept, since {reason}.")

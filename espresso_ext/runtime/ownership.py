@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -18,12 +18,16 @@ LEDGER = ".written.jsonl"
 """Lists what we wrote to a folder that has no step.json."""
 BACKUP = ".backup"
 
+Changes = Mapping[str, Stamp | None]
+"""The stamp of each file that a writer is about to replace, or None for one that it is about to remove."""
 
-def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp | None], editable: bool) -> list[str]:
-    """The user's files among those that a writer is about to replace, or to remove (None in `new`).
 
-    `old` has the stamps of what we wrote there last. With `editable`, the user's files must stay in place, so this
-    raises an error if we never wrote such a file, or if our own version of it has changed too.
+def users_files(
+    folder: Path, old: Mapping[str, Stamp], new: Changes, is_editable: Callable[[str], bool] = lambda _: False
+) -> list[str]:
+    """The user's files among `new`. `old` has the stamps of what we wrote there last.
+
+    An editable file must stay in place, so it is an error if we never wrote it, or if our version has changed too.
     """
     now = take_stamps(folder, {name: old.get(name) for name in new})
     theirs = [
@@ -32,12 +36,12 @@ def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp 
         if os.path.lexists(folder / name)
         and not (name in now and (now[name].same_content(old.get(name)) or now[name].same_content(stamp)))
     ]
-    if editable and (unknown := [str(folder / name) for name in theirs if name not in old]):
+    if unknown := [str(folder / name) for name in filter(is_editable, theirs) if name not in old]:
         raise EspressoError(
             f"this would overwrite {some(unknown)}, which espresso-ext has no record of writing.",
             "Write to another place, or delete the old version if you do not need it. To keep it, skip this step.",
         )
-    if editable and (both := [name for name in theirs if name in old and not old[name].same_content(new[name])]):
+    if both := [name for name in filter(is_editable, theirs) if not old[name].same_content(new[name])]:
         raise EspressoError(
             f"you have edited {some(str(folder / name) for name in both)}, and what it was made from has changed too.",
             "Move your version away and run again. Then repeat your edit in the new version.",
@@ -46,17 +50,15 @@ def users_files(folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp 
 
 
 def install(
-    staged: Path, folder: Path, old: Mapping[str, Stamp], new: Mapping[str, Stamp | None], editable: bool
+    staged: Path, folder: Path, old: Mapping[str, Stamp], new: Changes, is_editable: Callable[[str], bool]
 ) -> None:
     """Move the `new` files from `staged` into `folder`. A call that was cut short can be repeated."""
     pending = {name: stamp for name, stamp in new.items() if stamp is None or (staged / name).exists()}
-    theirs = users_files(folder, old, pending, editable)
-    if editable:
-        announce_edits(folder, theirs)
-    else:
-        set_aside(folder, theirs)
+    theirs = users_files(folder, old, pending, is_editable)
+    announce_edits(folder, kept := list(filter(is_editable, theirs)))
+    set_aside(folder, [name for name in theirs if not is_editable(name)])
     for name, stamp in pending.items():
-        if editable and name in theirs:
+        if name in kept:
             continue
         if stamp is None:
             (folder / name).unlink(missing_ok=True)
@@ -118,7 +120,7 @@ def publishing(
         refuse_inputs(folder, new, inputs)
         old = read_ledger(folder)
         changes = dict.fromkeys(old.keys() & set(outdated)) | new
-        install(staged, folder, old, changes, editable)
+        install(staged, folder, old, changes, lambda _: editable)
         add_to_ledger(folder, changes)
 
 
@@ -147,7 +149,7 @@ def read_ledger(folder: Path, ledger: str = LEDGER) -> dict[str, Stamp]:
     return {name: stamp for name, stamp in stamps.items() if stamp}
 
 
-def add_to_ledger(folder: Path, stamps: Mapping[str, Stamp | None], ledger: str = LEDGER) -> None:
+def add_to_ledger(folder: Path, stamps: Changes, ledger: str = LEDGER) -> None:
     """Record files as ours, or with None as removed. Appending needs no lock, so parallel jobs can share a folder."""
     entries = [{"version": VERSION, "name": name, "stamp": stamp and str(stamp)} for name, stamp in stamps.items()]
     with (folder / ledger).open("ab") as file:

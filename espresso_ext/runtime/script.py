@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from espresso_ext.runtime.errors import EspressoError, as_script, say
-from espresso_ext.runtime.extras import explaining_extras
+from espresso_ext.runtime.extras import EXTRAS, missing_extra
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -19,7 +19,7 @@ def run(main: Callable[[], object]) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)
     try:
-        with as_script(), explaining_extras(), ExitStack() as ending:
+        with as_script(), ExitStack() as ending:
             ending.callback(sys.stdout.flush)
             main()
     except (EspressoError, OSError) as error:
@@ -28,6 +28,11 @@ def run(main: Callable[[], object]) -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
             sys.exit(128 + signal.SIGPIPE)
         report(error)
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        report(missing_extra(error.name))
         sys.exit(1)
     except KeyboardInterrupt:
         say("error", "interrupted. Run the same command again to resume.")

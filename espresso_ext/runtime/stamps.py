@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,20 +62,6 @@ def take_stamps(folder: Path, known: Mapping[str, Stamp | None], max_bytes: floa
         name for name in sorted(unknown, key=stamps.__getitem__) if (max_bytes := max_bytes - stamps[name].size) >= 0
     ]
     with ThreadPoolExecutor(available_cores()) as pool:
-        checksums = pool.map(lambda name: _checksum(folder / name), hashed)
-        return stamps | {
-            name: stamps[name]._replace(checksum=each) for name, each in zip(hashed, checksums, strict=True)
-        }
-
-
-def _checksum(file: Path) -> str:
-    """The file's checksum. A large file's is cached, since several steps in one process may have read it."""
-    status = file.stat()
-    if status.st_size < 1 << 24:
-        return checksum(file)
-    return _cached_checksum(file, status.st_ino, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=1 << 14)
-def _cached_checksum(file: Path, inode: int, changed: int) -> str:
-    return checksum(file)
+        for name, value in zip(hashed, pool.map(checksum, map(folder.joinpath, hashed)), strict=True):
+            stamps[name] = stamps[name]._replace(checksum=value)
+    return stamps

@@ -21,9 +21,8 @@ from espresso_ext.runtime.files import (
     write_json,
     write_lines,
 )
-from espresso_ext.runtime.output import Output
+from espresso_ext.runtime.output import Output, files_of_step, finished
 from espresso_ext.runtime.ownership import add_to_ledger
-from espresso_ext.runtime.records import files_of_step, finished
 from espresso_ext.runtime.stamps import Stamp
 from espresso_ext.stores.base import Store, read_rows
 

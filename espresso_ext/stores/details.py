@@ -1,13 +1,12 @@
 """What is known of a store's utterances besides their frames, such as their durations, transcripts and splits."""
 
-import argparse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from espresso_ext.data.datadir import DataDir, keyed_by, table_names
 from espresso_ext.data.tables import read_table
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import reading
 from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.values import from_zero
 from espresso_ext.stores.base import Store
@@ -34,10 +33,12 @@ def read_details(store: Store, data: DataDir | None) -> Details:
     if (store.path / OTHER_COLUMNS).is_file():
         details |= _from_rows(store.path / OTHER_COLUMNS)
     if data:
-        details |= _labels(data) | _from_tables(data.path) | {"duration": data.stated_durations()}
+        details |= _labels(data) | _from_tables(data.path) | {"duration": dict(data.stated_durations())}
     if len(set(map(details.get("split", {}).get, store))) == 1:  # The file's name says as much.
         details.pop("split", None)
-    details["duration"] = {key: _seconds(value, key, store.path) for key, value in details.get("duration", {}).items()}
+    for key, value in details.get("duration", {}).items():
+        with reading(f"the duration of {key} in {store.path}", "Give seconds, as in 2.25."):
+            details["duration"][key] = from_zero(str(value))
     return {name: details[name] for name in (*TABLES, *details) if details.get(name)}
 
 
@@ -83,12 +84,3 @@ def _from_rows(file: Path) -> Details:
             if value is not None:
                 details.setdefault(name, {})[key] = str(value) if name in TABLES else value
     return details
-
-
-def _seconds(value: object, utterance: str, holder: Path) -> float:
-    try:
-        return from_zero(str(value))
-    except argparse.ArgumentTypeError:
-        raise EspressoError(
-            f"{holder} gives {utterance} the duration {value!r}.", "Give seconds, as in 2.25."
-        ) from None

@@ -223,7 +223,7 @@ def test_workers_change_no_batch_and_report_a_fault_plainly(folder):
     data = module(folder, num_workers=2, num_workers_inner=3, **options)
     loader = data.train_dataloaders()
     assert loader.num_workers == 2 and same(list(loader), train(folder, **options))
-    with pytest.raises(EspressoError, match=r"^cut u\d+: cannot read its features: .*/nowhere") as caught:
+    with pytest.raises(EspressoError, match=r"^cannot read the features of cut u\d+: .*/nowhere") as caught:
         list(
             data.train_dataloaders(
                 data.train_cuts().map(

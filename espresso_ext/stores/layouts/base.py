@@ -34,10 +34,12 @@ class ForeignStore(Store):
             self._lengths[utterance] = frames
             if frames:
                 widths.setdefault(width, utterance)
-        if len(widths) != 1:
+        if not widths:
+            raise EspressoError(f"{path} has no frames.", "Write it again.")
+        if len(widths) > 1:
             found = some(f"{width} (utterance {utterance})" for width, utterance in widths.items())
-            problem = f"{path} mixes the dimensions {found}." if widths else f"{path} has no frames."
-            raise EspressoError(problem, "Write it again, with the same settings for every utterance.")
+            remedy = "Give all the same settings. Write codes as [frames][codebooks], and not as [codebooks][frames]."
+            raise EspressoError(f"{path} mixes the dimensions {found}.", remedy)
         [self.width] = widths
         self.source = {"spec": FrameSpec.foreign(self.width, frame_shift).to_dict()}
         files = sorted(filter(Path.exists, set(files)))

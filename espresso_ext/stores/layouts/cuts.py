@@ -1,7 +1,5 @@
 """lhotse's cuts, with arrays attached."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.manifests import data_cuts
-from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.errors import EspressoError, reading
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import ForeignStore
 
@@ -26,7 +24,7 @@ class CutStore(ForeignStore):
 
         self.path, self._arrays, shift = path, dict[str, Any](), None
         shapes = []
-        with self._reading("its cuts"):
+        with reading(f"the cuts of {path}"):
             for cut in load_manifest_lazy_or_eager(path) or ():
                 custom = getattr(cut, "custom", None) or {}
                 array = custom.get(MEMORY) or custom.get(CODES) or getattr(cut, "features", None)
@@ -43,7 +41,7 @@ class CutStore(ForeignStore):
 
     def read(self, utterance: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         cut, array = self._arrays[utterance]
-        with self._reading(f"the array of {utterance} from {array.storage_path}"):
+        with reading(f"the array of {utterance} in {self.path} from {array.storage_path}"):
             values = array.load() if hasattr(array, "shape") else replace(cut, features=array).load_features()
         if values.shape != (self._lengths[utterance], self.width):
             raise EspressoError(
@@ -59,16 +57,6 @@ class CutStore(ForeignStore):
         if Path(array.storage_path).exists() or not beside.exists():
             return array
         return replace(array, storage_path=str(beside))
-
-    @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except EspressoError:
-            raise
-        except Exception as error:  # lhotse's and its back ends' errors have no common base.
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-            raise EspressoError(f"{self.path}: lhotse cannot read {what}: {cause}", "Check the files.") from None
 
 
 def write_cuts(file: Path, store: Store, data: DataDir | None, final_dir: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from espresso_ext.data.tsv import Tsv
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, reading, some
 from espresso_ext.runtime.files import read_lines, replacing, write_lines
 from espresso_ext.stores.base import read_rows
 from espresso_ext.stores.layouts.base import ForeignStore
@@ -20,12 +20,10 @@ _SLACK_FRAMES = 5
 
 
 def load_npy(file: Path) -> np.memmap:
-    try:
+    if not file.exists():
+        raise EspressoError(f"{file} is missing.", "Give a folder with all the files of the set.")
+    with reading(f"{file} as a .npy array of numbers"):
         return np.lib.format.open_memmap(file, mode="r")
-    except FileNotFoundError:
-        raise EspressoError(f"{file} is missing.", "Give a folder with all the files of the set.") from None
-    except (ValueError, EOFError):
-        raise EspressoError(f"{file} is cut short, or is not a .npy array of numbers.", "Write it again.") from None
 
 
 class NpyStore(ForeignStore):

@@ -5,14 +5,14 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.errors import EspressoError, reading, some
 from espresso_ext.runtime.files import check_version, read_lines, write_lines
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.layouts.base import MAX_CODES, ForeignStore
@@ -109,9 +109,12 @@ def _is_parquet(file: Path) -> bool:
 def read_rows(file: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Row]]:
     """Each row's place, for messages, and its values in the columns that are wanted."""
     if _is_parquet(file):
+        from pyarrow.parquet import ParquetFile
+
         from espresso_ext.importing.shards.parquet import python_rows
 
-        with _parquet(file) as opened:
+        with reading(f"{file} as Parquet"), file.open("rb") as stream:
+            opened = ParquetFile(stream)
             names = list(filter(is_wanted, opened.schema_arrow.names))
             batches = (
                 batch
@@ -130,19 +133,6 @@ def read_rows(file: Path, is_wanted: Callable[[str], bool]) -> Iterator[tuple[st
                 "Write one object a line. If the file was cut short, write it again.",
             ) from None
         yield f"{file}, line {number}", row
-
-
-@contextmanager
-def _parquet(file: Path) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        with file.open("rb") as stream:
-            yield parquet.ParquetFile(stream)
-    except (pa.ArrowException, OSError) as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise EspressoError(f"cannot read {file} as Parquet: {cause}", "Check that the file is whole.") from None
 
 
 class RowTokens(ForeignStore):
@@ -169,8 +159,10 @@ class RowTokens(ForeignStore):
 def _read_facts(file: Path) -> dict[str, Any] | None:
     if not _is_parquet(file):
         return read_token_note(_note_of(file), file)
-    with _parquet(file) as opened:
-        stored = (opened.schema_arrow.metadata or {}).get(_METADATA_KEY)
+    from pyarrow.parquet import read_schema
+
+    with file.open("rb") as stream:
+        stored = (read_schema(stream).metadata or {}).get(_METADATA_KEY)
     if not stored:
         return None
     check_version(file, note := json.loads(stored), VERSION)
@@ -183,15 +175,10 @@ class _Unpacked:
     def __init__(self, path: Path) -> None:
         self._path, self._file, self._offsets = path, tempfile.TemporaryFile(), dict[str, int]()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.shapes, self.largest, width = list[tuple[str, int, int]](), 0, 0
+        self.shapes, self.largest = list[tuple[str, int, int]](), 0
         self.has_durations = False
         for where, row in read_rows(path, lambda name: name in ("id", "codes", "durations")):
             codes, key = _parse(row, where), str(row["id"])
-            if len(codes) and codes.shape[1] != (width := width or codes.shape[1]):
-                raise EspressoError(
-                    f"{where}: a frame has {codes.shape[1]} codes, but those of earlier rows have {width}.",
-                    "Write `codes` as [frames][codebooks], and not as [codebooks][frames].",
-                )
             self.has_durations |= row.get("durations") is not None
             self.shapes.append((key, len(codes), codes.shape[1]))
             self._offsets[key], self.largest = self._file.tell(), max(self.largest, int(codes.max(initial=0)))
