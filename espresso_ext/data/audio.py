@@ -64,6 +64,9 @@ class Audio:
     def is_whole_file(self) -> bool:
         return not (self.is_command or self.start or self.end) and self.channel is None and _is_file(self.source)
 
+    def exists(self) -> bool:
+        return self.is_command or _is_file(Path(self.source)) or _is_file(re.sub(r":\d+$", "", self.source))
+
     def is_plain(self) -> bool:
         return _open_in_place(self) is not None
 

@@ -2,20 +2,10 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.runtime.files import Fingerprint, digest
 from espresso_ext.runtime.shell_words import files_named_in
-
-
-def audio_identity(audio: Audio) -> list[Any]:
-    """The id, source, span, and the file's size and time."""
-    identity: list[Any] = [audio.utterance, audio.source, audio.start, audio.end]
-    if not audio.is_command:
-        status = audio.locate()[0].stat()
-        identity += [status.st_size, status.st_mtime_ns]
-    return identity if audio.channel is None else [*identity, audio.channel]
 
 
 def audio_files(audio: Iterable[Audio]) -> list[Path]:
@@ -29,6 +19,13 @@ def audio_files(audio: Iterable[Audio]) -> list[Path]:
 def audio_id(audio: Iterable[Audio]) -> str:
     """A fingerprint of the utterances. It leaves out the files' folders, and so survives a move."""
     audio = list(audio)
-    identities = map(audio_identity, audio)
-    moved = [[key, name if name.endswith("|") else name.rpartition("/")[2], *rest] for key, name, *rest in identities]
-    return Fingerprint(digest(moved), recordings=audio_files(audio))
+    return Fingerprint(digest(list(map(_identity, audio))), recordings=audio_files(audio))
+
+
+def _identity(audio: Audio) -> list[object]:
+    name = audio.source if audio.is_command else audio.source.rpartition("/")[2]
+    identity: list[object] = [audio.utterance, name, audio.start, audio.end]
+    if not audio.is_command:
+        status = audio.locate()[0].stat()
+        identity += [status.st_size, status.st_mtime_ns]
+    return identity if audio.channel is None else [*identity, audio.channel]

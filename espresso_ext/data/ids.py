@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
 from espresso_ext.runtime.files import is_unprintable
@@ -30,3 +31,12 @@ def file_ids(files: list[Path]) -> list[str]:
         return safe_ids(file.stem for file in files)
     root = os.path.commonpath([file.absolute().parent for file in files])
     return safe_ids("-".join(file.absolute().relative_to(root).with_suffix("").parts) for file in files)
+
+
+def free_file_name(key: str, taken: set[str]) -> str:
+    """A file name for an id, which differs by more than letter case from those in `taken`, and is added to them."""
+    [name] = safe_ids([key.lstrip(".")])
+    numbered = (f"{name}-{number}" if number > 1 else name for number in count(1))
+    name = next(each for each in numbered if each.lower() not in taken)
+    taken.add(name.lower())
+    return name

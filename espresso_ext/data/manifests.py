@@ -100,7 +100,7 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
         raise EspressoError(f"{musan} has no music/, noise/ or speech/ with recordings.", "Give MUSAN's own folder.")
 
     def build(out: Output) -> Result:
-        from lhotse import CutSet
+        from lhotse import CutSet, Recording
 
         for name, data in named.items():
             keys = list(data.audio)
@@ -108,7 +108,8 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
             CutSet(data_cuts(data, order)).to_file(out.work / f"cuts_{name}.jsonl.gz")
         counts = [f"{len(data.audio)} in {name}" for name, data in named.items()]
         if musan:
-            noise = _musan_cuts(musan)
+            whole = CutSet.from_cuts(Recording.from_file(file.absolute()).to_cut() for file in noises)
+            noise = whole.cut_into_windows(_NOISE_SECONDS).to_eager()
             noise.to_file(out.work / NOISE)
             counts.append(f"{len(noise)} of noise")
         return {"summary": f"cuts: {', '.join(counts)}"}
@@ -117,17 +118,3 @@ def make_cuts(sets: list[DataDir], musan: Path | None, out_dir: Path) -> Result:
     if musan:
         inputs["musan"] = digest([str(musan.absolute()), audio_id(Audio.of_file("", file) for file in noises)])
     return Output(out_dir, "make_cuts", {}, inputs).make(build)
-
-
-def _musan_cuts(corpus: Path) -> Any:
-    from lhotse import CutSet, RecordingSet
-    from lhotse.recipes import prepare_musan
-
-    from espresso_ext.data.corpora import lhotse_at_work
-
-    with lhotse_at_work(corpus):
-        parts = prepare_musan(
-            corpus.absolute(), parts=[n for n in ("music", "speech", "noise") if (corpus / n).exists()]
-        )
-    recordings = sorted((each for part in parts.values() for each in part["recordings"]), key=lambda each: each.id)
-    return CutSet.from_manifests(RecordingSet.from_recordings(recordings)).cut_into_windows(_NOISE_SECONDS).to_eager()

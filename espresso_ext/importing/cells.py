@@ -3,8 +3,12 @@
 import html
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from espresso_ext.data.audio import HeldFile
+
+Cells = dict[str, Any]
+"""A row's values by column name."""
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")  # Scraped text is often escaped twice. Without `;`, as in R&D, it is text.
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _WORD_FIELDS = ("word", "text", "token")
@@ -14,7 +18,17 @@ class Nested(str):
     """A cell that holds a list or an object, and so cannot have a role. Its text says what it holds."""
 
 
-def flat_cells(row: dict[str, Any]) -> dict[str, str]:
+class Stored(NamedTuple):
+    """A shard's cell of audio. It has a file, or only the path of one, or a problem."""
+
+    file: HeldFile | None = None
+    path: str = ""
+    problem: str = ""
+    span: tuple[float, float | None, int | None] = (0.0, None, None)  # The start, end and channel, as in `Audio`.
+    recording: str | None = None
+
+
+def flat_cells(row: Cells) -> dict[str, str]:
     """An inner object gives columns such as `audio.start`. Its `path` is its own value, as in Hugging Face's data."""
     cells = {}
     for name, value in row.items():
@@ -35,6 +49,8 @@ def _cell(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():  # It writes 12.0 for 12 in a column that has an empty cell.
         return str(int(value))
+    if isinstance(value, Stored):
+        return value.path
     if isinstance(value, dict):
         words = _words_in(value)
         return _cell(words) if isinstance(words, list) or not value else Nested("an object")

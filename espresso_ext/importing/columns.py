@@ -3,14 +3,13 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.importing.cells import Nested, flat_cells, unescape
+from espresso_ext.importing.cells import Cells, Nested, flat_cells, unescape
 from espresso_ext.importing.entries import Entry, Reading, find_file, set_named
 from espresso_ext.runtime.errors import EspressoError, some
 
@@ -31,7 +30,8 @@ _TIME = re.compile(r"\.?\d[\d.,:]* ?m?s?")  # Such as 2.25, 1:02,25 or 250 ms.
 _TIME_SPAN = re.compile(r"\d+[.:][\d.,:]+ ?(-|-->) ?\d+[.:][\d.,:]+")  # Such as 0:01.5-0:02.5.
 _WORD = re.compile(r"[^\W\d]+")
 _PHRASE = re.compile(r"[^\W\d]\S? [^\W\d]\S* [^\W\d]")  # Three words, since a person's name has two.
-Row = tuple[str, dict[str, Any] | str]  # A row's place, and either its cells by column name or its problem.
+Table = dict[str, list[str]]  # The cells of each column.
+Row = tuple[str, Cells | str]  # A row's place, and either its cells by column name or its problem.
 
 
 def match_columns(names: Iterable[str], reading: Reading) -> dict[str, list[str]]:
@@ -54,55 +54,88 @@ def read_table(file: Path, rows: list[Row], reading: Reading) -> Iterator[Entry]
         raise EspressoError(f"{file} has no row that can be read.{problems}", "Give a row for each recording.")
     names = dict.fromkeys(name for row in readable for name in row)
     table = {name: [row.get(name, "") for row in readable] for name in names}
-    columns = _choose_columns(file, table, reading)
+    found = match_columns(table, reading)
+    if list(table)[:1] == ["1"] and all(role in found for role in reading.columns):  # It has no header.
+        found.setdefault("audio", ["1"])
+        taken = [*reading.ignore_columns, *(matches[0] for matches in found.values())]
+        if rest := [name for name in _without(table, taken) if any(table[name])]:
+            found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(table["2"], table["3"]) else rest)
+    require_columns(file, table, found, reading)
+    columns = choose_columns(file, table, found, reading)
     _check_times(file, table, columns, reading)
     _check_text(file, table, columns, reading)
     reading.note("read as", f"the table {file}")
-    note_columns(reading, columns, [name for name in table if name not in columns.values()])
+    reading.note_columns(columns, table)
     if "split" in columns and not any(table[columns["split"]]):
         del columns["split"]
-    root = reading.find_root(table[columns["audio"]], folders_near(file, reading))
-    segments = Segments()
+    reader = RowReader([reading.find_root(table[columns["audio"]], folders_near(file, reading))])
     for where, row in rows:
-        entry = Entry(where, problem=row) if isinstance(row, str) else _entry(where, row, columns, root)
-        segments.check(entry, columns)
-        yield entry
+        yield Entry(where, problem=row) if isinstance(row, str) else reader.entry(where, row, columns)
 
 
-class Segments:
-    """Refuses rows that share a recording but lack an end or a start, so that one would hold the others' speech."""
+class RowReader:
+    """Makes entries of the rows of one table or shard, whose paths start from one of `roots`."""
 
-    def __init__(self) -> None:
-        self._seen: dict[str, tuple[float, Entry | None]] = {}  # Each recording's latest start, and its unended row.
+    def __init__(self, roots: list[Path]) -> None:
+        self._roots = roots
+        self._latest: dict[str, float] = {}  # Each recording's latest start.
+        self._unended: dict[str, tuple[float, str]] = {}  # The start and the place of its first row that has no end.
 
-    def check(self, entry: Entry, columns: dict[str, str]) -> None:
-        if entry.problem or not (audio := entry.audio) or not ("start" in columns or "end" in columns):
-            return
-        if "start" not in columns and audio.source in self._seen:
+    def entry(self, where: str, row: dict[str, str], columns: dict[str, str], clip: Audio | None = None) -> Entry:
+        """`columns` names each role's column. Without a `clip`, the audio is the file that the row names."""
+        cells = {role: row.get(name, "") for role, name in columns.items()}
+        for role, cell in cells.items():
+            if isinstance(cell, Nested):
+                problem = f"the column {columns[role]} holds {cell}, and cannot be the {role}"
+                return Entry(where, problem=f"{problem}. Give another --{role}-column, or --ignore-columns")
+        if not (clip or cells["audio"]):
+            return Entry(where, problem="its audio is empty")
+        audio = replace(clip or self._file(cells["audio"]), utterance=cells.get("id", ""))
+        text, split = cells.get("text"), cells.get("split")
+        entry = Entry(where, audio, text and unescape(text), cells.get("speaker") or None)
+        entry.split = set_named(split or "") or split  # Only the importer refuses other names.
+        times = {role: _seconds(cells[role], columns[role]) for role in ("start", "end", "duration") if cells.get(role)}
+        if "start" in times or "end" in times:
+            start = times.get("start", math.nan if "start" in cells else 0)
+            end = times.get("end", start + times["duration"] if "duration" in times else None)
+            if not (0 <= start < math.inf and (end is None or start < end < math.inf)):
+                return replace(entry, problem="its times are not a start and a later end. Write 2.25 or 1:02.25")
+            entry.audio = audio = replace(audio, start=start, end=end)
+        elif times.get("duration", -1) >= 0:  # Without a start, it is that of the recording, and is often rounded.
+            entry.seconds = times["duration"]
+        if not clip and ("start" in columns or "end" in columns):
+            self._check_segment(where, audio, "start" in columns)
+        return entry
+
+    def _file(self, name: str) -> Audio:
+        file = next(filter(None, (find_file(root, name) for root in self._roots)), self._roots[0] / name)
+        return Audio.of_file("", file.absolute())
+
+    def _check_segment(self, where: str, audio: Audio, has_starts: bool) -> None:
+        """Refuse rows that share a recording but lack an end or a start, so that one would hold the others' speech."""
+        source = audio.source
+        if not has_starts and source in self._latest:
             raise EspressoError(
-                f"{entry.where}: {audio.source} has several rows, with ends but no starts.",
+                f"{where}: {source} has several rows, with ends but no starts.",
                 "Add a column `start`, or name it with --start-column.",
             )
-        latest, unended = self._seen.get(audio.source, (0.0, None))
-        if audio.end is None and not (unended and unended.audio and unended.audio.start < audio.start):
-            unended = entry
-        self._seen[audio.source] = (latest := max(latest, audio.start)), unended
-        if unended and unended.audio and unended.audio.start < latest:
+        self._latest[source] = max(self._latest.get(source, 0), audio.start)
+        start, place = self._unended.get(source, (math.inf, ""))
+        if audio.end is None and audio.start < start:
+            self._unended[source] = start, place = audio.start, where
+        if start < self._latest[source]:
             raise EspressoError(
-                f"{unended.where} has a start but no end, and another row of {audio.source} starts later.",
+                f"{place} has a start but no end, and another row of {source} starts later.",
                 "Give each row an `end` or a `duration`, or name that column with --end-column or --duration-column.",
             )
 
 
-def note_columns(reading: Reading, columns: dict[str, str], unused: list[str]) -> None:
-    reading.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
-    if unused:
-        reading.note("ignored", f"the columns {', '.join(unused)}")
-
-
-def missing_column(file: Path, role: str, names: Iterable[str], reading: Reading) -> EspressoError:
-    wanted = reading.columns.get(role, "for the audio")
-    return EspressoError(f"{file} has no column {wanted}. It has {some(names, 20)}.", f"Give --{role}-column.")
+def require_columns(file: Path, names: Iterable[str], roles: Collection[str], reading: Reading) -> None:
+    """Refuse a file whose columns, which have these `roles`, lack the audio or one that a flag names."""
+    for role in (*reading.columns, "audio"):
+        if role not in roles:
+            wanted = reading.columns.get(role, "for the audio")
+            raise EspressoError(f"{file} has no column {wanted}. It has {some(names, 20)}.", f"Give --{role}-column.")
 
 
 def folders_near(file: Path, reading: Reading) -> list[Path]:
@@ -112,18 +145,8 @@ def folders_near(file: Path, reading: Reading) -> list[Path]:
     return [*(file.parent / name for name in (".", "clips", "wavs", "wav", "audio", "..")), Path()]
 
 
-def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -> dict[str, str]:
-    """Each role's column. If columns that differ have an equal claim to a role, the user must choose."""
-    found = match_columns(table, reading)
-    has_header = list(table)[:1] != ["1"]
-    if not has_header and all(role in found for role in reading.columns):
-        found.setdefault("audio", ["1"])
-        taken = [*reading.ignore_columns, *(matches[0] for matches in found.values())]
-        if rest := [name for name in _without(table, taken) if any(table[name])]:
-            found.setdefault("text", ["3"] if rest == ["2", "3"] and _is_ljspeech(table["2"], table["3"]) else rest)
-    for role in (*reading.columns, "audio"):
-        if role not in found:
-            raise missing_column(file, role, table, reading)
+def choose_columns(where: object, table: Table, found: dict[str, list[str]], reading: Reading) -> dict[str, str]:
+    """Each role's column, among those `found`. If columns that differ have an equal claim, the user must choose."""
     columns = {}
     for role, matches in found.items():
         if role == "text" and reading.no_text:
@@ -131,12 +154,12 @@ def _choose_columns(file: Path, table: dict[str, list[str]], reading: Reading) -
         filled = [name for name in matches if any(table[name])] or matches
         columns[role] = filled[0]
         if any(table[name] != table[filled[0]] for name in filled):
-            problem = f"{file}: the {role} could be in column {' or '.join(_shown(table, name) for name in filled)}."
+            problem = f"{where}: the {role} could be in column {' or '.join(_shown(table, name) for name in filled)}."
             raise EspressoError(problem, f"Choose one with --{role}-column, as in --{role}-column {filled[0]}.")
     return columns
 
 
-def _check_times(file: Path, table: dict[str, list[str]], columns: dict[str, str], reading: Reading) -> None:
+def _check_times(file: Path, table: Table, columns: dict[str, str], reading: Reading) -> None:
     """Unless the table has both ends of its segments, the user must say what a column that looks like times is."""
     if "start" in columns and ("end" in columns or "duration" in columns):
         return
@@ -154,7 +177,7 @@ def _check_times(file: Path, table: dict[str, list[str]], columns: dict[str, str
         )
 
 
-def _check_text(file: Path, table: dict[str, list[str]], columns: dict[str, str], reading: Reading) -> None:
+def _check_text(file: Path, table: Table, columns: dict[str, str], reading: Reading) -> None:
     """If no column has a usual name for the text, the user must say what a column of sentences is."""
     if "text" in columns or reading.no_text:
         return
@@ -195,45 +218,8 @@ def _example(cells: list[str]) -> str:
     return next(filter(None, cells), "")
 
 
-def _shown(table: dict[str, list[str]], name: str) -> str:
+def _shown(table: Table, name: str) -> str:
     return f"{name} ({_example(table[name])[:40]!r})"
-
-
-def _entry(where: str, row: dict[str, str], columns: dict[str, str], root: Path) -> Entry:
-    if not (name := row.get(columns["audio"])):
-        return Entry(where, problem="the row names no recording")
-    entry = entry_of_row(where, row, columns, Audio.of_file("", find_file(root, name) or root / name))
-    if "split" in columns and not (entry.split or entry.problem):
-        entry.problem = unknown_split(row.get(columns["split"], ""))
-    return entry
-
-
-def unknown_split(cell: str) -> str:
-    return f"the split is {cell!r}. Write train, dev or test, or give another --split-column"
-
-
-def entry_of_row(where: str, row: dict[str, str], columns: dict[str, str], recording: Audio) -> Entry:
-    """The entry for a row whose recording has been found. `columns` names each role's column."""
-    cells = {role: row.get(name, "") for role, name in columns.items()}
-    for role, cell in cells.items():
-        if isinstance(cell, Nested):
-            remedy = f"Give another --{role}-column, or --ignore-columns {columns[role]}"
-            return Entry(where, problem=f"the column {columns[role]} holds {cell}, and cannot be the {role}. {remedy}")
-    audio, text = replace(recording, utterance=cells.get("id", "")), cells.get("text")
-    entry = Entry(
-        where, audio, text and unescape(text), cells.get("speaker") or None, set_named(cells.get("split", ""))
-    )
-    times = {role: _seconds(cells[role], columns[role]) for role in ("start", "end", "duration") if cells.get(role)}
-    if "start" in times or "end" in times:
-        start = times.get("start", math.nan if "start" in cells else 0)
-        end = times.get("end", start + times["duration"] if "duration" in times else None)
-        if 0 <= start < math.inf and (end is None or start < end < math.inf):
-            entry.audio = replace(audio, start=start, end=end)
-        else:
-            entry.problem = "its times are not a start and a later end. Write them as in 2.25 or 1:02.25"
-    elif times.get("duration", -1) >= 0:  # A duration without a start is that of the recording, and is often rounded.
-        entry.seconds = times["duration"]
-    return entry
 
 
 def _seconds(cell: str, column: str) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 from espresso_ext.data.audio import Audio
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Among the settings of the steps that read a corpus. Raise it when the same corpus would be read differently."""
 AUDIO_NAME = re.compile(
     r"(?i)\.(3gp|aac|ac3|aiff?|aifc|amr|ape|au|caf|flac|m4[ab]|mk[av]|mov|mp[234]|og[ag]|opus|sph|spx|tta|w64|wav|webm|wma|wv)$"
@@ -56,6 +56,11 @@ class Reading:
     def note(self, topic: str, text: str) -> None:
         if text not in self.report.setdefault(topic, []):
             self.report[topic].append(text)
+
+    def note_columns(self, columns: dict[str, str], names: Iterable[str]) -> None:
+        self.note("columns", ", ".join(f"{name} for the {role}" for role, name in columns.items()))
+        if unused := [name for name in names if name not in columns.values()]:
+            self.note("ignored", f"the columns {', '.join(unused)}")
 
     def find_root(self, names: Iterable[str], candidates: Iterable[Path]) -> Path:
         """The folder where a list's relative paths start: --audio-dir, or the candidate that has most of the files."""

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 
 from espresso_ext.data.audio import Audio, BadAudio
 from espresso_ext.data.datadir import RESERVED_WORDS, Tables, table_names, write_tables
-from espresso_ext.data.fingerprints import audio_files, audio_identity
+from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.text import RULES_VERSION, Normalizer, mode_for
 from espresso_ext.importing.annotations.channels import with_own_channels
 from espresso_ext.importing.entries import READER_VERSION, Entry, Reading, below_common_folder, set_named
@@ -22,7 +21,7 @@ from espresso_ext.importing.retrying import RetryingOutput
 from espresso_ext.importing.shards.unpacking import list_entries, unpack
 from espresso_ext.importing.sources import find_dataset, read_source
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import Fingerprint, digest, is_unprintable, write_lines
+from espresso_ext.runtime.files import digest, is_unprintable, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.runtime.sharding import split
@@ -33,6 +32,7 @@ _LONG_SECONDS, _ROUNDING_SECONDS, _SHOWN = 60, 1, 200
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Control characters, and bytes that are not UTF-8.
 _BAD_FILE_NAME = re.compile(r"[\n\r\x00\ud800-\udfff]|\s$")
 _CUT_THEM = "Give the utterances' times, or --align-with <a trained experiment> to run.sh or segment_recordings.py"
+_Heard = tuple[float, tuple[int, int, int]]  # A segment's seconds, and its recording's header.
 
 
 @dataclass(frozen=True)
@@ -56,20 +56,21 @@ class Corpus:
             raise EspressoError(f"{source} is not a table with those columns.", "Give the table, or no --*-column.")
         if reading.tiers and "tiers" not in reading.report and not any(entry.problem for entry in entries):
             raise EspressoError(f"{source} has no TextGrids, ELAN files or subtitles to read.", "Give no --tier.")
-        self.source, self.entries, self.options, self._is_uncut = source, entries, options, is_uncut
+        self.source, self.entries, self.options = source, entries, options
         self.has_text = not options.no_text and any(entry.text for entry in entries)
+        self._is_limited = self.has_text and not is_uncut
         self.with_empty_text = [entry.where for entry in entries if entry.text == ""]
         mode = True if options.normalize is None else options.normalize
         self.spell = Normalizer(mode_for((entry.text or "" for entry in entries), mode))
         _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
-        _check_speakers(entries)
         _split_by_names(entries, reading)
         if options.speaker_pattern:
             reading.report["speakers"] = ["from --speaker-pattern"]
-        facts = [(astuple(replace(entry, where="")), _identity(entry.audio)) for entry in entries]
+        facts = [astuple(replace(entry, where="")) for entry in entries]
+        recordings = {entry.audio.source: entry.audio for entry in entries if entry.audio}.values()
         folders = {path.parent if path.name == "wav.scp" else path for path in reading.used}
         tables = (path / name for path in folders if (path / "wav.scp").is_file() for name in table_names(path))
-        self._id = Fingerprint(digest(facts), [*reading.used, *tables], _recordings(entries))
+        self._id = digest([facts, audio_id(filter(Audio.exists, recordings))], [*reading.used, *tables])
 
     def id(self, out_dir: Path) -> str:
         """A fingerprint for the step that writes `out_dir`. A dataset's clips are copied there, so its path matters."""
@@ -79,7 +80,7 @@ class Corpus:
         """The usable entries, and a line for each of the others. Those are refused, unless --skip-bad is given."""
         if self._dataset:
             unpack(self._dataset, self.entries, out, jobs)
-        sound = _decode_all(self.entries, self.has_text and not self._is_uncut, out, jobs)
+        sound = _decode_all(self.entries, self._is_limited, out, jobs)
         problems = [_printable(f"{each.where}: {each.problem.rstrip('.')}.") for each in self.entries if each.problem]
         if problems and not (self.options.skip_bad and sound):
             raise _refusal(problems, len(self.entries), out)
@@ -91,11 +92,8 @@ class Corpus:
 
         @cache
         def is_still_bad(number: int) -> bool:
-            [heard] = _hear([[audio := listed[number]]]).values()
-            is_limited = self.has_text and not self._is_uncut
-            return isinstance(heard, str) or bool(
-                _problem_of_length(Sound(self.entries[number], audio, *heard), is_limited)
-            )
+            [heard] = _hear([[listed[number]]]).values()
+            return bool(_problem_of_audio(self.entries[number], heard, self._is_limited))
 
         def is_final(result: Result) -> bool:
             return all(map(is_still_bad, result["bad_audio"]))
@@ -125,18 +123,6 @@ def import_data(paths: Sequence[Path], reading: Reading, options: ImportOptions,
     return corpus.make(Output(out_dir, "import_data", {}, {"entries": corpus.id(out_dir)}), build)
 
 
-def _identity(audio: Audio | None) -> object:
-    with suppress(EspressoError, OSError, ValueError):
-        return audio and audio_identity(audio)
-    return None
-
-
-def _recordings(entries: list[Entry]) -> Iterator[Path]:
-    for audio in {entry.audio.source: entry.audio for entry in entries if entry.audio}.values():
-        with suppress(EspressoError, OSError, ValueError):
-            yield from audio_files([audio])
-
-
 def _printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace(".\n", ". "))
 
@@ -144,6 +130,7 @@ def _printable(text: str) -> str:
 def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normalizer | None, is_uncut: bool) -> None:
     """Set each entry's final text and speaker, and find the problems that show without decoding any audio."""
     seen: dict[tuple, Entry] = {}
+    spellings: dict[str, str] = {}
     for entry in entries:
         audio, text = entry.audio, entry.text or ""
         if entry.problem or not audio:
@@ -159,6 +146,8 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
             entry.problem = "its file name has a line break, a final space, or bytes that are not UTF-8. Rename it"
         elif first is not entry and not entry.is_prepared:
             entry.problem = f"it has the same audio as {first.where}. Keep one, or give --start-column and --end-column"
+        elif entry.split is not None and not set_named(entry.split):
+            entry.problem = f"the split is {entry.split!r}. Write train, dev or test, or give another --split-column"
         elif options.speaker_pattern and not entry.speaker:
             entry.problem = f"--speaker-pattern {options.speaker_pattern} finds no speaker in {audio.source}"
         elif spell and text.strip() and not (words or entry.is_prepared):
@@ -173,20 +162,9 @@ def _check_entries(entries: list[Entry], options: ImportOptions, spell: Normaliz
         elif len(words) > MAX_WORDS and not is_uncut:
             entry.problem = f"its transcript is longer than the limit of {MAX_WORDS} words. {_CUT_THEM}"
         entry.text = (entry.text if is_uncut else " ".join(words)) if spell else None
-        entry.speaker = entry.speaker and unicodedata.normalize("NFC", entry.speaker)
-
-
-def _check_speakers(entries: list[Entry]) -> None:
-    """If one person's name were spelt in two ways, their voice could be in both train and test."""
-    first_of: dict[str, Entry] = {}
-    for entry in entries:
-        if entry.speaker and not (entry.problem or entry.is_prepared):
-            first = first_of.setdefault(unicodedata.normalize("NFKC", entry.speaker).casefold().strip("."), entry)
-            if first.speaker != entry.speaker:
-                raise EspressoError(
-                    f"the speaker is {first.speaker!r} in {first.where}, and {entry.speaker!r} in {entry.where}.",
-                    "Spell one person's name in one way. If they are two people, give them distinct names.",
-                )
+        entry.speaker = name = entry.speaker and unicodedata.normalize("NFC", entry.speaker)
+        if name and not entry.is_prepared:  # Ben and BEN are one person, who must not be in both train and test.
+            entry.speaker = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip("."), name)
 
 
 def _split_by_names(entries: list[Entry], reading: Reading) -> None:
@@ -219,14 +197,13 @@ def _decode_all(entries: list[Entry], has_text: bool, out: Output, jobs: Jobs) -
     parts = split({source: len(segments) for source, segments in recordings.items()}, jobs.nj)
     heard = ChainMap(*jobs.call(out, _hear, [([recordings[source] for source in part],) for part in parts]))
     for entry, audio in usable:
-        found = heard[audio]
-        entry.problem = found if isinstance(found, str) else _problem_of_length(Sound(entry, audio, *found), has_text)
+        entry.problem = _problem_of_audio(entry, heard[audio], has_text)
     return [Sound(entry, audio, *heard[audio]) for entry, audio in usable if not entry.problem]
 
 
-def _hear(recordings: list[list[Audio]]) -> dict[Audio, tuple | str]:
-    """Each segment's seconds and its recording's header, or else its problem."""
-    heard: dict[Audio, tuple | str] = {}
+def _hear(recordings: list[list[Audio]]) -> dict[Audio, _Heard | str]:
+    """What each segment holds, or else its problem."""
+    heard: dict[Audio, _Heard | str] = {}
     for segments in recordings:
         header = None
         for audio in segments:
@@ -242,8 +219,10 @@ def _hear(recordings: list[list[Audio]]) -> dict[Audio, tuple | str]:
     return heard
 
 
-def _problem_of_length(sound: Sound, has_text: bool) -> str | None:
-    entry, _, seconds, (samples, rate, _) = sound
+def _problem_of_audio(entry: Entry, heard: _Heard | str, has_text: bool) -> str | None:
+    if isinstance(heard, str):
+        return heard
+    seconds, (samples, rate, _) = heard
     if has_text and seconds > MAX_TRANSCRIBED_SECONDS:
         limit = f"it lasts {seconds:.0f} s, and the limit for one transcript is {MAX_TRANSCRIBED_SECONDS} s"
         return f"{limit}. {_CUT_THEM}. --no-text makes only tokens"

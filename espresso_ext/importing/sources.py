@@ -15,7 +15,7 @@ from espresso_ext.importing.shards.finding import is_shar
 from espresso_ext.runtime.errors import EspressoError, some
 
 _LISTS = (".csv", ".tsv", ".jsonl", ".json", ".jsonl.gz", ".json.gz")
-_BINARY = (".xls", ".xlsx", ".ods", ".zip")
+_BINARY = (".xls", ".xlsx", ".ods", ".zip", ".arrow")
 
 
 def find_dataset(paths: Sequence[Path], reading: Reading, skip_bad: bool) -> Dataset | None:
@@ -41,10 +41,8 @@ def read_source(source: Path, reading: Reading) -> Iterable[Entry]:
     if AUDIO_NAME.search(source.name) or source.suffix.lower() in ANNOTATION_SUFFIXES:
         files = with_companions(source)
         return cut_by_annotations(read_folder(source.parent, files, reading), files, reading)
-    if source.suffix == ".arrow":
-        raise EspressoError(f"{source} is in Arrow's format.", "Save the dataset with its to_parquet method.")
     if source.name.lower().endswith(_BINARY):
-        raise EspressoError(f"{source} is not a text table.", "Unpack it, or save it as CSV in UTF-8.")
+        raise EspressoError(f"{source} is not a text table.", "Unpack it, or save it as CSV in UTF-8 or as Parquet.")
     kind = _kind(source, reading)
     if kind in toolkits.LHOTSE_KINDS:
         return toolkits.read_lhotse(source, kind, reading)

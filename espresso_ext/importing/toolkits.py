@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import keyed_by, parse_segment, read_tables
 from espresso_ext.data.tsv import Tsv
+from espresso_ext.importing.cells import Cells
 from espresso_ext.importing.entries import Entry, Reading
 from espresso_ext.importing.folder import speakers_of
 from espresso_ext.importing.rows import json_rows
@@ -18,6 +18,7 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import raw_lines, read_lines
 
 LHOTSE_KINDS = ("cuts", "supervisions", "recordings")
+_CUT_SLACK = 0.1  # Seconds by which a supervision may pass the end of its cut in a Shar.
 _NAME_AND_COUNT = re.compile(r'[^\t]+[\t,; ]"?\d[\d.,eE+\s]{2,}"?')  # A spreadsheet may write 8,000 or 8E+03.
 
 
@@ -82,7 +83,7 @@ def read_fairseq(file: Path, reading: Reading) -> Iterator[Entry]:
         yield Entry(f"{file}, recording {number}", audio, text, speaker, samples=samples, is_prepared=True)
 
 
-def lhotse_kind(first: dict[str, Any]) -> str | None:
+def lhotse_kind(first: Cells) -> str | None:
     """The kind of a lhotse manifest, told from its first record."""
     if str(first.get("type")).endswith("Cut") or "supervisions" in first:
         return "cuts"
@@ -91,74 +92,61 @@ def lhotse_kind(first: dict[str, Any]) -> str | None:
     return "recordings" if "sources" in first else None
 
 
-def read_lhotse(file: Path, kind: str, reading: Reading) -> Iterator[Entry]:
+def read_lhotse(file: Path, kind: str, reading: Reading) -> list[Entry]:
     """An entry for each supervision, and for each whole cut or recording that has none."""
     said, listing = (file.with_name(file.name.replace(kind, other)) for other in ("supervisions", "recordings"))
     if kind == "recordings" and file != said and said.exists():
         file, kind = said, "supervisions"
-    recordings: dict[object, dict[str, Any]] = {}
+    recordings = {}
     if kind == "supervisions":
         if listing == file or not listing.exists():
             raise EspressoError(
                 f"{file} has supervisions, but no manifest of their recordings lies beside it.",
                 "Name the two alike, with `supervisions` and `recordings` in their names, or give cuts.",
             )
-        recordings = {each.get("id"): each for _, each in json_rows(listing) if isinstance(each, dict)}
+        recordings = {str(each.get("id")): each for _, each in json_rows(listing) if isinstance(each, dict)}
         reading.used.add(listing)
     reading.note("read as", f"lhotse's {kind} in {file}")
-    roots = [reading.audio_dir] if reading.audio_dir else [Path(), file.parent]
-    entries = _lhotse_entries(file, kind, recordings, roots)
-    return _once_each(list(entries), reading) if kind == "cuts" else entries
-
-
-def _lhotse_entries(file: Path, kind: str, recordings: dict[object, Any], roots: list[Path]) -> Iterator[Entry]:
+    roots, entries = [reading.audio_dir] if reading.audio_dir else [Path(), file.parent], list[Entry]()
     for where, item in json_rows(file):
-        try:
-            if isinstance(item, str):
-                raise EspressoError(item)
-            if kind == "supervisions":
-                yield _lhotse_entry(where, recordings.get(item["recording_id"]), item, 0, roots)
-            elif kind == "recordings":
-                yield _lhotse_entry(where, item, {"start": 0} | item, 0, roots)
-            else:
-                yield from (cut_entry(where, item, said, roots) for said in item.get("supervisions") or [{}])
-        except EspressoError as error:
-            yield Entry(where, problem=str(error))
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            yield Entry(where, problem=f"expected one of lhotse's {kind} ({type(error).__name__}: {error})")
+        if isinstance(item, str):
+            entries.append(Entry(where, problem=item))
+            continue
+        if kind == "supervisions":
+            recording = recordings.get(str(item.get("recording_id")))
+            item = {"id": item.get("id"), "recording": recording, "supervisions": [item]}
+        cut = item | {"recording": item} if kind == "recordings" else item
+        entries += (entry for entry, _ in cut_entries(where, cut, roots))
+    return _once_each(entries, reading) if kind == "cuts" else entries
 
 
-def _once_each(entries: list[Entry], reading: Reading) -> Iterator[Entry]:
+def _once_each(entries: list[Entry], reading: Reading) -> list[Entry]:
     """lhotse copies a supervision into every cut that it overlaps. Cuts between the supervisions hold no speech."""
-    transcribed, seen = {each.recording for each in entries if each.text is not None}, set()
-    repeats = pauses = 0
+    transcribed = {each.recording for each in entries if each.text is not None and not reading.no_text}
+    kept: dict[object, Entry] = {}
     for entry in entries:
-        if audio := entry.audio:
-            times = [round(each or 0, 3) for each in (audio.start, audio.end)]
-            if (key := (audio.source, audio.channel, *times, entry.text, entry.speaker)) in seen:
-                repeats += 1
-                continue
-            if entry.text is None and entry.speaker is None and entry.recording in transcribed and not reading.no_text:
-                pauses += 1
-                continue
-            seen.add(key)
-        yield entry
-    if repeats:
-        reading.note("ignored", f"{repeats} copies of supervisions that lie in several cuts")
-    if pauses:
-        reading.note("ignored", f"{pauses} cuts that lie between the supervisions of their recordings")
+        if entry.text is not None or entry.speaker or entry.recording not in transcribed:
+            span = (it := entry.audio) and (it.source, it.channel, round(it.start, 3), round(it.end or 0, 3))
+            kept.setdefault((span or id(entry), entry.text, entry.speaker), entry)
+    if count := len(entries) - len(kept):
+        reading.note("ignored", f"{count} cuts between supervisions, or copies of a supervision in another cut")
+    return list(kept.values())
 
 
-def cut_entry(where: str, cut: dict[str, Any], said: dict[str, Any], roots: list[Path]) -> Entry:
-    """The entry of a supervision, or with {} of the whole cut. A cut's only supervision takes the cut's id."""
-    name = {"id": cut["id"]} if len(cut.get("supervisions") or ()) == 1 else {}
-    return _lhotse_entry(
-        where, cut.get("recording"), said | name if said else cut | {"start": 0}, cut.get("start", 0), roots
-    )
+def cut_entries(where: str, cut: Cells, roots: list[Path] | None) -> Iterator[tuple[Entry, Cells]]:
+    """Each supervision with its entry, or {} with that of a cut that has none. A Shar's cuts need no `roots`."""
+    supervisions = cut.get("supervisions")
+    for said in supervisions if supervisions and isinstance(supervisions, list) else [{}]:
+        try:
+            yield _lhotse_entry(where, cut, said or cut | {"start": 0}, roots), said
+        except EspressoError as error:
+            yield Entry(where, problem=str(error)), said
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            yield Entry(where, problem=f"it is not in lhotse's format ({type(error).__name__}: {error})"), said
 
 
-def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: float, roots: list[Path]) -> Entry:
-    if not recording:
+def _lhotse_entry(where: str, cut: Cells, said: Cells, roots: list[Path] | None) -> Entry:
+    if not (recording := cut.get("recording")):
         raise EspressoError("it has no recording. Mixed cuts, and cuts that have only features, cannot be imported")
     if any(each["name"] != "Resample" for each in recording.get("transforms") or ()):
         raise EspressoError("its audio is transformed as it is read. Save it first, with lhotse's save_audios")
@@ -168,11 +156,17 @@ def _lhotse_entry(where: str, recording: Any, said: dict[str, Any], offset: floa
     source = next((each for each in recording["sources"] if set(wanted) <= set(each["channels"])), None)
     if not source or len(wanted) not in (1, len(source["channels"])):
         raise EspressoError(f"it has the channels {wanted}. Give one channel of a file, or all of them")
-    if source["type"] != "file":
+    if roots and source["type"] != "file":
         raise EspressoError(f"its audio is a {source['type']}. Give a file: only a Kaldi wav.scp may hold commands")
-    path = max((root / source["source"] for root in roots), key=os.path.exists)
-    audio = Audio.of_file(str(said["id"]), path.absolute())
-    start = round(float(offset + said["start"]), 6) + 0.0  # A sum that should be 0 may be just below it.
+    if not roots and not -_CUT_SLACK <= said["start"] <= cut["duration"] - said["duration"] + _CUT_SLACK:
+        raise EspressoError(
+            f"supervision {said['id']} crosses the edge of cut {cut['id']}, so the Shar lacks part of the speech. "
+            "Export cuts from trim_to_supervisions(keep_overlapping=False)"
+        )
+    path = max((root / source["source"] for root in roots), key=os.path.exists) if roots else Path()
+    name = said["id"] if len(cut.get("supervisions") or ()) > 1 else cut["id"]
+    audio = Audio.of_file(str(name), path.absolute())
+    start = round(float(cut.get("start", 0) + said["start"]), 6) + 0.0  # A sum that should be 0 may be just below it.
     end = start + float(said["duration"])
     if not 0 <= start < end:
         raise EspressoError(f"it lasts from {start} to {end} s")

@@ -544,9 +544,9 @@ def test_text_that_looks_like_a_formula_survives_a_csv(kaldi, tmp_path):
 
 
 @pytest.mark.parametrize("other", ["BEN", "ben.", "\uff42en"])
-def test_speakers_that_are_spelt_nearly_alike_are_refused(corpus, tmp_path, other):
-    with pytest.raises(EspressoError, match=f"is 'ben' in .*line 2, and '{other}' in .*line 3"):
-        imported(listed(corpus, f"path,speaker,text\na.wav,ben,x\nb.wav,{other},x\n"), tmp_path / "out")
+def test_speakers_that_are_spelt_nearly_alike_are_one_person(corpus, tmp_path, other):
+    data = imported(listed(corpus, f"path,speaker,text\na.wav,ben,x\nb.wav,{other},x\n"), tmp_path / "out")
+    assert data.speakers() == {"a": "ben", "b": "ben"}
 
 
 def test_a_compressed_file_is_imported_under_any_name(tmp_path):

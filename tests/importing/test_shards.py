@@ -148,9 +148,9 @@ def test_columns_are_found_by_name_or_by_flag(rows, tmp_path):
     assert entry.audio.duration() == 0.05  # The clip is already cut, as GigaSpeech's are.
     [entry] = entries(file, text="said", start="begin_time", end="end_time", id="position")
     assert (entry.audio.utterance, entry.text, entry.audio.duration()) == ("a-000001", "two", 0.02)
-    with pytest.raises(EspressoError, match=r"no column words\. It has ID, Sentence"):
+    with pytest.raises(EspressoError, match=r"no column words\. It has ID, clip, Sentence"):
         entries(file, text="words")
-    with pytest.raises(EspressoError, match="the text could be in column text or sentence"):
+    with pytest.raises(EspressoError, match=r"the text could be in column text \('a'\) or sentence \('b'\)"):
         entries(table(file, audio=[b""], text=["a"], sentence=["b"]))
 
 
@@ -317,7 +317,7 @@ def test_a_tars_files_are_paired_by_name_in_any_order(rows, random, is_zipped):
 def test_a_dotted_suffix_is_a_column_where_the_sample_has_a_plain_one(rows, tmp_path):
     left, right = (row["file"].read_bytes() for row in rows[:2])
     file = tar_of(tmp_path / "a.tar", [("a.left.wav", left), ("a.right.wav", right), ("a.txt", b"yes")])
-    with pytest.raises(EspressoError, match=r"could be in column left\.wav or right\.wav"):
+    with pytest.raises(EspressoError, match=r"could be in column left\.wav .* or right\.wav"):
         entries(file)
     [entry] = entries(file, audio="right.wav")
     assert (entry.audio.utterance, entry.text, entry.audio.header()[0]) == ("a", "yes", 960)

@@ -35,15 +35,11 @@ def _fairseq(data: DataDir, stem: Path, staged: Path) -> str:
 
 
 def _lhotse(data: DataDir, stem: Path, staged: Path) -> str:
-    from lhotse import CutSet, RecordingSet, SupervisionSet
+    from lhotse import CutSet
 
-    cuts = list(data_cuts(data, data.audio))
-    manifests = {
-        "recordings": RecordingSet.from_recordings({cut.recording_id: cut.recording for cut in cuts}.values()),
-        "supervisions": SupervisionSet.from_segments(cut.supervisions[0].with_offset(cut.start) for cut in cuts),
-        "cuts": CutSet.from_cuts(cuts),
-    }
-    for kind, manifest in manifests.items():
+    cuts = CutSet.from_cuts(data_cuts(data, data.audio))
+    recordings, supervisions, _ = cuts.decompose()
+    for kind, manifest in {"recordings": recordings, "supervisions": supervisions, "cuts": cuts}.items():
         manifest.to_file(staged / f"{kind}_{stem.name}.jsonl.gz")
     return f"cuts_{stem.name}.jsonl.gz"
 

@@ -36,14 +36,16 @@ def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs)
     tables = read_tables(data.path)
     essential = {"utt2spk": data.speakers(), "text": {key: " ".join(words) for key, words in data.text().items()}}
     carried = {name: tables[name] for name in tables if name not in _MEASURED_AGAIN + _UNTRUE_OF_COPIES} | essential
+    of_recordings = [table for name, table in carried.items() if keyed_by(name) == "recording"]
+    labels = {key: tuple(table.get(name) for table in of_recordings) for key, name in data.recording_of.items()}
 
     def build(out: Output) -> Result:
-        shards = [
-            (f"-{number:05d}{suffix}", group)
-            for number, shard in enumerate(plan_shards(durations(data.audio, rough=True)))
-            for suffix, group in _with_equal_labels(data, shard, carried).items()
+        shards = plan_shards(durations(data.audio, rough=True))
+        work = [
+            (f"sp{speed:g}-{number:05d}", speed, {data.audio[key]: labels[key] for key in shard})
+            for number, shard in enumerate(shards)
+            for speed in speeds
         ]
-        work = [(f"sp{speed:g}{name}", speed, group) for name, group in shards for speed in speeds]
         calls = [(work[job :: jobs.nj], out.work / "audio") for job in range(min(jobs.nj, len(work)))]
         copies = list(chain.from_iterable(jobs.call(out, _write, calls)))
         new = _tables_of(copies, data, carried, out_dir.absolute() / "audio")
@@ -59,26 +61,17 @@ def perturb_speed(data: DataDir, speeds: list[float], out_dir: Path, jobs: Jobs)
     return Output(out_dir, "perturb_speed", {"speeds": speeds}, inputs, editable=True).make(build)
 
 
-def _with_equal_labels(data: DataDir, shard: list[str], tables: Tables) -> dict[str, list[Audio]]:
-    """Group the utterances that agree in every reco2* table, and so can share a file. Keys are file name suffixes."""
-    labels = [table for name, table in tables.items() if keyed_by(name) == "recording"]
-    groups = defaultdict(list)
-    for key in shard:
-        groups[tuple(table.get(data.recording_of[key]) for table in labels)].append(data.audio[key])
-    return {f".{number}" if labels else "": group for number, group in enumerate(groups.values())}
-
-
-def _write(work: list[tuple[str, float, list[Audio]]], folder: Path) -> list[_Copy]:
-    """Write each group of utterances at its speed, in a file for each sample rate."""
+def _write(work: list[tuple[str, float, dict[Audio, tuple]]], folder: Path) -> list[_Copy]:
+    """Write each shard at its speed. Utterances share a file if they agree in sample rate and in reco2* labels."""
     copies = []
-    for name, speed, group in work:
-        by_rate = defaultdict(list)
-        for audio in group:
-            by_rate[audio.header()[1]].append(audio)
-        for rate, utterances in by_rate.items():
-            ends = write_flac(folder / f"{name}-{rate}.flac", utterances, rate, speed)
+    for name, speed, shard in work:
+        groups = defaultdict(list)
+        for audio, labels in shard.items():
+            groups[audio.header()[1], labels].append(audio)
+        for number, ((rate, _), utterances) in enumerate(groups.items()):
+            ends = write_flac(folder / f"{name}-{number}.flac", utterances, rate, speed)
             for audio, start, end in zip(utterances, [0, *ends], ends, strict=False):
-                copies.append(_Copy(audio.utterance, speed, f"{name}-{rate}", start / rate, end / rate))
+                copies.append(_Copy(audio.utterance, speed, f"{name}-{number}", start / rate, end / rate))
     return copies
 
 

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import combinations, compress, pairwise
 from statistics import median
@@ -54,13 +53,8 @@ def speech_tiers(tiers: Sequence[Tier]) -> tuple[list[Tier], dict[str, str]]:
                 "Name the tiers that transcribe a speaker with --tier.",
             )
     for words in (tier for tier in tiers if reasons.get(tier.name) == WORDS):
-        is_part_of_chosen = any(tier.name == words.parent for tier in chosen)
-        if not is_part_of_chosen and (other := _tier_with_other_words(words, chosen)):
-            raise EspressoError(
-                f"the tier {other.name!r} covers the same speech as {words.name!r} but does not have its words, "
-                "so it may be a translation.",
-                "Name the tier that transcribes the speech with --tier. A tier of words is joined into utterances.",
-            )
+        if words.parent not in [tier.name for tier in chosen]:
+            _refuse_translations(words, chosen)
     return chosen, reasons
 
 
@@ -91,7 +85,7 @@ def _contents_by_shape(intervals: Sequence[Interval]) -> str | None:
 
 def _holds_headings(tier: Tier, tiers: Sequence[Tier]) -> bool:
     """Whether the tier's labels are too short for its times to be speech, and span the longer text of other tiers."""
-    if _size(tier.intervals) >= _SLOWEST_SPEECH * _seconds(tier):
+    if _size(tier.intervals) >= _SLOWEST_SPEECH * _seconds(tier.intervals):
         return False
     others = [each for other in tiers if other is not tier for each in other.intervals]
     spanned = compress(others, _seconds_within(others, tier) > [0.8 * (end - start) for start, end, _ in others])
@@ -117,36 +111,34 @@ def _are_parallel(first: Tier, second: Tier) -> bool:
 
     A listener's `mhm` also lies within the other speaker's turns, but does none of that.
     """
-    small, large = sorted((first, second), key=_seconds)
+    small, large = sorted((first, second), key=lambda tier: _seconds(tier.intervals))
     shared = _seconds_within(small.intervals, large).sum()
     inner, outer = (np.round([each[:2] for each in tier.intervals], 2) for tier in (small, large))
-    is_alike = shared > 0.4 * _seconds(large) or np.isin(inner, outer).mean() > 0.5 or first.kind != second.kind
-    return bool(shared > 0.8 * _seconds(small) and is_alike)
+    shares_boundaries = np.isin(inner, outer).mean() > 0.5
+    is_alike = shared > 0.4 * _seconds(large.intervals) or shares_boundaries or first.kind != second.kind
+    return bool(shared > 0.8 * _seconds(small.intervals) and is_alike)
 
 
-def _tier_with_other_words(words: Tier, tiers: Sequence[Tier]) -> Tier | None:
-    """The first of `tiers` that is largely filled by words which none of them has at that time.
+def _refuse_translations(words: Tier, tiers: Sequence[Tier]) -> None:
+    """Refuse a tier that is largely filled by words which none of `tiers` has at that time.
 
     A transcription may spell some words otherwise, but it has at least half of them.
     """
-    labels = [_labels_at(words.intervals, tier) for tier in tiers]
-    seconds, surplus = np.zeros(len(tiers)), np.zeros(len(tiers))
-    for word, *texts in zip(words.intervals, *labels, strict=True):
-        has_word = np.array([bool(text) and _letters(word.text) in text for text in texts])
-        lacks_word = np.array([bool(text) for text in texts]) & ~has_word.any()
-        seconds[lacks_word] += word.end - word.start
-        surplus += lacks_word
-        if _letters(word.text):
-            surplus -= has_word
-    return next((tier for n, tier in enumerate(tiers) if surplus[n] > 0 and seconds[n] > 0.3 * _seconds(tier)), None)
-
-
-def _labels_at(words: Sequence[Interval], tier: Tier) -> Iterator[str]:
-    """The letters of the tier's label at the middle of each word, or nothing where it has none."""
-    starts, letters = [each.start for each in tier.intervals], [_letters(each.text) for each in tier.intervals]
-    for middle in ((word.start + word.end) / 2 for word in words):
-        place = bisect(starts, middle) - 1
-        yield letters[place] if place >= 0 and middle < tier.intervals[place].end else ""
+    spoken = [each for each in words.intervals if _letters(each.text)]
+    middles = np.array([(start + end) / 2 for start, end, _ in spoken])
+    is_within, is_there = np.zeros((2, len(tiers), len(spoken)), bool)
+    for row, tier in enumerate(tiers):
+        for start, end, text in tier.intervals:
+            places, letters = np.flatnonzero((start <= middles) & (middles < end)), _letters(text)
+            is_within[row, places] = bool(letters)
+            is_there[row, places] = [_letters(spoken[place].text) in letters for place in places]
+    for tier, has, lacks in zip(tiers, is_there, is_within & ~is_there.any(0), strict=True):
+        if lacks.sum() > has.sum() and _seconds(compress(spoken, lacks)) > 0.3 * _seconds(tier.intervals):
+            raise EspressoError(
+                f"the tier {tier.name!r} covers the same speech as {words.name!r} but does not have its words, "
+                "so it may be a translation.",
+                "Name the tier that transcribes the speech with --tier. A tier of words is joined into utterances.",
+            )
 
 
 def _letters(text: str) -> str:
@@ -154,5 +146,5 @@ def _letters(text: str) -> str:
     return "".join(normalize(text))
 
 
-def _seconds(tier: Tier) -> float:
-    return sum(end - start for start, end, _ in tier.intervals)
+def _seconds(intervals: Iterable[Interval]) -> float:
+    return sum(end - start for start, end, _ in intervals)

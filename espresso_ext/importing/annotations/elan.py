@@ -15,12 +15,8 @@ def elan_tiers(file: Path, media: Path | None) -> list[Tier]:
     try:
         document = ElementTree.fromstring(file.read_bytes())
         offset = _time_origin(file, document, media) if media else 0
-        times = {
-            slot.attrib["TIME_SLOT_ID"]: (offset + float(slot.attrib["TIME_VALUE"])) / 1000
-            if slot.get("TIME_VALUE")
-            else None
-            for slot in document.iter("TIME_SLOT")
-        }
+        slots = {slot.attrib["TIME_SLOT_ID"]: slot.get("TIME_VALUE") for slot in document.iter("TIME_SLOT")}
+        times = {slot: (offset + float(value)) / 1000 for slot, value in slots.items() if value}
         annotations = {each.attrib["ANNOTATION_ID"]: each for each in document.iterfind("TIER/ANNOTATION/*")}
         return [
             Tier(
@@ -39,50 +35,39 @@ def elan_tiers(file: Path, media: Path | None) -> list[Tier]:
         ) from None
 
 
-def _intervals(tier: Element, annotations: dict[str, Element], times: dict[str, float | None]) -> list[Interval]:
+def _intervals(tier: Element, annotations: dict[str, Element], times: dict[str, float]) -> list[Interval]:
     """An annotation with no times of its own shares an interval with its neighbours, or with the one it refers to."""
+    parents, previous = (
+        {key: each.attrib[link] for key, each in annotations.items() if each.get(link) in annotations}
+        for link in ("ANNOTATION_REF", "PREVIOUS_ANNOTATION")
+    )
+    lineages = [_follow(each.attrib["ANNOTATION_ID"], parents) for each in tier.findall("ANNOTATION/*")]
+    spans = [[annotations[lineage[-1]].attrib[f"TIME_SLOT_REF{end}"] for end in "12"] for lineage in lineages]
+    earlier = {last: first for first, last in spans if last not in times}
+    later = {first: last for first, last in spans if first not in times}
     labels = defaultdict(list)
-    for annotation in _in_order(tier):
-        labels[_timed_ancestor(annotation, annotations)].append(annotation.findtext("ANNOTATION_VALUE", ""))
-    starting_at = {each.attrib["TIME_SLOT_REF1"]: each for each in labels}
-    intervals, joined = [], set()
-    for annotation, texts in labels.items():
-        start, last = times[annotation.attrib["TIME_SLOT_REF1"]], annotation.attrib["TIME_SLOT_REF2"]
-        if start is None:
-            continue
-        while times[last] is None and last in starting_at:
-            joined.add(following := starting_at.pop(last))
-            texts, last = texts + labels[following], following.attrib["TIME_SLOT_REF2"]
-        if (end := times[last]) is not None:
-            joined.add(annotation)
-            intervals.append(Interval(start, end, " ".join(texts)))
-    untimed = [text for each in labels if each not in joined for text in labels[each] if text.strip()]
-    if untimed and "PARENT_REF" not in tier.attrib:  # A tier of glosses may skip some words of a subdivided interval.
-        raise ValueError(f"{untimed[0][:80]!r} in the tier {tier.attrib['TIER_ID']!r} has no start or no end")
-    return intervals
+    for lineage, (first, last) in zip(lineages, spans, strict=True):
+        text = annotations[lineage[0]].findtext("ANNOTATION_VALUE", "")
+        before, after = _follow(first, earlier), _follow(last, later)
+        if before[-1] in times and after[-1] in times:
+            place = [len(before), *(len(_follow(key, previous)) for key in reversed(lineage))]
+            labels[before[-1], after[-1]].append((place, text))
+        elif text.strip() and "PARENT_REF" not in tier.attrib:  # Glosses may skip some words of a subdivided interval.
+            raise ValueError(f"{text[:80]!r} in the tier {tier.attrib['TIER_ID']!r} has no start or no end")
+    return [
+        Interval(times[first], times[last], " ".join(text for _, text in sorted(parts, key=lambda part: part[0])))
+        for (first, last), parts in labels.items()
+    ]
 
 
-def _in_order(tier: Element) -> list[Element]:
-    """The parts of a subdivision each name the one before, and may stand in any order in the file."""
-    annotations = tier.findall("ANNOTATION/*")
-    ids = {each.attrib["ANNOTATION_ID"] for each in annotations}
-    following = defaultdict(list)
-    for each in annotations:
-        following[each.get("PREVIOUS_ANNOTATION") if each.get("PREVIOUS_ANNOTATION") in ids else None].append(each)
-    ordered = following.pop(None, [])
-    for each in ordered:  # The list grows as it is read.
-        ordered += following.pop(each.attrib["ANNOTATION_ID"], [])
-    if following:
-        raise ValueError(f"the annotations of the tier {tier.attrib['TIER_ID']!r} follow each other in a circle")
-    return ordered
-
-
-def _timed_ancestor(annotation: Element, annotations: dict[str, Element]) -> Element:
-    for _ in annotations:
-        if "ANNOTATION_REF" not in annotation.attrib:
-            return annotation
-        annotation = annotations[annotation.attrib["ANNOTATION_REF"]]
-    raise ValueError("its annotations refer to each other in a circle")
+def _follow(key: str, links: dict[str, str]) -> list[str]:
+    """The key, the one that it links to, and so on."""
+    chain = [key]
+    while chain[-1] in links:
+        chain.append(links[chain[-1]])
+        if len(chain) > len(links) + 1:
+            raise ValueError("its annotations refer to each other in a circle")
+    return chain
 
 
 def _time_origin(file: Path, document: Element, media: Path) -> float:

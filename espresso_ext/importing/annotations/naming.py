@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio
-from espresso_ext.data.ids import safe_ids
+from espresso_ext.data.ids import free_file_name
 from espresso_ext.importing.folder import plain_name
 from espresso_ext.runtime.files import is_unprintable
 
@@ -25,9 +24,4 @@ def annotation_stems(recordings: Mapping[str, Audio]) -> dict[str, str]:
         if uses[plain_name(Path(stem))] == 1 and not stem.startswith(".") and not is_unprintable(stem)
     }
     taken = {plain_name(Path(stem)) for stem in stems.values()}
-    others = [key for key in recordings if key not in stems]
-    for key, name in zip(others, safe_ids(key.lstrip(".") for key in others), strict=True):
-        numbered = (f"{name}-{number}" if number > 1 else name for number in count(1))
-        stems[key] = next(each for each in numbered if plain_name(Path(each)) not in taken)
-        taken.add(plain_name(Path(stems[key])))
-    return stems
+    return stems | {key: free_file_name(key, taken) for key in recordings if key not in stems}

@@ -48,12 +48,12 @@ def cut_by_annotations(whole: Iterable[Entry], files: list[Path], reading: Readi
     if reading.no_text and not reading.tiers:
         return list(recordings.values())
     paired = _pair(list(recordings), files)
-    if has_text := {file for file, entry in recordings.items() if entry.text and not reading.tiers}:
-        for file in sorted(has_text & paired.keys()):
-            recordings[file].problem = _conflict(recordings[file].text or "", paired.pop(file))
-            reading.note("text", "annotations with the same words are not read (to cut by them, give --tier)")
-        if len(has_text) == len(recordings):
-            return list(recordings.values())
+    has_text = {file for file, entry in recordings.items() if entry.text and not reading.tiers}
+    for file in sorted(has_text & paired.keys()):
+        recordings[file].problem = _conflict(recordings[file].text or "", paired.pop(file))
+        reading.note("text", "annotations with the same words are not read (to cut by them, give --tier)")
+    if has_text and len(has_text) == len(recordings):
+        return list(recordings.values())
     problems = [Entry(str(file), problem=_NO_RECORDING) for file in paired.pop(None, [])]
     tiers: dict[Path, tuple[Path, list[Tier]]] = {}
     for recording in filter(None, paired):
@@ -207,11 +207,6 @@ def _utterances(
         reading.note("tiers", f"left out {wordless.total()} intervals with no words: {some(map(repr, wordless))}")
     if crosstalk:
         reading.warnings.append(f"{crosstalk} utterances start while another speaker is talking, and are kept.")
-    if reused := sorted({name for (_, name), speaker in speakers.items() if name and name != speaker}):
-        reading.note("speakers", f"{some(reused)}: taken for other people in each recording or speaker's folder")
-    recordings_of = Counter(speaker for (_, name), speaker in speakers.items() if name == speaker)
-    if len(tiers) > 1 and (everywhere := sorted(name for name, count in recordings_of.items() if count == len(tiers))):
-        reading.note("speakers", f"{some(everywhere)}: taken for the same person in all {len(tiers)} recordings")
     return entries
 
 

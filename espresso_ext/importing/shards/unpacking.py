@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio, Clip
-from espresso_ext.data.ids import safe_ids
-from espresso_ext.importing.columns import unknown_split
-from espresso_ext.importing.entries import Entry, set_named
+from espresso_ext.data.ids import free_file_name
+from espresso_ext.importing.entries import Entry
 from espresso_ext.importing.shards.dataset import Dataset, repeated_id
 from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.jobs import Jobs
@@ -30,8 +29,6 @@ def list_entries(dataset: Dataset) -> list[Entry]:
                 source = Audio.of_file("", Path(audio.source)).source
                 entry.audio = Audio(audio.utterance, source, audio.start, audio.end, audio.channel)
             entry.columns = {}
-            if entry.split and not set_named(entry.split):
-                entry.problem = unknown_split(entry.split)
             entries.append(entry)
     return entries
 
@@ -50,19 +47,15 @@ def _unpack(dataset: Dataset, numbers: range, work: Path) -> dict[str, str]:
     """Each utterance's file. The supervisions of one cut share theirs."""
     files = {}
     for number in numbers:
-        folder, written, taken = work / f"audio/{number:05d}", dict[str, Path](), set[str]()
+        folder, taken, written = work / f"audio/{number:05d}", set[str](), None
         folder.mkdir(parents=True, exist_ok=True)
         for entry in dataset.entries(dataset.shards[number]):
             if not isinstance(clip := entry.audio, Clip):
                 continue
-            if clip.source not in written:
-                content = clip.file.content
-                name = safe_ids([clip.utterance.strip(".|")[:_LONGEST_NAME]])[0]
-                while name.casefold() in taken:
-                    name += f"-{len(written)}"
-                taken.add(name.casefold())
+            if clip.file is not written:
+                written, content = clip.file, clip.file.content
+                name = free_file_name(clip.utterance.strip("|")[:_LONGEST_NAME], taken)
                 suffix = next((suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), ".audio")
-                written[clip.source] = folder / f"{name}{suffix}"
-                written[clip.source].write_bytes(content)
-            files[clip.utterance] = str(written[clip.source])
+                (file := folder / f"{name}{suffix}").write_bytes(content)
+            files[clip.utterance] = str(file)
     return files

@@ -490,6 +490,10 @@ def test_elan_annotations_are_ordered_by_their_links_and_may_have_any_ids():
             part,
             [("od", "good", 'PREVIOUS_ANNOTATION="go"'), ("go", "good", ""), ("d", "day", "")],
         ),
+        'TIER_ID="letters" PARENT_REF="parts"': (
+            part,
+            [("g", "go", ""), ("o", "go", 'PREVIOUS_ANNOTATION="g"'), ("O", "od", ""), ("D", "day", "")],
+        ),
     }
     text = "".join(f'<TIME_SLOT TIME_SLOT_ID="{name}" {value}/>' for name, value in slots.items())
     for attributes, (form, rows) in tiers.items():
@@ -497,6 +501,7 @@ def test_elan_annotations_are_ordered_by_their_links_and_may_have_any_ids():
         text += f"<TIER {attributes}>{''.join(f'<ANNOTATION>{each}</ANNOTATION>' for each in annotations)}</TIER>"
     Path("in/story.eaf").write_text(f"<ANNOTATION_DOCUMENT>{text}</ANNOTATION_DOCUMENT>")
     assert read() == [("Ann", 1, 2, "good day")] and read("parts") == [("parts", 1, 2, "go od d")]
+    assert read("letters") == [("letters", 1, 2, "g o O D")]
 
 
 @pytest.mark.parametrize("mark", ['<font color="#00ff00">{}</font>', "<u>{}</u>", "{{\\b1}}{}{{\\b0}}"])
