@@ -18,9 +18,6 @@ from espresso_ext.runtime.logs import logging_to
 from espresso_ext.runtime.values import Layers
 from espresso_ext.token_metrics.measure import NAMES, read_measures
 
-_FEWEST_TO_CORRELATE = 5
-_PREDICTORS = ("probe_cross_entropy", "probe_error", "pnmi", "phone_purity", "reconstruction_error", "bit_rate")
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -81,16 +78,10 @@ def sweep(
             _run({name: f"{command} --report false" for name, command in training.items()}, nj, out_dir)
             systems = {each: System(each.scores) for each in chosen}
         verdict, best = _verdict(allowed, systems, max_bit_rate)
-        outcome: dict[str, Any] = {"max_bit_rate": max_bit_rate, "verdict": verdict, "command": best.command}
-        outcome |= {"correlations": correlations(systems)}
+        outcome = {"max_bit_rate": max_bit_rate, "verdict": verdict, "command": best.command}
         page, scored = write_report(work_dir, systems.get(best), [each.measures for each in ranked], outcome, out_dir)
-    print(
-        _table(ranked, systems, scored if systems else []),
-        f"The report is {page}.",
-        verdict,
-        best.command,
-        sep="\n",
-    )
+    print(_table(ranked, systems, scored if systems else []))
+    print(f"The report is {page}.\n{verdict}\n{best.command}")
 
 
 def _run(commands: dict[str, str], nj: int, out_dir: Path) -> None:
@@ -144,22 +135,6 @@ def _verdict(
         f"By dev cross-entropy, the best{within} is {best.name}.",
         best,
     )
-
-
-def correlations(systems: dict[Candidate, System]) -> dict[str, dict[str, float]]:
-    """Spearman's correlation of each measure with the dev WER and the dev loss, over the trained settings."""
-    from scipy.stats import spearmanr
-
-    outcomes = {"dev_wer": [each.result["dev"]["wer"] for each in systems.values()]}
-    outcomes["dev_loss"] = [each.dev_loss for each in systems.values()]
-    measures = {name: [each.figures.get(name) for each in systems] for name in _PREDICTORS}
-    return {
-        name: {
-            outcome: float(spearmanr(values, found)[0]) for outcome, found in outcomes.items() if len(set(found)) > 1
-        }
-        for name, values in measures.items()
-        if len(values) >= _FEWEST_TO_CORRELATE and None not in values and len(set(values)) > 1
-    }
 
 
 def _table(ranked: list[Candidate], systems: dict[Candidate, System], scored: list[dict[str, Any]]) -> str:
