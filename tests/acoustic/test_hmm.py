@@ -78,7 +78,7 @@ def compile_gpu_kernels():
     from espresso_ext.acoustic.hmm import gpu
 
     kinds = {"passes": "*i64", "arcs": "*i32", "block": "constexpr", "first_frame": "i32", "end_frame": "i32"}
-    for kernel in (gpu._forward, gpu._turn, gpu._backward):
+    for kernel in (gpu._forward, gpu._backward):
         signature = {name: kinds.get(name, "i32" if name.startswith("num_") else "*fp64") for name in kernel.arg_names}
         source = triton.compiler.ASTSource(kernel, signature, {"block": gpu.BLOCK})
         ptx = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": gpu.WARPS, "num_stages": 1}).asm["ptx"]

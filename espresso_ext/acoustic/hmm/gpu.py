@@ -4,7 +4,7 @@ A *pass* is one utterance with one graph, so a batch has two passes for each utt
 end to end in the rows of `alphas` and `betas`, which have a row for each frame. Threads take arcs, and add each arc's
 share to the next row atomically. The rows hold raw sums: the rescaling and the leak are applied when they are read.
 
-With a small denominator, one block of threads takes a pass through all its frames, and a batch needs three launches.
+With a small denominator, one block of threads takes a pass through all its frames, in one launch for each direction.
 A large denominator is cut into slices for many blocks. Blocks cannot wait for each other, so each frame is then a
 launch in each direction.
 """
@@ -20,12 +20,13 @@ import triton.language as tl
 from torch import Tensor
 
 from espresso_ext.acoustic.hmm.graphs import TINY, Hmm
+from espresso_ext.acoustic.hmm.host import log_totals
 
 BLOCK, WARPS = 2048, 16
 MAX_UNSLICED_ARCS = 8 * BLOCK
 """Up to this size, one block is estimated to finish a frame sooner than a launch from Python would start it."""
 _TINY = tl.constexpr(TINY)
-_SIZES = ("num_passes", "num_states", "num_frames", "num_pdfs")
+_VARYING = ["num_passes", "num_states", "num_frames", "num_pdfs", "first_frame", "end_frame"]
 """These change with every batch. Triton must not compile a kernel for each of their values."""
 
 
@@ -37,15 +38,19 @@ def forward_backward(
     max_unsliced_arcs: int = MAX_UNSLICED_ARCS,
 ) -> tuple[Tensor, Tensor]:
     likelihoods, (_, count, frames, pdfs) = likelihoods.contiguous(), likelihoods.shape
-    passes, arcs, weights, start, final, leak, start_sums = (
+    passes, arcs, weights, start, final, leak, owner = (
         torch.from_numpy(array).to(likelihoods.device, non_blocking=True)
         for array in _pack(denominator, numerators, lengths)
     )
     longest, is_sliced = max(lengths), len(denominator.arcs) > max_unsliced_arcs
     alphas, betas = (likelihoods.new_zeros(longest + 1, len(start)) for _ in range(2))
     alpha_sums, beta_leaks = (likelihoods.new_zeros(longest + 1, 2 * count) for _ in range(2))
-    alphas[0], alpha_sums[0] = start, start_sums
-    totals, posteriors = likelihoods.new_empty(2, count), torch.zeros_like(likelihoods)
+    alphas[0], posteriors = start, torch.zeros_like(likelihoods)
+
+    def sum_by_pass(values: Tensor) -> Tensor:
+        return values.new_zeros(2 * count).index_add_(0, owner, values)
+
+    alpha_sums[0] = sum_by_pass(start)
 
     grid = (2 * count, triton.cdiv(len(denominator.arcs), BLOCK) if is_sliced else 1)
     spans = [(t, t + 1) for t in range(longest)] if is_sliced else [(0, longest)]
@@ -55,10 +60,18 @@ def forward_backward(
     with torch.cuda.device(likelihoods.device) if likelihoods.is_cuda else nullcontext():
         for span in spans:
             _forward[grid](*shared, *graphs, *span, **options)
-        _turn[grid[:1]](*shared, final, betas, beta_leaks, totals, **options)
+        # The backward direction starts after each pass's last frame, from the final weights of the reachable states.
+        last_rows = passes[None, :, -1]
+        rows, total = last_rows[:, owner], alpha_sums.gather(0, last_rows)[0, owner]
+        alpha = (alphas.gather(0, rows)[0] + leak * total) / total.clamp_min(TINY)
+        beta = torch.where(alpha > TINY, final, 0)
+        ends = sum_by_pass(alpha * beta)
+        beta /= ends.clamp_min(TINY)[owner]
+        betas.scatter_(0, rows, beta[None])
+        beta_leaks.scatter_(0, last_rows, sum_by_pass(leak * beta)[None])
         for span in reversed(spans):
             _backward[grid](*shared, *graphs, betas, beta_leaks, posteriors, *span, **options)
-    return totals, posteriors
+    return log_totals(alpha_sums.clamp_min(TINY), ends, last_rows[0]).view(2, count), posteriors
 
 
 def _pack(denominator: Hmm, numerators: list[Hmm], lengths: list[int]) -> list[np.ndarray]:
@@ -67,21 +80,21 @@ def _pack(denominator: Hmm, numerators: list[Hmm], lengths: list[int]) -> list[n
     arc_ends = np.cumsum([0, *(len(each.arcs) for each in distinct)])
     state_ends = np.cumsum([0, *(len(each.start) for each in graphs)])
     which = np.append(np.zeros(len(numerators), int), np.arange(len(numerators)) + 1)
-    passes = np.stack([arc_ends[which], arc_ends[which + 1], state_ends[:-1], state_ends[1:], lengths + lengths], 1)
+    passes = np.stack([arc_ends[which], arc_ends[which + 1], state_ends[:-1], lengths + lengths], 1)
     return [
         passes.astype(np.int64),
         *(np.concatenate([getattr(each, name) for each in distinct]) for name in ("arcs", "weights")),
         *(np.concatenate([getattr(each, name) for each in graphs]) for name in ("start", "final", "leak")),
-        np.array([each.start.sum() for each in graphs]),
+        np.repeat(np.arange(len(graphs)), np.diff(state_ends)),  # The pass that owns each state.
     ]
 
 
 @triton.jit
 def _this_pass(passes):
-    """The pass's number, its first and end arcs, its first and end states, and its length in frames."""
+    """The pass's number, its first and end arcs, its first state, and its length in frames."""
     number = tl.program_id(0).to(tl.int64)
-    row = passes + 5 * number
-    return number, tl.load(row), tl.load(row + 1), tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
+    row = passes + 4 * number
+    return number, tl.load(row), tl.load(row + 1), tl.load(row + 2), tl.load(row + 3)
 
 
 @triton.jit
@@ -108,12 +121,12 @@ def _load_arcs(arcs, weights, likelihoods, index, real, first_state):
     return source, target, pdf, score
 
 
-@triton.jit(do_not_specialize=[*_SIZES, "first_frame", "end_frame"])
+@triton.jit(do_not_specialize=_VARYING)
 def _forward(
     passes, leak, alphas, alpha_sums, num_passes, num_states, arcs, weights, likelihoods, num_frames, num_pdfs,
     first_frame, end_frame, block: tl.constexpr,
 ):  # fmt: skip
-    number, first_arc, end_arc, first_state, _, length = _this_pass(passes)
+    number, first_arc, end_arc, first_state, length = _this_pass(passes)
     for t in range(first_frame.to(tl.int64), tl.minimum(length, end_frame)):
         inverse, rescaled_sum = _scale(alpha_sums + t * num_passes + number)
         frame = likelihoods + (number * num_frames + t) * num_pdfs
@@ -130,46 +143,12 @@ def _forward(
         tl.debug_barrier()  # Despite its name, this is the ordinary barrier of a block's threads.
 
 
-@triton.jit(do_not_specialize=_SIZES[:2])
-def _turn(
-    passes, leak, alphas, alpha_sums, num_passes, num_states, final, betas, beta_leaks, totals, block: tl.constexpr
-):
-    """Between the two directions: each pass's log total, and the betas after its last frame."""
-    number, _, _, first_state, end_state, length = _this_pass(passes)
-    tiny = tl.full((), _TINY, tl.float64)
-    inverse, rescaled_sum = _scale(alpha_sums + length * num_passes + number)
-    last_betas = betas + length * num_states
-    ends, leaks = tl.zeros((block,), tl.float64), tl.zeros((block,), tl.float64)
-    for offset in range(first_state, end_state, block):
-        state = offset + tl.arange(0, block)
-        real = state < end_state
-        jump = tl.load(leak + state, mask=real, other=0.0)
-        alpha = _load_sums(alphas + length * num_states + state, real) * inverse + jump * rescaled_sum
-        beta = tl.where(alpha > tiny, tl.load(final + state, mask=real, other=0.0), 0.0)
-        tl.store(last_betas + state, beta, mask=real)
-        ends += alpha * beta
-        leaks += jump * beta
-    end = tl.sum(ends)
-    inverse_end = 1.0 / tl.maximum(end, tiny)
-    tl.store(beta_leaks + length * num_passes + number, tl.sum(leaks) * inverse_end)
-    tl.debug_barrier()
-    for offset in range(first_state, end_state, block):
-        state = offset + tl.arange(0, block)
-        real = state < end_state
-        tl.store(last_betas + state, _load_sums(last_betas + state, real) * inverse_end, mask=real)
-    logs = tl.zeros((block,), tl.float64)
-    for offset in range(0, length + 1, block):
-        t = offset + tl.arange(0, block)
-        logs += tl.log(tl.maximum(tl.load(alpha_sums + t * num_passes + number, mask=t <= length, other=1.0), tiny))
-    tl.store(totals + number, tl.sum(logs) + tl.log(end))
-
-
-@triton.jit(do_not_specialize=[*_SIZES, "first_frame", "end_frame"])
+@triton.jit(do_not_specialize=_VARYING)
 def _backward(
     passes, leak, alphas, alpha_sums, num_passes, num_states, arcs, weights, likelihoods, num_frames, num_pdfs,
     betas, beta_leaks, posteriors, first_frame, end_frame, block: tl.constexpr,
 ):  # fmt: skip
-    number, first_arc, end_arc, first_state, _, length = _this_pass(passes)
+    number, first_arc, end_arc, first_state, length = _this_pass(passes)
     last_frame = tl.minimum(length, end_frame) - 1
     for step in range(0, last_frame + 1 - first_frame):
         t = last_frame - step

@@ -38,7 +38,7 @@ def _with_kernel(library: ctypes.CDLL, hmm: Hmm, likelihoods: Tensor, lengths: T
     graph = (array.ctypes.data for array in hmm)
     buffers = (tensor.data_ptr() for tensor in (lengths, inputs, alphas, scales, ends, posteriors))
     library.forward_backward(states, len(hmm.arcs), *graph, width, longest, pdfs, *buffers)
-    return _log_totals(scales, ends[0], lengths)[:count], posteriors.permute(2, 0, 1)[:count]
+    return log_totals(scales, ends[0], lengths)[:count], posteriors.permute(2, 0, 1)[:count]
 
 
 def _with_torch(hmm: Hmm, likelihoods: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,9 +61,9 @@ def _with_torch(hmm: Hmm, likelihoods: Tensor, lengths: Tensor) -> tuple[Tensor,
         flow = weights * likelihoods[t - 1][pdfs] * ((beta + (leak * beta).sum(0)) / scales[t])[targets]
         posteriors[t - 1].index_add_(0, pdfs, flow * alphas[t - 1][sources])
         beta = torch.zeros_like(beta).index_add_(0, sources, flow)
-    return _log_totals(torch.stack(scales), ends, lengths), posteriors.permute(2, 0, 1)
+    return log_totals(torch.stack(scales), ends, lengths), posteriors.permute(2, 0, 1)
 
 
-def _log_totals(scales: Tensor, ends: Tensor, lengths: Tensor) -> Tensor:
+def log_totals(scales: Tensor, ends: Tensor, lengths: Tensor) -> Tensor:
     """Undo the rescaling of the frames, [T + 1, B], up to each utterance's end."""
     return scales.log().cumsum(0).gather(0, lengths[None])[0] + ends.log()
