@@ -1,7 +1,7 @@
 """The acoustic scores that a decoder takes, from one model or from several."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from more_itertools import constrained_batches
 from torch import Tensor
 
 from espresso_ext.acoustic.model import AcousticModel, as_input, load_model
@@ -98,7 +99,7 @@ class Ensemble:
         offset = torch.tensor(np.log(prior), dtype=torch.float32, device=device)
 
         @torch.inference_mode()
-        def score(batch: list[Named]) -> list[Named]:
+        def score(batch: Sequence[Named]) -> list[Named]:
             logits = [_logits(model, run, [frames for _, frames in batch]) for model, run in members]
             scores = self._combine([torch.cat(each) for each in logits]).sub_(offset).cpu().numpy()
             matrices = np.split(scores, np.cumsum([len(each) for each in logits[0]])[:-1])
@@ -108,7 +109,8 @@ class Ensemble:
         fitting = partial(Shrinking(lambda batch: sum(len(frames) for _, frames in batch)), score)
 
         def score_all(utterances: Iterable[Named]) -> Iterator[Named]:
-            for parts in parallel_map(fitting, _batches(utterances, frames, batch_size), device):
+            batches = constrained_batches(utterances, frames, batch_size, lambda each: len(each[1]), strict=False)
+            for parts in parallel_map(fitting, batches, device):
                 yield from chain.from_iterable(parts)
 
         return score_all
@@ -146,16 +148,3 @@ def _logits(model: AcousticModel, run: Compiled, utterances: list[np.ndarray]) -
     counts = model.network.output_lengths(torch.tensor([len(frames) for frames in utterances])).tolist()
     kept = chunking.output_rows(model.network)
     return [torch.cat([next(outputs)[kept] for _ in each])[:count] for each, count in zip(chunks, counts, strict=True)]
-
-
-def _batches(utterances: Iterable[Named], max_frames: int, max_size: int | None) -> Iterator[list[Named]]:
-    batch: list[Named] = []
-    frames = 0
-    for utterance in utterances:
-        if batch and (frames + len(utterance[1]) > max_frames or len(batch) == max_size):
-            yield batch
-            batch, frames = [], 0
-        batch.append(utterance)
-        frames += len(utterance[1])
-    if batch:
-        yield batch

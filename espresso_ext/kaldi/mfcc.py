@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import soundfile
+from more_itertools import map_reduce
 
 from espresso_ext.compute.windows import cut
 from espresso_ext.data.audio import Audio, durations
@@ -19,7 +21,7 @@ from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import Fingerprint, digest, digest_files
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, read_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, finished, read_record
 from espresso_ext.runtime.sharding import split
@@ -61,7 +63,7 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
         calls = [(audio, sample_rate, out.work, job) for job, audio in enumerate(_by_recording(data, jobs.nj), 1)]
         raw = {key: found for answer in jobs.call(out, compute_mfccs, calls) for key, found in answer.items()}
         lengths = {key: raw[key][0] for key in sorted(raw)}
-        parts = _parts(data, lengths, jobs.nj)
+        parts = _plan_archives(out, data, lengths, jobs.nj)
         write_table(out.work / ".utt2spk", {key: speakers[key] for key in raw})
         write_table(out.work / ".spk2utt", speaker_table({key: speakers[key] for key in raw}))
         for name, keys in [("all", lengths), *enumerate(parts, 1)]:
@@ -69,7 +71,6 @@ def make_mfcc(data: DataDir, out_dir: Path, sample_rate: int, jobs: Jobs) -> Res
         jobs.shell(out, "cmvn", "compute-cmvn-stats --spk2utt=ark:.spk2utt scp:.raw.all.scp ark:.cmvn")
         script = """apply-cmvn --utt2spk=ark:.utt2spk ark:.cmvn scp:.raw.$JOB.scp ark:- |
   copy-feats --compress=true ark:- ark,scp:feats.$JOB.ark,feats.$JOB.scp"""
-        _remove_parts(out)
         jobs.shell(out, "normalise", script, len(parts))
         return _finish(out, data, lengths, len(parts), sample_rate)
 
@@ -90,8 +91,7 @@ def subset_mfcc(data: DataDir, whole: Mfcc, out_dir: Path, num_parts: int) -> Re
                 "Make the whole set's MFCCs again, or leave out --subset-of.",
             )
         lengths = {key: whole.lengths[key] for key in data.audio if whole.lengths[key]}
-        parts, places = _parts(data, lengths, num_parts), dict(_places(whole))
-        _remove_parts(out)
+        parts, places = _plan_archives(out, data, lengths, num_parts), dict(_places(whole))
         for job, keys in enumerate(parts, 1):
             _copy_part({key: places[key] for key in keys}, out.work / f"feats.{job}.ark")
         return _finish(out, data, lengths, len(parts), whole.sample_rate)
@@ -102,26 +102,19 @@ def subset_mfcc(data: DataDir, whole: Mfcc, out_dir: Path, num_parts: int) -> Re
 
 def _by_recording(data: DataDir, count: int) -> list[list[Audio]]:
     """Each job's utterances. A recording's segments follow one another in one job, so that it is decoded once."""
-    segments: dict[str, list[Audio]] = {}
-    seconds: dict[str, float] = {}
-    for key, length in durations(data.audio, rough=True).items():
-        source = data.audio[key].source
-        segments.setdefault(source, []).append(data.audio[key])
-        seconds[source] = seconds.get(source, 0) + length
-    return [[audio for source in sources for audio in segments[source]] for sources in split(seconds, count)]
+    lengths = durations(data.audio, rough=True)
+    segments = map_reduce(lengths, lambda key: data.audio[key].source)
+    seconds = {source: sum(map(lengths.__getitem__, keys)) for source, keys in segments.items()}
+    return [[data.audio[key] for source in sources for key in segments[source]] for sources in split(seconds, count)]
 
 
-def _parts(data: DataDir, lengths: dict[str, int], count: int) -> list[list[str]]:
-    """Each archive's utterances."""
+def _plan_archives(out: Output, data: DataDir, lengths: dict[str, int], count: int) -> list[list[str]]:
+    """Each archive's utterances. Archives of an interrupted run, which may have had more jobs, are removed."""
     if not lengths:
         raise EspressoError(f"no utterance of {data.path} is as long as one frame.", "Check its audio.")
-    return split(lengths, count)
-
-
-def _remove_parts(out: Output) -> None:
-    """An interrupted run may have had more jobs than this one."""
     for stale in out.work.glob("feats.*"):
         stale.unlink()
+    return split(lengths, count)
 
 
 def _finish(out: Output, data: DataDir, lengths: dict[str, int], num_parts: int, sample_rate: int) -> Result:
@@ -164,7 +157,6 @@ def compute_mfccs(utterances: list[Audio], rate: int, folder: Path, job: int) ->
     options = [f"--sample-frequency={rate}", "--use-energy=false", "--dither=0"]
     command = ["compute-mfcc-feats", *options, "ark:-", f"ark,scp:.pieces.{job}.ark,.pieces.{job}.scp"]
     hop, lengths = int(FRAME_SHIFT * rate), Counter[str]()
-    owners: list[str] = []  # The utterance of each piece.
     with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, cwd=folder) as kaldi:
         assert kaldi.stdin
         for audio in utterances:
@@ -172,15 +164,12 @@ def compute_mfccs(utterances: list[Audio], rate: int, folder: Path, job: int) ->
             for piece, _ in cut(_dithered(audio, rate), hop, _PIECE_FRAMES, 1):
                 if (frames := (len(piece) - int(_FRAME_LENGTH * rate)) // hop + 1) > 0:
                     soundfile.write(wav := BytesIO(), piece, rate, format="WAV")
-                    kaldi.stdin.write(f"{len(owners)} ".encode() + wav.getvalue())
-                    owners.append(audio.utterance)
+                    kaldi.stdin.write(f"{audio.utterance} ".encode() + wav.getvalue())
                     lengths[audio.utterance] += frames
     if kaldi.returncode:
         raise SystemExit(kaldi.returncode)
-    places = read_table(folder / f".pieces.{job}.scp", "piece place")
-    pieces: dict[str, list[str]] = {key: [] for key in lengths}
-    for number, key in enumerate(owners):
-        pieces[key].append(places[str(number)])
+    rows = (line.rsplit(" ", 1) for _, line in read_lines(folder / f".pieces.{job}.scp"))
+    pieces = map_reduce(rows, itemgetter(0), itemgetter(1))
     return {
         key: (lengths[key], f"concat-feats {' '.join(own)} - |" if len(own) > 1 else own[0])
         for key, own in pieces.items()

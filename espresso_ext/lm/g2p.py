@@ -8,9 +8,10 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, filterfalse, groupby
+from itertools import chain, filterfalse
 
 import numpy as np
+from more_itertools import chunked, map_reduce
 
 from espresso_ext.data.text import graphemes
 from espresso_ext.lm.backoff import END, FIRST_WORD, Runs, Table, kneser_ney
@@ -112,10 +113,8 @@ class _JointSequenceModel:
 
     def pronounce(self, spellings: Iterable[Spelling]) -> dict[Spelling, Pronunciation]:
         said = {}
-        for _, group in groupby(sorted(spellings, key=len), len):
-            words = list(group)
-            for start in range(0, len(words), _BATCH_WORDS):
-                batch = words[start : start + _BATCH_WORDS]
+        for words in map_reduce(spellings, len).values():
+            for batch in chunked(words, _BATCH_WORDS):
                 paths = self._search(np.array([[self._choices[letter] for letter in word] for word in batch]))
                 for word, path in zip(batch, paths.tolist(), strict=True):
                     said[word] = tuple(phone for token in path for phone in self._runs[token])

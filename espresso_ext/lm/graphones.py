@@ -4,10 +4,10 @@ A graphone is a letter together with the run of phones that it stands for. The r
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from more_itertools import map_reduce
 
 from espresso_ext.lm.lexicon import Pronunciation
 
@@ -20,9 +20,7 @@ _ITERATIONS = 6
 
 def align(entries: Sequence[Entry]) -> list[list[Graphone]]:
     """The likeliest graphones of each entry. Entries of equal lengths are computed, and returned, together."""
-    by_lengths = defaultdict(list)
-    for spelling, phones in entries:
-        by_lengths[len(spelling), len(phones)].append((spelling, phones))
+    by_lengths = map_reduce(entries, lambda entry: tuple(map(len, entry)))
     letter_ids: dict[str, int] = {}
     run_ids: dict[Pronunciation, int] = {}
     lattices = [_Lattices(group, letter_ids, run_ids) for group in by_lengths.values()]

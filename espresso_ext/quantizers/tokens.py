@@ -1,11 +1,12 @@
 """Stage 5: turn a feature store into a token store."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from more_itertools import constrained_batches
 
 from espresso_ext.data.tables import write_table
 from espresso_ext.quantizers.saved import SavedQuantizer
@@ -70,7 +71,7 @@ def encode_in_batches(quantizer: "Quantizer", features: Store, utterances: Itera
 
     lengths, device = features.lengths(), quantizer.device
 
-    def read(batch: list[str]) -> tuple[list[str], torch.Tensor | None]:
+    def read(batch: Sequence[str]) -> tuple[Sequence[str], torch.Tensor | None]:
         """An utterance that is longer than a batch is not read here, but later in pieces."""
         count = sum(lengths[utterance] for utterance in batch)
         if count > _BATCH_FRAMES:
@@ -79,26 +80,14 @@ def encode_in_batches(quantizer: "Quantizer", features: Store, utterances: Itera
         np.concatenate([features.read_checked(key, 0, lengths[key]) for key in batch], out=frames.numpy())
         return batch, frames
 
-    for batch, frames in parallel_map(read, _batches(utterances, lengths), torch.device("cpu")):
+    batches = constrained_batches(utterances, _BATCH_FRAMES, get_len=lengths.__getitem__, strict=False)
+    for batch, frames in parallel_map(read, batches, torch.device("cpu")):
         if frames is None:
             yield _encode_one(quantizer, features, batch[0])
             continue
         counts = [lengths[utterance] for utterance in batch]
         codes = quantizer.encode_packed(frames.to(device, non_blocking=True), counts).cpu().numpy()
         yield from np.split(codes, quantizer.num_rows(np.array(counts)).cumsum()[:-1])
-
-
-def _batches(utterances: Iterable[str], lengths: Mapping[str, int]) -> Iterator[list[str]]:
-    """Runs of consecutive utterances that fit in a batch. A longer utterance is a run by itself."""
-    batch, frames = list[str](), 0
-    for utterance in utterances:
-        if batch and frames + lengths[utterance] > _BATCH_FRAMES:
-            yield batch
-            batch, frames = [], 0
-        batch.append(utterance)
-        frames += lengths[utterance]
-    if batch:
-        yield batch
 
 
 def _encode_one(quantizer: "Quantizer", features: Store, utterance: str) -> np.ndarray:
