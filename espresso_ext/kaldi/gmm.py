@@ -1,7 +1,7 @@
 """Viterbi training of monophone and triphone GMMs."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 from espresso_ext.kaldi.align import Gmm, Transcribed
@@ -11,6 +11,9 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
 FEATURE_DIM = 39
+
+Script = tuple[str, str, int]
+"""A name for the logs, the commands, and the number of jobs that run them."""
 
 
 def train_gmm(
@@ -27,12 +30,16 @@ def train_gmm(
     def build(out: Output) -> Result:
         require_kaldi()
         warnings = corpus.write_transcripts(out.work)
-        trainer = _Trainer(corpus, out, jobs)
-        if start:
-            trainer.start_triphones(start, leaves)
-        else:
-            trainer.start_monophones()
-        trainer.iterate(gaussians, iterations, flat_start=start is None)
+        for script in _start_triphones(corpus, start, leaves) if start else _start_monophones(corpus):
+            jobs.shell(out, *script)
+        first = model_info(out.work / "final.mdl", "gmm-info")["gaussians"]
+        for step in range(iterations):
+            # After a flat start, the first iterations each realign the data. Later ones do so less often.
+            realign = step > 0 and (step % 5 == 0 if start else step < 8 or step % 2 == 0)
+            # Gaussians are added during the first three quarters of the iterations.
+            target = first + int(max(gaussians - first, 0) * min(step / (0.75 * iterations), 1))
+            for script in _iteration(corpus, step, realign, target):
+                jobs.shell(out, *script)
         shutil.copyfile(corpus.lang.path / "phones.txt", out.work / "phones.txt")
         info = model_info(out.work / "final.mdl", "gmm-info")
         summary = f"{'tri' if start else 'mono'}phone GMM with {info['pdfs']} pdfs and {info['gaussians']} Gaussians"
@@ -54,63 +61,36 @@ build-tree {context} --max-leaves={leaves} .tree_stats {phones}/roots.int .quest
 gmm-init-model tree .tree_stats {topo} final.mdl"""
 
 
-@dataclass(frozen=True)
-class _Trainer:
-    corpus: Transcribed
-    out: Output
-    jobs: Jobs
+def _start_monophones(corpus: Transcribed) -> Iterator[Script]:
+    lang, features = quote(corpus.lang.path), corpus.mfcc.pipe()
+    init = f"""{features} | gmm-init-mono --shared-phones={lang}/phones/sets.int --train-feats=ark:- \\
+  {lang}/topo {FEATURE_DIM} final.mdl tree"""
+    yield "init", init, 1
+    align = f"""{corpus.lang.compile_graphs("tree", "final.mdl")}
+{features} | align-equal-compiled ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB"""
+    yield "align_equally", align, len(corpus.mfcc.parts)
 
-    def start_monophones(self) -> None:
-        lang, features = quote(self.corpus.lang.path), self.corpus.mfcc.pipe()
-        self._run_once(
-            "init",
-            f"""{features} | gmm-init-mono --shared-phones={lang}/phones/sets.int --train-feats=ark:- \\
-  {lang}/topo {FEATURE_DIM} final.mdl tree""",
-        )
-        self._run_jobs(
-            "align_equally",
-            f"""{self.corpus.lang.compile_graphs("tree", "final.mdl")}
-{features} | align-equal-compiled ark:.graphs.$JOB ark,s,cs:- ark:.ali.$JOB""",
-        )
 
-    def start_triphones(self, start: Gmm, leaves: int) -> None:
-        lang, old = quote(self.corpus.lang.path), quote(start.model)
-        silence = self.corpus.lang.read("phones/context_indep.csl")
-        self._run_jobs(
-            "tree_stats",
-            f"""{self.corpus.lang.compile_graphs(quote(start.tree), old)}
-{self.corpus.align(old)}
-{self.corpus.mfcc.pipe()} | acc-tree-stats --ci-phones={silence} {old} ark:- ark:.ali.$JOB .tree_stats.$JOB""",
-        )
-        self._run_once("build_tree", build_tree(self.corpus.lang, f"{lang}/topo", leaves, len(self.corpus.mfcc.parts)))
-        self._run_jobs(
-            "convert",
-            f"""convert-ali {old} final.mdl tree ark:.ali.$JOB ark:.converted.$JOB
+def _start_triphones(corpus: Transcribed, start: Gmm, leaves: int) -> Iterator[Script]:
+    lang, old, num_jobs = corpus.lang, quote(start.model), len(corpus.mfcc.parts)
+    silence = lang.read("phones/context_indep.csl")
+    statistics = f"""{lang.compile_graphs(quote(start.tree), old)}
+{corpus.align(old)}
+{corpus.mfcc.pipe()} | acc-tree-stats --ci-phones={silence} {old} ark:- ark:.ali.$JOB .tree_stats.$JOB"""
+    yield "tree_stats", statistics, num_jobs
+    yield "build_tree", build_tree(lang, f"{quote(lang.path)}/topo", leaves, num_jobs), 1
+    convert = f"""convert-ali {old} final.mdl tree ark:.ali.$JOB ark:.converted.$JOB
 mv .converted.$JOB .ali.$JOB
-{self.corpus.lang.compile_graphs("tree", "final.mdl")}""",
-        )
+{lang.compile_graphs("tree", "final.mdl")}"""
+    yield "convert", convert, num_jobs
 
-    def iterate(self, gaussians: int, iterations: int, flat_start: bool) -> None:
-        """Re-estimate the model. Gaussians are added during the first three quarters of the iterations.
 
-        After a flat start, the first iterations each realign the data. Later ones do so less often.
-        """
-        first = model_info(self.out.work / "final.mdl", "gmm-info")["gaussians"]
-        for step in range(iterations):
-            realign = step > 0 and (step < 8 or step % 2 == 0 if flat_start else step % 5 == 0)
-            script = self.corpus.align("final.mdl") + "\n" if realign else ""
-            script += f"{self.corpus.mfcc.pipe()} | gmm-acc-stats-ali final.mdl ark:- ark:.ali.$JOB .stats.$JOB"
-            self._run_jobs(f"accumulate.{step}", script)
-            target = first + int(max(gaussians - first, 0) * min(step / (0.75 * iterations), 1))
-            self._run_once(
-                f"update.{step}",
-                f"""gmm-sum-accs - {each_job(".stats", len(self.corpus.mfcc.parts))} |
-  gmm-est --mix-up={target} --power=0.25 --min-gaussian-occupancy={10 if step else 3} final.mdl - .next.mdl
-mv .next.mdl final.mdl""",
-            )
-
-    def _run_jobs(self, name: str, script: str) -> None:
-        self.jobs.shell(self.out, name, script, len(self.corpus.mfcc.parts))
-
-    def _run_once(self, name: str, script: str) -> None:
-        self.jobs.shell(self.out, name, script)
+def _iteration(corpus: Transcribed, step: int, realign: bool, gaussians: int) -> Iterator[Script]:
+    """Re-estimate the model, and split its Gaussians until it has this many."""
+    accumulate = corpus.align("final.mdl") + "\n" if realign else ""
+    accumulate += f"{corpus.mfcc.pipe()} | gmm-acc-stats-ali final.mdl ark:- ark:.ali.$JOB .stats.$JOB"
+    yield f"accumulate.{step}", accumulate, len(corpus.mfcc.parts)
+    update = f"""gmm-sum-accs - {each_job(".stats", len(corpus.mfcc.parts))} |
+  gmm-est --mix-up={gaussians} --power=0.25 --min-gaussian-occupancy={10 if step else 3} final.mdl - .next.mdl
+mv .next.mdl final.mdl"""
+    yield f"update.{step}", update, 1
