@@ -195,17 +195,6 @@ def from_entries(table: Table, ending: Sequence[Integers], lengths: Integers, lo
     return model
 
 
-def fit_weights(probabilities: Floats) -> Floats:
-    """The likeliest weights of a mixture, by expectation maximisation. `probabilities` is [models, words]."""
-    weights = np.full(len(probabilities), 1 / len(probabilities))
-    probabilities = probabilities[:, probabilities.any(axis=0)]
-    for _ in range(1000 if probabilities.size else 0):
-        before, weights = weights, weights * (probabilities / (weights @ probabilities)).mean(axis=1)
-        if np.abs(weights - before).max() < 1e-6:
-            break
-    return weights
-
-
 def interpolate(
     models: Sequence[Model], weights: Floats, max_ngrams: int | None, longest: Mask
 ) -> tuple[Model, list[Mask]]:

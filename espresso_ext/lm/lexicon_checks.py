@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,8 +13,7 @@ from espresso_ext.data.text import graphemes
 from espresso_ext.runtime.errors import EspressoError
 
 FORM = "Write a line of `word phone...` for each pronunciation, with spaces or tabs between the fields."
-_ONLY_PHONES = "Remove it, and leave only the phones after the word."
-_ONE_A_LINE = "Leave only the phones after the word, and give each pronunciation a line of its own."
+_ONLY_PHONES = "Leave only a word and one pronunciation on each line, with spaces between the phones."
 
 _is_reserved_phone = regex.compile(r"<eps>|#.*|.*_[BEIS]").fullmatch
 # HTML, or marks around all the phones. SAMPA uses some of these marks, but not in pairs.
@@ -59,8 +58,8 @@ class Line:
         return EspressoError(f"{path}, line {self.number}: {self.text[:80]!r} {problem}.", remedy)
 
 
-Fault = tuple[Line, str, str]
-"""A line, what is wrong with it, and the remedy."""
+Faults = Iterator[tuple[Line, str]]
+"""Lines, each with what it has besides its phones."""
 
 
 def check_columns(lines: list[Line], path: Path) -> None:
@@ -79,38 +78,28 @@ def check_columns(lines: list[Line], path: Path) -> None:
 
 def check_phones(lines: list[Line], path: Path) -> None:
     counts = Counter(chain.from_iterable(line.rest for line in lines))
-    others = () if all(line.is_spelling() for line in lines) else _not_phones(lines, counts)
-    for line, problem, remedy in chain(_unusable(lines, counts), others):
-        raise line.refusal(path, problem, remedy)
-
-
-def _unusable(lines: list[Line], phones: Iterable[str]) -> Iterator[Fault]:
-    reserved = set(filter(_is_reserved_phone, phones))
+    reserved = set(filter(_is_reserved_phone, counts))
     for line in lines:
         if not line.rest:
-            yield line, "has no phones", FORM
-        if not reserved.isdisjoint(line.rest):
-            yield line, f"has the phone {min(reserved.intersection(line.rest))}, which Kaldi reserves", "Rename it."
+            raise line.refusal(path, "has no phones", FORM)
+        if used := reserved.intersection(line.rest):
+            raise line.refusal(path, f"has the phone {min(used)}, which Kaldi reserves", "Rename it.")
+    if not all(line.is_spelling() for line in lines):
+        faults = _markup(lines), _unspaced(lines, counts), _end_columns(lines), _notes(lines, counts)
+        for line, fault in chain(*faults, _stray_marks(lines, counts), _other_case(lines)):
+            raise line.refusal(path, f"has {fault}", _ONLY_PHONES)
 
 
-def _not_phones(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+def _markup(lines: list[Line]) -> Faults:
     for line in lines:
         is_htk = line.rest[0] == f"[{line.word}]" and line.rest[1:]
         if (is_htk or _has_markup(" ".join(line.rest))) and not line.is_spelling():
-            remedy = "Remove them, and leave only the phones after the word, with spaces between them."
-            yield line, "has quotes, brackets or markup among its phones", remedy
+            yield line, "quotes, brackets or markup among its phones"
         if "\t" in line.text and (_has_column_after(line.text) or _has_column_before(line.text)):
-            yield line, "has another column beside its phones", _ONE_A_LINE
-    inner = set(chain.from_iterable(line.rest[1:-1] for line in lines))
-    yield from _unspaced(lines, counts)
-    yield from _parts_of_speech(lines, inner)
-    yield from _notes(lines, counts)
-    yield from _constant_column(lines, inner)
-    yield from _stray_marks(lines, counts)
-    yield from _other_case(lines)
+            yield line, "another column beside its phones"
 
 
-def _unspaced(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+def _unspaced(lines: list[Line], counts: Counter[str]) -> Faults:
     """A long word has a single phone only in a small lexicon of whole-word models, such as `yes yes`."""
     long = [line for line in lines if len(line.word) > 2 and line.word[0].isalpha()]
     single = [
@@ -121,34 +110,31 @@ def _unspaced(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
     if len(single) <= len(long) / 2:
         single = [line for line in single if counts[line.rest[0]] == 1 and _is_ipa_word(line.rest[0])]
     for line in single:
-        yield line, "has no spaces between its phones", "Put a space after each phone. espeak-ng does with --sep=' '."
+        yield line, "no spaces between its phones, which espeak-ng writes with --sep=' '"
 
 
-def _parts_of_speech(lines: list[Line], inner: set[str]) -> Iterator[Fault]:
-    """Some short tags are phones too, but not at the same end of nearly every line."""
-    tags = set(filter(_is_part_of_speech, {line.rest[end] for line in lines for end in (0, -1)}))
+def _end_columns(lines: list[Line]) -> Faults:
+    """A column of tags before or after the phones. Some short tags are phones too, but not on nearly every line."""
+    inner = set(chain.from_iterable(line.rest[1:-1] for line in lines))
     for end in (0, -1):
+        fields = {line.rest[end] for line in lines}
+        tags = set(filter(_is_part_of_speech, fields))
         tagged = [line for line in lines if line.rest[end] in tags and len(line.rest) > 1]
         found = {line.rest[end] for line in tagged}
         foreign = [line for line in tagged if line.rest[end].lower() != line.word[end].lower()]
         is_plain = any(len(tag) > 2 or tag.lower() in ("nn", "vb") for tag in found - inner)
         is_many = len(lines) >= 12 or (len(lines) > 2 and len(found) > 1 and found.isdisjoint(inner))
-        if len(tagged) >= 0.9 * len(lines) and (
-            is_plain or (is_many and len(foreign) > 0.7 * len(lines) and found - {"a"})
-        ):
-            yield tagged[0], f"has a part of speech, {tagged[0].rest[end]}, as other lines do", _ONLY_PHONES
+        is_likely = is_many and len(foreign) > 0.7 * len(lines) and found - {"a"}
+        if len(tagged) >= 0.9 * len(lines) and (is_plain or is_likely):
+            yield tagged[0], f"a part of speech, {tagged[0].rest[end]}, as other lines do"
+        # Only a mark of a word's end, such as | or sp, stands beside the phones of every word.
+        field = lines[0].rest[end]
+        is_mark = len(field) == 1 or field.lower() in ("sp", "sil")
+        if len(lines) >= 12 and len(fields) == 1 and not is_mark and field not in inner:
+            yield lines[0], f"{field[:40]!r} beside its phones, as every line does"
 
 
-def _constant_column(lines: list[Line], inner: set[str]) -> Iterator[Fault]:
-    """Only a mark of a word's end, such as | or sp, stands after the phones of every word."""
-    for end in (0, -1):
-        if len(lines) >= 12 and len(fields := {line.rest[end] for line in lines}) == 1:
-            [field] = fields
-            if len(field) > 1 and field.lower() not in ("sp", "sil") and field not in inner:
-                yield lines[0], f"has {field[:40]!r} beside its phones, as every line does", _ONLY_PHONES
-
-
-def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+def _notes(lines: list[Line], counts: Counter[str]) -> Faults:
     """A field that looks like a word or a figure is a phone only if it somewhere stands between two phones."""
     if sum(map(str.isdecimal, counts.elements())) > counts.total() / 2:
         return
@@ -164,20 +150,19 @@ def _notes(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
         for field in line.rest:
             is_own_model = len(line.rest) == 1 and field.lower().endswith(line.word.lower())
             if field in suspects and not (is_noise or is_own_model or field.lower() in line.word.lower()):
-                remedy = "Remove titles, notes and other columns, so that each line is a word and then its phones."
-                yield line, f"has {field[:40]!r}, which looks like a word or a note and not like a phone", remedy
+                yield line, f"{field[:40]!r}, which looks like a word or a note and not like a phone"
 
 
-def _other_case(lines: list[Line]) -> Iterator[Fault]:
+def _other_case(lines: list[Line]) -> Faults:
     """SAMPA has phones of both cases, but then it has them side by side."""
     cases = {line.number: "".join(line.rest) for line in lines if line.rest[1:] and line.word[0].isalpha()}
     others = [line for line in lines if not cases.get(line.number, "A").isupper()]
     if len(others) <= len(cases) / 4 and all(cases[line.number].islower() for line in others):
         for line in others:
-            yield line, "has phones in lower case, and the other lines have capitals", "Write them in one case."
+            yield line, "phones in lower case, where the other lines have capitals"
 
 
-def _stray_marks(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
+def _stray_marks(lines: list[Line], counts: Counter[str]) -> Faults:
     """A mark of stress or of palatalisation is on many lines. A comma is then both inside them and at their ends."""
     for mark in (r'(?<!_)["“”]', r"[,;]$", r"^[/|]$"):
         marked = set(filter(regex.compile(mark).search, counts))
@@ -185,4 +170,4 @@ def _stray_marks(lines: list[Line], counts: Counter[str]) -> Iterator[Fault]:
         is_last = any(line.rest[-1] in marked for line in holding)
         is_inside = any(not marked.isdisjoint(line.rest[:-1]) for line in holding)
         if holding and (len(holding) <= len(lines) / 4 or ('"' not in mark and not (is_last and is_inside))):
-            yield holding[0], "has a quote or a separator among its phones", _ONE_A_LINE
+            yield holding[0], "a quote or a separator among its phones"

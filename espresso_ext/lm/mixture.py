@@ -168,7 +168,13 @@ def write_lm(
 
 
 def _weights(probabilities: Floats) -> Floats:
-    weights = backoff.fit_weights(probabilities)
+    """The likeliest weights of a mixture, by expectation maximisation. `probabilities` is [sources, words]."""
+    weights = np.full(len(probabilities), 1 / len(probabilities))
+    probabilities = probabilities[:, probabilities.any(axis=0)]
+    for _ in range(1000 if probabilities.size else 0):
+        before, weights = weights, weights * (probabilities / (weights @ probabilities)).mean(axis=1)
+        if np.abs(weights - before).max() < 1e-6:
+            break
     weights[0] = max(weights[0], _MIN_OWN_WEIGHT)
     return weights / weights.sum()
 
