@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -62,7 +63,6 @@ class Quantizer(ABC):
         self.arrays, self.device = arrays, choose_device(device)
         self.num_codebooks, self.codebook_size, self.dim = arrays["codebooks"].shape
         self._ops = plain_ops(self.device)
-        self._features: FrameSpec | None = None
         self._duration_penalty = 0.0
         self.precision: str | None = None
         """The precision of the encoder that made the training features, if it is known."""
@@ -75,14 +75,10 @@ class Quantizer(ABC):
         Hidden files in the folder `scratch` survive an interrupted run, and are removed after a finished one.
         """
 
-    @property
+    @cached_property
     def features(self) -> FrameSpec:
-        """The features that it was trained on. Without a record of them, they are taken to be 20 ms apart."""
-        return self._features or FrameSpec.foreign(self.dim)
-
-    @features.setter
-    def features(self, spec: FrameSpec) -> None:
-        self._features = spec
+        """The features that it was trained on. Until they are set, they are taken to be 20 ms apart."""
+        return FrameSpec.foreign(self.dim)
 
     @property
     def duration_penalty(self) -> float:
@@ -109,9 +105,9 @@ class Quantizer(ABC):
     def encode_pieces(self, pieces: Iterable[np.ndarray | Tensor]) -> Iterator[np.ndarray]:
         """The codes of one utterance whose frames come a piece at a time. Few frames are held at once."""
         size = (_CPU_WINDOW_ROWS if self.device.type == "cpu" else _GPU_WINDOW_ROWS) + 16 * self.context
-        windows = cut(map(self._as_frames, pieces), self.stride, size, self.context)
+        windows = cut((as_frames(piece, self.dim) for piece in pieces), self.stride, size, self.context)
         if self.duration_penalty:
-            return iter([self._encode_runs((_finite_tensor(window.values) for window in windows), [0])])
+            return iter([self._encode_runs((as_finite(window.values) for window in windows), [0])])
         return parallel_map(self._encode_window, windows, self.device)
 
     def encode_packed(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -187,8 +183,7 @@ class Quantizer(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The kernels' packed weights cannot be pickled, so they are built again from the arrays."""
-        state: dict[str, Any] = {"_features": self._features, "precision": self.precision, "beam": self.beam}
-        state["_duration_penalty"] = self.duration_penalty
+        state = {name: getattr(self, name) for name in ("features", "precision", "beam", "_duration_penalty")}
         return type(self), (self.arrays, str(self.device)), state
 
     @abstractmethod
@@ -212,7 +207,7 @@ class Quantizer(ABC):
         return torch.tensor(self.arrays[name], device=self.device)
 
     def _encode_window(self, window: Window) -> np.ndarray:
-        frames = _finite_tensor(window.values)
+        frames = as_finite(window.values)
         return self.encode_packed(frames, [len(frames)]).cpu().numpy()[window.keep]
 
     def _encode_runs(self, pieces: Iterable[Tensor], starts: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -236,25 +231,28 @@ class Quantizer(ABC):
         """A caller's autocast would round the distances, and change the codes."""
         return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
 
-    def _as_frames(self, values: np.ndarray | Tensor) -> np.ndarray:
-        frames = as_array(values)
-        if frames.ndim != 2 or frames.shape[1] != self.dim or frames.dtype.kind not in "fiu":
-            raise EspressoError(
-                f"the frames are {frames.dtype} of shape {frames.shape}.",
-                f"This quantizer takes [T, {self.dim}] numbers.",
-            )
-        return frames
-
 
 def quantizer_class(kind: str) -> type[Quantizer]:
     """Import the class of an entry in `KINDS`."""
     return resolve_name(find_kind(kind).class_path)
 
 
-def _finite_tensor(values: np.ndarray) -> Tensor:
-    frames = np.require(values, np.float32, ["C", "W"])  # torch warns about read-only arrays.
+def as_frames(values: Any, dim: int | None, name: str = "the input") -> np.ndarray:
+    """One utterance as a [T, dim] array of numbers. `name` is for the error."""
+    frames = as_array(values)
+    if frames.ndim != 2 or frames.dtype.kind not in "fiu" or not frames.shape[1] or dim not in (None, frames.shape[1]):
+        raise EspressoError(
+            f"{name} is {frames.dtype} of shape {frames.shape}.",
+            f"Give each utterance as [T, {dim or 'D'}] numbers, with time on the first axis.",
+        )
+    return frames
+
+
+def as_finite(frames: np.ndarray, name: str = "the input") -> Tensor:
+    """The frames as a float32 tensor, which may share their memory."""
+    frames = np.require(frames, np.float32, ["C", "W"])  # torch warns about read-only arrays.
     if not np.isfinite(frames).all():
-        raise EspressoError("the frames hold NaN or infinity.", "Check the features.")
+        raise EspressoError(f"{name} holds NaN or infinity.", "Check its audio and the encoder.")
     return torch.from_numpy(frames)
 
 

@@ -72,14 +72,12 @@ def kmeans(x: Tensor, size: int, random: np.random.Generator, ops: TorchOps) -> 
     """Cluster standardized frames that are in random order. Returns the centroids and each frame's code."""
     schedule = {min(axes, x.shape[1]): iterations for axes, iterations in _ITERATIONS_BY_AXES.items()}
     rotated = project(x, principal_axes(x, ops)[: max(schedule)], ops)
-    codes = None
+    seeds = rotated[:, : min(schedule)].contiguous()
+    codes = nearest(_first_centroids(seeds[: _SEEDING_FRAMES_PER_CENTROID * size], size, random), ops)(seeds)
+    del seeds
     for axes, iterations in schedule.items():
-        part = rotated[:, :axes].contiguous()
-        if codes is None:
-            codes = nearest(_first_centroids(part[: _SEEDING_FRAMES_PER_CENTROID * size], size, random), ops)(part)
-        codes = _lloyd(part, codes, size, iterations, ops)
-    assert codes is not None
-    del rotated, part
+        codes = _lloyd(rotated[:, :axes].contiguous(), codes, size, iterations, ops)
+    del rotated
     codes = _lloyd(x, codes, size, _FULL_ITERATIONS, ops)
     return _centroids(x, codes, size), codes
 

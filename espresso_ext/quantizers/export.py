@@ -41,11 +41,10 @@ def export_multi_quantization(quantizer: "Quantizer", file: Path, inputs: Iterab
     """Write the state dict of multi_quantization's `Quantizer(dim, codebook_size, num_codebooks)`."""
     import torch
 
-    _check_one_stream(quantizer, "multi_quantization")
     sizes = quantizer.num_codebooks, quantizer.codebook_size
-    if quantizer.kind != "mvq" or any(size & (size - 1) for size in sizes):
+    if quantizer.kind != "mvq" or quantizer.num_streams > 1 or any(size & (size - 1) for size in sizes):
         raise EspressoError(
-            "this is {} {}x{}, which multi_quantization cannot hold.".format(quantizer.kind, *sizes),
+            f"multi_quantization takes MVQ of one layer, and this is {quantizer!r}.",
             "Train with --type mvq, and powers of two for --num-codebooks and --codebook-size.",
         )
     names = {"centers": "codebooks", "to_logits.weight": "guess_weight", "to_logits.bias": "guess_bias"}
@@ -61,21 +60,12 @@ def icefall_id(quantizer: "Quantizer") -> str:
     return digest(quantizer.arrays["guess_bias"].tolist())[:8]
 
 
-def _check_one_stream(quantizer: "Quantizer", target: str) -> None:
-    if quantizer.num_streams > 1:
-        raise EspressoError(
-            f"this quantizer has {quantizer.num_streams} streams, which {target} cannot hold.",
-            "Train one on a single layer.",
-        )
-
-
 def _centroids(quantizer: "Quantizer", target: str) -> np.ndarray:
-    _check_one_stream(quantizer, target)
     arrays = quantizer.arrays
     changes_frames = "pca_A" in arrays or arrays.get("norm") or arrays.get("spherical")
     if quantizer.kind != "kmeans" or quantizer.num_codebooks != 1 or changes_frames:
         raise EspressoError(
-            f"{target} takes plain k-means with one codebook, and this is {quantizer!r}.",
+            f"{target} takes plain k-means with one codebook of one layer, and this is {quantizer!r}.",
             "Train with --type kmeans --num-codebooks 1.",
         )
     if quantizer.duration_penalty:

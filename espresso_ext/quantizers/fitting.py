@@ -13,7 +13,7 @@ import numpy as np
 
 from espresso_ext.quantizers.kinds import check_number
 from espresso_ext.quantizers.settings import QuantizerSettings
-from espresso_ext.quantizers.train import check_enough, fit
+from espresso_ext.quantizers.train import fit
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.held_out import divide, without
@@ -52,19 +52,18 @@ def fit_quantizer(
     If the frames exceed `max_memory` megabytes, a random sample of them is used. The other arguments, and the kind's
     own `options`, are those of steps/train_quantizer.py.
     """
-    import torch
-
-    from espresso_ext.compute.device import choose_device
-
-    device_type = choose_device(device).type
     streams = 1 if num_streams is None else num_streams
     settings = QuantizerSettings(kind, num_codebooks or 0, codebook_size or 0, seed, max_memory, options, streams)
     features: Store
     if isinstance(arrays, str | os.PathLike | Store):
         features = require_features(arrays) if isinstance(arrays, Store) else open_features(Path(arrays))
-        _check_store(features, frame_shift, num_streams)
-        if not features.spec.is_foreign:
-            settings = replace(settings, num_streams=features.spec.num_streams)
+        spec = features.spec
+        settings = settings if spec.is_foreign else replace(settings, num_streams=spec.num_streams)
+        if frame_shift not in (None, spec.frame_shift) or num_streams not in (None, settings.num_streams):
+            raise EspressoError(
+                f"{features.path} has frame_shift={spec.frame_shift} and num_streams={spec.num_streams}.",
+                "Drop those keywords, or give `store.values()` in place of the store.",
+            )
         settings = settings.completed(features.width)
         features = without(*divide(features))
     else:
@@ -77,34 +76,13 @@ def fit_quantizer(
         settings = settings.completed(first.shape[1])
         runs = _sample_stream(chain([first], utterances), settings.frames_in_memory(first.shape[1]), settings.seed)
         features = _MemoryStore(runs, FrameSpec.foreign(first.shape[1], frame_shift))
-    check_enough(features, settings)
-    features.check_values()
-    # Training needs gradients and float32, even if the caller has turned them off to run an encoder.
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(device_type, enabled=False),
-        tempfile.TemporaryDirectory() as scratch,
-    ):
+    with tempfile.TemporaryDirectory() as scratch:
         return fit(features, settings, device, Path(scratch))[0]
-
-
-def _check_store(features: Store, frame_shift: float | None, num_streams: int | None) -> None:
-    if frame_shift not in (None, features.spec.frame_shift):
-        raise EspressoError(
-            f"{features.path} has a frame every {features.spec.frame_shift} s, not {frame_shift}.",
-            "Drop frame_shift, or give `store.values()` in place of the store.",
-        )
-    if not features.spec.is_foreign and num_streams not in (None, features.spec.num_streams):
-        raise EspressoError(
-            f"{features.path} holds {features.spec}, so num_streams cannot be {num_streams}.",
-            "Drop num_streams, or give `store.values()` in place of the store.",
-        )
 
 
 def _checked_frames(arrays: Any) -> Iterator[np.ndarray]:
     """Each utterance's frames as a finite float32 array, all of one dimension."""
-    from espresso_ext.quantizers.base import as_array
+    from espresso_ext.quantizers.base import as_array, as_finite, as_frames
 
     if getattr(arrays, "ndim", None) == 3:  # A batch from `encode_batch`, whose padding is frames of zeros.
         arrays = [frames[frames.any(1)] for frames in map(as_array, arrays)]
@@ -112,21 +90,9 @@ def _checked_frames(arrays: Any) -> Iterator[np.ndarray]:
         arrays = [arrays]
     dim = None
     for name, values in arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays):
-        frames = as_array(values)
-        if frames.ndim != 2 or frames.dtype.kind not in "fiu" or frames.shape[1] == 0:
-            raise EspressoError(
-                f"array {name} is {frames.dtype} of shape {frames.shape}.", "Give [T, D] numbers for each utterance."
-            )
-        dim = dim or frames.shape[1]
-        if frames.shape[1] != dim:
-            raise EspressoError(
-                f"array {name} has frames of dimension {frames.shape[1]}, and the arrays before it have {dim}.",
-                "Give [T, D] arrays of the same encoder and layer, with time on the first axis.",
-            )
-        frames = frames.astype(np.float32, copy=False)
-        if not np.isfinite(frames).all():
-            raise EspressoError(f"array {name} holds NaN or infinity.", "Check its audio and the encoder.")
-        yield frames
+        frames = as_frames(values, dim, f"array {name}")
+        dim = frames.shape[1]
+        yield as_finite(frames, f"array {name}").numpy()
 
 
 def _sample_stream(utterances: Iterable[np.ndarray], limit: int, seed: int) -> list[np.ndarray]:

@@ -50,17 +50,6 @@ class Kind:
     """Whether its class implements `_costs`, so that with one codebook it can take a duration penalty."""
     reports_progress: bool = False
     """Whether training writes the finished share, from 0 to 1, to `.progress` in its scratch folder."""
-    sizes_from_options: Callable[[Mapping[str, Any], int], tuple[int, int] | None] | None = None
-    """Given the options and the frames' dimension, returns other default sizes if the options imply them."""
-
-
-def _repcodec_sizes(options: Mapping[str, Any], dim: int) -> tuple[int, int] | None:
-    if "config" not in options:
-        return None
-    from espresso_ext.quantizers.repcodec.config import read_config
-
-    shape, _ = read_config(options["config"], dim)
-    return shape.codebook_num, shape.codebook_size
 
 
 KINDS = {
@@ -97,7 +86,6 @@ KINDS = {
             "config": Option("a RepCodec training YAML, which sets the layers and the schedule", Path),
         },
         reports_progress=True,
-        sizes_from_options=_repcodec_sizes,
     ),
 }
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 from espresso_ext.compute.backends import rough_ops
 from espresso_ext.compute.device import choose_device
 from espresso_ext.quantizers.base import Quantizer
-from espresso_ext.quantizers.clustering import distances, nearest, residual_kmeans, standardize
+from espresso_ext.quantizers.clustering import distances, residual_kmeans, standardize
 from espresso_ext.quantizers.durations import centroid_spacing
 from espresso_ext.quantizers.ops import argmin, map_rows
 from espresso_ext.quantizers.outliers import clip_outliers
@@ -42,7 +42,7 @@ class KMeans(Quantizer):
             used = np.flatnonzero(codebook.any(0))
             columns = slice(used[0], used[-1] + 1) if len(used) else slice(None)
             centroids = torch.tensor(codebook[:, columns], device=self.device)
-            self._stages.append((columns, centroids, nearest(centroids, self._ops)))
+            self._stages.append((columns, centroids, self._scorer(centroids)))
 
     @classmethod
     def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["KMeans", int]:
@@ -72,20 +72,24 @@ class KMeans(Quantizer):
             codebooks = fit_part(x, books)
         return cls({"codebooks": codebooks.cpu().numpy()}, device)
 
+    def _scorer(self, centroids: Tensor) -> Callable[[Tensor], Tensor]:
+        """A function from frames to a score for each centroid. The lowest score gives the code."""
+        return distances(centroids, self._ops)
+
     def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
+        return map_rows(self._encode_block, frames, width=self.codebook_size)
+
+    def _encode_block(self, frames: Tensor) -> Tensor:
         residual, codes = frames.clone() if self.num_codebooks > 1 else frames, []
-        for columns, centroids, find in self._stages:
-            codes.append(find(residual[:, columns]))
+        for columns, centroids, scores in self._stages:
+            codes.append(argmin(scores(residual[:, columns]), self._ops))
             if len(codes) < self.num_codebooks:
                 residual[:, columns] -= centroids[codes[-1]]
         return torch.stack(codes, 1)
 
     def _costs(self, frames: Tensor) -> list[Tensor]:
-        return [self._distances(frames) / self._spacing]
-
-    @cached_property
-    def _distances(self) -> Callable[[Tensor], Tensor]:
-        return distances(self._tensor("codebooks")[0], self._ops)
+        [(columns, _, scores)] = self._stages
+        return [scores(frames[:, columns]) / self._spacing]
 
     @cached_property
     def _spacing(self) -> float:
@@ -103,21 +107,18 @@ class Wav2VecU(KMeans):
         if "pca_A" in arrays:
             self.dim = len(arrays["pca_A"])
             self._pca = self._ops.linear(self._tensor("pca_A").T, self._tensor("pca_b"))
-        if arrays["spherical"]:  # The code is then the centroid with the largest dot product.
-            centroids = self._tensor("codebooks")[0]
-            self._scores = self._ops.linear(-centroids, centroids.new_zeros(len(centroids)))
+
+    def _scorer(self, centroids: Tensor) -> Callable[[Tensor], Tensor]:
+        """If `spherical`, the largest dot product wins. The factor 2 gives the scale of squared distances."""
+        if self.arrays["spherical"]:
+            return self._ops.linear(-2 * centroids, centroids.new_zeros(len(centroids)))
+        return super()._scorer(centroids)
 
     def _encode(self, frames: Tensor, lengths: Sequence[int]) -> Tensor:
-        frames = self._transform(frames)
-        if self.arrays["spherical"]:
-            codes = map_rows(lambda block: argmin(self._scores(block), self._ops), frames, width=self.codebook_size)
-            return codes[:, None]
-        return super()._encode(frames, lengths)
+        return super()._encode(self._transform(frames), lengths)
 
     def _costs(self, frames: Tensor) -> list[Tensor]:
-        frames = self._transform(frames)
-        # Between centroids of one length, squared distances differ by twice as much as dot products.
-        return [2 * self._scores(frames) / self._spacing] if self.arrays["spherical"] else super()._costs(frames)
+        return super()._costs(self._transform(frames))
 
     def _transform(self, frames: Tensor) -> Tensor:
         if "pca_A" in self.arrays:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.quantizers.kinds import MAX_CODEBOOKS, check_number, check_option, check_sizes, find_kind
+from espresso_ext.quantizers.repcodec.config import read_config
 from espresso_ext.runtime.errors import EspressoError
 
 _MAX_SEED = (1 << 64) - 1
@@ -37,7 +38,10 @@ class QuantizerSettings:
         defaults = [(name, option.default) for name, option in kind.options.items()]
         given = {name: value for name, value in (*defaults, *self.options.items()) if value is not None}
         options = {name: check_option(self.type, name, value) for name, value in given.items()}
-        books, size = (kind.sizes_from_options and kind.sizes_from_options(options, dim)) or (0, 0)
+        books = size = 0
+        if "config" in options:  # RepCodec's YAML has default sizes of its own.
+            shape, _ = read_config(options["config"], dim)
+            books, size = shape.codebook_num, shape.codebook_size
         books, size = check_sizes(self.type, self.num_codebooks or books, self.codebook_size or size, None, streams)
         if options.get("layout") == "product" and books > dim:
             raise EspressoError(
@@ -47,10 +51,6 @@ class QuantizerSettings:
         seed = check_number("seed", self.seed, 0, _MAX_SEED)
         max_memory = check_number("max_memory", self.max_memory, 1, _MAX_MEGABYTES)
         return QuantizerSettings(self.type, books, size, seed, max_memory, options, streams)
-
-    def files(self) -> dict[str, Path]:
-        """The options that name files."""
-        return {name: value for name, value in self.options.items() if isinstance(value, Path)}
 
     def recorded(self) -> dict[str, Any]:
         """The settings as step.json holds them. Files are recorded by their contents instead, as inputs.

@@ -35,14 +35,14 @@ def train_quantizer(
         held_out.append(valid := dev_split(valid))
         features.spec.check(valid.spec, f"{features.path} holds", valid.path)
         inputs["valid"] = valid.id
-    inputs |= {name: digest_files(file) for name, file in settings.files().items()}
-    check_enough(train, settings)
+    inputs |= {name: digest_files(value) for name, value in settings.options.items() if isinstance(value, Path)}
+    _check_enough(train, settings)
 
     def build(out: Output) -> Result:
         def progress() -> float:
             return sum(float(file.read_text()) for file in out.work.rglob(".progress")) / settings.num_streams
 
-        check_enough(used := without(train, held_out), settings)
+        used = without(train, held_out)
         call = (used, valid, settings, device, out.work)
         [result] = jobs.call(out, _train, [call], progress if KINDS[settings.type].reports_progress else None)
         if len(used) < len(features):
@@ -60,7 +60,7 @@ def left_out(features: Store, train: Store, used: Store) -> str:
     return f"trained on {len(used)} of the {len(features)} utterances of {features.path}, without {reasons}"
 
 
-def check_enough(features: Store, settings: QuantizerSettings) -> None:
+def _check_enough(features: Store, settings: QuantizerSettings) -> None:
     """Refuse settings under which a codebook would have more codes than there are frames to train on."""
     size, available = settings.codebook_size, sum(features.lengths().values())
     if available < size:
@@ -82,11 +82,18 @@ def _train(features: Store, valid: Store | None, settings: QuantizerSettings, de
 
 def fit(features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Quantizer", int]:
     """A quantizer that knows which features it was trained on, and the number of frames that it saw."""
+    import torch
+
+    from espresso_ext.compute.device import choose_device
     from espresso_ext.quantizers.base import quantizer_class
     from espresso_ext.quantizers.streams import Streams
 
+    _check_enough(features, settings)
+    features.check_values()
     trainer = Streams if settings.num_streams > 1 else quantizer_class(settings.type)
-    quantizer, frames = trainer.train(features, settings, device, scratch)
+    # Training needs gradients and float32, even if the caller has turned them off to run an encoder.
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(choose_device(device).type, enabled=False):
+        quantizer, frames = trainer.train(features, settings, device, scratch)
     quantizer.features, quantizer.precision = features.spec, features.source.get("precision")
     return quantizer, frames
 
@@ -95,7 +102,6 @@ def fit_and_measure(
     features: Store, valid: Store | None, settings: QuantizerSettings, device: str, scratch: Path
 ) -> tuple["Quantizer", Result]:
     """Train a quantizer, and measure it on `valid`, or on the training frames if there is none."""
-    features.check_values()
     held_out = valid is not None and any(valid.lengths().values())
     measured = valid if valid is not None and held_out else features
     count = min(_MEASURED_FRAMES, settings.frames_in_memory(features.width))

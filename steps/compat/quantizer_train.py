@@ -11,7 +11,7 @@ from pathlib import Path
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.quantizers.export import export_multi_quantization, icefall_id
 from espresso_ext.quantizers.settings import QuantizerSettings
-from espresso_ext.quantizers.train import check_enough, fit_and_measure
+from espresso_ext.quantizers.train import fit_and_measure
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.stores.layouts.cuts import CutStore
@@ -33,7 +33,6 @@ def main() -> None:
             f"{features.path} has frames of dimension {features.width}, not {args.memory_embedding_dim}.",
             f"Give --memory-embedding-dim {features.width}.",
         )
-    check_enough(features, settings)
     quantizer, result = fit_and_measure(features, None, settings, "auto", args.mem_dir)
     name = f"{layer}-{icefall_id(quantizer)}-bytes_per_frame_{args.bytes_per_frame}-quantizer.pt"
     summary = f"{export_multi_quantization(quantizer, args.mem_dir / name)}: {result['summary']}"

@@ -111,7 +111,11 @@ def test_the_sample_of_a_stream_covers_all_of_it():
         ([np.zeros(5)], {}, r"array 0 is float64 of shape \(5,\)"),
         (None, {}, "array 0 is object"),
         ([[[1, 2], [3]]], {}, "does not form one array"),
-        ({"a": np.zeros((9, 3)), "b": np.zeros((3, 9))}, {}, "array b has frames of dimension 9"),
+        (
+            {"a": np.zeros((9, 3)), "b": np.zeros((3, 9))},
+            {},
+            r"array b is float64 of shape \(3, 9\).\nGive .* \[T, 3\]",
+        ),
         ([ARRAYS[0], np.full((1, 16), np.inf)], {}, "array 1 holds NaN or infinity"),
         (ARRAYS, {"kind": "vq"}, "no vq quantizer"),
         (ARRAYS, {"codebook_size": 2.5}, "whole number"),
@@ -166,7 +170,7 @@ def test_the_docs_new_kind_takes_one_file_and_one_table_entry(tmp_path, monkeypa
 
 
 def test_sizes_are_checked_with_the_standard_library_alone():
-    code = "import espresso_ext.quantizers.settings as s; print(s.check_sizes('mvq', 8, None, None))"
+    code = "import espresso_ext.quantizers.kinds as s; print(s.check_sizes('mvq', 8, None, None))"
     assert shell(f'{sys.executable} -S -c "{code}"', cwd=ROOT) == "(8, 256)\n"
     for arguments in [("kmeans", 1, 70_000), ("kmeans", 33), ("mvq", 32, 512), ("mvq", 4, 256, "product")]:
         with pytest.raises(EspressoError):

@@ -72,7 +72,7 @@ def test_streams_of_any_kind_are_saved_pickled_and_decoded(kind, tmp_path):
     if kind == "mvq":
         assert [each.beam for each in load_quantizer(tmp_path / "q", beam=3).streams] == [3, 3]
     for export in EXPORTERS.values():
-        with pytest.raises(EspressoError, match="has 2 streams"):
+        with pytest.raises(EspressoError, match="of one layer, and this is Streams"):
             export(both, tmp_path / "exported")
 
 
@@ -98,7 +98,7 @@ def test_bad_streams_are_refused(exp, tiny_encoder):
         Encoder.load("fbank", "1+3")
     with pytest.raises(EspressoError, match="32 codebooks in all"):
         fit_quantizer(exp / "feats1+3", num_codebooks=17)
-    with pytest.raises(EspressoError, match="num_streams cannot be 3"):
+    with pytest.raises(EspressoError, match="and num_streams=2"):
         fit_quantizer(exp / "feats1+3", num_streams=3)
     with pytest.raises(EspressoError, match="cannot be split into 5"):
         fit_quantizer([np.ones((20, 12))], num_streams=5)
