@@ -1,6 +1,6 @@
 """`encode_batch`: from a user's batch of waves to padded tensors, without leaving the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ def gather_waves(
     waves: Any,
     lengths: Any,
     is_at_rate: bool,
-    to_mono: Callable[[Any], np.ndarray],
+    to_mono: Callable[[Any], list[np.ndarray]],
     device: torch.device,
     may_wait: bool = False,
 ) -> Waves:
@@ -37,14 +37,16 @@ def gather_waves(
     if isinstance(waves, Tensor | np.ndarray) and waves.ndim == 3 and waves.shape[1] == 1:
         waves = waves[:, 0]
     is_padded = isinstance(waves, Tensor | np.ndarray) and waves.ndim == 2
-    is_list = isinstance(waves, list | tuple) and all(
-        isinstance(wave, list) or (isinstance(wave, Tensor | np.ndarray) and wave.ndim) for wave in waves
+    if isinstance(waves, Sequence) and not isinstance(waves, str | bytes | bytearray):
+        waves = list(waves)  # A dataset's column is read once.
+    is_list = isinstance(waves, list) and all(
+        getattr(wave, "ndim", not isinstance(wave, int | float)) for wave in waves
     )
     if not (is_padded or is_list):
         found = f"of shape {tuple(waves.shape)}" if hasattr(waves, "shape") else f"{waves!r:.60}"
         raise EspressoError(
             f"the waves are {found}, which is not a batch of samples.",
-            "Give a [batch, samples] tensor, or a list with one array or tensor for each utterance.",
+            "Give a [batch, samples] tensor, or a list with each utterance's audio.",
         )
     if is_padded and len(waves) > _FEWEST_SAMPLES > waves.shape[1]:
         raise EspressoError(
@@ -64,10 +66,10 @@ def gather_waves(
                 check_scale(values[span.start : span.stop], f"the samples of wave {number}")
         return Waves(upload(batch.samples, device), spans)
     if lengths is not None:
-        if any(getattr(wave, "ndim", 1) != 1 for wave in waves):
-            raise EspressoError("lengths were given for waves that have channels.", "Cut the waves, and omit lengths.")
+        if not all(isinstance(wave, list) or getattr(wave, "ndim", 0) == 1 for wave in waves):
+            raise EspressoError("lengths are only for mono samples.", "Cut the waves, and omit lengths.")
         waves = [wave[:length] for wave, length in zip(waves, _checked(lengths, list(map(len, waves))), strict=True)]
-    return Waves.join([to_mono(wave) for wave in waves], device)
+    return Waves.join(to_mono(waves), device)
 
 
 def encode_padded(

@@ -18,7 +18,7 @@ class Encoder(AudioPipeline):
     """Features have no codebooks."""
 
     def __init__(self, source: FeatureSource) -> None:
-        super().__init__(source, None)
+        super().__init__(source)
         self.dim = source.checkpoint.dim * len(layers_of(source.layer))
         """The number of values in a frame."""
         self.frame_shift = source.checkpoint.hop / self.sample_rate

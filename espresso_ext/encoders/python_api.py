@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import soxr
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.feature_source import FeatureSource
-from espresso_ext.encoders.waves import check_rate, mono_wave
+from espresso_ext.encoders.given_audio import as_audio
 from espresso_ext.runtime.errors import EspressoError
 
 if TYPE_CHECKING:
@@ -21,17 +22,19 @@ if TYPE_CHECKING:
     from espresso_ext.encoders.running import FrameQuantizer
 
 PathLike = str | os.PathLike[str]
+Pipeline = TypeVar("Pipeline", bound="AudioPipeline")
 
 
 class AudioPipeline:
     """An encoder, optionally followed by a quantizer. A pickled one loads the encoder's weights on its first use."""
 
-    def __init__(self, source: FeatureSource, quantizer: "FrameQuantizer | None") -> None:
+    def __init__(self, source: FeatureSource) -> None:
         from espresso_ext.compute.device import choose_device
 
+        model, quantizer = source.load(), self._load_quantizer(source.device)
         self._source, self._quantizer = source, quantizer
         self._is_first_batch = True
-        self._loaded: EncoderModel | None = source.load()
+        self._loaded: EncoderModel | None = model
         self.device: torch.device = choose_device(source.device)
         """Where the results of `encode_batch` are."""
         self.precision = self._loaded.ops.precision
@@ -39,38 +42,38 @@ class AudioPipeline:
         self.sample_rate = source.checkpoint.sample_rate
         """The encoder's own rate. Audio at any other rate is resampled."""
 
+    def to(self: Pipeline, device: "str | torch.device") -> Pipeline:
+        """Move to a device, in place, and return self. The weights are read again, as `load` would read them there."""
+        from espresso_ext.compute.device import choose_device
+
+        if choose_device(str(device)) != self.device:
+            AudioPipeline.__init__(self, replace(self._source, device=str(device)))
+        return self
+
     def __call__(self, audio: Any, rate: int | None = None) -> np.ndarray:
-        """One utterance's [T, D] features or [T, C] codes.
+        """One utterance's [T, D] features or [T, C] codes. `audio` is one of these:
 
-        `audio` is a file, samples at `rate`, or a pair of samples and their rate. The samples are an array or a tensor
-        of floats from -1 to 1, int16 or int32, as [samples] or as [samples, channels], which are mixed.
+        - an audio file's path or bytes, or a binary file object;
+        - a cell of a Hugging Face audio column: a dict with `array` and `sampling_rate`, a dict with `bytes` or
+          `path`, or an `AudioDecoder`;
+        - samples at `rate`, or a pair of samples and their rate. They are an array or a tensor of floats from -1 to 1,
+          int16 or int32, as [samples] or as [samples, channels], which are mixed.
         """
-        from espresso_ext.encoders.running import encode_long
+        [result] = self.encode_audio([as_audio(audio, rate)])
+        return result
 
-        if isinstance(audio, str | os.PathLike):
-            [result] = self.encode_audio([Audio.of_file(Path(audio).stem, Path(audio))])
-            return result
-        if isinstance(audio, list) and audio and isinstance(audio[0], str | os.PathLike):
-            raise EspressoError("the audio is a list of files.", "Make one call for each file.")
-        samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
-        utterance = "given as samples", [self._mono(samples, rate)]
-        results = encode_long(self._model, [utterance], self._source.whole_seconds, self._quantizer)
-        return np.concatenate([piece for pieces in results for piece in pieces])
+    def encode_batch(self, waves: Any, lengths: Any = None, rate: Any = None) -> "tuple[torch.Tensor, torch.Tensor]":
+        """Encode several utterances. Each gets the result that it would get alone.
 
-    def encode_batch(
-        self, waves: Any, lengths: Any = None, rate: int | None = None
-    ) -> "tuple[torch.Tensor, torch.Tensor]":
-        """Encode several utterances at `rate`, which must be given. Each gets the result that it would get alone.
-
-        `waves` is a [B, samples] tensor with each utterance's number of samples in `lengths`, or a list of waves.
+        `waves` is a [B, samples] tensor with each utterance's number of samples in `lengths`, or a list of anything
+        that a call takes. `rate` is for samples that state none: one for all, or a list with one for each.
         Returns [B, T, D] float32 features padded with 0, or [B, T, C] int64 codes padded with -1, and each
         utterance's [B] number of rows. Both are on `self.device`.
         """
         from espresso_ext.encoders.encode_batch import encode_padded, gather_waves
 
-        check_rate(rate)
-        is_at_rate = rate == self.sample_rate and not self._source.narrow_rate
-        to_mono = partial(self._mono, rate=rate, is_one_utterance=True)
+        is_at_rate = isinstance(rate, Real) and rate == self.sample_rate and not self._source.narrow_rate
+        to_mono = partial(self._to_mono, rate=rate)
         batch = gather_waves(waves, lengths, is_at_rate, to_mono, self._model.ops.device, self._is_first_batch)
         self._is_first_batch = False
         return encode_padded(self._model, batch, self._source.whole_seconds, self._quantizer, self.device)
@@ -88,10 +91,19 @@ class AudioPipeline:
             self._loaded = self._source.load(precision=self.precision)
         return self._loaded
 
-    def _mono(self, samples: Any, rate: int | None, is_one_utterance: bool = False) -> np.ndarray:
+    def _load_quantizer(self, device: str) -> "FrameQuantizer | None":
+        return None
+
+    def _to_mono(self, waves: Sequence[Any], rate: Any) -> list[np.ndarray]:
+        """Each utterance of a batch as mono samples at the encoder's rate."""
+        rate = rate.tolist() if hasattr(rate, "tolist") else rate
+        rates = rate if isinstance(rate, list | tuple) else [rate] * len(waves)
+        if len(rates) != len(waves):
+            raise EspressoError(f"there are {len(waves)} waves and {len(rates)} rates.", "Give one rate, or one each.")
         through = self._source.narrow_rate or self.sample_rate
-        wave = mono_wave(samples, rate, through, is_one_utterance)
-        return wave if through == self.sample_rate else soxr.resample(wave, through, self.sample_rate)
+        audio = (as_audio(wave, rates[n], f"number {n}", rows_are_channels=True) for n, wave in enumerate(waves))
+        mono = [each.read(through) for each in audio]
+        return mono if through == self.sample_rate else [soxr.resample(x, through, self.sample_rate) for x in mono]
 
     def _repr(self, *own: str) -> str:
         """The encoder, the attributes named in `own`, and those that all pipelines have."""

@@ -150,17 +150,20 @@ class Quantizer(ABC):
 
         It may replace a folder that this method wrote, but nothing else.
         """
-        if self.num_streams == 1 and type(self) is not quantizer_class(self.kind):
-            raise EspressoError(
-                f"this {type(self).__name__} encodes in another tool's way, which our format cannot hold.",
-                "Keep the file that it was loaded from: everything that takes our folders takes that file too.",
-            )
+        self.check_savable()
 
         def build(out: Output) -> Result:
             self.write_files(out.work)
             return {"summary": f"{self.kind} {self.num_codebooks}x{self.codebook_size}"}
 
         Output(Path(folder), "save_quantizer", {}, {"quantizer": digest(self.header().to_dict())}).make(build)
+
+    def check_savable(self) -> None:
+        if self.num_streams == 1 and type(self) is not quantizer_class(self.kind):
+            raise EspressoError(
+                f"this {type(self).__name__} encodes in another tool's way, which our format cannot hold.",
+                "Keep the file that it was loaded from: everything that takes our folders takes that file too.",
+            )
 
     def write_files(self, folder: Path) -> None:
         """Write its two files into a step's work folder. This is internal, as `header` is."""

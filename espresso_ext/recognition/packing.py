@@ -23,7 +23,7 @@ VERSION = 3
 dev references."""
 HEADER = "recognizer.json"
 _FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
-_FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors")
+_FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors", "ids.json", "ids.model")
 
 
 def pack_recognizer(

@@ -1,7 +1,6 @@
 """The public `Recognizer`: audio to words, with a finished experiment."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ import numpy as np
 from espresso_ext.data.audio import Audio, durations
 from espresso_ext.data.pauses import split_at_pauses
 from espresso_ext.encoders.encoder import Encoder
+from espresso_ext.encoders.given_audio import as_audio
 from espresso_ext.kaldi.ctm import Word
 from espresso_ext.recognition.activity import (
     MAX_UTTERANCE_SECONDS,
@@ -111,22 +111,17 @@ class Recognizer:
         """
         return cls(find_recognizer(Path(experiment)), device, os.fspath(encoder) if encoder else None, detect_speech)
 
+    def to(self, device: Any) -> "Recognizer":
+        """Move the networks to a device, in place, and return self."""
+        self._front_end.to(device)
+        self.device, self._decoder = str(device), Decoder(self.path, self._header, str(device))
+        vars(self).pop("_score", None)
+        return self
+
     def __call__(self, audio: Any, rate: int | None = None) -> Transcript:
-        """Recognize an audio file, or an array or tensor of samples at `rate`. They may be of any length."""
-        import soundfile
-
-        from espresso_ext.encoders.waves import mono_wave
-
-        if isinstance(audio, str | os.PathLike):
-            return self._recognize_file(Path(audio))
-        samples, rate = audio if isinstance(audio, tuple) and len(audio) == 2 and rate is None else (audio, rate)
-        wave = mono_wave(samples, rate, rate)
-        assert rate  # mono_wave has checked it.
-        if not len(wave):
-            return Transcript([])
-        with tempfile.TemporaryDirectory() as scratch:  # Samples then take exactly the path that files take.
-            soundfile.write(file := Path(scratch, "samples.wav"), wave, round(rate), "FLOAT")
-            return self._recognize_file(file)
+        """Recognize audio of any length, in any form that a `Tokenizer` takes."""
+        given = as_audio(audio, rate)
+        return self.recognize({given.utterance: given})[given.utterance]
 
     def recognize(self, audio: Mapping[str, Audio]) -> dict[str, Transcript]:
         """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
@@ -157,9 +152,6 @@ class Recognizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_score"}
-
-    def _recognize_file(self, file: Path) -> Transcript:
-        return self.recognize({file.stem: Audio.of_file(file.stem, file)})[file.stem]
 
     @cached_property
     def _score(self) -> Callable[[Iterable[Named]], Iterator[Named]]:

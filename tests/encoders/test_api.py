@@ -1,5 +1,6 @@
 """`Encoder` and `Tokenizer` as a user's Python calls them, on both back ends."""
 
+import io
 import pickle
 from functools import partial
 
@@ -82,6 +83,55 @@ def test_integers_other_rates_and_files(encoder, tmp_path):
     assert_batch(encoder.encode_batch(padded(WAVES), LENGTHS, rate=8000), expected, 0)
 
 
+def test_every_form_of_audio_gives_the_files_result_alone_and_in_a_batch_of_mixed_rates(encoder, tmp_path):
+    forms, expected = [], []
+    for rate, channels in ((16000, 1), (8000, 1), (44100, 2)):
+        soundfile.write(file := tmp_path / f"{rate}.flac", noise(channels * rate // 4).reshape(-1, channels), rate)
+        samples, content = soundfile.read(file)[0], file.read_bytes()
+        forms += [
+            (samples, rate),
+            content,
+            {"array": samples.T, "sampling_rate": rate, "path": "elsewhere.flac"},
+            {"bytes": content, "path": "elsewhere.flac"},
+            {"bytes": None, "path": str(file)},
+        ]
+        expected += [encoder(file)] * 5
+        with file.open("rb") as opened:
+            np.testing.assert_array_equal(encoder(opened), expected[-1])
+    for form, frames in zip(forms, expected, strict=True):
+        np.testing.assert_allclose(encoder(form), frames, atol=1e-5)
+    assert_batch(encoder.encode_batch(forms), expected, 0)
+    assert_batch(encoder.encode_batch([forms[0][0], io.BytesIO(content)], rate=16000), [expected[0], expected[-1]], 0)
+    waves, rates = [forms[0][0], forms[5][0]], torch.tensor([16000, 8000])
+    assert_batch(encoder.encode_batch(padded(waves), [4000, 2000], rate=rates), [expected[0], expected[5]], 0)
+    with pytest.raises(EspressoError, match="2 waves and 1 rates"):
+        encoder.encode_batch(waves, rate=[16000])
+
+
+def test_audio_in_a_wrong_form_is_refused(encoder):
+    soundfile.write(file := io.BytesIO(), WAVES[2], 16000, format="FLAC")
+    file.seek(0, io.SEEK_END)
+    for audio, message in [
+        (file, r"seek\(0\)"),
+        (file.getvalue()[:-999], "(?s)truncated.*whole audio file"),
+        (b"some text", "not audio"),
+        (io.StringIO("some text"), '"rb"'),
+        ({"audio": {}, "text": ""}, "keys are audio, text"),
+        ({"array": WAVES[0]}, "no sample rate"),
+    ]:
+        with pytest.raises(EspressoError, match=message):
+            encoder(audio)
+
+
+def test_moving_to_a_device_and_back(tokenizer):
+    expected = tokenizer(WAVES[0], 16000)
+    with pytest.raises(EspressoError, match="not a device"):
+        tokenizer.to(torch.float16)
+    assert tokenizer.to(torch.device("meta")) is tokenizer
+    assert tokenizer.encode_batch([torch.from_numpy(WAVES[0])], rate=16000)[0].device.type == "meta"
+    np.testing.assert_array_equal(tokenizer.to("cpu")(WAVES[0], 16000), expected)
+
+
 def test_a_long_utterance_in_a_batch_is_cut_as_it_is_alone(encoder):
     waves = [noise(5000), noise(1_600_321), noise(700)]
     assert_batch(
@@ -112,7 +162,9 @@ def test_results_can_feed_a_model_in_training_under_autocast(tokenizer, encoder)
     [
         ((torch.zeros(900),), "not a batch"),
         ((torch.zeros(2, 2, 900),), "not a batch"),
-        ((["a.wav"],), "a.wav.*not a batch"),
+        (("a.wav",), "a.wav.*not a batch"),
+        ((["a.wav"],), "a.wav is missing"),
+        (([b"RIFF"], [2]), "only for mono samples"),
         ((torch.zeros(900, 2),), "batch_first"),
         (([0.1, 0.2],), "not a batch"),
         ((torch.zeros(2, 900), 16000), "given by name"),

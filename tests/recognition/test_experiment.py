@@ -113,11 +113,11 @@ def test_the_recognizer_gives_the_scored_hypotheses_from_a_file_or_from_samples(
     assert transcript.text == " ".join(row[4] for row in rows) and transcript.words[-1].end <= 0.75
     samples, rate = soundfile.read("data/1.wav", dtype="int16")
     assert recognizer(samples, rate) == recognizer((torch.tensor(samples / 32768, requires_grad=True), rate))
-    assert recognizer(samples, rate) == transcript
+    assert recognizer(samples, rate) == transcript == recognizer.to("cpu")({"bytes": Path("data/1.wav").read_bytes()})
     assert (recognizer.frame_shift, recognizer.codebook_size, recognizer.num_codebooks) == (0.01, None, None)
     assert "exp/first/recognizer" in repr(recognizer) and "fbank" in repr(recognizer)
     with pytest.warns(EspressoWarning, match="too short for one frame"):
-        assert recognizer(noise(10), 16000).words == []
+        assert recognizer(noise(10), 16000).words == recognizer(noise(0), 16000).words == []
     with pytest.raises(EspressoError, match="sample rate"):
         recognizer(samples)
     assert capfd.readouterr() == ("", "")

@@ -65,7 +65,7 @@ def test_every_option_survives_saving_and_moving(tmp_path, tiny_encoder, layer, 
 def test_a_tokenizer_and_its_encoder_are_found_by_their_hub_names(tmp_path, tiny_encoder, publish):
     local = shutil.copytree(tiny_encoder, tmp_path / "local")
     publish(local, "me/encoder")
-    tokenizer = Tokenizer.load(fitted(tmp_path / "q", local), encoder=local, layer=2, precision="int8")
+    tokenizer = Tokenizer.load(fitted(tmp_path / "q", local), encoder=local, layer=2, precision="int8", dedup=True)
     tokenizer.save("saved", encoder="me/encoder")
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in (tmp_path / "saved").glob("*.*"))
     publish("saved", "me/tokens")
@@ -73,8 +73,8 @@ def test_a_tokenizer_and_its_encoder_are_found_by_their_hub_names(tmp_path, tiny
         shutil.rmtree(folder)
 
     loaded = Tokenizer.load("me/tokens")
-    assert loaded.precision == "int8"
-    np.testing.assert_array_equal(loaded(WAVE), tokenizer(WAVE))
+    assert loaded.precision == "int8" and len(loaded.ids(WAVE)) < len(loaded(WAVE))
+    np.testing.assert_array_equal(loaded.ids(WAVE), tokenizer.ids(WAVE))
     soundfile.write("talk.wav", *WAVE, "FLOAT")
     offline = os.environ | {"HF_HUB_CACHE": constants.HF_HUB_CACHE, "HF_HUB_OFFLINE": "1"}
     run("steps/tokenize_audio.py", "me/tokens", "talk.wav", "tokens", env=offline)
