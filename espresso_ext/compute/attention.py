@@ -28,7 +28,18 @@ class PositionBias(NamedTuple):
     """For T frames, the [heads, 2 T - 1] values of the distances from 1 - T to T - 1."""
 
 
-def attend(qkv: Tensor, packing: Packing, bias: PositionBias | None, max_scores: int) -> Tensor:
+class RelativeKeys(NamedTuple):
+    """An addition to each key that depends on its distance from the query (Shaw et al., 2018). All heads share it."""
+
+    table: Tensor
+    """[distances, size], for the distances from `-left` up. A key that is farther away takes the nearest row."""
+    left: int
+
+
+Bias = PositionBias | RelativeKeys
+
+
+def attend(qkv: Tensor, packing: Packing, bias: Bias | None, max_scores: int) -> Tensor:
     """From [rows, 3, heads, size] queries, keys and values to [rows, heads, size].
 
     A bias is built for about `max_scores` pairs of a query and a key at a time.
@@ -38,7 +49,8 @@ def attend(qkv: Tensor, packing: Packing, bias: PositionBias | None, max_scores:
     if is_fused and qkv.dtype != torch.float32:
         if bias is None:
             return _flash(qkv, packing)
-        if qkv.is_cuda and size in _TRITON_HEAD_SIZES and triton_works(qkv.device, qkv.dtype, heads, size):
+        suits_triton = qkv.is_cuda and size in _TRITON_HEAD_SIZES
+        if isinstance(bias, PositionBias) and suits_triton and triton_works(qkv.device, qkv.dtype, heads, size):
             return _in_triton(qkv, packing, bias)
     kernel = _efficient if is_fused else functional.scaled_dot_product_attention
     return _by_groups(qkv, packing, bias, max_scores, kernel)
@@ -87,32 +99,42 @@ def _efficient(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tenso
 
 
 def _by_groups(
-    qkv: Tensor, packing: Packing, bias: PositionBias | None, max_scores: int, kernel: Callable[..., Tensor]
+    qkv: Tensor, packing: Packing, bias: Bias | None, max_scores: int, kernel: Callable[..., Tensor]
 ) -> Tensor:
     """Call `kernel` on each group of utterances of similar length, padded to one length.
 
     The queries are taken in reverse order. The distance from query r to key j then depends on r + j, so that the table
-    of all distances is a view of `by_distance` and takes no memory.
+    of all distances is a view of one row and takes no memory.
     """
     groups, heads = packing.groups, qkv.shape[2]
     queries, keys_and_values = qkv[:, 0][groups.reversed_rows], qkv[:, 1:][groups.rows]
-    gates = bias.gates[groups.reversed_rows].to(qkv.dtype) if bias else None
+    if isinstance(bias, PositionBias):
+        by_query = bias.gates[groups.reversed_rows, :, None].to(qkv.dtype)
+    elif bias:
+        by_query = queries @ (bias.table.T * qkv.shape[3] ** -0.5).to(qkv.dtype)
     masks, result, first = groups.mask.to(qkv.dtype), torch.empty_like(queries), 0
     for count, length in groups.shapes:
         rows, first = slice(first, first + count * length), first + count * length
         query, output = (each[rows].unflatten(0, (count, length)).transpose(1, 2) for each in (queries, result))
         key, value = keys_and_values[rows].unflatten(0, (count, length)).permute(2, 0, 3, 1, 4)
         mask = masks[rows].view(count, 1, 1, length)
-        if bias is None or gates is None:
+        if bias is None:
             output.copy_(kernel(query, key, value, mask))
             continue
-        gate = gates[rows].view(count, length, heads, 1).transpose(1, 2)
-        by_key = bias.by_distance(length).to(qkv.dtype).unfold(1, length, 1)
+        own = by_query[rows].unflatten(0, (count, length)).transpose(1, 2)
+        if isinstance(bias, PositionBias):
+            by_key = bias.by_distance(length).to(qkv.dtype).unfold(1, length, 1)
+        else:
+            places = torch.arange(bias.left + 1 - length, bias.left + length, device=qkv.device)
+            by_key = places.clamp_(0, len(bias.table) - 1).unfold(0, length, 1)[None]
         step = max(_FEWEST_QUERIES, max_scores // (count * heads * length))
         for start in range(0, length, step):
             part = slice(start, start + step)
             # Without `out`, the result would take the strides of the inputs. The fused kernel needs contiguous rows.
             scores = qkv.new_empty(count, heads, min(step, length - start), length)
-            torch.addcmul(mask, gate[:, :, part], by_key[:, part], out=scores)
+            if isinstance(bias, PositionBias):
+                torch.addcmul(mask, own[:, :, part], by_key[:, part], out=scores)
+            else:
+                torch.gather(own[:, :, part], 3, by_key[:, part].expand_as(scores), out=scores).add_(mask)
             output[:, :, part] = kernel(query[:, :, part], key, value, scores)
     return result[groups.unpad]

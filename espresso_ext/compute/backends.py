@@ -14,7 +14,7 @@ from espresso_ext.runtime.errors import EspressoError
 BACK_END = "ESPRESSO_BACK_END"
 """Set this variable to `torch` to run the GPU's code on a processor, in place of our kernels."""
 _CLEAR_LEAD = 1.4
-"""A rival must be this much faster. Timings are noisy, and a choice that flipped would change results' last digits."""
+"""bf16 must be this much faster. Timings are noisy, and a choice that flipped would change results' last digits."""
 
 
 def plain_ops(device: torch.device, precision: str = "fp32") -> TorchOps:
@@ -27,19 +27,6 @@ def rough_ops(device: torch.device) -> TorchOps:
     return plain_ops(device, "bf16" if _has_kernels(device, "bf16") else "fp32")
 
 
-def fastest_ops(precision: str, device: torch.device) -> TorchOps:
-    """Like `plain_ops`, but torch's back end is taken where Intel's AMX makes it clearly faster.
-
-    Nothing is timed on other processors: on a busy machine, two jobs could choose differently.
-    """
-    ours = plain_ops(device, precision)
-    if precision == "fp32" or ours.name == TorchOps.name or not torch.cpu._is_amx_tile_supported():
-        return ours
-    rival = TorchOps(precision, device)
-    torch_rate, our_rate = _processor_rates(precision)
-    return rival if rival.precision == precision and torch_rate > _CLEAR_LEAD * our_rate else ours
-
-
 def has_bf16(device: torch.device) -> bool:
     """Whether the device has bf16 instructions. Emulated bf16 runs at a tenth of fp32's speed."""
     if device.type == "cuda":
@@ -50,7 +37,7 @@ def has_bf16(device: torch.device) -> bool:
 def bf16_is_faster(device: torch.device) -> bool:
     if device.type == "cuda":
         return has_bf16(device)
-    return max(_processor_rates("bf16")) > _CLEAR_LEAD * max(_processor_rates("fp32"))
+    return _processor_rate("bf16") > _CLEAR_LEAD * _processor_rate("fp32")
 
 
 def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 12) -> float:
@@ -71,10 +58,8 @@ def matrix_rate(ops: TorchOps, rows: int = 192, size: int = 768, repeats: int = 
 
 
 @cache
-def _processor_rates(precision: str) -> tuple[float, float]:
-    """The `matrix_rate` of torch's back end and of `plain_ops`."""
-    cpu = torch.device("cpu")
-    return matrix_rate(TorchOps(precision, cpu)), matrix_rate(plain_ops(cpu, precision))
+def _processor_rate(precision: str) -> float:
+    return matrix_rate(plain_ops(torch.device("cpu"), precision))
 
 
 def _has_kernels(device: torch.device, precision: str) -> bool:

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from espresso_ext.compute import kernels
-from espresso_ext.compute.attention import PositionBias
+from espresso_ext.compute.attention import Bias, PositionBias, RelativeKeys
 from espresso_ext.compute.packing import Packing
 from espresso_ext.compute.torch_ops import Layer, Linear, TorchOps, UtteranceLayer, rotate
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
+_GELU, _SWISH = 1, 2  # The activations in simd.h
 _WIDE = 384
 """With at least this many channels, Winograd's convolution saves more in products than it costs in additions."""
 
@@ -83,10 +84,10 @@ class NativeOps(TorchOps):
     def exact(self) -> "NativeOps":
         return NativeOps("fp32")
 
-    def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Linear:
+    def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False, swish: bool = False) -> Linear:
         if weight.shape[1] > _MAX_INPUTS:
-            return super().linear(weight, bias, gelu)
-        packed = self._pack(weight, bias)
+            return super().linear(weight, bias, gelu, swish)
+        packed, activation = self._pack(weight, bias), _SWISH if swish else _GELU * gelu
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
             y = self._buffers.empty(len(x), packed.outputs)
@@ -94,7 +95,7 @@ class NativeOps(TorchOps):
                 return y
             x = x if x.stride(1) == 1 else x.contiguous()
             residual = None if add is None else add.data_ptr()
-            self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), gelu)
+            self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), activation)
             return y
 
         return apply
@@ -116,11 +117,13 @@ class NativeOps(TorchOps):
 
         return apply
 
-    def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False) -> Layer:
+    def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False, swish: bool = False) -> Layer:
+        activation = _SWISH if swish else _GELU * gelu
+
         def apply(x: Tensor) -> Tensor:
             y = self._buffers.empty(*x.shape)
             self._library.layer_norm(
-                *x.shape, x.data_ptr(), weight.data_ptr(), bias.data_ptr(), eps, y.data_ptr(), gelu
+                *x.shape, x.data_ptr(), weight.data_ptr(), bias.data_ptr(), eps, y.data_ptr(), activation
             )
             return y
 
@@ -135,7 +138,7 @@ class NativeOps(TorchOps):
 
         def apply(x: Tensor, packing: Packing) -> Tensor:
             lengths = packing.lengths.tolist()
-            y, scratch = self._buffers.empty(*x.shape), self._buffers.empty(packing.longest + taps + 16, width)
+            y, scratch = self._buffers.empty(*x.shape), self._buffers.empty(packing.longest + taps + 32, width)
             for number, group in enumerate(groups):
                 at = 4 * number * width
                 for length in lengths:
@@ -147,15 +150,32 @@ class NativeOps(TorchOps):
 
         return apply
 
-    def attention(self, qkv: Tensor, packing: Packing, heads: int, bias: PositionBias | None = None) -> Tensor:
+    def gated_conv(self, weight: Tensor) -> UtteranceLayer:
+        channels, _, taps = weight.shape
+        by_tap = weight[:, 0].T.contiguous()
+
+        def apply(x: Tensor, packing: Packing) -> Tensor:
+            y = self._buffers.empty(len(x), channels)
+            scratch = self._buffers.empty(packing.longest + taps + 8, channels + 16)
+            for row, length in zip(packing.starts.tolist(), packing.lengths.tolist(), strict=True):
+                pointers = (each.data_ptr() for each in (by_tap, x[row], y[row], scratch))
+                self._library.gated_conv(length, channels, taps, *pointers)
+            return y
+
+        return apply
+
+    def attention(self, qkv: Tensor, packing: Packing, heads: int, bias: Bias | None = None) -> Tensor:
         y = self._buffers.empty(len(qkv), qkv.shape[1] // 3)
-        size, row = y.shape[1] // heads, 0
-        scratch = self._buffers.empty(1, self._floats.attention_words(packing.longest, size))
-        for length in packing.lengths.tolist():
-            biases = (bias.gates[row:].contiguous(), bias.by_distance(length).contiguous()) if bias else (None, None)
+        size, distances, count, left = y.shape[1] // heads, None, 0, 0
+        if isinstance(bias, RelativeKeys):
+            distances, count, left = _KernelMatrix(self._floats, bias.table, None), len(bias.table), bias.left
+        scratch = self._buffers.empty(1, self._floats.attention_words(packing.longest, size, count))
+        for row, length in zip(packing.starts.tolist(), packing.lengths.tolist(), strict=True):
+            biases: tuple[Tensor | None, ...] = (None, None)
+            if isinstance(bias, PositionBias):
+                biases = bias.gates[row:].contiguous(), bias.by_distance(length).contiguous()
             pointers = (None if each is None else each.data_ptr() for each in (qkv[row], y[row], scratch, *biases))
-            self._floats.attention(length, heads, size, *pointers)
-            row += length
+            self._floats.attention(length, heads, size, *pointers, distances, left)
         return y
 
     def _winograd(self, weight: Tensor, bias: Tensor) -> Layer:

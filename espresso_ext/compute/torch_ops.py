@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from espresso_ext.compute.attention import PositionBias, attend
+from espresso_ext.compute.attention import Bias, attend
 from espresso_ext.compute.packing import Packing
 
 Layer = Callable[[Tensor], Tensor]
@@ -52,8 +52,8 @@ class TorchOps:
         """The same back end in float32."""
         return TorchOps("fp32", self.device)
 
-    def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> Linear:
-        """x W' + b, followed by GELU or by the addition of `add`."""
+    def linear(self, weight: Tensor, bias: Tensor, gelu: bool = False, swish: bool = False) -> Linear:
+        """x W' + b, followed by GELU, by Swish or by the addition of `add`."""
         if gelu and self.device.type == "cuda" and self.dtype != torch.float32:
             product, gelu = self._product_with_gelu(weight, bias), False
         else:
@@ -61,7 +61,7 @@ class TorchOps:
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
             y = product(x)
-            return self._finish(y, x, gelu) if add is None else add + y
+            return self._finish(y, x, gelu, swish) if add is None else add + y
 
         return apply
 
@@ -80,10 +80,10 @@ class TorchOps:
 
         return apply
 
-    def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False) -> Layer:
-        """Layer normalisation, optionally followed by GELU."""
+    def norm(self, weight: Tensor, bias: Tensor, eps: float, gelu: bool = False, swish: bool = False) -> Layer:
+        """Layer normalisation, optionally followed by GELU or Swish."""
         parameters = {dtype: (weight.to(dtype), bias.to(dtype)) for dtype in (torch.float32, self.dtype)}
-        return lambda x: self._finish(functional.layer_norm(x, weight.shape, *parameters[x.dtype], eps), x, gelu)
+        return lambda x: self._finish(functional.layer_norm(x, weight.shape, *parameters[x.dtype], eps), x, gelu, swish)
 
     def positional(self, weight: Tensor, bias: Tensor, bare: bool = False) -> UtteranceLayer:
         """x + GELU(a grouped convolution of x), or the `bare` convolution. Each utterance is padded with zeros.
@@ -111,14 +111,21 @@ class TorchOps:
 
         return apply
 
-    def attention(self, qkv: Tensor, packing: Packing, heads: int, bias: PositionBias | None = None) -> Tensor:
+    def gated_conv(self, weight: Tensor) -> UtteranceLayer:
+        """A gated linear unit, and then a causal depthwise convolution. `weight` is [channels, 1, kernel]."""
+        centred = functional.pad(weight, (0, weight.shape[2] - 1))
+        conv = self.positional(centred, weight.new_zeros(len(weight)), bare=True)
+        return lambda x, packing: conv(functional.glu(x), packing)
+
+    def attention(self, qkv: Tensor, packing: Packing, heads: int, bias: Bias | None = None) -> Tensor:
         """From [rows, 3 D] queries, keys and values to [rows, D]. Each utterance attends only to itself."""
         by_head = qkv.to(self.dtype).unflatten(1, (3, heads, -1))
         return attend(by_head, packing, bias, self.chunk_values).flatten(1).to(qkv.dtype)
 
-    def _finish(self, y: Tensor, x: Tensor, gelu: bool) -> Tensor:
-        """Apply GELU in place if it is asked for, and give `y` the dtype that follows from the layer's input `x`."""
-        return (torch.ops.aten.gelu_(y) if gelu else y).to(torch.promote_types(x.dtype, self.dtype))
+    def _finish(self, y: Tensor, x: Tensor, gelu: bool, swish: bool = False) -> Tensor:
+        """Apply any activation in place, and give `y` the dtype that follows from the layer's input `x`."""
+        y = functional.silu(y, inplace=True) if swish else torch.ops.aten.gelu_(y) if gelu else y
+        return y.to(torch.promote_types(x.dtype, self.dtype))
 
     def _conv_by_windows(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool, dilation: int) -> Layer:
         """A linear layer on each window. With the channels last, an undilated window is a run of adjacent values."""

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 import numpy as np
 import torch
 
-from espresso_ext.compute.backends import bf16_is_faster, fastest_ops
+from espresso_ext.compute.backends import bf16_is_faster, plain_ops
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.models.base import EncoderModel
 from espresso_ext.runtime.values import Layers, layers_of
@@ -17,7 +17,7 @@ _ENOUGH_FRAMES = 250
 
 def load_encoder(checkpoint: Checkpoint, layer: Layers, precision: str, device: torch.device) -> EncoderModel:
     *earlier, last = layers_of(layer)
-    model = resolve_name(checkpoint.kind.class_path)(checkpoint, last, fastest_ops(precision, device))
+    model = resolve_name(checkpoint.kind.class_path)(checkpoint, last, plain_ops(device, precision))
     model.earlier_layers = earlier
     return model
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from espresso_ext.compute.attention import RelativeKeys
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.packing import Packing
 from espresso_ext.compute.torch_ops import TorchOps
@@ -100,12 +101,37 @@ def test_positional_convolution_stays_within_each_utterance(ops, lengths, width,
     )
 
 
-def test_gelu_is_accurate_over_its_whole_range(ops):
+@given(st.lists(st.integers(1, 120), min_size=1, max_size=2), st.integers(0, 70), st.integers(0, 9))
+def test_attention_with_relative_keys(ops, lengths, left, right):
+    qkv, table = tensors(ops, (sum(lengths), 3 * 2 * 40), (left + 1 + right, 40))
+    table /= 2
+    expected = []
+    for part in qkv.double().split(lengths):
+        (query, key, value), places = part.view(len(part), 3, 2, 40).permute(1, 2, 0, 3), torch.arange(len(part))
+        by_pair = table.double()[(places - places[:, None]).clamp(-left, right) + left]
+        scores = query @ key.mT + torch.einsum("hid,ijd->hij", query, by_pair)
+        expected.append(((scores / 40**0.5).softmax(2) @ value).transpose(0, 1).flatten(1))
+    found = ops.attention(qkv, Packing(lengths, ops.device), 2, RelativeKeys(table, left))
+    assert_close(ops, found, torch.cat(expected))
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.sampled_from([3, 16, 40]), st.integers(1, 31))
+def test_the_gated_convolution_is_causal_and_stays_within_each_utterance(ops, lengths, channels, taps):
+    x, weight = tensors(ops, (sum(lengths), 2 * channels), (channels, 1, taps))
+    parts = [
+        functional.conv1d(functional.pad(part.T, (taps - 1, 0)), weight.double(), groups=channels).T
+        for part in functional.glu(x.double()).split(lengths)
+    ]
+    assert_close(ops, ops.gated_conv(weight)(x, Packing(lengths, ops.device)), torch.cat(parts))
+
+
+@pytest.mark.parametrize(("name", "function"), [("gelu", functional.gelu), ("swish", functional.silu)])
+def test_an_activation_is_accurate_over_its_whole_range(ops, name, function):
     x = (
         torch.cat([torch.linspace(-12, 12, 4096), torch.tensor([1e-6, -1e-6, 1e4, -1e4] * 4)])
         .to(ops.device)
         .view(-1, 1)
     )
     one = torch.ones(1, 1, device=ops.device)
-    found = ops.exact().linear(one, one[0] - 1, gelu=True)(x)
-    torch.testing.assert_close(found.double(), functional.gelu(x.double()), atol=2e-6, rtol=1e-6)
+    found = ops.exact().linear(one, one[0] - 1, **{name: True})(x)
+    torch.testing.assert_close(found.double(), function(x.double()), atol=2e-6, rtol=1e-6)

@@ -83,7 +83,7 @@ def test_our_defaults_are_those_of_transformers_config_class(kind):
 @pytest.mark.parametrize("kind", DEFAULTS)
 def test_a_config_that_names_only_its_type_gets_the_defaults(tmp_path, kind):
     checkpoint = Checkpoint.open(write_model(tmp_path, WAVLM | {"config.json": {"model_type": kind}}))
-    assert (checkpoint.dim, checkpoint.hop) == (384 if kind == "whisper" else 768, 320)
+    assert (checkpoint.dim, checkpoint.hop) == ({"whisper": 384, "wav2vec2-bert": 1024}.get(kind, 768), 320)
     assert checkpoint.config.get("max_bucket_distance") == (800 if kind == "wavlm" else None)
 
 
@@ -161,6 +161,7 @@ def test_only_the_needed_weights_are_downloaded_and_a_second_run_needs_no_networ
     [
         ({"model_type": "bert"}, "is a bert model"),
         ({"model_type": "hubert", "hidden_act": "relu"}, "hidden_act = relu"),
+        ({"model_type": "wav2vec2-bert", "position_embeddings_type": "rotary"}, "position_embeddings_type = rotary"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_its_weights_are_downloaded(hub, config, message):

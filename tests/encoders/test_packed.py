@@ -1,4 +1,4 @@
-"""The path that a GPU takes, run on a processor. test_wav2vec2.py and test_whisper.py compare it with transformers."""
+"""The path that a GPU takes, run on a processor. Each family's own tests compare it with transformers."""
 
 from collections import Counter
 
@@ -32,6 +32,7 @@ FAMILIES = {
     "WavLM base": {"kind": "WavLMModel"},
     "WavLM large": {"kind": "WavLMModel", **PRE_NORM},
     "data2vec": {"kind": "Data2VecAudioModel", "num_conv_pos_embeddings": 3},
+    "w2v-BERT": {"kind": "Wav2Vec2BertModel"},
     "Whisper": None,
 }
 LENGTHS = (9000, 0, 400, 1280, 1281, 30_000, 100, 28_000, 2559)
@@ -131,7 +132,8 @@ def test_nothing_reads_the_device_from_samples_to_codes(checkpoint, monkeypatch,
     with Operations() as operations:
         codes, counts = encode_padded(model, waves, 2, kmeans(META), META)
     assert codes.shape == (3, model.num_frames(40_000), 1) and codes.is_meta and counts.is_meta
-    is_flash = has_fused_kernels and precision == "bf16" and checkpoint.config["model_type"] != "wavlm"
+    has_bias = checkpoint.config["model_type"] in ("wavlm", "wav2vec2-bert")
+    is_flash = has_fused_kernels and precision == "bf16" and not has_bias
     assert bool(operations.counts["_flash_attention_forward.default"]) == is_flash
     is_efficient = has_fused_kernels and not is_flash
     assert bool(operations.counts["_scaled_dot_product_efficient_attention.default"]) == is_efficient
@@ -202,7 +204,7 @@ def test_chunks_leave_no_seams(checkpoint, monkeypatch):
     waves, ops = waves_of(LENGTHS), TorchOps("fp32", CPU)
     expected = np.concatenate(load_encoder(checkpoint, 2, "fp32", CPU)(waves))
     ops.chunk_values = 5000
-    monkeypatch.setattr("espresso_ext.encoders.model_loading.fastest_ops", lambda *_: ops)
+    monkeypatch.setattr("espresso_ext.encoders.model_loading.plain_ops", lambda *_: ops)
     assert relative_error(np.concatenate(load_encoder(checkpoint, 2, "fp32", CPU)(waves)), expected) < 1e-5
 
 

@@ -6,11 +6,8 @@ import transformers
 from support import PRETRAINED, noise, relative_error, tiny_model
 
 from espresso_ext.compute import backends
-from espresso_ext.compute.backends import fastest_ops
-from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.model_loading import load_encoder, load_fastest, mean_cosine
-from espresso_ext.encoders.models.wav2vec2 import Wav2Vec2
 from espresso_ext.encoders.running import encode_all
 
 CPU = torch.device("cpu")
@@ -37,12 +34,13 @@ def block_output(model, layer, wave, normalize=True):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("make_ops", [fastest_ops, TorchOps])
-def test_features_match_transformers(tmp_path, name, make_ops):
+@pytest.mark.parametrize("back_end", ["auto", "torch"])
+def test_features_match_transformers(tmp_path, name, back_end, monkeypatch):
+    monkeypatch.setenv(backends.BACK_END, back_end)
     model, checkpoint = tiny_model(tmp_path, **MODELS[name]), Checkpoint.open(str(tmp_path))
     waves = [noise(length, length) + 0.05 for length in (400, 719, 720, 16000, 170_001)]
     for layer in (1, 2, 3):
-        found = Wav2Vec2(checkpoint, layer, make_ops("fp32", CPU))(waves)
+        found = load_encoder(checkpoint, layer, "fp32", CPU)(waves)
         for features, wave in zip(found, waves, strict=True):
             assert relative_error(features, block_output(model, layer, wave, checkpoint.normalize)) < 1e-4
 
@@ -73,9 +71,7 @@ def test_an_utterance_does_not_depend_on_its_neighbours(tiny_encoder, precision)
 
 def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatch):
     def chosen(bf16_rate, least_cosine):
-        monkeypatch.setattr(
-            backends, "_processor_rates", lambda precision: (bf16_rate if precision == "bf16" else 1,) * 2
-        )
+        monkeypatch.setattr(backends, "_processor_rate", lambda precision: bf16_rate if precision == "bf16" else 1)
         monkeypatch.setattr("espresso_ext.encoders.model_loading.MIN_COSINE", least_cosine)
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 

@@ -1,7 +1,7 @@
 """Our own x86-64 kernels, in C. They are compiled for the processor at hand on first use, and cached.
 
-Conversion, bias, residual and GELU are fused into the matrix products. In int8 each frame has its own range, after a
-Hadamard rotation that spreads out its few large values. Attention and the positional convolution stay in floats.
+Conversion, bias, residual and activation are fused into the matrix products. In int8 each frame has its own range,
+after a Hadamard rotation that spreads out its few large values. Attention and grouped convolutions stay in floats.
 """
 
 import ctypes
@@ -35,8 +35,9 @@ _SIGNATURES = {
     "linear": "plplppl",
     "conv_3_2": "ppplppl",
     "layer_norm": "llpppdpl",
-    "attention_words": "ll",
-    "attention": "lllppppp",
+    "gated_conv": "lllpppp",
+    "attention_words": "lll",
+    "attention": "lllppppppl",
     "positional": "plpplpl",
     "forward_backward": "llppppplllpppppp",
     "argmin": "llpp",
@@ -60,11 +61,14 @@ def load(precision: str, cpu: str) -> ctypes.CDLL | None:
         features = _features(cpu)
         if not _NEEDS[precision] <= features:
             return None
-        key = digest([digest_files(*sorted(SOURCES.glob("*.[ch]"))), sorted(features), _FLAGS])
+        flags = [*_FLAGS, f"-D{precision.upper()}"]
+        if f"__AMX_{precision.upper()}__" in features and _may_use_amx():
+            flags.append("-DAMX")
+        key = digest([digest_files(*sorted(SOURCES.glob("*.[ch]"))), sorted(features), flags])
         file = cache_dir() / f"{precision}-{key}.so"
         if not file.exists():
             with replacing(file) as temporary:
-                _compile(cpu, *_FLAGS, f"-D{precision.upper()}", *map(str, SOURCES.glob("*.c")), "-o", str(temporary))
+                _compile(cpu, *flags, *map(str, SOURCES.glob("*.c")), "-o", str(temporary))
         library = ctypes.CDLL(str(file))
     except (OSError, subprocess.CalledProcessError) as error:
         warn(f"cannot build the {precision} kernels, so using torch's: {getattr(error, 'stderr', None) or error}")
@@ -73,6 +77,12 @@ def load(precision: str, cpu: str) -> ctypes.CDLL | None:
         if function := getattr(library, name, None):
             function.argtypes, function.restype = [_TYPES[letter] for letter in signature], ctypes.c_long
     return library
+
+
+def _may_use_amx() -> bool:
+    """Ask Linux to let this process use AMX's tiles. Before 5.16, it refuses."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
 
 
 @cache

@@ -1,4 +1,4 @@
-// y = x W' + b, with the conversion of x before it and the residual and GELU after it done while in cache.
+// y = x W' + b, with the conversion of x before it and the residual and activation after it done while in cache.
 // A row of y depends on its own row of x alone, to the last bit.
 #include "simd.h"
 
@@ -10,12 +10,13 @@ typedef struct {
   float *step, *sum;  // int8: each output's quantization step, and the sum of its quantized weights
 } Matrix;
 
-enum {
-  BLOCK_WORDS = 80 * 1024,  // of x; two blocks and two panels stay in the L2 cache
-  MAX_DEPTH = 768,          // words of k in one pass
-  MAX_HEIGHT = 80 * ROWS,
-  MAX_K = 16384,
-};
+// Two blocks of x and two panels stay in the L2 cache. One pass takes up to MAX_DEPTH words of k.
+#ifdef AMX
+enum { BLOCK_WORDS = 164 * 1024, MAX_DEPTH = 512 };
+#else
+enum { BLOCK_WORDS = 80 * 1024, MAX_DEPTH = 768 };
+#endif
+enum { MAX_HEIGHT = 480, MAX_K = 16384 };
 
 INLINE long panel_words(long n, long k) { return CEIL_DIV(n, COLS) * COLS * CEIL_DIV(k, PER_WORD); }
 
@@ -102,6 +103,49 @@ typedef struct {
   long pace;
 } Fetch;
 
+#ifdef AMX
+// Each thread sets the shape of its tile registers: all eight have 16 rows of 64 bytes.
+INLINE void start_tiles(void) {
+  static const _Alignas(64) uint8_t config[64] = {1, [16] = 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64, 0, 64,
+                                                  [48] = 16, 16, 16, 16, 16, 16, 16, 16};
+  _tile_loadconfig(config);
+}
+
+#ifdef INT8
+#define TILE_DOT _tile_dpbusd
+#else
+#define TILE_DOT _tile_dpbf16ps
+#endif
+
+// Up to ROWS x COLS sums, in registers 0 to 3. It reads ROWS rows of x, however few are wanted.
+INLINE void tile(long rows, long cols, const word *x, long x_stride, const word *panel, long depth,
+                 const Fetch fetch[2], ints out[ROWS][VECS]) {
+  long d = 0;
+  __asm__ volatile("" ::: "memory");  // The compiler does not know that a tile's load reads memory.
+  _tile_zero(0), _tile_zero(1), _tile_zero(2), _tile_zero(3);
+  for (; d + 16 <= depth; d += 16) {
+    _tile_stream_loadd(4, x + d, 4 * x_stride);
+    _tile_loadd(6, panel + d * COLS, 4 * COLS);
+    TILE_DOT(0, 4, 6);
+    _tile_loadd(7, panel + d * COLS + LANES, 4 * COLS);
+    TILE_DOT(1, 4, 7);
+    _tile_stream_loadd(5, x + 16 * x_stride + d, 4 * x_stride);
+    TILE_DOT(2, 5, 6);
+    TILE_DOT(3, 5, 7);
+    UNROLLED for (int i = 0; i < 2; i++)
+      for (long at = d * fetch[i].pace; at < (d + 16) * fetch[i].pace; at += 64)
+        __builtin_prefetch((const char *)fetch[i].start + at, 0, 2);
+  }
+  _tile_stored(0, &out[0][0], 4 * COLS), _tile_stored(1, &out[0][1], 4 * COLS);
+  _tile_stored(2, &out[16][0], 4 * COLS), _tile_stored(3, &out[16][1], 4 * COLS);
+  for (; d < depth; d++)
+    for (long r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < VECS; v++)
+        out[r][v] = dot(out[r][v], (ints)x[r * x_stride + d], ((const ints *)(panel + d * COLS))[v]);
+}
+#else
+INLINE void start_tiles(void) {}
+
 INLINE void tile_of(int rows, int vecs, const word *x, long x_stride, const word *panel, long depth, const Fetch *fetch,
                     ints out[ROWS][VECS]) {
   ints sums[ROWS][VECS] = {0};
@@ -125,6 +169,7 @@ static void tile(long rows, long cols, const word *x, long x_stride, const word 
 #define CASES(r) CASE(r, 1) CASE(r, 2) CASE(r, 3) CASE(r, 4)
   switch (rows * 8 + CEIL_DIV(cols, LANES)) { CASES(1) CASES(2) CASES(3) CASES(4) CASES(5) CASES(6) }
 }
+#endif
 
 // Rows of a float matrix.
 typedef struct {
@@ -140,7 +185,7 @@ typedef struct {
   const Matrix *w;
   long m;
   Rows x, y, add, centre;
-  int with_gelu;
+  int activation;
 } Product;
 
 // Some rows of x, over some words of k, as operands. `done` of the rows are converted.
@@ -178,7 +223,7 @@ INLINE Fetch next_row(const Product *p, const Block *b) {
 }
 
 // One tile of y: the block's rows from r, and `cols` outputs from n.
-INLINE void finish(const Product *p, const Block *b, long r, long n, long cols, Rows before, int with_gelu,
+INLINE void finish(const Product *p, const Block *b, long r, long n, long cols, Rows before, int activation,
                    ints sums[ROWS][VECS]) {
   const Matrix w = *p->w;
   for (long i = r, end = MIN(r + ROWS, b->rows), with_bias = w.bias && !b->first; i < end; i++) {
@@ -194,7 +239,7 @@ INLINE void finish(const Product *p, const Block *b, long r, long n, long cols, 
 #endif
       if (with_bias) v += load(w.bias + n + c, left, 0);
       if (before.data) v += load(add + c, left, 0);
-      store(y + c, left, with_gelu ? gelu(v) : v);
+      store(y + c, left, activate(v, activation));
     }
   }
 }
@@ -202,8 +247,8 @@ INLINE void finish(const Product *p, const Block *b, long r, long n, long cols, 
 // Block b times all of W. The block after it is fetched and converted on the way, a row for each tile.
 static void sweep(const Product *p, const Block *b, Block *after) {
   const Matrix *w = p->w;
-  long words = CEIL_DIV(w->k, PER_WORD);
-  int with_gelu = p->with_gelu && b->first + b->depth == words;
+  long words = CEIL_DIV(w->k, PER_WORD), pace = CEIL_DIV(4 * COLS, CEIL_DIV(b->rows, ROWS));
+  int activation = b->first + b->depth == words ? p->activation : NONE;
   Rows before = b->first ? p->y : p->add;
   for (long n = 0; n < w->n; n += COLS) {
     const word *panel = w->panels + n * words + b->first * COLS;
@@ -216,12 +261,12 @@ static void sweep(const Product *p, const Block *b, Block *after) {
           __builtin_prefetch(row(p->y, i) + c, 1, 2);
           if (before.data) __builtin_prefetch(row(before, i) + c, 0, 2);
         }
-      // Sixteen tiles fetch the next panel between them.
-      Fetch fetch[2] = {{next + r / ROWS % 16 * b->depth * (COLS / 16), COLS / 4}, next_row(p, after)};
-      ints sums[ROWS][VECS];
+      // The tiles of one panel fetch the next between them.
+      Fetch fetch[2] = {{(const char *)next + r / ROWS * b->depth * pace, pace}, next_row(p, after)};
+      _Alignas(64) ints sums[ROWS][VECS];
       tile(rows, cols, b->words + r * b->stride, b->stride, panel, b->depth, fetch, sums);
-      if (cols == COLS) finish(p, b, r, n, COLS, before, with_gelu, sums);  // Compiles without the edge cases.
-      else finish(p, b, r, n, cols, before, with_gelu, sums);
+      if (cols == COLS) finish(p, b, r, n, COLS, before, activation, sums);  // Compiles without the edge cases.
+      else finish(p, b, r, n, cols, before, activation, sums);
       if (after->done < after->rows) convert_row(p, after);
     }
   }
@@ -239,6 +284,7 @@ static void multiply(Product p) {
   long stripes = CEIL_DIV(p.m, MIN(MAX_HEIGHT, BLOCK_WORDS / stride / ROWS * ROWS));
   long height = CEIL_DIV(CEIL_DIV(p.m, stripes), ROWS) * ROWS;
   Block blocks[2];
+  start_tiles();
   for (long i = 0; i <= stripes * passes; i++) {
     Block *after = blocks + i % 2;
     after->top = i / passes * height, after->rows = MAX(0, MIN(height, p.m - after->top));

@@ -1,5 +1,5 @@
 // Vectors, and all that differs between instruction sets and precisions.
-// Built once for each of -DFP32, -DBF16 and -DINT8, for AVX2 or AVX-512.
+// Built once for each of -DFP32, -DBF16 and -DINT8, for AVX2 or AVX-512. With -DAMX, products run on AMX.
 #include <immintrin.h>
 #include <stdint.h>
 
@@ -9,15 +9,21 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
-// A tile of ROWS x VECS vectors fills the registers, less VECS for weights and one for an activation.
 #ifdef __AVX512BW__
-enum { LANES = 16, VECS = 4 };
+enum { LANES = 16 };
 #define SIMD(name) _mm512_##name
 #else
-enum { LANES = 8, VECS = 2 };
+enum { LANES = 8 };
 #define SIMD(name) _mm256_##name
 #endif
-enum { ROWS = 6, COLS = LANES * VECS };
+
+// A tile of ROWS x VECS vectors fills the registers, less those for its operands.
+#ifdef AMX
+enum { ROWS = 32, VECS = 2 };
+#else
+enum { ROWS = 6, VECS = LANES / 4 };
+#endif
+enum { COLS = LANES * VECS };
 
 typedef float floats __attribute__((ext_vector_type(LANES), aligned(4)));
 typedef int32_t ints __attribute__((ext_vector_type(LANES), aligned(4)));
@@ -65,14 +71,29 @@ INLINE floats gelu(floats x) {
   return (floats)VMAX((floats)0, x) - t / p;
 }
 
-// 2^x for x <= 0: the nearest integer goes into the exponent, and Taylor's series does the rest.
-INLINE floats exp2_negative(floats x) {
+// 2^x for x <= 100: the nearest integer goes into the exponent, and Taylor's series does the rest.
+INLINE floats power_of_2(floats x) {
   x = VMAX((floats)-100, x);
   ints whole = (ints)SIMD(cvtps_epi32)(x);
   floats f = (x - __builtin_convertvector(whole, floats)) * 0.69314718f, p = 1.f / 720;
   p = ((((p * f + 1.f / 120) * f + 1.f / 24) * f + 1.f / 6) * f + 0.5f) * f;
   p = (p + 1) * f + 1;
   return p * (floats)((whole + 127) << 23);
+}
+
+INLINE floats sigmoid(floats x) {
+  floats divisor = 1 + power_of_2(VMIN((floats)100, x * -1.44269504f));
+#if defined(__AVX512BW__) && !defined(FP32)
+  return _mm512_rcp14_ps(divisor);
+#else
+  return 1 / divisor;
+#endif
+}
+
+enum { NONE, GELU, SWISH };
+
+INLINE floats activate(floats x, long activation) {
+  return activation == NONE ? x : activation == GELU ? gelu(x) : x * sigmoid(x);
 }
 
 // Operands are packed PER_WORD to a 32-bit word. `dot` multiplies words lane by lane, and adds to the sums.

@@ -5,8 +5,7 @@ Only opening a fairseq file loads torch.
 
 import math
 import os
-import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -119,21 +118,10 @@ class Checkpoint:
         dim = self.dim * len(layers_of(layer))
         return FrameSpec(self.name, weights, layer if self.files else 0, dim, self.hop / self.sample_rate)
 
-    def tensors(self) -> dict[str, "Tensor"]:
-        """The weights, under the names that they have in transformers' wav2vec 2.0 without a head."""
+    def tensors(self) -> dict[str, Callable[[], "Tensor"]]:
+        """A reader of each weight, under the name that it has in transformers' wav2vec 2.0 without a head."""
         if self.config.get("fairseq"):
-            return fairseq_files.read_tensors(self.files[0])
-        import safetensors.torch
-        import torch
-
-        tensors = {}
-        for file in self.files:
-            try:
-                if file.suffix == ".safetensors":
-                    tensors.update(safetensors.torch.load_file(file))
-                else:
-                    tensors.update(torch.load(file, map_location="cpu", weights_only=True))
-            except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
-                raise EspressoError(f"{file} is damaged, or holds more than weights.", "Download it again.") from None
-        prefix = {r"^(model|wav2vec2|hubert|wavlm|data2vec_audio)\.": ""}
-        return fairseq_files.renamed(tensors, {**prefix, **self.kind.renames})
+            return {name: tensor.detach for name, tensor in fairseq_files.read_tensors(self.files[0]).items()}
+        readers = {name: read for file in self.files for name, read in transformers_files.read_tensors(file).items()}
+        prefix = {r"^(model|wav2vec2|wav2vec2_bert|hubert|wavlm|data2vec_audio)\.": ""}
+        return fairseq_files.renamed(readers, {**prefix, **self.kind.renames})

@@ -1,5 +1,6 @@
 """The table of encoder types. A new type is one module in encoders/models/ and one entry in `KINDS`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,8 @@ class Kind:
     """Regular expressions to replace in the names of its weights."""
     has_audio_config: bool = True
     """Whether its feature extractor says how to prepare the audio. If not, it takes 16 kHz without normalising."""
+    requires: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of which we run only one value, apart from those that hold for all types."""
 
 
 FBANK = "fbank"
@@ -74,6 +77,24 @@ KINDS = {
         },
         fixed={"conv_stride": [160, 2], "do_stable_layer_norm": True, "layer_norm_eps": 1e-5},
         renames=BLOCK_RENAMES,  # Whisper names the weights of its blocks as fairseq does.
+        has_audio_config=False,
+    ),
+    "wav2vec2-bert": Kind(
+        "espresso_ext.encoders.models.w2v_bert:W2vBert",
+        {
+            "hidden_size": 1024,
+            "intermediate_size": 4096,
+            "num_hidden_layers": 24,
+            "num_attention_heads": 16,
+            "layer_norm_eps": 1e-5,
+            "left_max_position_embeddings": 64,
+        },
+        fixed={"conv_stride": [160, 2], "do_stable_layer_norm": False, "max_source_positions": math.inf},
+        requires={
+            "hidden_act": "swish",
+            "position_embeddings_type": "relative_key",
+            "feature_projection_input_dim": 160,
+        },
         has_audio_config=False,
     ),
     FBANK: Kind("espresso_ext.encoders.models.fbank:FilterBank"),

@@ -1,11 +1,18 @@
 """Reading the folder of a transformers model. transformers itself is not needed."""
 
+import pickle
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from zipfile import is_zipfile
 
 from espresso_ext.encoders.checkpoints.kinds import FBANK, KINDS
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CONFIG = "config.json"
 AUDIO_CONFIGS = ("preprocessor_config.json", "processor_config.json")
@@ -30,10 +37,10 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
         raise EspressoError(
             f"{name} is a {model_type} model.", f"Give a model of one of these types: {', '.join(known)}."
         )
-    for key, value in _SUPPORTED.items():
+    kind = KINDS[model_type]
+    for key, value in {**_SUPPORTED, **kind.requires}.items():
         if config.get(key, value) != value:
             raise EspressoError(f"{name} has {key} = {config[key]}.", f"Give a model with {key} = {value}.")
-    kind = KINDS[model_type]
     config = {**kind.defaults, **config, **kind.fixed}
     return config | {ours: config[theirs] for ours, theirs in kind.keys.items()}
 
@@ -61,6 +68,25 @@ def listed_files(file: Path) -> list[Path]:
     if file.suffix != ".json":
         return [file]
     return [file.parent / name for name in sorted(set(_read_object(file).get("weight_map", {}).values()))]
+
+
+def read_tensors(file: Path) -> dict[str, Callable[[], "Tensor"]]:
+    """A reader of each weight in the file. A weight takes no memory until it is read."""
+    import torch
+    from safetensors import SafetensorError, safe_open
+
+    def read(name: str) -> "Tensor":
+        with safe_open(file, "pt") as weights:
+            return weights.get_tensor(name).clone()  # A view would keep the file's pages mapped.
+
+    try:
+        if file.suffix == ".safetensors":
+            with safe_open(file, "pt") as weights:
+                return {name: partial(read, name) for name in weights.keys()}  # noqa: SIM118 (it is no dict)
+        tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=is_zipfile(file))
+        return {name: tensor.clone for name, tensor in tensors.items()}
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
+        raise EspressoError(f"{file} is damaged, or holds more than weights.", "Download it again.") from None
 
 
 def _read_object(file: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The base class of the encoder models, and the batch of audio that they take."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from espresso_ext.compute.packing import Packing
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.compute.torch_ops import TorchOps, UtteranceLayer
 from espresso_ext.compute.transfers import Download, upload
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.models.transformer import Block
 
 _INT16_STEP = 2**-15
 
@@ -69,7 +68,7 @@ class EncoderModel(ABC):
     def __init__(self, checkpoint: Checkpoint, layer: int, ops: TorchOps) -> None:
         checkpoint.check_layer(layer)
         self.checkpoint, self.ops = checkpoint, ops
-        self.blocks: list[Block] = []
+        self.blocks: list[UtteranceLayer] = []
         self.earlier_layers: Sequence[int] = ()
         """More layers to output. Their columns come before those of the last layer."""
 
@@ -103,3 +102,12 @@ class EncoderModel(ABC):
     @abstractmethod
     def _embed(self, waves: Waves, packing: Packing) -> Tensor:
         """The input of the first transformer block, laid out as `packing` says. Every utterance has a frame."""
+
+    def _apart(self, front_end: Callable[[Waves, Packing], Tensor], waves: Waves, packing: Packing) -> Tensor:
+        """Run a front end that is written in torch. Our kernels give it one utterance at a time, for the same bits."""
+        if self.ops.packs_samples:
+            return front_end(waves, packing)
+        alone = zip(waves.spans, packing.lengths, strict=True)
+        return torch.cat(
+            [front_end(Waves(waves.samples, [span]), Packing([count], packing.device)) for span, count in alone]
+        )

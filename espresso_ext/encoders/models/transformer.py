@@ -1,4 +1,4 @@
-"""The transformer block that all the encoders share."""
+"""A checkpoint's weights as layers, and the transformer block that most encoders share."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ class Weights:
         """The weight with one of these names, in float32 on the device."""
         for name in spellings:
             if name in self.tensors:
-                return self.tensors[name].to(self.ops.device, torch.float32)
+                return self.tensors[name]().to(self.ops.device, torch.float32)
         raise EspressoError(f"{self.name} has no weight {spellings[0]}.", "Give weights that match its config.")
 
     def pair(self, name: str) -> tuple[Tensor, Tensor]:

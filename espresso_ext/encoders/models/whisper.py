@@ -31,12 +31,7 @@ class Whisper(EncoderModel):
         return (samples // _MEL_HOP + 1) // 2 if samples > _WINDOW // 2 else 0
 
     def _embed(self, waves: Waves, packing: Packing) -> Tensor:
-        if self.ops.packs_samples:
-            return self._front_end(waves, packing)
-        alone = zip(waves.spans, packing.lengths, strict=True)
-        return torch.cat(
-            [self._front_end(Waves(waves.samples, [span]), Packing([count], packing.device)) for span, count in alone]
-        )
+        return self._apart(self._front_end, waves, packing)
 
     def _front_end(self, waves: Waves, packing: Packing) -> Tensor:
         mels = Packing(waves.lengths // _MEL_HOP, packing.device)
