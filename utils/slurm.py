@@ -7,7 +7,7 @@ The jobs are one array, which Ctrl-C cancels. Every node must see the same files
 
 options:
   --mem SIZE                    memory for each job, such as 4G
-  --num-threads N               cores for each job (default: 1)
+  --num-threads N               cores for each job (default: 1, or 8 for each GPU)
   --gpu N                       GPUs for each job
   --time LIMIT, --partition P   as for sbatch
   --max-jobs-run N, -tc N       how many jobs run at once (default: all)

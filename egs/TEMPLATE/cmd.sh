@@ -4,4 +4,4 @@ cmd=run.py
 gpu_cmd= # For the steps that can use a GPU. If it is empty, they take $cmd.
 
 # On a Slurm cluster:
-# cmd="slurm.py --mem 4G" gpu_cmd="slurm.py --mem 16G --num-threads 4 --gpu 1"
+# cmd="slurm.py --mem 4G" gpu_cmd="slurm.py --mem 16G --gpu 1"

@@ -25,6 +25,9 @@ _BUILT_IN_RULES = {
     ("gpu", "0"): "",
     ("gpu", "*"): "--gres gpu:$0",
 }
+_CORES_FOR_A_GPU = 8
+"""One core decodes FLAC at about a sixth of the speed at which a recent card should encode it."""
+_ASKS_FOR_CORES = re.compile(r"-c|--cpus-per|--mincpus|--exclusive")
 _LAUNCHER_OPTIONS = ("config", "max_jobs_run", "pick", "retries", "V")
 _INTERRUPTED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
 _ENDED = _INTERRUPTED | {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLINE"}
@@ -80,14 +83,19 @@ def sbatch_command(options: dict[str, str]) -> list[str]:
             )
         parts.append((flags or "", value))
     try:
-        return [word.replace("$0", value) for flags, value in parts for word in shlex.split(flags)]
+        words = [word.replace("$0", value) for flags, value in parts for word in shlex.split(flags)]
     except ValueError as error:
         raise EspressoError(f"{file}: {error}.", "Close each quote.") from None
+    gpus = int(re.sub(r".*:", "", given["gpu"])) if re.fullmatch(r"(.*:)?\d+", given.get("gpu", "")) else 0
+    if gpus and "num_threads" not in given and not any(map(_ASKS_FOR_CORES.match, words)):
+        words += ["--cpus-per-task", str(_CORES_FOR_A_GPU * gpus)]
+    return words
 
 
 def launch(request: Request) -> None:
     sbatch, jobs = sbatch_command(request.options), request.picked()
-    retries, threads = request.number("--retries", 3, least=0), request.number("--num-threads", 1)
+    retries = request.number("--retries", 3, least=0)
+    threads = request.number("--num-threads", 1) if "--num-threads" in request.options else 0
     at_once = request.number("--max-jobs-run", max(len(jobs), 1))
     if not shutil.which(sbatch[0]):
         raise EspressoError(f"{sbatch[0]} is not on the path.", "Run this on a Slurm cluster, or set cmd=run.py.")
@@ -191,9 +199,9 @@ def _wait(array: SubmittedArray, logs: list[Path]) -> list[str]:
 
 
 def _serve(threads: str, log: str, command: str) -> None:
-    """Run one job. The batch script calls this on the compute node."""
+    """Run one job. The batch script calls this on the compute node. With 0 threads, it takes all that it got."""
     try:
-        sys.exit(run_job(Path(log), command, int(threads), {}))
+        sys.exit(run_job(Path(log), command, int(threads) or int(os.environ.get("SLURM_CPUS_ON_NODE", 1)), {}))
     except KeyboardInterrupt:
         stop(descendants())
         raise

@@ -99,6 +99,13 @@ def test_options_reach_slurm_and_a_failure_reaches_the_user(cluster, tmp_path):
 
 
 @pytest.mark.full
+def test_a_job_uses_all_the_cores_that_it_is_given(cluster, tmp_path):
+    (tmp_path / "site.conf").write_text("command sbatch --cpus-per-task 2\n")
+    run(SLURM, "--config", "site.conf", "log", "echo", "readers=$OMP_NUM_THREADS", cwd=tmp_path)
+    assert "\nreaders=2" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.full
 def test_a_preempted_job_runs_again(cluster, tmp_path):
     job = ["if", "[", "!", "-e", "began", "];", "then", "touch", "began;", "sleep", "100;", "fi"]
     with subprocess.Popen(command(SLURM, "log", *job), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as launcher:
@@ -149,9 +156,26 @@ def test_a_site_file_has_kaldis_form(tmp_path):
     (tmp_path / "conf").write_text(rules + "option gpu=* -p gpu --gres=gpu:$0")
     options = {"--config": str(tmp_path / "conf"), "--mem": "0"}
     assert sbatch_command(options) == ["sbatch", "-A", "lab", "-p", "cpu"]
-    assert sbatch_command(options | {"--gpu": "2"})[3:] == ["-p", "gpu", "--gres=gpu:2"]
+    assert sbatch_command(options | {"--gpu": "2"})[3:] == ["-p", "gpu", "--gres=gpu:2", "--cpus-per-task", "16"]
     with pytest.raises(EspressoError, match="no option --qos"):
         sbatch_command(options | {"--qos": "low"})
+
+
+@pytest.mark.parametrize(
+    ("options", "rules", "flags"),
+    [
+        ("--gpu 0", "", ""),
+        ("--gpu 1", "", "--gres gpu:1 --cpus-per-task 8"),
+        ("--gpu h100:2", "", "--gres gpu:h100:2 --cpus-per-task 16"),
+        ("--gpu 1 --num-threads 2", "", "--gres gpu:1 --cpus-per-task 2"),
+        ("--gpu 1", "default num_threads=4", "--gres gpu:1 --cpus-per-task 4"),
+        ("--gpu 1", "option gpu=* --gpus=$0 --cpus-per-gpu=6", "--gpus=1 --cpus-per-gpu=6"),
+    ],
+)
+def test_a_gpu_job_asks_for_cores_unless_the_user_or_the_site_has(tmp_path, options, rules, flags):
+    (tmp_path / "conf").write_text(rules)
+    request = parse(["--config", str(tmp_path / "conf"), *options.split(), "log", "true"])
+    assert sbatch_command(request.options)[1:] == flags.split()
 
 
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1), st.integers(1, 50), st.integers(0, 9))
