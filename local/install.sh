@@ -44,7 +44,9 @@ fi
 if [ "$conda" != true ] || [ -n "${ESPRESSO_PYTHON:-}" ]; then
   cuda=false
 elif [ "$cuda" = auto ]; then
-  if [ -e "$env/.built/cuda" ] || nvidia-smi -L >/dev/null 2>&1; then cuda=true; else cuda=false; fi
+  # That wheel has no kernels for a compute capability below 7.0, such as a GTX 10xx's or a P100's.
+  capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || capabilities=
+  if [ -e "$env/.built/cuda" ] || grep -Eq '^([7-9]|[1-9][0-9])\.' <<<"$capabilities"; then cuda=true; else cuda=false; fi
 fi
 if [ "$cuda" = true ]; then packages+=(--without pytorch libtorch); fi
 

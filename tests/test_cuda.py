@@ -2,12 +2,23 @@
 
 import json
 import os
+import tempfile
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
-from support import blobs, labelled_tokens, make_data_dir, make_store, noise, relative_error, run, tiny_model
+from support import (
+    blobs,
+    in_a_fresh_python,
+    labelled_tokens,
+    make_data_dir,
+    make_store,
+    noise,
+    relative_error,
+    run,
+    tiny_model,
+)
 
 from espresso_ext import EspressoError, Tokenizer, load_quantizer, open_store
 from espresso_ext.acoustic.ensemble import Ensemble
@@ -31,7 +42,7 @@ def room_for(megabytes):
 
 
 @pytest.mark.parametrize("kind", ["Wav2Vec2Model", "HubertModel", "WavLMModel", "Data2VecAudioModel"])
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05), ("int8", 0.1)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05), ("int8", 0.05)])
 def test_an_encoder_gives_the_processors_features(tmp_path, kind, precision, tolerance):
     tiny_model(tmp_path, kind)
     checkpoint, waves = Checkpoint.open(str(tmp_path)), [noise(size, size) for size in (100, 400, 9000, 50_000)]
@@ -40,6 +51,19 @@ def test_an_encoder_gives_the_processors_features(tmp_path, kind, precision, tol
         for how in ((precision, CUDA), ("fp32", CPU))
     )
     assert relative_error(found, expected) < tolerance
+
+
+def encode_on_the_second_card():
+    with tempfile.TemporaryDirectory() as folder:
+        tiny_model(folder)
+        encoder = load_encoder(Checkpoint.open(folder), 2, "fp32", torch.device("cuda", 1))
+        assert len(list(encode_all(encoder, [noise(160_000)] * 200))) == 200
+    assert not torch._C._cuda_hasPrimaryContext(0)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_job_on_the_second_card_leaves_the_first_alone():
+    in_a_fresh_python(encode_on_the_second_card)
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(tmp_path, capsys):
@@ -84,7 +108,7 @@ def test_a_network_learns_and_scores_as_on_the_processor(tmp_path, am):
     assert json.loads((tmp_path / "am/step.json").read_text())["result"]["dev_loss"] < 1.5
     dev, ensemble = open_store(stores[2]), Ensemble.load([tmp_path / "am/final.pt"], None)
     expected = np.concatenate([scores for _, scores in ensemble.scores(dev.items(), CPU)])
-    for precision, tolerance in {"fp32": 2e-3, "fp16": 0.01, "bf16": 0.05, "int8": 0.1}.items():
+    for precision, tolerance in {"fp32": 2e-3, "fp16": 0.01, "bf16": 0.05, "int8": 0.05}.items():
         found = np.concatenate([scores for _, scores in ensemble.scores(dev.items(), CUDA, precision)])
         assert relative_error(found, expected) < tolerance, precision
 

@@ -32,9 +32,9 @@ def mark_as_built(clone, cuda):
         (notes / "cuda").touch()
 
 
-def source(clone, has_gpu=False, **settings):
+def source(clone, cards="", **settings):
     """Source path.sh with a python3 that can do no more than take the lock, so that a build stops at its start."""
-    programs = {"nvidia-smi": f"exit {0 if has_gpu else 9}", "python3": '[ "$1" = -c ]'}
+    programs = {"nvidia-smi": f"printf '%s\\n' {cards}" if cards else "exit 9", "python3": '[ "$1" = -c ]'}
     for name, text in programs.items():
         (clone / name).write_text(f"#!/bin/sh\n{text}\n")
         (clone / name).chmod(0o755)
@@ -44,20 +44,23 @@ def source(clone, has_gpu=False, **settings):
 
 
 @pytest.mark.parametrize(
-    ("has_cuda_torch", "has_gpu", "setting", "installs"),
+    ("has_cuda_torch", "cards", "setting", "installs"),
     [
-        (False, False, "auto", None),
-        (False, True, "false", None),
-        (True, False, "auto", None),
-        (True, True, "auto", None),
-        (False, True, "auto", "cuda"),
-        (False, False, "true", "cuda"),
-        (True, True, "false", "cpu"),
+        (False, "", "auto", None),
+        (False, "9.0", "false", None),
+        (False, "6.1", "auto", None),
+        (True, "", "auto", None),
+        (True, "9.0", "auto", None),
+        (False, "7.0", "auto", "cuda"),
+        (False, "6.1 12.0", "auto", "cuda"),
+        (False, "", "true", "cuda"),
+        (True, "9.0", "false", "cpu"),
     ],
 )
-def test_an_environment_is_rebuilt_only_for_another_torch(clone, has_cuda_torch, has_gpu, setting, installs):
+def test_an_environment_is_rebuilt_only_for_another_torch(clone, has_cuda_torch, cards, setting, installs):
+    """`cards` are the GPUs' compute capabilities."""
     mark_as_built(clone, has_cuda_torch)
-    done = source(clone, has_gpu, ESPRESSO_CUDA=setting)
+    done = source(clone, cards, ESPRESSO_CUDA=setting)
     assert ("Installing" in done.stderr, "--without pytorch" in done.stderr) == (bool(installs), installs == "cuda")
     assert (done.returncode == 0) == (installs is None)
 

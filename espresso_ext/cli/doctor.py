@@ -23,6 +23,7 @@ def findings() -> Iterator[tuple[str, str]]:
     import torch
 
     from espresso_ext.compute.backends import has_bf16, plain_ops
+    from espresso_ext.compute.device import missing_kernels
 
     has_conda = platform.system() == "Linux" and platform.machine() == "x86_64"
     yield "espresso-ext", f"{espresso_ext.__version__}, with Python {platform.python_version()} at {sys.executable}"
@@ -42,7 +43,9 @@ def findings() -> Iterator[tuple[str, str]]:
     named = ", ".join(f"{gpu.name} ({gpu.total_memory >> 30} GB)" for gpu in gpus)
     build = f"a build for CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
     yield "GPU", named or unused_gpu() or f"none found. torch {torch.__version__} is {build}."
-    for device in map(torch.device, ("cpu", "cuda") if gpus else ("cpu",)):
+    if problem := gpus and missing_kernels(torch.device("cuda", 0)):
+        yield "GPU", problem
+    for device in map(torch.device, ("cpu", "cuda") if gpus and not problem else ("cpu",)):
         ops = {name: plain_ops(device, name) for name in ("fp32", "bf16", "int8") if name != "bf16" or has_bf16(device)}
         found = ", ".join(f"{name} ({each.name})" for name, each in ops.items() if each.precision == name)
         where = f"{available_cores()} cores" if device.type == "cpu" else "the GPU"

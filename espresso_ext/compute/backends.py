@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from espresso_ext.compute.native_ops import NativeOps
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.compute.torch_ops import TorchOps, card_has_bf16
 from espresso_ext.runtime.errors import EspressoError
 
 BACK_END = "ESPRESSO_BACK_END"
@@ -29,9 +29,7 @@ def rough_ops(device: torch.device) -> TorchOps:
 
 def has_bf16(device: torch.device) -> bool:
     """Whether the device has bf16 instructions. Emulated bf16 runs at a tenth of fp32's speed."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return NativeOps.supports("bf16")
+    return card_has_bf16(device) if device.type == "cuda" else NativeOps.supports("bf16")
 
 
 def bf16_is_faster(device: torch.device) -> bool:

@@ -1,6 +1,7 @@
 """Choosing where torch computes, and fitting the work into its memory."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -17,7 +18,8 @@ Answer = TypeVar("Answer")
 
 def choose_device(name: str | torch.device) -> torch.device:
     """The device for auto, cpu, cuda or cuda:N. Without an N, parallel jobs take the visible GPUs in turn."""
-    if name == "auto":
+    is_auto = name == "auto"
+    if is_auto:
         check_device("auto")
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -33,7 +35,28 @@ def choose_device(name: str | torch.device) -> torch.device:
             f"--device is {name}, but torch {torch.__version__} sees {count} GPUs.",
             "Give --device cpu, or run `espresso-ext doctor` to see what is missing.",
         )
-    return torch.device("cuda", int(os.environ.get(SLOT, 0)) % count) if device.index is None else device
+    device = torch.device("cuda", int(os.environ.get(SLOT, 0)) % count) if device.index is None else device
+    if not (problem := missing_kernels(device)):
+        return device
+    if not is_auto:
+        raise EspressoError(f"--device is {name}, but {problem}")
+    warn(f"the processor is used, since {problem}")
+    return torch.device("cpu")
+
+
+def missing_kernels(device: torch.device) -> str | None:
+    """If this build of torch has no code for the card, a message with the cause and the remedy."""
+    major, minor = torch.cuda.get_device_capability(device)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) runs on later cards of its own generation, and PTX (compute) on all later ones.
+    if not built or any(
+        (int(a), int(b)) <= (major, minor) and (kind != "sm" or int(a) == major) for kind, a, b in built
+    ):
+        return None
+    return (
+        f"torch {torch.__version__} has no kernels for {device}, whose compute capability is {major}.{minor}.\n"
+        "Give --device cpu, or install a build of torch for that card. Those for CUDA 12.6 go back to 5.0."
+    )
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -57,8 +57,8 @@ def _torch_problem(driver_cuda: int | None) -> str | None:
     if torch_cuda == 0:
         return (
             f"the torch of {sys.executable} is a CPU build, which cannot use a GPU.\n"
-            "If espresso-ext built that environment, set ESPRESSO_CUDA=true and run the command again. "
-            "Otherwise install a CUDA build of torch into it."
+            "If espresso-ext built that environment, and the GPU is a V100 or newer, set ESPRESSO_CUDA=true and run "
+            "the command again. Otherwise install a CUDA build of torch into it."
         )
     if torch_cuda and driver_cuda and torch_cuda > driver_cuda:
         return (

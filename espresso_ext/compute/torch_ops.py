@@ -36,8 +36,8 @@ class TorchOps:
     """Whether an encoder's front end takes a whole batch at once, rather than one utterance at a time."""
 
     def __init__(self, precision: str, device: torch.device) -> None:
-        if precision == "int8" and _saturates(device):
-            precision = "fp32"
+        if precision == "int8":  # Only our C kernels have it. In torch's unfused operations it is slower than bf16.
+            precision = "bf16" if card_has_bf16(device) else "fp32"
         self.precision, self.device = precision, device
         self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
         """The dtype of the products' operands."""
@@ -57,7 +57,7 @@ class TorchOps:
         if gelu and self.device.type == "cuda" and self.dtype != torch.float32:
             product, gelu = self._product_with_gelu(weight, bias), False
         else:
-            product = self._int8_product(weight, bias) if self.precision == "int8" else self._product(weight, bias)
+            product = self._product(weight, bias)
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
             y = product(x)
@@ -67,7 +67,7 @@ class TorchOps:
 
     def conv(self, weight: Tensor, bias: Tensor, stride: int, gelu: bool, dilation: int = 1) -> Layer:
         """A convolution over time without padding. `weight` is [outputs, channels, kernel]."""
-        if (weight.shape[2], stride, dilation) != (3, 2, 1) or self.precision == "int8":
+        if (weight.shape[2], stride, dilation) != (3, 2, 1):
             return self._conv_by_windows(weight, bias, stride, gelu, dilation)
         # These windows overlap, so one product would have to copy them. Two products can read them in place.
         taps, bias = weight.to(self.dtype).transpose(1, 2), bias.to(self.dtype)
@@ -148,31 +148,14 @@ class TorchOps:
         matrix, bias = weight.to(self.dtype).contiguous().T, bias.to(self.dtype)
         return lambda x: torch._addmm_activation(bias, x.to(self.dtype), matrix, use_gelu=True)
 
-    def _int8_product(self, weight: Tensor, bias: Tensor) -> Layer:
-        """Each row is scaled by itself, so that a frame's result does not depend on the other frames."""
-        integers, weight_step = quantize_rows(rotate(weight))
-        # CUDA takes at least 17 rows, and widths that are multiples of 8.
-        columns, outputs = (-size % 8 for size in weight.shape[::-1])
-        integers = functional.pad(integers, (0, columns, 0, outputs))
-
-        def product(x: Tensor) -> Tensor:
-            rows, step = quantize_rows(rotate(x))
-            sums = torch._int_mm(functional.pad(rows, (0, columns, 0, max(0, 32 - len(x)))), integers.T)
-            return torch.addcmul(bias, sums[: len(x), : len(bias)] * weight_step, step[:, None])
-
-        return product
-
 
 def join(parts: list[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat`, which does not copy a single part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
 
 
-@cache
-def _saturates(device: torch.device) -> bool:
-    """Whether int8 products overflow. Without VNNI instructions, oneDNN's give wrong sums and report no error."""
-    largest = torch.full((32, 64), 127, dtype=torch.int8, device=device)
-    return bool((torch._int_mm(largest, largest.T) != 64 * 127 * 127).any())
+def card_has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def rotate(matrix: Tensor) -> Tensor:
@@ -182,18 +165,12 @@ def rotate(matrix: Tensor) -> Tensor:
     set a row's int8 step.
     """
     whole = matrix.shape[1] // 256 * 256
-    mixed = _hadamard(matrix.device) @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
+    mixed = _hadamard() @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
     return torch.cat([mixed.flatten(1), matrix[:, whole:]], 1)
 
 
 @cache
-def _hadamard(device: torch.device) -> Tensor:
-    """The orthonormal Hadamard matrix of size 16. It is kept, because a plain copy to a GPU waits for the device."""
-    pair = torch.tensor([[1, 1], [1, -1]], dtype=torch.float32, device=device)
+def _hadamard() -> Tensor:
+    """The orthonormal Hadamard matrix of size 16."""
+    pair = torch.tensor([[1, 1], [1, -1]], dtype=torch.float32)
     return pair.kron(pair).kron(pair).kron(pair) / 4
-
-
-def quantize_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row as integers from -127 to 127, and the step that scales them back."""
-    step = matrix.abs().amax(1).clamp_min(1e-30) / 127
-    return (matrix / step[:, None]).round_().to(torch.int8), step

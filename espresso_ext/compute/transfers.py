@@ -1,5 +1,7 @@
 """Large copies to and from a GPU. They go through pinned memory on streams of their own, and so overlap computing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -12,12 +14,19 @@ def _stream(device: torch.device, direction: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@contextmanager
+def _on(stream: torch.cuda.Stream) -> Iterator[None]:
+    """A new thread's device is card 0. Unless that is changed first, leaving the stream opens a context there."""
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield
+
+
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on `device`. Work that is queued afterwards waits for the copy, but the host does not."""
     if device.type != "cuda" or tensor.device.type != "cpu":
         return tensor.to(device)
     computing, copying = torch.cuda.current_stream(device), _stream(device, "up")
-    with torch.cuda.stream(copying):
+    with _on(copying):
         tensor = tensor.pin_memory().to(device, non_blocking=True)
     computing.wait_stream(copying)
     tensor.record_stream(computing)
@@ -34,7 +43,7 @@ class Download:
             return
         copying = _stream(tensor.device, "down")
         copying.wait_stream(torch.cuda.current_stream(tensor.device))
-        with torch.cuda.stream(copying):
+        with _on(copying):
             self._host = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor, non_blocking=True)
         tensor.record_stream(copying)
         self._done = copying.record_event()

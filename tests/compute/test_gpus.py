@@ -1,15 +1,18 @@
-"""`check_device`. A script stands in for nvidia-smi, so these tests do not depend on the machine's GPUs."""
+"""Choosing a GPU. nvidia-smi and torch's questions to the card are replaced, so these tests need no GPU."""
 
 import os
 import sys
 import warnings
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import ROOT, shell
 
-from espresso_ext import EspressoError
-from espresso_ext.compute import gpus
+from espresso_ext import EspressoError, EspressoWarning
+from espresso_ext.compute import gpus, transfers
+from espresso_ext.compute.backends import plain_ops
 from espresso_ext.compute.device import choose_device
 
 
@@ -83,3 +86,52 @@ def test_the_build_of_torch_is_told_without_importing_it():
 def test_a_device_that_does_not_exist_is_refused(name):
     with pytest.raises(EspressoError, match=r"--device is cuda:99|is not a device"):
         choose_device(name)
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "runs"),
+    [
+        ((6, 1), "sm_70 sm_75 sm_80 sm_90", False),
+        ((7, 0), "sm_75 sm_80 sm_120 compute_120", False),
+        ((12, 0), "sm_50 sm_90", False),
+        ((12, 0), "sm_50 sm_90 compute_90", True),
+        ((8, 9), "sm_70 sm_86 sm_100", True),
+        ((9, 0), "sm_90a", True),
+    ],
+)
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over_or_refused(machine, monkeypatch, capability, built, runs):
+    machine(1, 12)
+    answers = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    for name, answer in (answers | {"get_arch_list": built.split()}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    if runs:
+        assert choose_device("auto") == choose_device("cuda") == torch.device("cuda", 0)
+        return
+    with pytest.warns(EspressoWarning, match="the processor is used"):
+        assert choose_device("auto").type == "cpu"
+    with pytest.raises(EspressoError, match="compute capability is {}.{}".format(*capability)):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((9, 0), "bf16"), ((7, 5), "fp32")])
+def test_a_card_runs_its_fastest_floats_for_int8_and_says_so(monkeypatch, capability, precision):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    card = torch.device("cuda", 0)
+    assert vars(plain_ops(card, "int8")) == vars(plain_ops(card, precision))
+    assert plain_ops(card, "int8").precision == precision
+
+
+def test_a_copy_selects_its_card_before_its_stream_and_leaves_it_last(monkeypatch):
+    events, stream = [], SimpleNamespace(device="cuda:1")
+
+    @contextmanager
+    def selecting(what):
+        events.append(what)
+        yield
+        events.append(what)
+
+    monkeypatch.setattr(torch.cuda, "device", selecting)
+    monkeypatch.setattr(torch.cuda, "stream", selecting)
+    with transfers._on(stream):
+        events.append("copy")
+    assert events == ["cuda:1", stream, "copy", stream, "cuda:1"]

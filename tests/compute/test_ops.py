@@ -15,7 +15,7 @@ from espresso_ext.compute.torch_ops import TorchOps
 
 TOLERANCE = {"fp32": 1e-5, "bf16": 2e-2, "int8": 4e-2}
 BACK_ENDS = [(where, precision) for where in ("native", "haswell", "cpu", "cuda") for precision in TOLERANCE]
-BACK_ENDS.remove(("haswell", "bf16"))
+BACK_ENDS = [each for each in BACK_ENDS if each not in (("haswell", "bf16"), ("cpu", "int8"), ("cuda", "int8"))]
 
 
 @pytest.fixture(scope="module", params=BACK_ENDS, ids="-".join)
