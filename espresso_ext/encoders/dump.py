@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.encoders.feature_source import FeatureSource
+from espresso_ext.encoders.feature_source import FeatureSource, Utterances
 from espresso_ext.encoders.to_store import encoder_inputs, fill_from_audio, store_output
 from espresso_ext.importing.shards.dataset import Dataset
-from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, make_together
@@ -47,10 +46,11 @@ def dump_features(
         if kept := next(filter(None, (out.earlier() for out in outputs.values())), None):
             write_json(choice_file, {name: kept["result"][name] for name in ("precision", "back_end", "device")})
         is_resumed = bool(kept) or any(stale[0].work.glob("[!.]*.bin"))
-        numbers = [number for layer in layers for number in layers_of(layer)]
-        encode = partial(_encode, replace(source, layer=max(numbers)), numbers, dtype, choice_file)
+        # Only fbank's spec depends on the recordings' sample rates.
+        read = source.read if source.checkpoint.files else partial(_read_noting_rate, source, stale[0].work)
+        encode = partial(_encode, source, layers, dtype, choice_file)
         stores = list(zip(stale, writers, strict=True))
-        num_shards, filled = fill_from_audio(stores, audio, splits, encode, source.limit_jobs(jobs))
+        num_shards, filled = fill_from_audio(stores, audio, splits, read, encode, source.limit_jobs(jobs))
         choice, results = read_json(choice_file), []
         narrow_rate = source.checkpoint.narrow_rate(_sample_rates(audio, stale[0].work, is_resumed))
         for layer, writer in zip(layers, writers, strict=True):
@@ -66,21 +66,33 @@ def dump_features(
 
 
 def _encode(
-    source: FeatureSource, layers: list[int], dtype: str, choice: Path, trial: Iterable[Audio], audio: Iterable[Audio]
-) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
-    """Each utterance's pieces, with `layers` side by side. Two stores may ask for the same layer."""
-    model, computed = source.load_agreed(trial, choice), sorted(set(layers))
+    source: FeatureSource, stores: list[Layers], dtype: str, choice: Path, trial: Iterable[Audio], samples: Utterances
+) -> Utterances:
+    """Each utterance's pieces, with the layers of `stores` side by side. Two stores may ask for the same layer."""
+    import torch
+
+    layers = [layer for store in stores for layer in layers_of(store)]
+    computed = sorted(set(layers))
+    model = replace(source, layer=computed[-1]).load_agreed(trial, choice)
     model.earlier_layers = computed[:-1]
 
-    def arrange(features: np.ndarray) -> np.ndarray:
-        by_layer = dict(zip(computed, np.hsplit(features, len(computed)), strict=True))
-        return features if layers == computed else np.hstack([by_layer[layer] for layer in layers])
+    def arrange(frames: torch.Tensor) -> torch.Tensor:
+        """For several stores, [frames, layers, dim] with each layer's frames together, so that none is copied again."""
+        frames = frames.to(getattr(torch, dtype))
+        if len(stores) == 1:
+            return frames
+        by_layer = dict(zip(computed, frames.chunk(len(computed), 1), strict=True))
+        return torch.stack([by_layer[layer] for layer in layers]).transpose(0, 1)
 
-    # Only fbank's spec depends on the recordings' sample rates.
-    note_rate = cache(lambda rate: choice.with_name(f".rate.{rate}").touch())
-    note = None if source.checkpoint.files else lambda each: note_rate(each.header()[1])
-    for utterance, pieces in source.named_features(model, audio, note=note):
-        yield utterance, map(partial(_within_range, utterance=utterance, dtype=dtype), map(arrange, pieces))
+    return source.encode(model, samples, arrange=arrange)
+
+
+def _read_noting_rate(source: FeatureSource, work: Path, audio: Audio) -> Iterator[np.ndarray]:
+    """The rate is asked for while the recording is open, and counts once it has been read without a fault."""
+    note = work / f".rate.{audio.header()[1]}"
+    yield from source.read(audio)
+    if not note.exists():
+        note.touch()
 
 
 def _sample_rates(audio: Mapping[str, Audio] | Dataset, work: Path, is_resumed: bool) -> Iterator[int]:
@@ -88,9 +100,3 @@ def _sample_rates(audio: Mapping[str, Audio] | Dataset, work: Path, is_resumed: 
     if is_resumed and not isinstance(audio, Dataset):
         return (each.header()[1] for each in {each.source: each for each in audio.values()}.values())
     return (int(file.suffix[1:]) for file in work.glob(".rate.*"))
-
-
-def _within_range(features: np.ndarray, utterance: str, dtype: str) -> np.ndarray:
-    if dtype != "float32" and (largest := np.abs(features).max(initial=0)) > np.finfo(dtype).max:
-        raise EspressoError(f"utterance {utterance}: a feature of {largest:g} overflows {dtype}.", "Store float32.")
-    return features

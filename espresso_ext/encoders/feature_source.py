@@ -4,11 +4,13 @@ It is cheap to make and to pickle. Only the jobs load torch and the weights.
 """
 
 from argparse import ArgumentTypeError
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import tee
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import soxr
@@ -26,6 +28,11 @@ from espresso_ext.stores.spec import FrameSpec
 if TYPE_CHECKING:
     from espresso_ext.encoders.models.base import EncoderModel
     from espresso_ext.encoders.running import FrameQuantizer
+
+Read = Callable[[Audio], Iterator[np.ndarray]]
+"""From an utterance to the blocks of its samples."""
+Utterances = Iterable[tuple[str, Iterable[np.ndarray]]]
+"""A stream of each utterance's id with its samples, features or codes, in pieces. They must be read in order."""
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 BF16_IF_FAST = "bf16 if fast"
@@ -109,11 +116,17 @@ class FeatureSource:
         def load(precision: str) -> "EncoderModel":
             model = self.load(audio, precision)
             ops = model.ops
+            if is_agreed and ops.precision != precision:
+                raise EspressoError(
+                    f"this output was begun in {precision}, and {ops.device} would go on in {ops.precision}.",
+                    f"Run it on the same kind of device as before, or give --precision {ops.precision}.",
+                )
             write_json(choice, {"precision": ops.precision, "back_end": ops.name, "device": str(ops.device)})
             return model
 
         with FileLock(f"{choice}.lock"):
-            precision = read_json(choice)["precision"] if choice.exists() else self.precision
+            is_agreed = choice.exists()
+            precision = read_json(choice)["precision"] if is_agreed else self.precision
             if precision == "auto":
                 return load(precision)
         return load(precision)
@@ -122,43 +135,42 @@ class FeatureSource:
         self, model: "EncoderModel", audio: Iterable[Audio], quantizer: "FrameQuantizer | None" = None
     ) -> Iterator[Iterator[np.ndarray]]:
         """Each utterance's features or, with a quantizer, its codes, in pieces. They must be read in order."""
-        return (pieces for _, pieces in self.named_features(model, audio, quantizer))
+        return (pieces for _, pieces in self.encode(model, read_all(self.read, audio), quantizer=quantizer))
 
-    def named_features(
-        self,
-        model: "EncoderModel",
-        audio: Iterable[Audio],
-        quantizer: "FrameQuantizer | None" = None,
-        note: Callable[[Audio], object] | None = None,
+    def read(self, audio: Audio) -> Iterator[np.ndarray]:
+        """The blocks of samples that the encoder takes."""
+        rate, narrow = self.checkpoint.sample_rate, self.narrow_rate
+        return _resampled(audio.blocks(narrow), narrow, rate) if narrow else audio.blocks(rate, keep_int16=True)
+
+    def encode(
+        self, model: "EncoderModel", utterances: Utterances, **options: Any
     ) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
-        """As `features`, with each utterance's id. `audio` may be a stream.
-
-        `note` is called with each utterance as it is opened. Asking about it later could decode the recording again.
-        """
-        from espresso_ext.compute.threads import read_ahead
+        """From a stream of samples to features or codes. The options are those of `encode_long`."""
         from espresso_ext.encoders.running import encode_long
 
-        rate, narrow, names = self.checkpoint.sample_rate, self.narrow_rate, list[str]()
+        names = deque[str]()
 
-        def read(each: Audio) -> Iterator[np.ndarray]:
-            if note:
-                note(each)
-            yield from _resampled(each.blocks(narrow), narrow, rate) if narrow else each.blocks(rate, keep_int16=True)
+        def noted() -> Utterances:
+            for name, blocks in utterances:
+                names.append(name)
+                yield name, blocks
 
-        def readers() -> Iterator[Iterator[np.ndarray]]:
-            for each in audio:
-                names.append(each.utterance)
-                yield read(each)
-
-        utterances = ((names[number], blocks) for number, blocks in enumerate(read_ahead(readers())))
-        for number, pieces in enumerate(encode_long(model, utterances, self.whole_seconds, quantizer)):
-            yield names[number], pieces
+        for pieces in encode_long(model, noted(), self.whole_seconds, **options):
+            yield names.popleft(), pieces
 
     def _sample(self, audio: list[Audio]) -> Iterator[np.ndarray]:
         """The beginnings of a few utterances, spread over the whole set."""
         rate = self.checkpoint.sample_rate
         for each in audio[:: max(1, len(audio) // _SAMPLE_UTTERANCES)][:_SAMPLE_UTTERANCES]:
             yield next(each.blocks(rate))[: _SAMPLE_SECONDS * rate]
+
+
+def read_all(read: Read, audio: Iterable[Audio]) -> Utterances:
+    """Each utterance's id and samples, which all the cores read ahead."""
+    from espresso_ext.compute.threads import read_ahead
+
+    named, opened = tee(audio)
+    return zip((each.utterance for each in named), read_ahead(map(read, opened)), strict=True)
 
 
 def _names_streams(value: object) -> bool:

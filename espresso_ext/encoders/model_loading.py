@@ -1,6 +1,8 @@
 """Loading an encoder, and choosing its precision by measuring on this machine."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache
 from pkgutil import resolve_name
 
 import numpy as np
@@ -26,10 +28,17 @@ def load_fastest(
     checkpoint: Checkpoint, layer: Layers, device: torch.device, sample: Iterable[np.ndarray]
 ) -> EncoderModel:
     """The model in bf16 if that is faster here and close to fp32 on the waves of `sample`, and otherwise in fp32."""
-    exact = load_encoder(checkpoint, layer, "fp32", device)
-    if not bf16_is_faster(device):
-        return exact
-    rounded = load_encoder(checkpoint, layer, "bf16", device)
+    if not checkpoint.files or not bf16_is_faster(device):
+        return load_encoder(checkpoint, layer, "fp32", device)
+
+    def kept_on_device(read: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+        """A card gets each weight once. A processor packs it from the open file, and keeps no third copy."""
+        return read if device.type == "cpu" else cache(lambda: read().to(device))
+
+    readers = {name: kept_on_device(read) for name, read in checkpoint.tensors().items()}
+    opened = replace(checkpoint, readers=readers)
+    exact, rounded = (load_encoder(opened, layer, precision, device) for precision in ("fp32", "bf16"))
+    readers.clear()
     frames, distance = 0, 0.0
     for wave in sample:
         [expected], [found] = exact([wave]), rounded([wave])

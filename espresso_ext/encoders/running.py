@@ -1,13 +1,14 @@
 """Running an encoder over a stream of utterances of any length, in bounded memory.
 
 On a GPU, three threads work at once. One gathers the audio into batches. One queues each batch's work on the device.
-The caller's thread waits for finished batches and puts the results back in order.
+The caller's thread waits for finished batches. The device converts and checks the frames,
+so that the host has only to write them.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, count, groupby
+from itertools import groupby
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,14 +24,16 @@ from espresso_ext.encoders.models.base import EncoderModel, Waves
 from espresso_ext.runtime.errors import EspressoError
 
 Item = TypeVar("Item")
+Arrange = Callable[[Tensor], Tensor]
+"""Gives frames the dtype and the layout in which the caller wants them. Their first axis must stay the frames."""
 
 GPU_BATCH_FRAMES = 32_768
 """About 11 minutes of audio, so that computing a batch takes much longer than launching its few hundred kernels."""
+BATCH_BYTES = 48 << 20
+"""The size of a batch's features on the host. Up to five batches wait in pinned memory, each in a power of two."""
 WHOLE = slice(0, None)
 """The `keep` of a window that is a whole utterance."""
 _WINDOW_SECONDS, _CONTEXT_SHARE = 30, 1 / 15
-_SORTED_BATCHES = 4
-"""This many batches for each worker are sorted by length together."""
 
 
 class FrameQuantizer(Protocol):
@@ -49,8 +52,6 @@ class FrameQuantizer(Protocol):
 class _Piece(NamedTuple):
     """An utterance, or a window of a long one."""
 
-    position: int
-    """Its place in the stream of pieces."""
     utterance: tuple[int, str]
     """Its utterance's place in the stream, and its name."""
     window: Window
@@ -63,8 +64,8 @@ class _Launched(NamedTuple):
 
     pieces: list[_Piece]
     frame_counts: list[int]
-    frame_sums: Download
-    """The sum of each frame's values, which shows any NaN."""
+    peaks: Download
+    """Each frame's largest magnitude, which shows any NaN or overflow."""
     row_counts: list[int]
     rows: Download
 
@@ -82,6 +83,7 @@ def encode_long(
     utterances: Iterable[tuple[str, Iterable[np.ndarray]]],
     whole_seconds: float,
     quantizer: FrameQuantizer | None = None,
+    arrange: Arrange = Tensor.float,
 ) -> Iterator[Iterator[np.ndarray]]:
     """From each utterance's name and blocks of samples to the pieces of its features or, with a quantizer, its codes.
 
@@ -94,13 +96,12 @@ def encode_long(
         # A quantizer that looks at neighbouring frames needs them from both sides of a seam.
         return window.keep == WHOLE or (quantizer.context, quantizer.stride, quantizer.duration_penalty) == (0, 1, 0)
 
-    positions = count()
     pieces = (
-        _Piece(next(positions), (number, name), window, is_quantized(window))
+        _Piece((number, name), window, is_quantized(window))
         for number, (name, blocks) in enumerate(utterances)
         for window in cut_audio(blocks, model.checkpoint, whole_seconds)
     )
-    results = _encode_pieces(model, pieces, quantizer)
+    results = _encode_pieces(model, pieces, quantizer, arrange)
     for (_, has_codes), group in groupby(results, lambda result: (result[0].utterance, result[0].is_quantized)):
         arrays = (rows[piece.window.keep] for piece, rows in group)
         yield arrays if quantizer is None or has_codes else quantizer.encode_pieces(arrays)
@@ -144,57 +145,55 @@ def batches(
 
 
 def _encode_pieces(
-    model: EncoderModel, pieces: Iterable[_Piece], quantizer: FrameQuantizer | None
+    model: EncoderModel, pieces: Iterable[_Piece], quantizer: FrameQuantizer | None, arrange: Arrange
 ) -> Iterator[tuple[_Piece, np.ndarray]]:
     """Each piece with its features or codes, in order."""
     shrinking = Shrinking(lambda batch: sum(len(piece.window.values) for piece in batch))
-    launch = partial(_launch, model, quantizer)
+    launch = partial(_launch, model, quantizer, arrange)
+    frame_bytes = arrange(torch.empty(1, model.checkpoint.dim * (len(model.earlier_layers) + 1))).nbytes
 
     def launch_parts(batch: list[_Piece]) -> list[_Launched]:
         runs = groupby(batch, lambda piece: piece.is_quantized)
         return [part for _, run in runs for part in shrinking(launch, list(run))]
 
-    finished: dict[int, tuple[_Piece, np.ndarray]] = {}
-    position = 0
-    for parts in parallel_map(launch_parts, _plan_batches(model, pieces), model.ops.device):
-        finished |= {piece.position: (piece, rows) for part in parts for piece, rows in _collect(part)}
-        while position in finished:
-            yield finished.pop(position)
-            position += 1
+    for parts in parallel_map(launch_parts, _plan_batches(model, pieces, frame_bytes), model.ops.device):
+        for part in parts:
+            yield from _collect(part)
 
 
-def _plan_batches(model: EncoderModel, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-    """Torch's back end gets batches of similar lengths, because its attention may pad. Our kernels never pad."""
-    workers = num_workers(model.ops.device)
-    size = model.ops.batch_frames if model.ops.device.type == "cpu" else GPU_BATCH_FRAMES
+def _plan_batches(model: EncoderModel, pieces: Iterable[_Piece], frame_bytes: int) -> Iterator[list[_Piece]]:
+    """Batches of consecutive pieces. For a GPU, a thread gathers them while the caller's writes the results."""
+    device = model.ops.device
+    size = model.ops.batch_frames if device.type == "cpu" else GPU_BATCH_FRAMES
 
-    def frames_of(piece: _Piece) -> int:
-        return model.num_frames(len(piece.window.values))
+    def weight(piece: _Piece) -> int:
+        """Its frames or, if that is more, its share of `BATCH_BYTES` in frames."""
+        frames = model.num_frames(len(piece.window.values))
+        return frames if piece.is_quantized else max(frames, frames * frame_bytes * size // BATCH_BYTES)
 
-    if not model.ops.packs_samples:
-        return batches(pieces, frames_of, size, workers)
-    stretches = batches(pieces, frames_of, _SORTED_BATCHES * workers * size)
-    by_length = chain.from_iterable(sorted(stretch, key=frames_of, reverse=True) for stretch in stretches)
-    return prefetch(batches(by_length, frames_of, size, workers), _SORTED_BATCHES * workers)
+    planned = batches(pieces, weight, size, num_workers(device))
+    return planned if device.type == "cpu" else prefetch(planned, 2)
 
 
-def _launch(model: EncoderModel, quantizer: FrameQuantizer | None, pieces: list[_Piece]) -> _Launched:
+def _launch(model: EncoderModel, quantizer: FrameQuantizer | None, arrange: Arrange, pieces: list[_Piece]) -> _Launched:
     """Queue all the work of a batch, from the copy of its samples to the copy of its results, without waiting."""
     frames, counts = model.encode(Waves.join([piece.window.values for piece in pieces], model.ops.device))
-    sums = Download(frames.sum(1, dtype=torch.float32))
+    peaks = Download(frames.abs().amax(1).float())
     if quantizer is None or not pieces[0].is_quantized:
-        return _Launched(pieces, counts, sums, counts, Download(frames.float()))
+        return _Launched(pieces, counts, peaks, counts, Download(arrange(frames)))
     codes = quantizer.encode_packed(frames, counts)
-    return _Launched(pieces, counts, sums, [quantizer.num_rows(each) for each in counts], Download(codes))
+    return _Launched(pieces, counts, peaks, [quantizer.num_rows(each) for each in counts], Download(codes))
 
 
 def _collect(batch: _Launched) -> Iterator[tuple[_Piece, np.ndarray]]:
-    """Wait for a batch, and check that its features are finite."""
-    is_finite = np.isfinite(batch.frame_sums.wait())
-    if not is_finite.all():
-        piece = batch.pieces[np.searchsorted(np.cumsum(batch.frame_counts), is_finite.argmin(), "right")]
+    """Wait for a batch, and check that its features are finite and fit their dtype."""
+    peaks, rows = batch.peaks.wait(), batch.rows.wait()
+    fits = peaks <= np.finfo(np.float32 if batch.pieces[0].is_quantized else rows.dtype).max
+    if not fits.all():
+        _, name = batch.pieces[np.searchsorted(np.cumsum(batch.frame_counts), fits.argmin(), "right")].utterance
+        if np.isfinite(peak := peaks[fits.argmin()]):
+            raise EspressoError(f"utterance {name}: a feature of {peak:g} overflows {rows.dtype}.", "Store float32.")
         raise EspressoError(
-            f"utterance {piece.utterance[1]}: its features are NaN or infinite.",
-            "Check its audio and the encoder's weights.",
+            f"utterance {name}: its features are NaN or infinite.", "Check its audio and the encoder's weights."
         )
-    return zip(batch.pieces, np.split(batch.rows.wait(), np.cumsum(batch.row_counts)[:-1]), strict=True)
+    return zip(batch.pieces, np.split(rows, np.cumsum(batch.row_counts)[:-1]), strict=True)

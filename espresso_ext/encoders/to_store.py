@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from espresso_ext.data.fingerprints import audio_id
 from espresso_ext.data.ids import safe_ids
 from espresso_ext.data.tables import write_table
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.feature_source import Read, Utterances, read_all
 from espresso_ext.importing.entries import Entry, below_common_folder, set_named
 from espresso_ext.importing.retrying import RetryingOutput
 from espresso_ext.importing.shards.dataset import Dataset, folder_of, repeated_id
@@ -31,8 +32,8 @@ from espresso_ext.stores.details import OTHER_COLUMNS, TABLES, column_name
 from espresso_ext.stores.filling import fill_shards, write_shard
 from espresso_ext.stores.layouts.rows import as_json
 
-Encode = Callable[[Iterable[Audio], Iterable[Audio]], Iterator[tuple[str, Iterable[np.ndarray]]]]
-"""From a sample on which to try precisions, and the audio to encode, to each utterance's id and pieces. It pickles."""
+Encode = Callable[[Iterable[Audio], Utterances], Utterances]
+"""From some audio on which to try precisions, and a stream of samples, to their features or codes."""
 
 _TRIAL_CLIPS = 24
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -82,32 +83,43 @@ def _is_final(dataset: Dataset, number: int, bad_files: Sequence[str]) -> bool:
     wanted = set(bad_files)
     entries = dataset.entries(dataset.shards[number]) if wanted else ()
     retried = (each for each in entries if each.audio and each.audio.utterance in wanted)
-    return dataset.skip_bad and all(entry.problem for each in retried for _, entry in _opened(number, each, True))
+    opened = (entry for each in retried for _, entry, _ in _opened(number, each, _at_own_rate, True))
+    return dataset.skip_bad and all(entry.problem for entry in opened)
+
+
+def _at_own_rate(audio: Audio) -> Iterator[np.ndarray]:
+    return audio.blocks(audio.header()[1], keep_int16=True)
 
 
 def fill_from_audio(
     stores: Sequence[tuple[Output, StoreWriter]],
     audio: Mapping[str, Audio] | Dataset,
     splits: Mapping[str, str],
+    read: Read,
     encode: Encode,
     jobs: Jobs,
 ) -> tuple[int, Result]:
-    """Write the missing shards and the tables. Returns the number of shards, and fields for the step's result."""
+    """Write the missing shards and the tables. Returns the number of shards, and fields for the step's result.
+
+    `read` and `encode` are pickled for the jobs.
+    """
     if isinstance(audio, Dataset):
-        return len(audio.shards), _fill_from_dataset(stores, audio, encode, jobs)
+        return len(audio.shards), _fill_from_dataset(stores, audio, read, encode, jobs)
     shards = plan_shards(durations(audio, rough=True))
-    fill_shards(stores, shards, partial(_produce, encode, audio), jobs)
+    fill_shards(stores, shards, partial(_produce, read, encode, audio), jobs)
     for out, _ in stores if splits else ():
         write_table(out.work / "utt2split", splits)
     return len(shards), {"warnings": []}
 
 
-def _produce(encode: Encode, audio: Mapping[str, Audio], utterances: list[str]) -> Iterator[Iterable[np.ndarray]]:
-    return (pieces for _, pieces in encode(audio.values(), [audio[key] for key in utterances]))
+def _produce(
+    read: Read, encode: Encode, audio: Mapping[str, Audio], utterances: list[str]
+) -> Iterator[Iterable[np.ndarray]]:
+    return (pieces for _, pieces in encode(audio.values(), read_all(read, (audio[key] for key in utterances))))
 
 
 def _fill_from_dataset(
-    stores: Sequence[tuple[Output, StoreWriter]], dataset: Dataset, encode: Encode, jobs: Jobs
+    stores: Sequence[tuple[Output, StoreWriter]], dataset: Dataset, read: Read, encode: Encode, jobs: Jobs
 ) -> Result:
     outputs, writers = zip(*stores, strict=True)
     for out, writer in stores:
@@ -122,7 +134,7 @@ def _fill_from_dataset(
     jobs.call(
         outputs[0],
         _stream,
-        [(writers, dataset, missing[job::count], encode) for job in range(count)],
+        [(writers, dataset, missing[job::count], read, encode) for job in range(count)],
         progress=lambda: sum(map(writers[0].has, numbers)) / len(numbers),
     )
     notes, incomplete = _join_notes(writers[0], dataset)
@@ -181,16 +193,16 @@ def _first_set(names: Iterable[str]) -> str | None:
     return next(filter(None, map(set_named, names)), None)
 
 
-def _stream(writers: Sequence[StoreWriter], dataset: Dataset, numbers: list[int], encode: Encode) -> None:
+def _stream(writers: Sequence[StoreWriter], dataset: Dataset, numbers: list[int], read: Read, encode: Encode) -> None:
     """One job. Its shards pass through the encoder as one stream, so that batches stay full from shard to shard."""
     from espresso_ext.compute.threads import read_ahead
 
     notes = {number: _Notes() for number in numbers if not _is_written(writers, number)}  # A queue may retry a job.
     shard_of: dict[str, int] = {}
 
-    def usable(numbers: list[int]) -> Iterator[Audio]:
+    def usable(numbers: list[int]) -> Utterances:
         entries = ((number, entry) for number in numbers for entry in dataset.entries(dataset.shards[number]))
-        for [(number, entry)] in read_ahead(_opened(*each, dataset.skip_bad) for each in entries):
+        for [(number, entry, blocks)] in read_ahead(_opened(*each, read, dataset.skip_bad) for each in entries):
             if entry.problem or not entry.audio:
                 notes[number].left_out.append(_leave_out(entry, dataset.skip_bad))
                 if entry.audio and not isinstance(entry.audio, Clip):
@@ -200,9 +212,9 @@ def _stream(writers: Sequence[StoreWriter], dataset: Dataset, numbers: list[int]
                 raise repeated_id(utterance, dataset.shards[shard_of[utterance]], entry.where)
             shard_of[utterance] = number
             _note(notes[number], entry, entry.audio)
-            yield entry.audio
+            yield utterance, blocks
 
-    def finish(number: int, arrays: Iterable[tuple[str, Iterable[np.ndarray]]]) -> None:
+    def finish(number: int, arrays: Utterances) -> None:
         write_shard(writers, number, arrays)
         found = notes.pop(number)
         for writer in writers:
@@ -214,18 +226,24 @@ def _stream(writers: Sequence[StoreWriter], dataset: Dataset, numbers: list[int]
         finish(number, [])
 
 
-def _opened(number: int, entry: Entry, is_decoded: bool) -> Iterator[tuple[int, Entry]]:
-    """Set the entry's duration, or its problem. A clip can be skipped only if it is decoded before it is encoded."""
+def _opened(
+    number: int, entry: Entry, read: Read, is_checked: bool
+) -> Iterator[tuple[int, Entry, Iterator[np.ndarray]]]:
+    """Set the entry's duration, or its problem, and start to read its samples.
+
+    A clip can be skipped only if all of it is checked before it is encoded. A long one is then decoded twice.
+    """
+    blocks: Iterator[np.ndarray] = iter(())
+    if entry.audio and not entry.problem and _NOT_TEXT.search(f"{entry.audio.utterance}{entry.text}{entry.speaker}"):
+        entry.problem = "its id, text or speaker holds NUL, or is not UTF-8"
     if entry.audio and not entry.problem:
         try:
-            entry.seconds = entry.audio.duration()
-            for _ in entry.audio.blocks(entry.audio.header()[1], keep_int16=True) if is_decoded else ():
-                pass
+            entry.seconds, rest = entry.audio.duration(), read(entry.audio)
+            first = list(islice(rest, 2))
+            blocks = read(entry.audio) if is_checked and sum(1 for _ in rest) else chain(first, rest)
         except BadAudio as error:
             entry.problem = str(error).partition("\n")[0]
-        if _NOT_TEXT.search(f"{entry.audio.utterance}{entry.text}{entry.speaker}"):
-            entry.problem = "its id, text or speaker holds NUL, or is not UTF-8"
-    yield number, entry
+    yield number, entry, blocks
 
 
 def _leave_out(entry: Entry, skip_bad: bool) -> str:
@@ -257,5 +275,5 @@ def _trial(dataset: Dataset) -> Iterator[Audio]:
     for entry in islice(entries, _TRIAL_CLIPS):
         with suppress(BadAudio):
             if entry.audio and not entry.problem:
-                next(entry.audio.blocks(entry.audio.header()[1]))
+                next(_at_own_rate(entry.audio))
                 yield entry.audio

@@ -1,5 +1,7 @@
 """Running a script, so that it ends with a message and an exit status instead of a traceback."""
 
+import atexit
+import gc
 import os
 import select
 import signal
@@ -15,6 +17,7 @@ _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run(main: Callable[[], object]) -> None:
     """Run a script's main function. A failure that the user can fix ends in a message."""
+    atexit.register(gc.freeze)  # Python then ends without searching torch's many objects for garbage.
     for number in _STOPS:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _interrupt)

@@ -1,13 +1,16 @@
 """Filling a store from parallel jobs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import chain, islice
+from itertools import chain, islice, repeat
+from math import prod
 
 import numpy as np
 
 from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.launcher import available_cores
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.arrays import StoreWriter
 
@@ -46,14 +49,18 @@ def _write_shards(writers: Sequence[StoreWriter], shards: list[tuple[int, list[s
 def write_shard(
     writers: Sequence[StoreWriter], number: int, arrays: Iterable[tuple[str, np.ndarray | Iterable[np.ndarray]]]
 ) -> None:
-    """Write one shard of each store from the utterances' arrays, which are whole or in pieces."""
+    """Write one shard of each store from the utterances' arrays, which are whole or in pieces.
+
+    Several stores are written at once. Their columns may come as [rows, groups, columns in a group].
+    """
     splits = np.cumsum([writer.width for writer in writers[:-1]], dtype=int)
-    with ExitStack() as files:
-        adders = [files.enter_context(writer.open(number)) for writer in writers]
+    with ExitStack() as stack:
+        adders = [stack.enter_context(writer.open(number)) for writer in writers]
+        run = stack.enter_context(ThreadPoolExecutor(available_cores())).map if len(writers) > 1 else map
         for utterance, pieces in arrays:
             for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
-                for add, columns in zip(adders, np.hsplit(piece, splits), strict=True):
-                    add(utterance, columns)
+                parts = np.hsplit(piece, splits // prod(piece.shape[2:]))
+                list(run(lambda add, *arguments: add(*arguments), adders, repeat(utterance), parts))
 
 
 def describe(lengths: Mapping[str, int], detail: str) -> Result:

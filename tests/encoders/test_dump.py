@@ -7,7 +7,8 @@ import pytest
 import soundfile
 from support import make_data_dir, noise, refusal, relative_error, run
 
-from espresso_ext import open_store
+from espresso_ext import EspressoError, open_store
+from espresso_ext.encoders import dump
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.feature_source import FeatureSource
 from espresso_ext.runtime.jobs import Jobs
@@ -128,3 +129,22 @@ def test_one_pass_gives_each_layer_the_store_that_it_gets_alone(tmp_path, tiny_e
     assert [open_store(tmp_path / f"layer{layer}").spec.layer for layer in (1, 2, 3)] == [1, 2, 3]
     assert "up to date" in run(*step, "--layer", 3, tmp_path / "layer3").stdout
     assert "{layer}" in refusal(*step, "--layer", "1,2", tmp_path / "both")
+
+
+def test_each_store_gets_its_frames_in_its_dtype_and_in_one_run_of_memory(tmp_path, tiny_encoder):
+    source, samples = FeatureSource(Checkpoint.open(str(tiny_encoder)), 3, "fp32", "cpu"), [("u", [noise(4000)])]
+    [piece] = next(dump._encode(source, [1, 3], "float16", tmp_path / "choice", [], samples))[1]
+    [side_by_side] = next(dump._encode(source, ["1+3"], "float32", tmp_path / "choice", [], samples))[1]
+    for store, expected in enumerate(np.hsplit(side_by_side, 2)):
+        assert piece.dtype == np.float16 and piece[:, store].flags.c_contiguous
+        np.testing.assert_array_equal(piece[:, store], expected.astype(np.float16))
+
+
+def test_a_device_without_int8_records_what_it_ran_and_continues_no_int8_store(tmp_path, tiny_encoder, monkeypatch):
+    monkeypatch.setenv("ESPRESSO_BACK_END", "torch")
+    source, choice = FeatureSource(Checkpoint.open(str(tiny_encoder)), 1, "int8", "cpu"), tmp_path / "choice"
+    source.load_agreed([], choice)
+    assert json.loads(choice.read_text())["precision"] == source.load_agreed([], choice).ops.precision == "fp32"
+    choice.write_text('{"precision": "int8"}')
+    with pytest.raises(EspressoError, match="begun in int8, and cpu would go on in fp32"):
+        source.load_agreed([], choice)

@@ -187,7 +187,7 @@ def test_cudas_product_with_gelu_equals_the_plain_one():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("precision", "least_cosine"), [("fp32", 0.99999), ("bf16", 0.999), ("int8", 0.99)])
+@pytest.mark.parametrize(("precision", "least_cosine"), [("fp32", 0.99999), ("bf16", 0.999), ("int8", 0.999)])
 def test_a_gpu_gives_the_processors_features_and_is_never_waited_for(checkpoint, precision, least_cosine):
     gpu, waves = torch.device("cuda", 0), waves_of(LENGTHS)
     model, quantizer = load_encoder(checkpoint, 2, precision, gpu), kmeans(gpu)
@@ -216,7 +216,7 @@ def test_int16_samples_give_the_features_of_floats(model):
         np.testing.assert_array_equal(np.concatenate(model(waves)), np.concatenate(model(floats)))
 
 
-def test_a_stream_is_sorted_within_bounds_and_comes_back_in_order(model):
+def test_a_stream_is_read_within_bounds_and_comes_back_in_order(model):
     model.ops.batch_frames, taken = 20, []
     waves = waves_of(np.random.default_rng(0).integers(300, 4000, 30))
     expected = model(waves)
@@ -231,6 +231,28 @@ def test_a_stream_is_sorted_within_bounds_and_comes_back_in_order(model):
         for alone, found in zip(expected * 2, encode_all(model, endless()), strict=False):
             np.testing.assert_allclose(found, alone, atol=1e-4)
     assert len(taken) < 250
+
+
+@pytest.mark.parametrize(("arrange", "expected"), [(torch.Tensor.float, 2), (torch.Tensor.half, 4), (None, 8)])
+def test_a_batch_of_features_is_sized_by_bytes_and_one_of_codes_by_frames(model, monkeypatch, arrange, expected):
+    sizes, encode = [], model.encode
+    monkeypatch.setattr(model, "encode", lambda waves: sizes.append(len(waves.spans)) or encode(waves))
+    monkeypatch.setattr("espresso_ext.encoders.running.BATCH_BYTES", 20 * 2 * 48 * 4)  # 20 frames of two layers.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    model.ops.batch_frames, model.earlier_layers = 80, [1] if arrange else []
+    options = {"arrange": arrange} if arrange else {"quantizer": kmeans(CPU)}
+    results = encode_long(model, [("ten frames", [noise(3280)])] * 16, 100, **options)
+    assert [len(piece) for pieces in results for piece in pieces] == [10] * 16 and set(sizes) == {expected}
+
+
+def test_a_feature_that_overflows_its_dtype_names_its_utterance(model, monkeypatch):
+    utterances, encode = [("first", [noise(900)]), ("second", [noise(900)])], model.encode
+    scale = torch.tensor([[1], [1], [1], [-1e6]])
+    monkeypatch.setattr(model, "encode", lambda waves: (encode(waves)[0] * scale, [2, 2]))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert len(list(encode_long(model, utterances, 100))) == 2
+    with pytest.raises(EspressoError, match=r"utterance second: a feature of .* overflows float16"):
+        list(encode_long(model, utterances, 100, arrange=torch.Tensor.half))
 
 
 @pytest.mark.parametrize("options", [{"kind": "kmeans"}, {"kind": "repcodec", "steps": 2, "width": 16}])

@@ -6,6 +6,7 @@ import transformers
 from support import PRETRAINED, noise, relative_error, tiny_model
 
 from espresso_ext.compute import backends
+from espresso_ext.encoders.checkpoints import transformers_files
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.model_loading import load_encoder, load_fastest, mean_cosine
 from espresso_ext.encoders.running import encode_all
@@ -76,6 +77,17 @@ def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatc
         return load_fastest(Checkpoint.open(str(tiny_encoder)), 2, CPU, [noise(8000)]).ops.precision
 
     assert [chosen(2, 0.999), chosen(0.1, 0.999), chosen(2, 0.9999999)] == ["bf16", "fp32", "fp32"]
+
+
+def test_auto_reads_each_weight_once_for_a_card(tiny_encoder, monkeypatch):
+    checkpoint, reads = Checkpoint.open(str(tiny_encoder)), []
+    counted = {
+        name: lambda name=name, read=read: reads.append(name) or read() for name, read in checkpoint.tensors().items()
+    }
+    monkeypatch.setattr(transformers_files, "read_tensors", lambda file: reads.append(file) or counted)
+    monkeypatch.setattr("espresso_ext.encoders.model_loading.bf16_is_faster", lambda device: True)
+    model = load_fastest(checkpoint, 2, torch.device("meta"), [])
+    assert len(reads) == len(set(reads)) > 30 and not model.checkpoint.readers
 
 
 def test_the_pretrained_model_matches_transformers_on_speech(an4):

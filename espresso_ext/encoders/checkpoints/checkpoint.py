@@ -40,6 +40,8 @@ class Checkpoint:
     """Added to the waveform's variance. fairseq's is larger than transformers', which matters in quiet audio."""
     config_id: str | None = None
     """A fingerprint of the model's config files, which the spec does not cover. fbank has none."""
+    readers: dict[str, Callable[[], "Tensor"]] | None = field(default=None, compare=False, repr=False)
+    """If it is set, `tensors` gives this and opens no file."""
 
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
@@ -120,6 +122,8 @@ class Checkpoint:
 
     def tensors(self) -> dict[str, Callable[[], "Tensor"]]:
         """A reader of each weight, under the name that it has in transformers' wav2vec 2.0 without a head."""
+        if self.readers:
+            return self.readers
         if self.config.get("fairseq"):
             return {name: tensor.detach for name, tensor in fairseq_files.read_tensors(self.files[0]).items()}
         readers = {name: read for file in self.files for name, read in transformers_files.read_tensors(file).items()}
