@@ -19,6 +19,7 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
+from torch.profiler import profile
 from transformers_peer import CutModel, loop, operations
 
 from espresso_ext import Encoder, Tokenizer, fit_quantizer, load_quantizer, open_store
@@ -45,10 +46,10 @@ class Model(NamedTuple):
     """The least multiple of the padded batches' speed."""
 
 
-BASE = Model("wav2vec2-base", "Wav2Vec2Model", 9, {}, 15_000, 1.5)
+BASE = Model("wav2vec2-base", "Wav2Vec2Model", 9, {}, 25_000, 1.5)
 _LARGE = {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
 _PRE_NORM = {"feat_extract_norm": "layer", "do_stable_layer_norm": True}
-WAVLM = Model("WavLM Large", "WavLMModel", 21, _LARGE | _PRE_NORM, 6000, 2)
+WAVLM = Model("WavLM Large", "WavLMModel", 21, _LARGE | _PRE_NORM, 10_000, 2)
 _TINY = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "conv_dim": [16] * 7}
 
 
@@ -125,6 +126,18 @@ def transformers_codes(peer: CutModel, centroids: Tensor, batch_seconds: float, 
     return results
 
 
+def profile_lines(function: Callable[[], object], device: torch.device) -> Iterator[str]:
+    """The operations that take the most of the device's time."""
+    with profile() as recorded:
+        function()
+    column = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
+    events = [each for each in recorded.key_averages() if each.device_type.name == device.type.upper()]
+    total = sum(getattr(each, column) for each in events)
+    yield f"\nOne batch takes the device {total / 1000:.1f} ms:\n| share | calls | kernel |\n|---|---|---|"
+    for each in sorted(events, key=lambda each: -getattr(each, column))[:10]:
+        yield f"| {getattr(each, column) / total:.0%} | {each.count} | {each.key:.120} |"
+
+
 def verdict(found: float, target: float, form: str) -> str:
     return f"{found:{form}} (target {target:{form}}: {'met' if found >= target else 'MISSED'})"
 
@@ -152,13 +165,13 @@ def measure_model(model: Model, device_name: str, tiny: bool) -> Iterator[str]:
 
         rows = [
             Row("ours, bf16", lambda waves: list(encode_all(rounded, waves, quantizer)), 3 * 3600),
-            Row("ours, bf16, encode_batch on 300 s at a time", in_training_loop, 3600),
-            Row("ours, fp32", lambda waves: list(encode_all(exact, waves, quantizer)), 900),
             Row("transformers, bf16, sorted and padded, 100 s a batch", partial(peer, 100), 1800),
             Row("transformers, bf16, sorted and padded, 400 s a batch", partial(peer, 400), 1800),
             Row("transformers, bf16, one utterance at a time", partial(peer, 0), 180),
+            Row("ours, bf16, encode_batch on 300 s at a time", in_training_loop, 3600),
+            Row("ours, fp32", lambda waves: list(encode_all(exact, waves, quantizer)), 900),
         ]
-        for mean_seconds in (0.3, 0.6) if tiny else (3, 14):
+        for mean_seconds in (0.6, 0.3) if tiny else (14, 3):
             yield f"\n{model.name}, layer {layer}, utterances of {mean_seconds} s, samples in memory to codes:"
             yield "| system | times real time | share of the bf16 matrix rate |\n|---|---|---|"
             speeds = {}
@@ -175,6 +188,9 @@ def measure_model(model: Model, device_name: str, tiny: bool) -> Iterator[str]:
             yield f"times real time: {verdict(ours, model.target, ',.0f')}"
             yield f"times the faster padded batches: {verdict(ours / padded, model.target_lead, '.2f')}"
             yield f"cosine to transformers in fp32: {verdict(cosine, MIN_COSINE, '.5f')}"
+        # This is less than a batch, and so runs in this thread, where the profiler sees it.
+        batch = make_waves(0.6, 1) if tiny else make_waves(14, 600)
+        yield from profile_lines(partial(rows[0].encode, batch), device)
 
 
 measure_base, measure_wavlm = partial(measure_model, BASE), partial(measure_model, WAVLM)
