@@ -81,9 +81,8 @@ def test_auto_takes_bf16_only_if_it_is_faster_and_close(tiny_encoder, monkeypatc
 
 def test_auto_reads_each_weight_once_for_a_card(tiny_encoder, monkeypatch):
     checkpoint, reads = Checkpoint.open(str(tiny_encoder)), []
-    counted = {
-        name: lambda name=name, read=read: reads.append(name) or read() for name, read in checkpoint.tensors().items()
-    }
+    readers = checkpoint.tensors()
+    counted = {name: lambda name=name: reads.append(name) or readers[name]() for name in readers}
     monkeypatch.setattr(transformers_files, "read_tensors", lambda file: reads.append(file) or counted)
     monkeypatch.setattr("espresso_ext.encoders.model_loading.bf16_is_faster", lambda device: True)
     model = load_fastest(checkpoint, 2, torch.device("meta"), [])

@@ -20,9 +20,11 @@ from shard_writers import WRITERS, save_parquet, save_webdataset
 from support import command, noise, run, wait_for
 
 from espresso_ext import open_store
+from espresso_ext.data.audio import Audio
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.data.tables import read_table
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import read_record
 
 STEP = "steps/tokenize_audio.py"
 
@@ -109,6 +111,21 @@ def test_a_broken_clip_stops_the_run_and_skip_bad_resumes_it(plain, tmp_path, jo
     assert "left out 1 of 8 clips" in run_here(STEP, "--skip-bad", *arguments)
     assert codes(out) == codes(plain.tokens) and (out / "00000.bin").stat().st_mtime_ns == first
     assert re.fullmatch(r".*00007-of-00008.parquet, row 1: utterance bad: .*\n", (out / "left_out.txt").read_text())
+
+
+def test_skip_bad_decodes_a_short_clip_once_and_checks_all_of_a_long_one(plain, tmp_path, jobs_here, monkeypatch):
+    for name, samples in {"short": 8000, "long": 60_000, "cut": 60_000}.items():
+        soundfile.write(tmp_path / f"{name}.flac", noise(samples), 16000)
+    (tmp_path / "cut.flac").write_bytes((tmp_path / "cut.flac").read_bytes()[:-9000])
+    rows = [plain.rows[0] | {"id": name, "file": tmp_path / f"{name}.flac"} for name in ("short", "cut", "long")]
+    decoded, blocks = [], Audio.blocks
+    monkeypatch.setattr("espresso_ext.data.audio.BLOCK", 10_000)
+    monkeypatch.setattr(Audio, "blocks", lambda self, *a, **k: decoded.append(self.utterance) or blocks(self, *a, **k))
+    run_here(
+        STEP, "--skip-bad", "--precision", "fp32", plain.km, save_parquet(rows, tmp_path / "in", 3), tmp_path / "out"
+    )
+    assert open_store(tmp_path / "out").lengths() == {"short": 24, "long": 187} and decoded.count("short") == 1
+    assert read_record(tmp_path / "out")["result"]["precisions"] == ["fp32"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--skip-bad"]])
