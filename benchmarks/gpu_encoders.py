@@ -128,7 +128,7 @@ def transformers_codes(peer: CutModel, centroids: Tensor, batch_seconds: float, 
 
 def profile_lines(function: Callable[[], object], device: torch.device) -> Iterator[str]:
     """The operations that take the most of the device's time."""
-    with profile() as recorded:
+    with profile(acc_events=True) as recorded:
         function()
     column = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
     events = [each for each in recorded.key_averages() if each.device_type.name == device.type.upper()]

@@ -2,10 +2,10 @@
 """The most that the host allows a GPU: the real steps with an encoder that costs nothing.
 
 Tokenizing is compared with decoding the same FLAC files or shards by soundfile, pyarrow and tarfile. Dumping WAV files
-is compared with writing as many bytes. The peers have a thread on each of the same cores, and the audio is in the page
-cache. Writing is timed to the page cache, and then with fsync on both sides. A step's start-up is its time on one
-utterance, and is subtracted. All that grows with the corpus counts, such as checking and hashing its files. Memory is
-the peak of the step's largest process.
+is compared with writing as many bytes. The peers have a thread on each of the same cores, and run both before and after
+the step, in case the machine's speed drifts. The audio is in the page cache. Writing is timed to the page cache, and
+then with fsync on both sides. A step's start-up is its time on one utterance, and is subtracted. All that grows with
+the corpus counts, such as checking and hashing its files. Memory is the peak of the step's largest process.
 """
 
 import json
@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from io import BytesIO
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -121,13 +122,27 @@ def decode(file: Path) -> None:
 
 def write(source: np.ndarray, size: int, file: Path) -> None:
     with file.open("wb") as opened:
-        for start in range(0, size, len(source)):
-            opened.write(source[: size - start].data)
+        opened.writelines(chunk.data for chunk in islice(cycle(source), size // source.shape[1]))
 
 
 def sync(file: Path) -> None:
     with file.open("rb") as opened:
         os.fsync(opened.fileno())
+
+
+def write_alone(folder: Path, size: int) -> np.ndarray:
+    """The seconds for each byte, without and with fsync."""
+    source = np.random.default_rng(0).integers(256, size=(96, 1 << 19), dtype=np.uint8)
+    files = [folder / f"{core}.raw" for core in range(available_cores())]
+    return finish(files, on_all_cores(partial(write, source, size // len(files)), files))
+
+
+def finish(files: list[Path], seconds: float) -> np.ndarray:
+    """Sync and delete files that took so long to write. Returns the seconds for each byte, without and with fsync."""
+    size, synced = sum(file.stat().st_size for file in files), seconds + on_all_cores(sync, files)
+    for file in files:
+        file.unlink()
+    return np.array([seconds, synced]) / size
 
 
 def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Iterator[str]:
@@ -146,7 +161,6 @@ def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Itera
         one = write_corpus(folder / f"one-{kind}", kind, files[:1], 1)
         whole = write_corpus(folder / f"all-{kind}", kind, files, copies)
         start_up, _ = step(folder / "kmeans", one, one.with_suffix(".tokens"))
-        # Half of the peer's run comes before ours and half after, in case the machine's speed drifts.
         inputs = [file for file in whole.iterdir() if file.name != "wav.scp"]
         alone = on_all_cores(decode, inputs[::2])
         spent = step(folder / "kmeans", whole, whole.with_suffix(".tokens"))[0] - start_up
@@ -157,7 +171,7 @@ def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Itera
 
 def measure_dumping(folder: Path, gigabytes: float, mean_seconds: float) -> Iterator[str]:
     encoder, files = write_encoder(folder / "wide", 768), write_audio(folder, "wav", 20, mean_seconds)
-    source, out = np.random.default_rng(0).integers(256, size=48 << 20, dtype=np.uint8), folder / "out"
+    out = folder / "out"
     yield f"dump_features.py to {gigabytes:g} GB of float32 (targets: 70%, and 2 GB of memory)"
     yield "| layers | GB/s | writing alone | share | share with fsync | memory, GB |\n|---|---|---|---|---|---|"
     start_up, _ = run_step(
@@ -168,22 +182,19 @@ def measure_dumping(folder: Path, gigabytes: float, mean_seconds: float) -> Iter
         copies = max(1, round(gigabytes * 1e9 / (len(files) * mean_seconds * 50 * count * 768 * 4)))
         data = write_corpus(folder / f"for-{count}", "files", files, copies)
         layers = ",".join(str(12 - each) for each in range(count))
+        before = write_alone(folder, round(gigabytes * 1e9))
         spent, memory = run_step("dump_features.py", "--encoder", encoder, "--layer", layers, data, out / "{layer}")
-        spent, shards = spent - start_up, list(out.glob("*/*.bin"))
-        size, synced = sum(file.stat().st_size for file in shards), spent + on_all_cores(sync, shards)
-        for file in shards:
-            file.unlink()
-        peers = [out / f"{core}.raw" for core in range(available_cores())]
-        alone = on_all_cores(partial(write, source, size // len(peers)), peers)
-        shares = f"{alone / spent:.0%} | {(alone + on_all_cores(sync, peers)) / synced:.0%}"
-        yield f"| {count} | {size / spent / 1e9:.2f} | {size / alone / 1e9:.2f} | {shares} | {memory:.2f} |"
+        ours = finish(list(out.glob("*/*.bin")), spent - start_up)
+        alone = (before + write_alone(folder, round(gigabytes * 1e9))) / 2
+        shares = "{:.0%} | {:.0%}".format(*alone / ours)
+        yield f"| {count} | {1e-9 / ours[0]:.2f} | {1e-9 / alone[0]:.2f} | {shares} | {memory:.2f} |"
 
 
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--hours", type=cli.from_zero, default=8, help="the audio to tokenize; 0 skips that")
     parser.add_argument(
-        "--gigabytes", type=cli.from_zero, default=8, help="the features to write in TMPDIR; 0 skips that"
+        "--gigabytes", type=cli.from_zero, default=6, help="the features to write in TMPDIR; 0 skips that"
     )
     parser.add_argument("--seconds", type=cli.above_zero, default=12, help="an utterance's mean length")
     args = parser.parse_args()

@@ -21,7 +21,7 @@ def test_every_section_prints_its_figures_beside_their_targets():
 
 @pytest.mark.full
 def test_the_steps_run_with_the_encoder_that_costs_nothing():
-    printed = run("benchmarks/host.py", "--hours", 0.01, "--gigabytes", 0.01, "--seconds", 0.2).stdout
+    printed = run("benchmarks/host.py", "--hours", 0.01, "--gigabytes", 0.1, "--seconds", 0.2).stdout
     assert re.findall(r"(?m)^\| (\w+) \|.*% ", printed) == ["files", "parquet", "tar", "12", "1"]
 
 

@@ -28,6 +28,8 @@ from espresso_ext.stores.base import Store, read_rows
 
 VERSION = 2
 """Version 1 has no streams and no duration penalty."""
+_CACHED_BYTES = 1 << 19
+"""So much is still in the core's cache after it has been written, and is then hashed almost for free."""
 
 
 class ArrayStore(Store):
@@ -142,9 +144,10 @@ class StoreWriter:
         with replacing(_shard_file(self.folder, shard)) as temporary, temporary.open("wb") as file:
 
             def add(utterance: str, piece: np.ndarray) -> None:
-                values = np.ascontiguousarray(piece, self.dtype).reshape(len(piece) * self.width).data
-                file.write(values)
-                state.update(values)
+                values = np.ascontiguousarray(piece, self.dtype).reshape(len(piece) * self.width).view(np.uint8).data
+                for start in range(0, len(values), _CACHED_BYTES):
+                    file.write(chunk := values[start : start + _CACHED_BYTES])
+                    state.update(chunk)
                 lengths[utterance] = lengths.get(utterance, 0) + len(piece)
 
             yield add
