@@ -29,6 +29,7 @@ def main(argv: list[str] | None = None) -> None:
         metavar="true|false",
         help="guess the words that the lexicon lacks, with a model that is trained on it",
     )
+    parser.add_argument("--ctc", action="store_true", help="spell each word by its letters, in any language")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--lm", type=Path, help="a finished ARPA language model, plain or .gz")
     choice.add_argument("--lm-text", type=Path, help="more text for the LM, with a sentence on each line")
@@ -71,11 +72,15 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.lm and (args.max_words or args.max_ngrams):
         parser.error("--max-words and --max-ngrams do not apply to --lm. Give that file as --mix")
+    if args.ctc and args.lexicon:
+        parser.error("--ctc takes no --lexicon")
     args.language, args.mix = args.language and shortest_code(args.language), tuple(args.mix)
     options = DictionaryOptions(**{each.name: getattr(args, each.name) for each in fields(DictionaryOptions)})
     train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
     held_out = [DataDir(folder) for folder in args.held_out]
-    make_dictionary(train, dev, test, options, args.out_dir, decodes=not args.training_only, held_out=held_out)
+    make_dictionary(
+        train, dev, test, options, args.out_dir, decodes=not (args.training_only or args.ctc), held_out=held_out
+    )
 
 
 if __name__ == "__main__":

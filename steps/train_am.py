@@ -3,7 +3,7 @@
 
 The inputs are a store, or lhotse cuts, which are read through the data module. The targets depend on the objective.
 Cross-entropy takes alignments: align.py's output, or an ali dir of your own Kaldi recipe. LF-MMI takes the graphs of
-make_numerators.py. An interrupted run resumes from its last checkpoint.
+make_numerators.py, and CTC the data dir with the transcripts. An interrupted run resumes from its last checkpoint.
 
 Another tool's tokens need --frame-shift. They may have any rate, and are brought to 20 ms in front of the network.
 """

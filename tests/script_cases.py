@@ -109,6 +109,7 @@ CASES = [
     Case("stage2", "steps/make_alignments.py --leaves 20 --gaussians 40 data/sets corpus/lexicon.txt {out}/lang {out}"),
     Case("baseline", "steps/score_gmm.py data/sets stage2/lang lm/lm.arpa stage2 {out}"),
     Case("lfmmi", "steps/prepare_lfmmi.py --leaves 20 data/sets stage2/lang lm/lm.arpa stage2 {out} {out}/graph"),
+    Case("letters", "steps/make_ctc_graph.py --lm lm/lm.arpa data/all dev/data {out}/lang {out}/graph"),
     Case("student", "steps/prepare_student.py --eval-sets dev data/sets {out}"),
     Case("second_pass", "steps/rescore_sets.py baseline/graph dict/lm.arpa baseline/decode {out}"),
     # The measures exist already, so `true` can stand for the recipe that makes them.

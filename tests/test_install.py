@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import soundfile
-from support import ROOT, noise, run, shell
+from support import PRETRAINED, ROOT, noise, run, shell
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.runtime.extras import EXTRAS
@@ -93,8 +93,11 @@ def test_the_guides_commands_reach_a_wer_in_another_script(installed, tmp_path):
             (folder / f"{name}.txt").write_text(" ".join(words).translate(CYRILLIC).capitalize() + ".")
     shutil.copy(folder / f"{name}.flac", installed.home / "talk.flac")
 
+    small = f"--encoder {PRETRAINED} --layer 5 --codebook-size 500 --criterion cross_entropy"  # The speech is English.
     blocks = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/your-own-corpus.md").read_text())
-    first, afterwards, _ = (installed.shell(block) for block in blocks)
+    first, afterwards, _ = (
+        installed.shell(block.replace("--language ru", f"--language ru {small}")) for block in blocks
+    )
     characters, words = (float(line.split()[1]) for line in first.splitlines()[-2:])
     assert first.splitlines()[-1].startswith("%WER") and characters < 45 and words < 72 and "OOV rate" in first
     assert re.search(r"(?m)^talk( [\u0430-\u044f']+)+$", afterwards) and (installed.home / "export/few.wrd").exists()

@@ -13,10 +13,10 @@ dry_run=false         # print the commands, and run none
 corpus_dir=           # the corpus; it is needed only in stage 1
 work_dir=$recipe      # holds data/ and exp/
 language=             # the corpus's language, such as en or ru, whose commonest words the LM then knows
-encoder=facebook/wav2vec2-base-960h # English only; try facebook/wav2vec2-xls-r-300m or openai/whisper-small
-layer=5               # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
+encoder=              # a hub name, a folder, a fairseq .pt file, or fbank; if empty, one that suits the language
+layer=                # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
 quantizer=            # kmeans (if empty), mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
-codebook_size=        # codes in a codebook; if empty, 500, or 256 for mvq
+codebook_size=        # codes in a codebook; if empty, the language's default, or 256 for mvq
 
 # How stage 1 imports the corpus
 skip_bad=false        # go on without the entries that have a problem
@@ -38,7 +38,7 @@ speed_perturb=false   # train on slower and faster copies of the audio too
 # The lexicon and the LM
 lexicon=              # a file of `word phone...` lines; if empty, CMUdict for English, and otherwise each word's letters
 guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
-lm=                   # an ARPA language model; if empty, a trigram of the transcripts and the language's words
+lm=                   # an ARPA language model, or none for CTC; if empty, a trigram of the transcripts and the language's words
 lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
 mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
 max_words=            # the most words of that LM, such as 20000
@@ -51,7 +51,7 @@ gaussians=            # the GMM's Gaussians
 sample_rate=16000     # the sample rate for the GMM's MFCCs
 
 # The tokens
-precision=auto        # auto, fp32, bf16 or int8
+precision=            # auto, fp32, bf16 or int8; if empty, the language's default
 num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, or 4 for mvq, or 8 with --distill
 layout=residual       # residual or product, for several k-means codebooks
 duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
@@ -59,7 +59,7 @@ quantizer_hours=      # the hours that the quantizer is trained on; if empty, al
 
 # The acoustic model
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
-criterion=            # cross_entropy or lattice_free_mmi; if empty, the latter for 2 to 30 hours of training speech
+criterion=            # cross_entropy, lattice_free_mmi or ctc; if empty, by the language and the hours of training speech
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
 chain_leaves=         # an LF-MMI model's pdfs
 am_options=           # more options for train_am.py, such as '--epochs 30'
@@ -82,6 +82,7 @@ max_bit_rate=         # the most bit/s that a sweep may choose
 measure_only=false    # in stage 5, tokenize and measure only what the quantizer was trained on
 
 . "$recipe/../../utils/parse_options.sh"
+defaults_by_language=true # The empty options take the values in espresso_ext/recipe/defaults.py.
 . "$recipe/../../utils/experiment.sh" # Checks the options, sets $data and $import_flags, and defines stage, plan and link_latest.
 if [ -z "$corpus_dir" ] && [ ! -d "$data/train" ] && ! $dry_run; then refuse "give your corpus as --corpus-dir."; fi
 
@@ -108,24 +109,29 @@ fi
 #   sizes.py:     mono_hours tri_hours min_count
 #   folders.py:   dict lang lm_dict lm_lang trained_lm gmm baseline chain targets graph feats fbank cuts quant tokens
 #                 measures inputs train_inputs model decoded lattices transcripts scores recognizer
-#                 train_set quantizer_set dtype has_text needs_numerators
+#                 train_set quantizer_set dtype has_text needs_numerators is_ctc graph_lm
 #   training.py:  training_flags
 #   variables.py: tree_set first_set other_sets token_sets other_tests is_large is_sweep has_tokens needs_fbank
 #                 word_flags dict_flags lm_flags held_out_flags quantizer_flags measure_flags sweep_flags
 #                 decode_device model_quantizer gmm_command system_command stage_skips stage_errors
 plan
 
-if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
-  # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, align, and score the baseline"; then
   words=("${word_flags[@]}" "$data"/{train,dev,test})
-  steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
-  if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
-  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
-    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
-    --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
-  if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
-  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
-    "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
+  if $is_ctc; then
+    if [ -n "$graph_lm" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
+    steps/make_ctc_graph.py --cmd "$cmd" ${graph_lm:+--lm "$graph_lm"} "$data"/{train,dev} "$lm_lang" "$graph"
+  else
+    # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+    steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
+    if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
+    steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+      --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+      --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+    if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
+    steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
+      "$data" "$lm_lang" "$graph_lm" "$gmm" "$baseline"
+  fi
 fi
 
 if stage 3 "Dump the encoder's features"; then
@@ -152,7 +158,7 @@ fi
 if stage 6 "Train the acoustic model"; then
   if $needs_numerators; then
     steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
-      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$lm_dict/lm.arpa" "$gmm" "$chain" "$graph"
+      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$graph_lm" "$gmm" "$chain" "$graph"
   fi
   if $needs_fbank; then
     steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \

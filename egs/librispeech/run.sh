@@ -34,7 +34,7 @@ speed_perturb=false   # train on slower and faster copies of the audio too
 # The lexicon and the LM
 lexicon=              # a file of `word phone...` lines, in place of the recipe's
 guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
-lm=                   # an ARPA language model, in place of the recipe's
+lm=                   # an ARPA language model, in place of the recipe's; CTC also takes none
 lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
 mix=                  # a text, an ARPA file or a folder of them, to interpolate with that trigram
 max_words=            # the most words of that LM, such as 20000
@@ -55,7 +55,7 @@ quantizer_hours=      # the hours that the quantizer is trained on; if empty, 10
 
 # The acoustic model
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
-criterion=cross_entropy # or lattice_free_mmi
+criterion=cross_entropy # or lattice_free_mmi, or ctc
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
 chain_leaves=         # an LF-MMI model's pdfs
 am_options=           # more options for train_am.py, such as '--epochs 30'
@@ -112,24 +112,29 @@ rescore_lm=${rescore_lm:-$lms/$larger} # Set only now, because the options are c
 #   sizes.py:     mono_hours tri_hours min_count
 #   folders.py:   dict lang lm_dict lm_lang trained_lm gmm baseline chain targets graph feats fbank cuts quant tokens
 #                 measures inputs train_inputs model decoded lattices transcripts scores recognizer
-#                 train_set quantizer_set dtype has_text needs_numerators
+#                 train_set quantizer_set dtype has_text needs_numerators is_ctc graph_lm
 #   training.py:  training_flags
 #   variables.py: tree_set first_set other_sets token_sets other_tests is_large is_sweep has_tokens needs_fbank
 #                 word_flags dict_flags lm_flags held_out_flags quantizer_flags measure_flags sweep_flags
 #                 decode_device model_quantizer gmm_command system_command stage_skips stage_errors
 plan
 
-if stage 2 "Make the lexicon and LM, train the GMM, align, and score the baseline"; then
-  # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, align, and score the baseline"; then
   words=("${word_flags[@]}" "$data"/{train,dev,test})
-  steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
-  if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
-  steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
-    --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
-    --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
-  if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
-  steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
-    "$data" "$lm_lang" "$lm_dict/lm.arpa" "$gmm" "$baseline"
+  if $is_ctc; then
+    if [ -n "$graph_lm" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
+    steps/make_ctc_graph.py --cmd "$cmd" ${graph_lm:+--lm "$graph_lm"} "$data"/{train,dev} "$lm_lang" "$graph"
+  else
+    # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
+    steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
+    if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
+    steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
+      --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
+      --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+    if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
+    steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
+      "$data" "$lm_lang" "$graph_lm" "$gmm" "$baseline"
+  fi
 fi
 
 if stage 3 "Dump the encoder's features"; then
@@ -156,7 +161,7 @@ fi
 if stage 6 "Train the acoustic model"; then
   if $needs_numerators; then
     steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
-      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$lm_dict/lm.arpa" "$gmm" "$chain" "$graph"
+      --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$graph_lm" "$gmm" "$chain" "$graph"
   fi
   if $needs_fbank; then
     steps/prepare_student.py --cmd "$cmd" --nj "$nj" --train-set "$train_set" --eval-sets "$eval_sets" \

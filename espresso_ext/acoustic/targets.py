@@ -12,13 +12,16 @@ from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.espresso_data import JsonStore
 from espresso_ext.acoustic.inputs import open_training_inputs
 from espresso_ext.acoustic.objectives.base import Targets
+from espresso_ext.acoustic.objectives.ctc import fewest_frames
 from espresso_ext.acoustic.resampling import NETWORK_SHIFT, ResampledTokens, Resampling
 from espresso_ext.acoustic.statistics import prior_of_counts
-from espresso_ext.data.datadir import same_utterances
+from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.kaldi.alignments import open_alignments
 from espresso_ext.kaldi.chain import Numerators
+from espresso_ext.kaldi.ctc import spelt, units_of
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.files import digest
 from espresso_ext.stores.arrays import ArrayStore
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import describe, is_unnamed, same_shift
@@ -26,7 +29,7 @@ from espresso_ext.stores.opening import open_any
 from espresso_ext.stores.spec import MAX_DRIFT, FrameSpec
 
 _WINDOW_SECONDS = 0.025
-NO_PATH = "no path of its numerator fits the frames of"
+NO_PATH = "no path of its target fits the frames of"
 _TEACHER_SHIFT = " To give the teacher another frame shift, use utils/convert_store.py --to store --frame-shift."
 
 
@@ -35,6 +38,8 @@ class Supervised(ABC):
 
     target_name: ClassVar[str]
     """What one utterance's target is called in messages."""
+    unfit: ClassVar[str] = "have no path that fits"
+    """What messages say of the utterances whose targets do not fit their frames."""
     inputs: Store
     """The frames as the network takes them."""
     spec: FrameSpec
@@ -100,6 +105,13 @@ class Supervised(ABC):
             )
         if self.spec != other.spec:
             self.spec.check(other.spec, f"{self.inputs.path} holds", other.inputs.path)
+        self._check_same_pdfs(other)
+
+    def warnings_on(self, dev: "Supervised") -> list[str]:
+        """What a model of this training set cannot get right in `dev`."""
+        return []
+
+    def _check_same_pdfs(self, other: "Supervised") -> None:
         if (self.tree, self.num_pdfs, self.ratio) != (other.tree, other.num_pdfs, other.ratio):
             raise EspressoError(
                 f"{self.targets_path} ({self.num_pdfs} pdfs) and {other.targets_path} ({other.num_pdfs} pdfs) come "
@@ -242,7 +254,58 @@ class GraphedFrames(Supervised):
                 )
 
 
-TARGETS: dict[Targets, type[Supervised]] = {"alignments": LabelledFrames, "numerators": GraphedFrames}
+class TranscribedFrames(Supervised):
+    """Inputs with the transcripts of a data dir. The pdfs are those of its own letters."""
+
+    target_name = "a transcript"
+    unfit = "have more letters than frames"
+
+    @classmethod
+    def open(
+        cls, inputs: Path, targets: Path, frame_shift: float | None = None, codebook_size: int | None = None
+    ) -> "TranscribedFrames":
+        return cls(open_training_inputs(inputs, frame_shift, codebook_size), DataDir(targets))
+
+    @classmethod
+    def open_json(cls, file: Path, num_pdfs: int) -> "TranscribedFrames":
+        raise EspressoError(f"CTC takes its transcripts from a data dir, not from {file}.", "Use steps/train_am.py.")
+
+    def __init__(self, inputs: Store, data: DataDir) -> None:
+        self.text, self.targets_path, self.targets_id = data.text(), data.path, data.text_id()
+        same_utterances(inputs, inputs.path, self.text, data.path)
+        self.units = units_of(self.text.values())
+        self.num_pdfs, self.tree = len(self.units), digest(self.units)
+        self._set_inputs(inputs, None)
+        self._select_utterances(self.text)
+
+    def targets(self, utterance: str) -> tuple[str, ...]:
+        return spelt(self.text[utterance])
+
+    def check_stride(self, stride: int) -> None:
+        unfit = [key for key, count in self.lengths.items() if fewest_frames(self.targets(key)) > -(-count // stride)]
+        if len(unfit) > len(self.lengths) / 2:
+            raise EspressoError(
+                f"{len(unfit)} of the {len(self.lengths)} in {self.targets_path} {self.unfit}: {some(unfit)}.",
+                "Check that the transcripts are those of the audio, or give a lower --subsampling.",
+            )
+
+    def warnings_on(self, dev: Supervised) -> list[str]:
+        assert isinstance(dev, TranscribedFrames)
+        new = sorted(set(dev.units) - set(self.units))
+        problem = (
+            f"{dev.targets_path} has {len(new)} letters that {self.targets_path} lacks, which the model cannot write"
+        )
+        return [f"{problem}: {some(new)}."] if new else []
+
+    def _check_same_pdfs(self, other: Supervised) -> None:
+        """The objective numbers the letters of every set as those of the training set."""
+
+
+TARGETS: dict[Targets, type[Supervised]] = {
+    "alignments": LabelledFrames,
+    "numerators": GraphedFrames,
+    "transcripts": TranscribedFrames,
+}
 """The class for each value of `Objective.targets`."""
 
 

@@ -5,7 +5,7 @@
    does not scatter the words around it.
 3. placing.py places the text between two matches, if its phones fit the speech.
 4. timing.py force-aligns chunks with the GMM and the network together. It adapts the GMM to each chunk by an offset
-   of the MFCCs.
+   of the MFCCs. A CTC model aligns alone.
 5. unspoken.py takes out text that the decoder did not find and whose confidence is far below that of the found words.
    Steps 2 to 4 are then repeated.
 """
@@ -23,10 +23,11 @@ from espresso_ext.alignment.biased import BiasedDecoder, Decoded, make_biased_gr
 from espresso_ext.alignment.models import Models
 from espresso_ext.alignment.placing import Stretch, place
 from espresso_ext.alignment.spelling import Token, Variants
-from espresso_ext.alignment.timing import Chunk, ForcedAligner, TimedWord
+from espresso_ext.alignment.timing import Chunk, CtcAligner, HybridAligner, TimedWord
 from espresso_ext.alignment.unspoken import Evidence, unspoken
 from espresso_ext.data.audio import Audio
 from espresso_ext.importing.annotations.tiers import Interval
+from espresso_ext.kaldi.ctc import write_ctc_lang
 from espresso_ext.kaldi.lang import Lang, prepare_lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.lm.arpa import UNKNOWN
@@ -34,6 +35,7 @@ from espresso_ext.lm.lexicon import Lexicon, write_lexicon
 from espresso_ext.recognition import activity
 from espresso_ext.recognition.activity import Span
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.output import Output
 
 _MAX_PAUSE = 2.0
 """A longer pause ends a chunk."""
@@ -105,14 +107,14 @@ class _Group(NamedTuple):
 class Aligner:
     def __init__(self, models: Models, device: str, encoder: str | None) -> None:
         self._models = models
-        self._forced = ForcedAligner(models.gmm)
+        self._forced = (CtcAligner if models.gmm.units else HybridAligner)(models.gmm)
         self._decoder = BiasedDecoder(models, self._forced.phones, device, encoder)
 
     def align(self, batch: list[Transcribed], scratch: Path) -> list[Alignment]:
         """Align utterances that share one decoding graph. The folder `scratch` is made, used and removed."""
         shutil.rmtree(scratch, ignore_errors=True)
         texts, lexicon = _texts_and_lexicon(batch)
-        lang = _make_lang(lexicon, self._forced.phones, scratch)
+        lang = _make_lang(lexicon, self._forced.phones, self._models.gmm.units, scratch)
 
         # Step 1: decode with a bigram of the transcripts.
         graph = make_biased_graph(self._models, lang, texts, scratch)
@@ -168,11 +170,16 @@ def _texts_and_lexicon(batch: list[Transcribed]) -> tuple[list[list[str]], Lexic
     return texts, {name: list(variants) for variants, name in names.items() if variants}
 
 
-def _make_lang(lexicon: Lexicon, phones: list[str], scratch: Path) -> Lang:
+def _make_lang(lexicon: Lexicon, phones: list[str], units: list[str], scratch: Path) -> Lang:
     """A word for each phone, p0, p1 and so on, gives the phones the numbers that they have in the models."""
     every_phone: Lexicon = {f"p{number}": [(phone,)] for number, phone in enumerate(phones)}
-    write_lexicon(scratch / "lexicon.txt", lexicon | every_phone)
-    prepare_lang(scratch / "lexicon.txt", scratch / "lang", Jobs())
+    if units:
+        Output(scratch / "lang", "align", {}, {}).make(
+            lambda out: write_ctc_lang(out, units, lexicon | every_phone, Jobs())
+        )
+    else:
+        write_lexicon(scratch / "lexicon.txt", lexicon | every_phone)
+        prepare_lang(scratch / "lexicon.txt", scratch / "lang", Jobs())
     return Lang(scratch / "lang")
 
 

@@ -13,6 +13,7 @@ from espresso_ext.alignment.models import Models
 from espresso_ext.alignment.posteriors import Posteriors
 from espresso_ext.data.audio import Audio
 from espresso_ext.data.pauses import split_at_pauses
+from espresso_ext.kaldi.ctc import SPACE
 from espresso_ext.kaldi.ctm import Word
 from espresso_ext.kaldi.graph import make_graph
 from espresso_ext.kaldi.lang import NOISE, SILENCE, Lang
@@ -64,7 +65,7 @@ class BiasedDecoder:
         self._objective = stored_objective(self._header, models.recognizer)
         self._frame_shift: float = self._header["frame_shift"]
         phone_of_pdf = np.array(phones_of_pdfs(models.network_tree.path, models.network_tree.model))
-        self._is_unknown, self._is_silence = phone_of_pdf == NOISE, phone_of_pdf == SILENCE
+        self._is_unknown, self._is_silence = phone_of_pdf == NOISE, np.isin(phone_of_pdf, [SILENCE, SPACE])
         self._pdf_to_phone = (phone_of_pdf[:, None] == np.array(phones)).astype(np.float32)  # [pdfs, phones]
         self._num_phones = len(phones)
 

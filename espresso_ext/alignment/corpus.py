@@ -16,8 +16,8 @@ from espresso_ext.encoders.to_store import encoder_id
 from espresso_ext.importing.importer import Corpus
 from espresso_ext.importing.naming import Sound
 from espresso_ext.kaldi.forced import lang_lexicon
+from espresso_ext.kaldi.programs import kaldi_search_path
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon
-from espresso_ext.recognition.decoder import kaldi_search_path
 from espresso_ext.recognition.packing import read_header
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines
@@ -65,7 +65,9 @@ class Aligning:
         texts, lexicon = [each.entry.text or "" for each in sound], lang_lexicon(self.models.lang)
         own = self._with_own(lexicon)
         lacks_words = set(chain.from_iterable(map(normalize, texts))) - {word.lower() for word in own}
-        tokens, guessed = pronounce(texts, own, corpus.spell.mode, english_dictionary(lexicon) if lacks_words else {})
+        units = self.models.gmm.units
+        dictionary = english_dictionary(lexicon) if lacks_words and not units else {}
+        tokens, guessed = pronounce(texts, own, corpus.spell.mode, dictionary, units)
         warnings = []
         if guessed:
             write_lines(out.work / GUESSES, (" ".join([word, *guessed[word][0]]) for word in sorted(guessed)))

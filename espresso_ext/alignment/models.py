@@ -13,7 +13,7 @@ from espresso_ext.runtime.files import digest
 from espresso_ext.runtime.output import files_of_step
 from espresso_ext.runtime.records import RECORD, Record, find_record, read_record, written_files
 
-_PLACES = ("*", "data/*", "gmm*/*", "gmm*/*/graph", "chain*/*", "chain*/*/graph")
+_PLACES = ("*", "data/*", "gmm*/*", "gmm*/*/graph", "chain*/*", "chain*/*/graph", "ctc/*", "ctc/*/graph")
 """Where the steps' folders lie, from the work dir or its exp/."""
 
 
@@ -24,6 +24,7 @@ class Models:
     network_tree: Gmm
     """The tree and transition model of the network's outputs. For a cross-entropy model, this is the GMM."""
     gmm: Gmm
+    """A CTC model has no GMM, so this is its tree again."""
 
     @classmethod
     def find(cls, experiment: Path) -> "Models":
@@ -41,8 +42,9 @@ class Models:
             )
 
         _, graph = nearest("graph", {"make_graph"}, lambda _, it: fst.same_content(written_files(it)["HCLG.fst"]))
-        lang, _ = nearest("lang dir", {"prepare_lang"}, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
-        tree, record = nearest("tree", {"train_gmm", "make_chain"}, partial(_is_model_of, graph))
+        langs, trees = {"prepare_lang", "prepare_ctc_lang"}, {"train_gmm", "make_chain", "prepare_ctc_lang"}
+        lang, _ = nearest("lang dir", langs, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
+        tree, record = nearest("tree", trees, partial(_is_model_of, graph))
         gmm = tree
         if record["step"] == "make_chain":
             gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == record["inputs"]["gmm"])

@@ -1,6 +1,6 @@
 """The words of a transcript as the user spelt them, and how each is pronounced."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from espresso_ext.data.tags import split_tags
 from espresso_ext.data.text import Normalizer, mode_for, normalize
 from espresso_ext.importing.annotations.labels import split_labels
 from espresso_ext.lm.g2p import guess_pronunciations
+from espresso_ext.lm.letters import letters_of
 from espresso_ext.lm.lexicon import Lexicon, Pronunciation, in_lower_case, phrase_pronunciations
 from espresso_ext.runtime.values import Normalization
 
@@ -39,12 +40,16 @@ class Token(NamedTuple):
 
 
 def pronounce(
-    texts: Sequence[str], lexicon: Lexicon, mode: Normalization, dictionary: Lexicon | None = None
+    texts: Sequence[str],
+    lexicon: Lexicon,
+    mode: Normalization,
+    dictionary: Lexicon | None = None,
+    units: Sequence[str] = (),
 ) -> tuple[list[list[Token]], Lexicon]:
     """Each text's words, and the pronunciations that had to be guessed.
 
     Words that the lexicon lacks are looked up in `dictionary`, which is in lower case. Tags, speakers' labels and lone
-    punctuation are not words.
+    punctuation are not words. With the `units` of a CTC model, words are spelt, and nothing is guessed.
     """
     own = in_lower_case(lexicon)
     known, spell = (dictionary or {}) | own, Normalizer(mode_for(texts, mode or True))
@@ -54,10 +59,21 @@ def pronounce(
     pieces = {word: _pieces(word, known, spell, language) for word in words}
     needed = {part for each in chain(*pieces.values()) for phrase in each[:_USUAL_READINGS] for part in phrase}
     examples = dict(islice((dictionary or {}).items(), 0, None, _DICTIONARY_STEP)) | own
-    guessed = guess_pronunciations(examples, needed - known.keys())
-    known |= guessed
+    guessed = {} if units else guess_pronunciations(examples, needed - known.keys())
+    known |= guessed | _spelt(needed - known.keys(), units)
     said = {word: tuple(_variants(phrases, known) for phrases in each) for word, each in pieces.items()}
     return [[Token(word, said[word], speaker, starts) for word, speaker, starts in each] for each in spoken], guessed
+
+
+def _spelt(words: Iterable[str], units: Sequence[str]) -> Lexicon:
+    """The words whose letters the model has, in either case. An apostrophe or a mark that it lacks is left out."""
+    own = {unit.lower(): unit for unit in units} | {unit: unit for unit in units}
+    spellings = {word: [each for each in letters_of(word) if each in own or each.isalnum()] for word in words}
+    return {
+        word: [tuple(map(own.__getitem__, each))]
+        for word, each in spellings.items()
+        if each and own.keys() >= set(each)
+    }
 
 
 def _labelled_lines(texts: Sequence[str]) -> list[list[tuple[str | None, str]]]:

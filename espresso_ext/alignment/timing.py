@@ -1,5 +1,6 @@
-"""Step 4 of alignment: finding the times of the phones by forced alignment, with the GMM and the network together."""
+"""Step 4 of alignment: finding the times of the phones by forced alignment."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -36,18 +37,18 @@ class Chunk(NamedTuple):
 class TimedWord(NamedTuple):
     phones: list[Interval]
     posteriors: list[float]
-    """The network's mean posterior for each phone, in that phone's frames."""
+    """The network's posterior for each phone, in that phone's frames."""
 
     @property
     def span(self) -> Span:
         return Span(self.phones[0].start, self.phones[-1].end)
 
 
-class ForcedAligner:
+class ForcedAligner(ABC):
     """`phones` lists the experiment's phones, in the order that the columns of the posteriors must have."""
 
     def __init__(self, gmm: Gmm) -> None:
-        self._gmm, self._likelihoods = gmm, Likelihoods(gmm)
+        self._gmm = gmm
         names, self._phone_of_pdf = np.unique(phones_of_pdfs(gmm.path, gmm.model), return_inverse=True)
         self.phones: list[str] = names.tolist()
         self._column = {phone: number for number, phone in enumerate(self.phones)}
@@ -56,11 +57,44 @@ class ForcedAligner:
         """The words of each chunk. A chunk whose words do not fit its audio gets none."""
         if not chunks:
             return
-        features = self._likelihoods.features([chunk.audio for chunk in chunks], scratch)
-        scores = map(self._scores, features, (chunk.posteriors for chunk in chunks))
+        scores = self._all_scores(chunks, scratch)
         aligned = force_align(self._gmm, lang, [chunk.words for chunk in chunks], scores, scratch)
         for chunk, words in zip(chunks, aligned, strict=True):
             yield [self._timed_word(phones, chunk) for phones in words]
+
+    @abstractmethod
+    def _all_scores(self, chunks: list[Chunk], scratch: Path) -> Iterator[np.ndarray]:
+        """Each chunk's [frames, pdfs] scores."""
+
+    @abstractmethod
+    def _confidence(self, posteriors: np.ndarray) -> float:
+        """One figure for a phone's posteriors in its frames."""
+
+    def _with_unknown(self, scores: np.ndarray) -> np.ndarray:
+        scores[:, self._phone_of_pdf == self._column[NOISE]] = scores.max(1, keepdims=True) - _UNKNOWN_COST
+        return scores
+
+    def _timed_word(self, phones: list[Phone], chunk: Chunk) -> TimedWord:
+        def seconds(frame: int) -> float:
+            return round(chunk.audio.start + _FRAME_OFFSET + frame * FRAME_SHIFT, 3)
+
+        def posterior(phone: Phone) -> float:
+            return self._confidence(chunk.posteriors[phone.first : phone.stop, self._column[phone.name]])
+
+        intervals = [Interval(seconds(phone.first), seconds(phone.stop), phone.name) for phone in phones]
+        return TimedWord(intervals, [posterior(phone) for phone in phones])
+
+
+class HybridAligner(ForcedAligner):
+    """Aligns with the GMM and the network together."""
+
+    def __init__(self, gmm: Gmm) -> None:
+        super().__init__(gmm)
+        self._likelihoods = Likelihoods(gmm)
+
+    def _all_scores(self, chunks: list[Chunk], scratch: Path) -> Iterator[np.ndarray]:
+        features = self._likelihoods.features([chunk.audio for chunk in chunks], scratch)
+        return map(self._scores, features, (chunk.posteriors for chunk in chunks))
 
     def _scores(self, features: np.ndarray, posteriors: np.ndarray) -> np.ndarray:
         """The scores of the GMM's pdfs. The network knows better what is said, and the GMM where it begins."""
@@ -73,15 +107,20 @@ class ForcedAligner:
         scores = _GMM_WEIGHT * self._likelihoods(self._likelihoods.adapted(features, speech, priors))
         scores[silence == 1] = 0  # The GMM may never have heard a pause like this one.
         scores += _NETWORK_WEIGHT * np.log(priors)
-        scores[:, self._phone_of_pdf == self._column[NOISE]] = scores.max(1, keepdims=True) - _UNKNOWN_COST
-        return scores
+        return self._with_unknown(scores)
 
-    def _timed_word(self, phones: list[Phone], chunk: Chunk) -> TimedWord:
-        def seconds(frame: int) -> float:
-            return round(chunk.audio.start + _FRAME_OFFSET + frame * FRAME_SHIFT, 3)
+    def _confidence(self, posteriors: np.ndarray) -> float:
+        return float(posteriors.mean(dtype=np.float32))
 
-        def posterior(phone: Phone) -> float:
-            return float(chunk.posteriors[phone.first : phone.stop, self._column[phone.name]].mean(dtype=np.float32))
 
-        intervals = [Interval(seconds(phone.first), seconds(phone.stop), phone.name) for phone in phones]
-        return TimedWord(intervals, [posterior(phone) for phone in phones])
+class CtcAligner(ForcedAligner):
+    """Aligns with the network alone. A letter lasts until the next one in its word, so most of its frames are blank."""
+
+    def _all_scores(self, chunks: list[Chunk], scratch: Path) -> Iterator[np.ndarray]:
+        for chunk in chunks:
+            posteriors = chunk.posteriors[: max(int((chunk.audio.duration() - _FRAME_OFFSET) / FRAME_SHIFT), 0)]
+            scores = _NETWORK_WEIGHT * np.log(posteriors[:, self._phone_of_pdf], dtype=np.float32)
+            yield self._with_unknown(scores) if len(scores) else np.empty((0, 0))
+
+    def _confidence(self, posteriors: np.ndarray) -> float:
+        return float(posteriors.max())

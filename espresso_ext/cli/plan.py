@@ -50,19 +50,20 @@ def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
 
         link_latest(variables.chosen_experiment(experiment, choices))
         return ""
-    first, planned = variables.first_variables(experiment), variables.planned_variables(experiment, choices)
-    if action == "check":
-        guards.check_own_variables(first | planned, values)
-        return _assignments(first) + _check_options(experiment)
-    guards.check_own_variables(planned, values)
-    if not options.dry_run:
+    if action == "plan" and not options.dry_run:
         remember_options(options)
         guards.check_earlier_stages(experiment)
         guards.check_late_options(experiment)
         if options.stop_stage >= 2:
             guards.check_eval_sets(experiment)
         variables.install_on_demand(experiment)
-        planned = variables.planned_variables(experiment, choices)  # Kaldi may have come with that install.
+    planned = variables.planned_variables(experiment, choices)
+    if action == "check":
+        first = variables.first_variables(experiment)
+        guards.check_own_variables(first | planned, values)
+        guards.check_objective(experiment, values)
+        return _assignments(first) + _check_options(experiment)
+    guards.check_own_variables(planned, values)
     return _assignments(planned)
 
 

@@ -9,18 +9,18 @@ import numpy as np
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.alignments import parse_pdfs
-from espresso_ext.kaldi.lang import Lang, unmarked
+from espresso_ext.kaldi.lang import UNITS, Lang, unmarked
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import Fingerprint, digest_files, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, read_lines, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, files_of_step, finished, is_step, read_record
 from espresso_ext.stores.arrays import StoreWriter
 
 
 class Gmm:
-    """A model with its tree: the output of `train_gmm` or `make_chain`, or a model dir of one's own Kaldi recipe."""
+    """A model with its tree: the output of `train_gmm` or `make_chain`, a CTC lang dir, or one of Kaldi's own."""
 
     def __init__(self, path: Path) -> None:
         check_path(path)
@@ -28,9 +28,14 @@ class Gmm:
         foreign = transition_model(path) if self.tree.exists() and not is_step(path) else None
         self.model = foreign or finished(path, "final.mdl", "the GMM", 2)
         self.id = Fingerprint(digest_files(self.model, self.tree), [path / "phones.txt", *files_of_step(path)])
-        self.tree_id = digest_files(self.tree)
+        self.tree_id, self.transition_scale = digest_files(self.tree), TRANSITION_SCALE
         # An LF-MMI model, which has a denominator graph, is decoded with unscaled self-loops.
         self.self_loop_scale = "--self-loop-scale=1.0" if (path / "den.fst").exists() else SELF_LOOP_SCALE
+        self.units = [line for _, line in read_lines(path / UNITS)] if (path / UNITS).exists() else []
+        """The outputs of a CTC model. They identify its pdfs, since its tree holds only numbers."""
+        if self.units:
+            self.tree_id = digest(self.units)
+            self.transition_scale, self.self_loop_scale = "--transition-scale=0", "--self-loop-scale=0"
 
     def check_lang(self, lang: Lang) -> None:
         """Refuse a lang dir whose phones differ. Its words and its disambiguation symbols may."""

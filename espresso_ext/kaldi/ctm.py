@@ -1,11 +1,12 @@
 """Words with their times and confidences."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from espresso_ext.kaldi.programs import quote
+from espresso_ext.lm.letters import whole_words
 
 WORD_ALIGNERS = {"word_boundary.int": "lattice-align-words", "align_lexicon.int": "lattice-align-words-lexicon"}
 """Kaldi's word aligners, by the file in a lang dir's `phones` that each needs. The first needs word-position phones."""
@@ -57,4 +58,12 @@ def parse_ctm(lines: Iterable[str], words: dict[str, str]) -> dict[str, list[Wor
         found.setdefault(utterance, []).append(
             Word(words[number], float(start), float(duration), min(float(confidence), 1))
         )
-    return found
+    return {utterance: list(_joined(labels)) for utterance, labels in found.items()}
+
+
+def _joined(labels: list[Word]) -> Iterator[Word]:
+    """A word that was spelt has the confidence of its least sure letter."""
+    for word, span in whole_words([label.word for label in labels]):
+        pieces = labels[span]
+        duration = round(pieces[-1].start + pieces[-1].duration - pieces[0].start, 3)
+        yield Word(word, pieces[0].start, duration, min(piece.confidence for piece in pieces))

@@ -80,7 +80,8 @@ def decode(graph: Graph, scorer: Scorer, out_dir: Path, search: DecoderOptions, 
         raise EspressoError(
             f"{scorer.path} ({scorer.num_pdfs} pdfs) was trained for another tree than that of {graph.path} "
             f"({graph.num_pdfs} pdfs).",
-            "Make the graph and the targets from the same GMM or chain dir, and train on those targets.",
+            "Make the graph and the targets from the same GMM or chain dir, and train on those targets. "
+            "For CTC, make the graph from the training set's data dir.",
         )
     for path in (graph.fst, graph.model, out_dir):
         check_path(path)

@@ -8,9 +8,9 @@ import numpy as np
 
 from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.align import Gmm
-from espresso_ext.kaldi.lang import Lang, unmarked
+from espresso_ext.kaldi.lang import SILENCE, Lang, unmarked
 from espresso_ext.kaldi.matrices import write_matrices
-from espresso_ext.kaldi.programs import SELF_LOOP_SCALE, TRANSITION_SCALE, quote
+from espresso_ext.kaldi.programs import quote
 from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.lexicon import Lexicon
 from espresso_ext.runtime.files import read_lines
@@ -47,7 +47,7 @@ def force_align(
     # The aligner exits 1 if it could align nothing.
     script = f"""cd {quote(scratch)} && JOB=1 && {{
 {lang.compile_graphs(quote(gmm.tree), model)} &&
-{{ align-compiled-mapped {_BEAMS} {TRANSITION_SCALE} {SELF_LOOP_SCALE} --acoustic-scale=1 {model} \\
+{{ align-compiled-mapped {_BEAMS} {gmm.transition_scale} {gmm.self_loop_scale} --acoustic-scale=1 {model} \\
   ark,s,cs:.graphs.1 ark:- ark:.ali || [ $? = 1 ]; }} &&
 ali-to-phones --write-lengths=true {model} ark:.ali ark,t:.phones; }}"""
     write_matrices(f"ark:| {script}", zip(keys, scores, strict=True))
@@ -61,7 +61,9 @@ def _words(line: str, names: dict[str, str]) -> Iterator[list[Phone]]:
     frame, word = 0, []
     for number, length in map(str.split, line.split(";")):
         name, first, frame = names[number], frame, frame + int(length)
-        if name != unmarked(name):
+        if name == f"{SILENCE}_I":  # Such as CTC's blank between two equal letters.
+            word[-1] = word[-1]._replace(stop=frame)
+        elif name != unmarked(name):
             word.append(Phone(unmarked(name), first, frame))
         if name.endswith(("_E", "_S")):
             yield word

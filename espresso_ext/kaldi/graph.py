@@ -7,8 +7,9 @@ from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.lang import Lang
-from espresso_ext.kaldi.programs import TRANSITION_SCALE, check_path, model_info, quote, require_kaldi, tree_info
+from espresso_ext.kaldi.programs import check_path, model_info, quote, require_kaldi, tree_info
 from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
+from espresso_ext.lm.letters import SPELLING, spelling_entries
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import Fingerprint, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -61,8 +62,8 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
         require_kaldi()
         warnings = _copy_lm(lm, lang, out.work / ".lm.arpa")
         shutil.copyfile(gmm.model, out.work / "final.mdl")
-        for name in ("words.txt", "phones.txt"):
-            shutil.copyfile(lang.path / name, out.work / name)
+        for file in (lang.path / "words.txt", lang.path / "phones.txt", *lang.path.glob(SPELLING)):
+            shutil.copyfile(file, out.work / file.name)
         copy_word_aligner(lang.path, out.work)
         shape = tree_info(gmm.tree)
         context = f"--context-size={shape['context-width']} --central-position={shape['central-position']}"
@@ -72,7 +73,8 @@ fsttablecompose {folder}/L_disambig.fst G.fst | fstdeterminizestar --use-log=tru
   fstpushspecial >.LG.fst
 fstcomposecontext {context} --read-disambig-syms={folder}/phones/disambig.int .ilabels .LG.fst |
   fstarcsort --sort_type=ilabel >.CLG.fst
-make-h-transducer --disambig-syms-out=.disambig.int {TRANSITION_SCALE} .ilabels {quote(gmm.tree)} final.mdl >.H.fst
+make-h-transducer --disambig-syms-out=.disambig.int {gmm.transition_scale} \\
+  .ilabels {quote(gmm.tree)} final.mdl >.H.fst
 fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbols .disambig.int | fstrmepslocal |
   fstminimizeencoded | add-self-loops {gmm.self_loop_scale} --reorder=true final.mdl |
   fstconvert --fst_type=const >HCLG.fst"""
@@ -89,17 +91,17 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
 
 def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
     """Write the n-grams of the lang dir's words as plain text. Returns warnings on words that only one side has."""
-    in_lang = lang.words().keys() - {"<eps>", "#0"}
+    in_lang, spelling = lang.words().keys() - {"<eps>", "#0"}, spelling_entries(lang.path, lm)
     in_lm, in_lexicon = (
         {word for word in words if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
-        for words in (read_unigrams(lm), in_lang)
+        for words in (read_unigrams(lm), in_lang - {words[0] for _, words, _ in spelling if len(words) == 1})
     )
     if not in_lm & in_lexicon:
         raise EspressoError(
             f"none of the {len(in_lm)} words of {lm} is in the lexicon of {lang.path}.",
             "Give an ARPA language model whose words have the lexicon's letter case.",
         )
-    rename_words(lm, {word: word for word in in_lang}, copy)
+    rename_words(lm, {word: word for word in in_lang}, copy, spelling)
     only = {"the LM but not the lexicon": in_lm - in_lexicon, "the lexicon but not the LM": in_lexicon - in_lm}
     return [
         f"{len(words)} words are in {where}, and cannot be recognised: {some(sorted(words))}."

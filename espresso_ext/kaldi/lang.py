@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +10,21 @@ from pathlib import Path
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN
+from espresso_ext.lm.letters import SPELLING
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
 from espresso_ext.runtime.files import Fingerprint, digest, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
 SILENCE, NOISE = "SIL", "SPN"
+UNITS = "units.txt"
+"""Only a CTC lang dir has this file. It names the model's outputs, one a line."""
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
 _SILENCE_COST = -math.log(0.5)
 
 Entry = tuple[str, tuple[str, ...]]
+LexiconFst = Callable[[list[Entry], str], Iterable[str]]
+"""The text form of L, given its entries and the symbol that follows an optional silence."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Lang:
     def id(self) -> str:
         hashed = (self.path / name for name in ("L_disambig.fst", "words.txt", "phones.txt", "topo"))
         others = [self.path / "L.fst", self.path / "oov.int", *self.path.glob("phones/*")]
-        return Fingerprint(digest_files(*hashed), others)
+        return Fingerprint(digest_files(*hashed, *self.path.glob(SPELLING)), others)
 
     def words(self) -> dict[str, str]:
         return read_words(self.path)
@@ -66,23 +71,29 @@ def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
     lexicon: Lexicon = {UNKNOWN: [(NOISE,)], **read_lexicon(lexicon_file)}
 
     def build(out: Output) -> Result:
-        require_kaldi()
-        num_phones = _write_sources(out.work, lexicon)
-        compile_fst = "fstcompile --isymbols=phones.txt --osymbols=words.txt"
-        script = f"""
-{compile_fst} .L.txt | fstarcsort --sort_type=olabel >L.fst
-{compile_fst} .L_disambig.txt | fstaddselfloops phones/wdisambig_phones.int phones/wdisambig_words.int |
-  fstarcsort --sort_type=olabel >L_disambig.fst"""
-        jobs.shell(out, "lexicon", script)
+        num_phones = write_lang(out, lexicon, jobs, (SILENCE, NOISE), _lexicon_fst)
         return {"summary": f"{len(lexicon)} words, {num_phones} phones"}
 
     return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon, [lexicon_file])}).make(build)
 
 
-def _write_sources(folder: Path, lexicon: Lexicon) -> int:
+def write_lang(out: Output, lexicon: Lexicon, jobs: Jobs, pauses: tuple[str, ...], lexicon_fst: LexiconFst) -> int:
+    """`pauses` are the phones that can stand between words. Returns the number of other phones."""
+    require_kaldi()
+    num_phones = _write_sources(out.work, {UNKNOWN: [(NOISE,)], **lexicon}, pauses, lexicon_fst)
+    compile_fst = "fstcompile --isymbols=phones.txt --osymbols=words.txt"
+    script = f"""
+{compile_fst} .L.txt | fstarcsort --sort_type=olabel >L.fst
+{compile_fst} .L_disambig.txt | fstaddselfloops phones/wdisambig_phones.int phones/wdisambig_words.int |
+  fstarcsort --sort_type=olabel >L_disambig.fst"""
+    jobs.shell(out, "lexicon", script)
+    return num_phones
+
+
+def _write_sources(folder: Path, lexicon: Lexicon, pauses: tuple[str, ...], lexicon_fst: LexiconFst) -> int:
     """Write every text file of the lang dir, and the two lexicon FSTs as text. Returns the number of phones."""
-    speech = sorted({phone for each in lexicon.values() for phones in each for phone in phones} - {SILENCE, NOISE})
-    silence_sets = [[phone + suffix for suffix in ("", *_POSITIONS)] for phone in (SILENCE, NOISE)]
+    speech = sorted({phone for each in lexicon.values() for phones in each for phone in phones} - set(pauses))
+    silence_sets = [[phone + suffix for suffix in ("", *_POSITIONS)] for phone in pauses]
     sets = silence_sets + [[phone + suffix for suffix in _POSITIONS] for phone in speech]
     silence = [phone for each in silence_sets for phone in each]
     nonsilence = [phone for each in sets[len(silence_sets) :] for phone in each]
@@ -125,8 +136,8 @@ def _write_sources(folder: Path, lexicon: Lexicon) -> int:
         "phones/wdisambig.txt": ["#0"],
         "phones/wdisambig_phones.int": [phone_ids["#0"]],
         "phones/wdisambig_words.int": [word_ids["#0"]],
-        ".L.txt": _lexicon_fst(entries, "<eps>"),
-        ".L_disambig.txt": _lexicon_fst(distinct, disambig[-1]),
+        ".L.txt": lexicon_fst(entries, "<eps>"),
+        ".L_disambig.txt": lexicon_fst(distinct, disambig[-1]),
     }
     for name, lines in files.items():
         write_lines(folder / name, lines)

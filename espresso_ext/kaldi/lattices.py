@@ -8,6 +8,7 @@ from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.programs import quote, require_kaldi
+from espresso_ext.lm.letters import join_pieces
 from espresso_ext.runtime.files import Fingerprint, digest_files, read_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, files_of_step, finished, read_record
@@ -52,7 +53,7 @@ class Lattices:
         jobs.shell(out, name, "\n".join(script), self.num_jobs)
         return [
             {
-                utterance: [self.words[number] for number in numbers.split()]
+                utterance: join_pieces([self.words[number] for number in numbers.split()])
                 for job in range(1, self.num_jobs + 1)
                 for utterance, numbers in read_table(out.work / f".best.{point}.{job}", "utterance [words...]").items()
             }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.lang import read_words
 from espresso_ext.kaldi.lattices import subtracting_pipe
+from espresso_ext.lm.letters import join_pieces
 from espresso_ext.runtime.files import check_version, read_json, write_json, write_lines
 
 if TYPE_CHECKING:
@@ -77,7 +78,8 @@ def add_neural_costs(folder: Path, lists: list[Path], device: str) -> int:
         lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
         while some := list(islice(lattices, _HYPOTHESES_AT_ONCE)):
             count += len(some)
-            sentences = [[spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings] for lattice in some]
+            labels = ([spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings] for lattice in some)
+            sentences = list(map(join_pieces, labels))
             for (*before, (state, *weight)), cost in zip(some, lm.costs(sentences), strict=True):
                 graph_cost, rest = (weight or ["0,0,"])[0].split(",", 1)
                 yield from map(" ".join, before)

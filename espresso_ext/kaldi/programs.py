@@ -5,13 +5,16 @@ It never puts a path in a piped specifier such as `ark:gunzip -c lat.gz |`, beca
 spaces, and could miss the command's failure.
 """
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.home import ROOT
 
 # Kaldi's programs have different defaults for these scales, and the graph and the alignments must use the same.
 TRANSITION_SCALE = "--transition-scale=1.0"
@@ -25,6 +28,22 @@ def require_kaldi() -> None:
             f"this step needs Kaldi, and {missing[0]} is not on the path.",
             "Source path.sh, run `espresso-ext setup`, or set KALDI_ROOT. Stages 1 and 3 to 5 run without Kaldi.",
         )
+
+
+def kaldi_search_path() -> str:
+    """A value for PATH that has Kaldi's programs, even if path.sh has not been sourced. Nothing is installed."""
+    if shutil.which(program := "latgen-faster-mapped-parallel"):
+        return os.environ.get("PATH", os.defpath)
+    # On demand, path.sh only sets variables. It knows KALDI_ROOT, local/site.sh and a pip install's environment.
+    script = 'ESPRESSO_ON_DEMAND=true; . "$1" >&2; printf %s "$PATH"'
+    sourced = subprocess.run(["bash", "-c", script, "bash", ROOT / "path.sh"], capture_output=True, text=True).stdout
+    path = os.pathsep.join([sourced, str(ROOT / "local/env/bin"), str(Path(sys.executable).parent)])
+    if not shutil.which(program, path=path):
+        raise EspressoError(
+            f"recognition needs Kaldi, and {program} is neither on the path nor in our environment.",
+            "Run `espresso-ext setup`, source path.sh, or set KALDI_ROOT.",
+        )
+    return path
 
 
 def check_path(path: Path) -> None:

@@ -12,6 +12,7 @@ from espresso_ext.kaldi.lattices import BESIDE_LATTICES, Lattices, subtracting_p
 from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs, neural_progress
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
+from espresso_ext.lm.letters import SPELLING, spelling_entries
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import Fingerprint, digest, digest_files, link_or_copy, require, visible_files
 from espresso_ext.runtime.jobs import Jobs
@@ -49,9 +50,10 @@ def rescore(
             link_or_copy(lm, out.work / "G.carpa")
         else:
             check_lm()
-            warnings = _check_words(lm, numbers)
+            spelling = spelling_entries(old, lm)
+            warnings = _check_words(lm, numbers.keys() - {words[0] for _, words, _ in spelling})
             kept = {word: number for word, number in numbers.items() if word not in ("<eps>", "#0")}
-            needed = _BYTES_PER_NGRAM * rename_words(lm, kept, out.work / ".lm.arpa")
+            needed = _BYTES_PER_NGRAM * rename_words(lm, kept, out.work / ".lm.arpa", spelling)
             marks = f"--bos-symbol={numbers['<s>']} --eos-symbol={numbers['</s>']} --unk-symbol={_unknown(numbers)}"
             _with_memory(jobs, needed).shell(out, "compile", f"arpa-to-const-arpa {marks} .lm.arpa G.carpa")
         script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {rescoring_pipe(out.work)} | gzip -n >lat.$JOB.gz"
@@ -106,7 +108,7 @@ def rescore_nbest(
 
 
 def _grammar_id(old: Path) -> str:
-    return Fingerprint(digest_files(old / "G.fst"), [old / "words.txt"])
+    return Fingerprint(digest_files(old / "G.fst"), [old / "words.txt", old / SPELLING])
 
 
 def _checked_grammar(lattices: Lattices, old: Path, out_dir: Path) -> Path:
@@ -157,9 +159,9 @@ def _unknown(numbers: dict[str, str]) -> str:
     return next((number for word, number in numbers.items() if word.lower() == UNKNOWN), "-1")
 
 
-def _check_words(lm: Path, numbers: dict[str, str]) -> list[str]:
+def _check_words(lm: Path, in_graph: set[str]) -> list[str]:
     """Warn about the graph's words that the LM lacks. An LM that lacks them all is refused."""
-    words = {word for word in numbers if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
+    words = {word for word in in_graph if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
     if not (lacking := sorted(words - read_unigrams(lm).keys())):
         return []
     if len(lacking) == len(words):

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import merge
 from itertools import takewhile
 from pathlib import Path
 
@@ -84,10 +85,10 @@ def trigrams(lm: Path) -> Iterator[list[str]]:
     return (words for words in grams if len(words) == 3)
 
 
-def rename_words(lm: Path, names: Mapping[str, str], copy: Path) -> int:
+def rename_words(lm: Path, names: Mapping[str, str], copy: Path, more: Iterable[Entry] = ()) -> int:
     """Copy the LM with new names for its words, leaving out each n-gram that has a word with no new name.
 
-    The copy has true counts in its header, and no comments. Returns its number of n-grams.
+    The copy has true counts in its header, and no comments. `more` are added to it. Returns its number of n-grams.
     """
     counts = Counter[int]()
 
@@ -98,7 +99,7 @@ def rename_words(lm: Path, names: Mapping[str, str], copy: Path) -> int:
 
     def body() -> Iterator[str]:
         with_backoff = 0
-        for weight, words, backoff in arpa_entries(lm):
+        for weight, words, backoff in merge(arpa_entries(lm), more, key=lambda entry: len(entry[1])):
             if None not in (renamed := list(map(names.get, words))):
                 if (order := len(words)) > len(counts):
                     yield from start_sections(order)

@@ -41,6 +41,7 @@ class DictionaryOptions:
     language: str | None = None
     lexicon: Path | None = None
     guess_pronunciations: bool = True
+    ctc: bool = False
     lm: Path | None = None
     lm_text: Path | None = None
     mix: tuple[Path, ...] = ()
@@ -63,6 +64,8 @@ class DictionaryOptions:
     @property
     def lexicon_name(self) -> str | None:
         """Where the pronunciations come from, or None if each word is spelt by its letters."""
+        if self.ctc:
+            return None
         return str(self.lexicon) if self.lexicon else _CMUDICT if self.language == "en" else None
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from espresso_ext.quantizers.kinds import KINDS, check_duration_penalty, check_sizes
-from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
 from espresso_ext.runtime.values import Layers, layers_of
 
 CONTINUOUS = "none"
@@ -40,6 +40,9 @@ def token_choices(options: RecipeOptions) -> list[TokenChoice]:
     """Every combination of the layers with the quantizers and their sizes."""
     names = options.quantizer or ("mvq" if options.distill else "kmeans",)
     quantizers = [_with_sizes(name, options) for name in names]
+    for size in ("num_codebooks", "codebook_size"):
+        if getattr(options, size) and options.is_given(size) and all("-" in name for name in names):
+            raise OptionError(f"--quantizer {','.join(names)} has its own sizes, so {flag(size)} would have no effect.")
     count = len(options.layer) * sum(len(counts) * len(sizes) for _, counts, sizes in quantizers)
     if count > MAX_CHOICES:
         raise OptionError(f"these lists give {count} settings, past the limit of {MAX_CHOICES}.")

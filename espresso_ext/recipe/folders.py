@@ -8,7 +8,7 @@ from pathlib import Path
 
 from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
 from espresso_ext.recipe.choices import TokenChoice
-from espresso_ext.recipe.options import DEFAULT_BEAM, GMM_SIZES, RecipeOptions
+from espresso_ext.recipe.options import DEFAULT_BEAM, GMM_SIZES, NO_LM, RecipeOptions
 from espresso_ext.recipe.sizes import Sizes
 
 
@@ -31,6 +31,8 @@ def _file_id(path: str) -> str:
 
 def _lm_name(options: RecipeOptions) -> str:
     """A name for the LM, or "" for the recipe's own."""
+    if options.lm == NO_LM:
+        return "lm-none"
     files = {"": options.lm, "-text": options.lm_text, "-mix": options.mix}
     name = "".join(f"{kind}-{_file_id(path)}" for kind, path in files.items() if path)
     name += "".join(f"-{value}{limit.removeprefix('max_')}" for limit, value in options.lm_sizes.items())
@@ -45,6 +47,7 @@ class Experiment:
         self.data, self.exp = options.work_dir / "data", options.work_dir / "exp"
         self.is_student = options.distill or (options.encoder == "fbank" and choice.is_continuous)
         self.needs_numerators = OBJECTIVES[sizes.criterion].targets == "numerators"
+        self.is_ctc = OBJECTIVES[sizes.criterion].targets == "transcripts"
         self.xent = options.xent if sizes.criterion == LatticeFreeMmi.name else None
         self._name_sets()
         self._name_kaldi_folders()
@@ -97,10 +100,11 @@ class Experiment:
         lexicon = f"-{_file_id(options.lexicon)}" if options.lexicon else ""
         if lexicon and options.guess_pronunciations:
             lexicon += "-guessed"
+        letters = "-letters" if self.is_ctc else lexicon
         sizes = "".join(f"-{name}{getattr(options, name):.12g}" for name in GMM_SIZES if name in options.changed)
         self._gmm_suffix = lexicon + sizes
         self._lm_name = lm = _lm_name(options)
-        self.dict, self.lang = self.data / f"dict{lexicon}", self.data / f"lang{lexicon}"
+        self.dict, self.lang = self.data / f"dict{letters}", self.data / f"lang{letters}"
         self.trained_lm = self.data / f"lm{lexicon}"
         self.lm_dict, self.lm_lang = (
             folder.with_name(f"{folder.name}-{lm}") if lm else folder for folder in (self.dict, self.lang)
@@ -109,6 +113,9 @@ class Experiment:
         self.baseline = self.gmm / self._lm_name
         self.targets = self.chain / "numerators" if self.needs_numerators else self.gmm / "ali"
         self.graph = (self.chain if self.needs_numerators else self.gmm) / self._lm_name / "graph"
+        self.graph_lm = None if options.lm == NO_LM else self.lm_dict / "lm.arpa"
+        if self.is_ctc:
+            self.targets, self.graph = self.data, self.exp / "ctc" / self._lm_name / "graph"
 
     def _name_token_folders(self) -> None:
         choice, frames = self.choice, self.frames_folder(self.choice.layer)

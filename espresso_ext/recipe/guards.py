@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from espresso_ext.recipe.defaults import GMM_OPTIONS
 from espresso_ext.recipe.folders import Experiment
 from espresso_ext.recipe.last_run import KALDI_STAGES, as_flags
-from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.recipe.options import NO_LM, OptionError, RecipeOptions, flag
 from espresso_ext.runtime.errors import EspressoError, some
 
 
@@ -18,6 +19,19 @@ def check_own_variables(planned: Iterable[str], variables: Mapping[str, str]) ->
             f"the recipe sets {some(clashes)}, which `plan` would overwrite.",
             "Give your variable another name. To replace the planned value, set it after the line with `plan`.",
         )
+
+
+def check_objective(experiment: Experiment, variables: Mapping[str, str]) -> None:
+    """Refuse the options that are only for CTC, or only for a hybrid model."""
+    options = experiment.options
+    if options.lm == NO_LM and not experiment.is_ctc:
+        raise OptionError("a hybrid model knows only the words of its LM, so --lm none needs --criterion ctc.")
+    if not experiment.is_ctc:
+        return
+    if "eval_sets" not in variables:  # Copies of the recipes from before CTC lack this option too.
+        raise OptionError("this recipe's stage 2 makes no graph for CTC. Run `espresso-ext new` again.")
+    if unused := [flag(name) for name in GMM_OPTIONS if name in options.changed]:
+        raise OptionError(f"CTC has no lexicon and no GMM. Drop {some(unused)}, or give another --criterion.")
 
 
 def check_folder_names(experiment: Experiment) -> None:
@@ -86,9 +100,10 @@ def check_eval_sets(experiment: Experiment) -> None:
 def _stage_results(each: Experiment) -> dict[int, list[Path]]:
     """What each stage leaves for the later ones. Their records lead to the stage's other steps."""
     sets = [each.train_set, *each.eval_sets]
+    of_gmm = [*(each.gmm / "ali" / name for name in sets), each.baseline / "graph", each.baseline / "score"]
     return {
         1: [each.data / name for name in ("train", *sets)],
-        2: [*(each.gmm / "ali" / name for name in sets), each.baseline / "graph", each.baseline / "score"],
+        2: [each.graph] if each.is_ctc else of_gmm,
         3: [each.feats / name for name in each.feature_sets],
         4: [each.quant],
         5: [each.tokens / name for name in sets],
@@ -119,9 +134,12 @@ def _needed_folders(each: Experiment) -> Iterator[tuple[int, Path, Iterable[Path
         yield 4, each.quant, frames.glob("*/quantizer"), "--quantizer and its sizes"
     if has_tokens and (trains or (decodes and not each.is_student)):
         yield 5, each.tokens, frames.glob("*/tokens"), "--quantizer, its sizes and --duration-penalty"
-    if trains or decodes:
-        yield 2, each.gmm, each.exp.glob("gmm*"), "--lexicon and the GMM's sizes"
-    if decodes:
+    of_stage_2 = [*each.exp.glob("gmm*"), *each.exp.glob("ctc/**/graph")]
+    if (trains or decodes) and not each.is_ctc:
+        yield 2, each.gmm, of_stage_2, "--criterion, --lexicon and the GMM's sizes"
+    if decodes and each.is_ctc:
+        yield 2, each.graph, of_stage_2, "--criterion, --lm, --lm-text and --mix"
+    elif decodes:
         stage, folder = (6, each.chain) if each.needs_numerators else (2, each.gmm)
         yield stage, each.graph, folder.glob("**/graph"), "--lm, --lm-text and --mix"
     if decodes or scores:

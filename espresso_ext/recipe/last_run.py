@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from espresso_ext.recipe.defaults import system_for
 from espresso_ext.recipe.options import RecipeOptions, flag
 from espresso_ext.runtime.errors import EspressoError, warn
 
@@ -49,6 +50,12 @@ def _check_language(options: RecipeOptions, before: dict[str, str], given: dict[
         raise EspressoError(
             f"the last run in {options.work_dir} had --language {last}, and this run would replace its LM.",
             "Give it again, or set it at the top of run.sh. To go without, give --language ''.",
+        )
+    takes_defaults = options.defaults_by_language and options.stop_stage >= 3 and "language" not in given
+    if takes_defaults and system_for(last) != system_for(""):
+        raise EspressoError(
+            f"the last run in {options.work_dir} had --language {last}, and this run would take English's defaults.",
+            "Give it again, or set it at the top of run.sh.",
         )
     is_late = not options.runs(2) and options.runs(*KALDI_STAGES) and any(options.work_dir.glob("data/dict*"))
     if is_late and given.get("language", last) != last:

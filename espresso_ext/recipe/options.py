@@ -12,6 +12,7 @@ from typing import Any
 from espresso_ext.acoustic.objectives import OBJECTIVES
 from espresso_ext.lm.word_lists import language_code
 from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
+from espresso_ext.recipe.defaults import with_defaults
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
     Layers,
@@ -31,6 +32,7 @@ from espresso_ext.runtime.values import (
 )
 
 DEFAULT_BEAM, DEFAULT_XENT = 15.0, 0.1
+NO_LM = "none"
 GMM_SIZES = ("chain_leaves", "gaussians", "hours", "leaves", "mono_hours", "sample_rate", "tri_hours")
 _HAVE_CORPUS_DEFAULTS = (*GMM_SIZES, "quantizer_hours", "max_words", "max_ngrams", "eval_sets")
 """If one of these is empty, it takes the recipe's `default_<name>`. A folder's name holds only other values."""
@@ -119,6 +121,8 @@ class RecipeOptions:
     speed_perturb: bool = _option(boolean, False)
 
     language: str = _option(language_code, "")
+    defaults_by_language: bool = _option(boolean, False)
+    """This is no option. The template sets it, so that its empty options take the values in defaults.py."""
     corpus_lexicon: str = _option(str, "")
     corpus_lm: str = _option(str, "")
     """These two are no options. A recipe sets them before `plan` if its corpus comes with a lexicon or an LM."""
@@ -143,8 +147,8 @@ class RecipeOptions:
     min_count: int | None = _option(positive)
     am_size: tuple[str, ...] = _option(_words, ())
 
-    encoder: str = _option(str, "facebook/wav2vec2-base-960h")
-    layer: tuple[Layers, ...] = _option(_layers, (9,))
+    encoder: str = _option(str, "")
+    layer: tuple[Layers, ...] = _option(_layers, ())
     precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
     quantizer: tuple[str, ...] = _option(_names, ())
     num_codebooks: tuple[int, ...] = _option(_numbers, ())
@@ -181,6 +185,12 @@ class RecipeOptions:
         if variables.get("conditions") == "_other":  # An older copy of LibriSpeech's recipe would fail in stage 8.
             raise OptionError("`conditions` is gone. Run `espresso-ext new` again: its recipe has --eval-sets instead.")
         options = {each.name: each for each in fields(cls) if each.metadata}
+        variables = with_defaults(variables, value_of(options["language"], "language", ""))
+        if not variables["layer"]:
+            raise OptionError(
+                f"--encoder {variables['encoder']} has no default layer. Give --layer: one about three quarters of the "
+                "way up is usually good, and a list such as 6,8,10 compares them."
+            )
         defaults = {name: each.default for name, each in options.items()}
         defaults |= {name: value_of(options[name], f"default_{name}", defaults[name]) for name in _HAVE_CORPUS_DEFAULTS}
         values = {name: value_of(each, name, defaults[name]) for name, each in options.items()}
@@ -205,6 +215,10 @@ class RecipeOptions:
         """Refuse options that contradict each other, and files that are missing."""
         if self.stage > self.stop_stage:
             raise OptionError(f"--stage {self.stage} comes after --stop-stage {self.stop_stage}.")
+        if self.lm == NO_LM and (
+            self.lm_text or self.mix or (self.rescore_lm and not is_neural_lm(Path(self.rescore_lm)))
+        ):
+            raise OptionError("--lm none leaves no LM for --lm-text, --mix or an ARPA --rescore-lm to work on.")
         if self.lm and self.lm_text:
             raise OptionError("--lm is a finished language model, so --lm-text cannot add to it. Give one of them.")
         if (self.lm or self.lm_text) and (self.mix or self.changed.keys() & {"max_words", "max_ngrams"}):
@@ -220,7 +234,8 @@ class RecipeOptions:
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
             is_on_the_hub = name == "rescore_lm" and is_neural_lm(Path(path))
             names_shards = name == "corpus_dir" and is_pattern(path)  # The importer checks what a pattern matches.
-            if path and is_needed and not (is_on_the_hub or names_shards or Path(path).exists()):
+            is_no_file = name == "lm" and path == NO_LM
+            if path and is_needed and not (is_no_file or is_on_the_hub or names_shards or Path(path).exists()):
                 raise OptionError(f"{flag(name)} {path} is missing.")
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
         if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():

@@ -43,6 +43,13 @@ def sizes_for(hours: float) -> Sizes:
     return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)
 
 
+def _ctc_network(hours: float) -> tuple[str, ...]:
+    """CTC has to find its own alignments, so a small corpus takes more passes."""
+    if hours >= 2:
+        return sizes_for(hours).am_size
+    return (*_network(256, 3, 1000), "--epochs", str(min(max(round(10 / max(hours, 0.01)), 15), 60)))
+
+
 def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> tuple[str, ...]:
     schedule = f" --lr 1e-3 --epochs {epochs}" if epochs else ""
     return tuple(f"--autocast --hidden-size {width} --num-layers {layers} --max-tokens {batch}{schedule}".split())
@@ -51,7 +58,10 @@ def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> 
 def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
     """The sizes that the recipe sets, and for the others those that suit its hours."""
     own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name)) not in (None, ())}
-    return replace(sizes_for(options.hours or _measure_hours(train_dir)), **own)
+    hours = options.hours or _measure_hours(train_dir)
+    if options.criterion == "ctc":
+        own = {"am_size": _ctc_network(hours)} | own | {"score_gmm": False}
+    return replace(sizes_for(hours), **own)
 
 
 def _measure_hours(data_dir: Path) -> float:

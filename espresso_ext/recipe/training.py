@@ -46,8 +46,10 @@ def training_flags(experiment: Experiment) -> list[str]:
     elif not choice.is_continuous:
         if choice.num_codebooks * choice.num_streams > 1:
             flags["--quantizer"] = [str(experiment.quant)]
-        if options.encoder == "fbank" and experiment.needs_numerators:
+        if options.encoder == "fbank" and (experiment.needs_numerators or experiment.is_ctc):
             flags["--subsampling"] = ["2"]
+    elif experiment.is_ctc:
+        flags["--cmvn"] = []
     if options.speed_perturb:  # An epoch then has three times the speech.
         epochs = math.ceil(epochs / 2)
     if epochs != schedule.epochs:

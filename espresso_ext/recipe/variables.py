@@ -19,7 +19,7 @@ from espresso_ext.runtime.home import ROOT
 Variables = dict[str, Any]
 
 _FOLDERS = [
-    *("dict", "lm_dict", "trained_lm", "lang", "lm_lang", "gmm", "baseline", "chain", "targets", "graph"),
+    *("dict", "lm_dict", "trained_lm", "lang", "lm_lang", "gmm", "baseline", "chain", "targets", "graph", "graph_lm"),
     *("feats", "fbank", "quant", "tokens", "measures", "cuts", "inputs", "train_inputs"),
     *("model", "decoded", "lattices", "scores", "recognizer", "transcripts"),
 ]
@@ -42,7 +42,11 @@ def first_variables(experiment: Experiment) -> Variables:
         "gpu_cmd": gpu_launcher(options),
         "eval_sets": ",".join(experiment.eval_sets),
         "import_flags": [*importing, *options.import_options],
-    } | {name: value for name, value in vars(options).items() if isinstance(value, bool) and name != "normalize"}
+    } | {
+        name: value
+        for name, value in vars(options).items()
+        if isinstance(value, bool) and name not in ("normalize", "defaults_by_language")
+    }
 
 
 def gpu_launcher(options: RecipeOptions) -> str:
@@ -71,6 +75,7 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "is_large": experiment.quantizer_set != experiment.train_set,
         "needs_fbank": options.distill or experiment.cuts is not None,
         "needs_numerators": experiment.needs_numerators,
+        "is_ctc": experiment.is_ctc,
         "has_text": experiment.has_text,
         "has_tokens": not choice.is_continuous,
         "is_sweep": _is_sweep(options, choices),
@@ -78,11 +83,14 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "rescore_lm": options.rescore_lm,
         # Kaldi's search runs on $cmd. Where that is another queue than $gpu_cmd, it may have no GPU.
         "decode_device": options.device if on_one_queue or options.device == "cpu" else "auto",
-        "word_flags": _word_flags(options) + _held_out(experiment, experiment.eval_sets[2:]),
+        "word_flags": _word_flags(experiment) + _held_out(experiment, experiment.eval_sets[2:]),
         "held_out_flags": _held_out(experiment, experiment.eval_sets),
         "dict_flags": _dict_flags(experiment),
         "lm_flags": _lm_flags(options, sizes.min_count),
         "language": options.language,
+        "encoder": options.encoder,
+        "layer": None if options.encoder == "fbank" else ",".join(map(str, options.layer)),
+        "precision": options.precision,
         "quantizer_flags": _quantizer_flags(experiment),
         "measure_flags": _measure_flags(experiment),
         "training_flags": training_flags(experiment),
@@ -92,8 +100,6 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         ),
         "system_command": _command(options, choice.flags),
     }
-    if options.encoder == "fbank":
-        variables["layer"] = None
     if len(options.layer) > 1:
         variables["feats"] = experiment.frames_folder("{layer}") / "feats"
     return variables | _stages_left_out(experiment)
@@ -119,15 +125,17 @@ def _held_out(experiment: Experiment, sets: list[str]) -> list[object]:
     return [word for name in sets for word in ("--held-out", experiment.data / name)]
 
 
-def _word_flags(options: RecipeOptions) -> list[object]:
+def _word_flags(experiment: Experiment) -> list[object]:
     """The options of make_dictionary.py that decide the phones, which both of a recipe's dictionaries have."""
+    options = experiment.options
     settings = {
         "normalize": str(options.normalize).lower(),
         "language": options.language,
-        "lexicon": options.lexicon or options.corpus_lexicon,
+        "lexicon": "" if experiment.is_ctc else options.lexicon or options.corpus_lexicon,
         "guess_pronunciations": str(options.guess_pronunciations).lower(),
     }
-    return [word for name, value in settings.items() if value for word in (flag(name), value)]
+    flags: list[object] = [word for name, value in settings.items() if value for word in (flag(name), value)]
+    return ["--ctc", *flags] if experiment.is_ctc else flags
 
 
 def _dict_flags(experiment: Experiment) -> list[object]:
@@ -169,7 +177,9 @@ def _measure_flags(experiment: Experiment) -> list[object]:
     if name == experiment.quantizer_set and ((experiment.feats / name).is_dir() or options.runs(3)):
         flags += ["--features", experiment.feats / name]
     alignments = experiment.gmm / "ali" / experiment.train_set
-    if experiment.has_text and (alignments.is_dir() or (options.runs(2) and _has_kaldi(options))):
+    if experiment.has_text and (
+        alignments.is_dir() or (options.runs(2) and _has_kaldi(options) and not experiment.is_ctc)
+    ):
         flags += ["--alignments", alignments]
     if options.device == "cpu":
         flags += ["--device", "cpu"]
@@ -223,7 +233,7 @@ def _stages_left_out(experiment: Experiment) -> Variables:
     elif not _has_kaldi(options):
         if options.stop_stage > 2:
             skips[2] = "there is no Kaldi here; stages 3 to 5 run without it"
-        if not experiment.gmm.is_dir():
+        if not (experiment.graph if experiment.is_ctc else experiment.gmm).is_dir():
             errors[6] = (
                 "stages 2 and 6 to 8 need Kaldi, and there is none here.\n"
                 "       Give --stop-stage 5 to end with the tokens, or set KALDI_ROOT in local/site.sh."

@@ -1,11 +1,6 @@
 """Kaldi's search over a packed recognizer's graph: acoustic scores in, timed words out."""
 
-import os
-import shutil
-import subprocess
-import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +9,12 @@ from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.ctm import Word, ctm_pipe, parse_ctm
 from espresso_ext.kaldi.decode import DecoderOptions, latgen_pipe
 from espresso_ext.kaldi.lang import read_words
-from espresso_ext.kaldi.matrices import Matrices, write_binary
+from espresso_ext.kaldi.matrices import Matrices, feed_pipe
 from espresso_ext.kaldi.nbest import NeuralRescoring, add_neural_costs
+from espresso_ext.kaldi.programs import kaldi_search_path
 from espresso_ext.kaldi.rescore import rescoring_pipe
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import read_lines
-from espresso_ext.runtime.home import ROOT
 from espresso_ext.runtime.launcher import available_cores
 
 _PROGRAM = "latgen-faster-mapped-parallel"
@@ -57,32 +52,7 @@ class Decoder:
             return {key: timed.get(key, []) for key in read_table(scratch / "best", "part [words...]")}
 
     def _run(self, pipe: str, matrices: Matrices, scratch: Path) -> None:
-        command, variables = ["bash", "-o", "pipefail", "-c", pipe], os.environ | {"PATH": self._search_path}
-        with (scratch / "log").open("wb") as log:
-            kaldi = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, cwd=scratch, env=variables)
-        assert kaldi.stdin
-        with suppress(BrokenPipeError), kaldi:  # If Kaldi stops early, its log has the cause.
-            for key, matrix in matrices:
-                write_binary(kaldi.stdin, key, matrix)
-        if kaldi.wait():
-            lines = (scratch / "log").read_text(errors="replace").splitlines()
-            cause = next((line for line in lines if "ERROR" in line), " ".join(lines[-1:]))
+        if cause := feed_pipe(pipe, matrices, scratch, self._search_path):
             raise EspressoError(
                 f"Kaldi failed to decode with {self._folder}: {cause}", "Copy the folder again, or run stage 8 again."
             )
-
-
-def kaldi_search_path() -> str:
-    """A value for PATH that has Kaldi's programs, even if path.sh has not been sourced. Nothing is installed."""
-    if shutil.which(_PROGRAM):
-        return os.environ.get("PATH", os.defpath)
-    # On demand, path.sh only sets variables. It knows KALDI_ROOT, local/site.sh and a pip install's environment.
-    script = 'ESPRESSO_ON_DEMAND=true; . "$1" >&2; printf %s "$PATH"'
-    sourced = subprocess.run(["bash", "-c", script, "bash", ROOT / "path.sh"], capture_output=True, text=True).stdout
-    path = os.pathsep.join([sourced, str(ROOT / "local/env/bin"), str(Path(sys.executable).parent)])
-    if not shutil.which(_PROGRAM, path=path):
-        raise EspressoError(
-            f"recognition needs Kaldi, and {_PROGRAM} is neither on the path nor in our environment.",
-            "Run `espresso-ext setup`, source path.sh, or set KALDI_ROOT.",
-        )
-    return path

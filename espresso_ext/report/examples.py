@@ -13,16 +13,21 @@ from espresso_ext.stores.arrays import ArrayStore
 _COUNT, _SECONDS = 3, 3.0
 
 
-def examples(data: DataDir, phones: Phones, tokens: Path | None) -> Iterator[tuple[str, str, str]]:
-    """The id, text and picture of three utterances of about 2.5 s. The tokens are those of the first codebook."""
+def examples(data: DataDir, phones: Phones | None, tokens: Path | None) -> Iterator[tuple[str, str, str]]:
+    """The id, text and picture of three utterances of about 2.5 s. The tokens are those of the first codebook.
+
+    A CTC model has no alignments, and so no `phones`.
+    """
     from espresso_ext.report import plots
 
-    text, unit, store = data.text(), phones.unit(data), ArrayStore(tokens) if tokens else None
-    aligned = [key for key in data.audio if phones.lengths.get(key) and (store is None or key in store)]
-    for key in sorted(aligned, key=lambda key: abs(phones.lengths[key] * phones.frame_shift - 0.8 * _SECONDS))[:_COUNT]:
+    text, seconds, store = data.text(), data.durations(), ArrayStore(tokens) if tokens else None
+    usable = [key for key in seconds if (phones is None or phones.lengths.get(key)) and (store is None or key in store)]
+    for key in sorted(usable, key=lambda key: abs(seconds[key] - 0.8 * _SECONDS))[:_COUNT]:
         audio = data.audio[key]
-        audio = replace(audio, end=audio.start + min(audio.duration(), _SECONDS))
-        tiers = {f"{unit}s": _runs([phones.names[number] for number in phones[key]], audio.start, phones.frame_shift)}
+        audio, tiers = replace(audio, end=audio.start + min(seconds[key], _SECONDS)), {}
+        if phones is not None:
+            names = [phones.names[number] for number in phones[key]]
+            tiers[f"{phones.unit(data)}s"] = _runs(names, audio.start, phones.frame_shift)
         if store is not None:
             tiers["tokens"] = _runs(store[key][:, 0].tolist(), audio.start, store.spec.frame_shift)
         yield key, " ".join(text[key]), plots.utterance(audio, tiers)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from espresso_ext.acoustic.objectives import Ctc
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.report.examples import examples
@@ -158,7 +159,8 @@ def _examples(work_dir: Path, focus: System | None) -> list[tuple[str, str, str]
         return []
     tokens = focus.model.parent / "tokens/dev" if focus.spec and focus.spec.codes else None
     try:
-        phones = Phones(work_dir / f"exp/gmm{_gmm_suffix(focus, work_dir)}/ali/dev")
+        alignments = work_dir / f"exp/gmm{_gmm_suffix(focus, work_dir)}/ali/dev"
+        phones = None if focus.objective == Ctc.name else Phones(alignments)
         return list(examples(DataDir(work_dir / "data/dev"), phones, tokens))
     except EspressoError as error:
         warn(f"the report shows no utterances: {str(error).splitlines()[0]}")

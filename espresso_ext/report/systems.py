@@ -32,6 +32,7 @@ class System:
         decoded, trained = _result(scores.parent / "decode/dev"), _result(self.model)
         spec = decoded.get("lattices", {}).get("inputs", {}).get("spec")
         self.spec = FrameSpec.from_dict(spec) if spec else None
+        self.objective: str | None = decoded.get("lattices", {}).get("objective")
         self.dev_loss: float | None = dev_loss(trained)
 
     @cached_property

@@ -81,7 +81,7 @@ class HybridCriterion(FairseqCriterion):
         if sample["is_chunk"]:
             outputs = outputs[:, self.task.chunking.output_rows(model.encoder)]
             lengths = torch.full_like(lengths, outputs.shape[1])
-        # As in Espresso, a loss on frame labels is averaged over the labels, and one on graphs over the input frames.
+        # As in Espresso, a loss on frame labels is averaged over the labels, and any other over the input frames.
         targets, counts = sample["target"], input_lengths
         if isinstance(targets[0], Tensor):
             targets = _padded_labels(targets, model.encoder, outputs, lengths)

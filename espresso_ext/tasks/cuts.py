@@ -9,12 +9,12 @@ from fairseq.data.iterators import CountingIterator, EpochBatchIterating
 
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import as_input
-from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
+from espresso_ext.acoustic.targets import LabelledFrames, Supervised
 from espresso_ext.datamodule.loader import Loader
 from espresso_ext.datamodule.module import DataModule
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
-from espresso_ext.tasks.datasets import NumeratorReader, sample_of
+from espresso_ext.tasks.datasets import sample_of, whole_targets
 
 _DEFAULTS: dict[str, Any] = {
     "bucketing_sampler": True,
@@ -39,14 +39,14 @@ class CutDataset(FairseqDataset):
         self.data, self.cuts, self.training, self.cmvn, self.noise = data, data.inputs.cuts, training, cmvn, noise
         fixed = {"on_the_fly_feats": data.inputs.on_the_fly, "return_cuts": True, "enable_musan": False}
         self.options: dict[str, Any] = _DEFAULTS | options | fixed
-        self._numerator = NumeratorReader(data) if isinstance(data, GraphedFrames) else None
+        self._target = whole_targets(data)
         given = DataModule(**self.options).args
         changes_timing = (
             given.concatenate_cuts or given.context_window > 0 or (given.spec_aug_time_warp_factor or 0) > 0
         )
-        if self._numerator and changes_timing:
+        if self._target and changes_timing:
             raise EspressoError(
-                "a numerator graph covers exactly one unchanged utterance.", "Do not join, widen or warp cuts."
+                f"{data.target_name} covers exactly one unchanged utterance.", "Do not join, widen or warp cuts."
             )
 
     def __len__(self) -> int:
@@ -73,7 +73,7 @@ class CutDataset(FairseqDataset):
             raise EspressoError(f"{self.data.inputs.path} has cuts with no supervision.", "Give each cut one.")
         utterances = [cut.id for cut in rows.values()]
         inputs = [as_input(x[:count].numpy(), self.cmvn) for x, count in zip(batch["inputs"], lengths, strict=True)]
-        targets = list(map(self._numerator, utterances)) if self._numerator else batch["alignments"]
+        targets = list(map(self._target, utterances)) if self._target else batch["alignments"]
         has_teacher = self.training and self.data.teacher is not None
         teacher = [(codes, 0) for codes in batch["codebook_indexes"]] if has_teacher else [None] * len(inputs)
         return sample_of(list(zip(utterances, inputs, targets, teacher, strict=True)), False)

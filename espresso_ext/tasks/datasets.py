@@ -1,5 +1,6 @@
-"""Batches of inputs with frame labels or numerator graphs."""
+"""Batches of inputs with frame labels, numerator graphs or transcripts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.hmm.graphs import numerator_graph
 from espresso_ext.acoustic.lfmmi import Numerator
 from espresso_ext.acoustic.model import as_input
-from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised
+from espresso_ext.acoustic.targets import GraphedFrames, LabelledFrames, Supervised, TranscribedFrames
 from espresso_ext.kaldi.fst import read_fst
 
 Item = tuple[str, torch.Tensor, Any, tuple[torch.Tensor, int] | None]
@@ -38,6 +39,13 @@ class NumeratorReader:
             self._cache[utterance] = numerator
             self._cached_arcs += len(graph.arcs)
         return numerator
+
+
+def whole_targets(data: Supervised) -> Callable[[str], Any] | None:
+    """A function from an utterance to its one target, or None if each frame has a label."""
+    if isinstance(data, TranscribedFrames):
+        return data.targets
+    return NumeratorReader(data) if isinstance(data, GraphedFrames) else None
 
 
 def sample_of(items: list[Item], is_chunk: bool) -> dict[str, Any]:
@@ -68,14 +76,14 @@ class FrameDataset(FairseqDataset):
     """No utterance is dropped because of its length.
 
     With frame labels, an utterance of more than `max_frames` is cut into equal pieces, and one that is shorter than a
-    chunk repeats its last frame. With graphs, a long utterance makes a batch by itself.
+    chunk repeats its last frame. Otherwise a long utterance makes a batch by itself.
     """
 
     def __init__(
         self, data: Supervised, max_frames: int, chunking: Chunking, cmvn: np.ndarray | None = None, seed: int = 0
     ) -> None:
         self.data, self.chunking, self.cmvn, self.seed, self.epoch = data, chunking, cmvn, seed, 1
-        self._numerator = NumeratorReader(data) if isinstance(data, GraphedFrames) else None
+        self._target = whole_targets(data)
         self.pieces: list[tuple[str, int, int]] = []
         for utterance, length in data.lengths.items():
             count = -(-length // max_frames) if isinstance(data, LabelledFrames) and not chunking.chunk_width else 1
@@ -98,8 +106,8 @@ class FrameDataset(FairseqDataset):
             frames = self.chunking.whole(frames)[start:end]
         first = start + self.chunking.label_delay - (self.chunking.chunk_left_context if width else 0)
         teacher = None if data.teacher is None else (as_input(data.teacher.read(utterance)), first)
-        if self._numerator:
-            return utterance, as_input(frames, self.cmvn), self._numerator(utterance), teacher
+        if self._target:
+            return utterance, as_input(frames, self.cmvn), self._target(utterance), teacher
         assert isinstance(data, LabelledFrames)
         labels = data.targets(utterance).take(np.arange(start * data.per_frame, end * data.per_frame), mode="clip")
         return utterance, as_input(frames, self.cmvn), as_input(labels), teacher

@@ -93,10 +93,9 @@ def train_am(
         if isinstance(train.inputs, CutInputs) and train.inputs.has_codes and train.teacher is None:
             warnings.append(f"the inputs are the features of {train.inputs.path}, not its codebook_indexes.")
         if unfit := sorted(set(re.findall(rf"{NO_PATH} (\S+)", read_log(out.log)))):
-            warnings.append(
-                f"{len(unfit)} in train or valid have no path that fits, and were left out of the loss: {some(unfit)}."
-            )
-        return result | {"warnings": warnings}
+            problem = f"{len(unfit)} in train or valid {train.unfit}"
+            warnings.append(f"{problem}, and were left out of the loss: {some(unfit)}.")
+        return result | {"warnings": warnings + train.warnings_on(valid)}
 
     inputs = {f"{name} inputs": each.inputs.id for name, each in splits.items()}
     inputs |= {f"{name} {targets}": each.targets_id for name, each in splits.items()}

@@ -32,7 +32,7 @@ OTHER_PROGRAMS = {
     "export",
     "cp",
 }
-OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh"}
+OTHER_PROGRAMS |= {"tests/run.sh", "local/install.sh", "lattice-add-penalty", "lattice-best-path", "awk", "sed"}
 PATH_OPTIONS = {
     "--corpus-dir",
     "--musan-dir",

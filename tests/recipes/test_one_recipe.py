@@ -8,7 +8,7 @@ from support import RECIPE, ROOT, refusal, run
 
 from espresso_ext.cli.plan import answer
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.recipe.options import RecipeOptions, flag
+from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
 from espresso_ext.scoring.comparison import read_scores
 
 TEMPLATE = (ROOT / "egs/TEMPLATE/run.sh").read_text()
@@ -74,6 +74,46 @@ def test_the_plan_is_the_same_for_an_edit_and_for_a_flag():
         assert edit == passed, name
     assert "/mvq-8x256/" in planned({"distill": "true"}) and "/gmm-leaves500\n" in planned({"leaves": "500"})
     assert "exp/gmm\n" in planned({"leaves": "500", "default_leaves": "500"})
+
+
+@pytest.mark.parametrize(
+    ("values", "model"),
+    [
+        ({}, "facebook-wav2vec2-base-960h-layer3+5+7+9-auto/kmeans-1x1024/tdnn-cross_entropy"),
+        ({"language": "en-GB", "lm": "none"}, "facebook-wav2vec2-base-960h-layer3+5+7+9-auto/kmeans-1x1024/tdnn-ctc"),
+        ({"language": "ru"}, "facebook-w2v-bert-2.0-layer16-auto/kmeans-1x1024/tdnn-ctc"),
+        ({"language": "ru", "quantizer": "mvq", "layer": "8"}, "facebook-w2v-bert-2.0-layer8-auto/mvq-4x256/tdnn-ctc"),
+        (
+            {"language": "ru", "encoder": "openai/whisper-small"},
+            "openai-whisper-small-layer9-auto/kmeans-1x1024/tdnn-ctc",
+        ),
+        (
+            {"language": "ru", "leaves": "9"},
+            "facebook-w2v-bert-2.0-layer16-auto/kmeans-1x1024/tdnn-cross_entropy-leaves9",
+        ),
+        (
+            {"language": "ru", "defaults_by_language": "", "encoder": "a/b", "layer": "5"},
+            "a-b-layer5-auto/kmeans-1x500/tdnn-cross_entropy",
+        ),
+    ],
+)
+def test_the_templates_empty_options_follow_the_language(values, model):
+    assert f"\nmodel=nowhere/exp/{model}\n" in planned({"defaults_by_language": "true"} | values)
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"encoder": "someone/new"}, "no default layer"),
+        ({"lm": "none", "criterion": "cross_entropy"}, "needs --criterion ctc"),
+        ({"lm": "none", "mix": "."}, "leaves no LM"),
+        ({"criterion": "ctc", "lexicon": "."}, "Drop --lexicon"),
+        ({"quantizer": "mvq-2x256", "codebook_size": "64"}, "has its own sizes"),
+    ],
+)
+def test_options_that_would_have_no_effect_or_no_value_are_refused(values, said):
+    with pytest.raises(OptionError, match=said):
+        planned(values, values.items())
 
 
 @pytest.mark.full

@@ -34,6 +34,10 @@ def test_a_copy_that_scores_librispeechs_other_sets_stops_and_names_the_upgrade_
     assert not (tmp_path / "download").exists()
 
 
+def test_a_copy_of_the_last_release_refuses_ctc_before_any_work(tmp_path):
+    assert "espresso-ext new" in refusal(users_copy(LAST_RELEASE, "TEMPLATE", tmp_path), "--criterion", "ctc")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["TEMPLATE", "an4", "asterisk", "gigaspeech", "librispeech", "speechocean762"])
 def test_the_steps_take_every_command_of_a_copy_of_the_last_release(name, tmp_path):

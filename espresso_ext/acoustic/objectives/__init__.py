@@ -9,6 +9,7 @@ from typing import Any
 
 from espresso_ext.acoustic.objectives.base import Objective
 from espresso_ext.acoustic.objectives.cross_entropy import CrossEntropy
+from espresso_ext.acoustic.objectives.ctc import Ctc
 from espresso_ext.acoustic.objectives.lattice_free_mmi import LatticeFreeMmi
 from espresso_ext.runtime.errors import EspressoError
 
@@ -17,6 +18,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     for each in (
         CrossEntropy,
         LatticeFreeMmi,
+        Ctc,
     )
 }
 

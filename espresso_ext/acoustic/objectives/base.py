@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from espresso_ext.acoustic.chunks import Chunking
 
-Targets = Literal["alignments", "numerators"]
+Targets = Literal["alignments", "numerators", "transcripts"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,10 @@ class Objective(ABC):
 
     "alignments" are a pdf for every 10 ms, and the model is decoded with the GMM's graph. "numerators" are a graph for
     every utterance, at the rate of make_chain.py's tree, and the model is decoded with that tree's graph.
+    "transcripts" are a data dir's, and the model is decoded with make_ctc_graph.py's graph.
     """
     gives_posteriors: ClassVar[bool] = True
-    """If true, the decoder gets the outputs' log softmax minus the log prior. If false, it gets the raw outputs."""
+    """If true, the decoder gets the outputs' log softmax minus any log prior. If false, it gets the raw outputs."""
 
     acoustic_scale: ClassVar[float] = 0.25
     """The default of decode.py."""
@@ -68,7 +69,7 @@ class Objective(ABC):
         """The loss of float32 [B, T, pdfs] outputs, of which the first `lengths` frames in each row are real.
 
         Alignments come as a [B, T] tensor of pdfs that is negative on the padding. Numerators come as a list of
-        `lfmmi.Numerator`.
+        `lfmmi.Numerator`, and transcripts as a list of tuples of letters.
         """
 
     @classmethod
