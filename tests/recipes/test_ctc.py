@@ -18,19 +18,19 @@ from espresso_ext.scoring.comparison import read_scores
 
 pytestmark = pytest.mark.full
 TEMPLATE = "egs/TEMPLATE/run.sh"
-PITCHES = {"д": 300, "о": 700, "м": 1300, "а": 2200, "'": 3300, "ж": 4500, " ": 0}
+PITCHES = {"д": 300, "о": 700, "м": 1300, "а": 2200, "'": 3300, "ж": 4500, " ": 6000, "_": 0}
 LETTER_SECONDS = 0.12
 
 
 def write_set(folder, count, seed):
-    """A letter is a tone and a short pause. One utterance of train is cut short, and dev has a letter of its own."""
+    """A letter or a space is a tone and a pause. One utterance of train is cut short, and dev has a new letter."""
     random, utterances = np.random.default_rng(seed), []
     folder.mkdir(parents=True)
     for number in range(count):
         words = ["".join(random.choice(list("дома"), random.integers(1, 6))) for _ in range(3)] + ["д'а"]
         words += ["ж"] * (folder.name == "dev" and not number)
         ticks = np.arange(round(16000 * LETTER_SECONDS))
-        tones = [0.4 * np.sin(ticks * PITCHES[each] * np.pi / 8000) * (ticks < 1280) for each in f" {' '.join(words)} "]
+        tones = [0.4 * np.sin(ticks * PITCHES[each] * np.pi / 8000) * (ticks < 1280) for each in f"_{' '.join(words)}_"]
         wave = np.concatenate(tones)[: 1600 if folder.name == "train" and not number else None]
         utterances.append(Utterance(f"{folder.name}-{number:03d}", folder.name, folder / f"{number}.wav", words))
         soundfile.write(utterances[-1].audio, wave + noise(len(wave), 1000 * seed + number) / 20, 16000)
