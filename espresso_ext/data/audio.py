@@ -4,6 +4,7 @@ Seeking in compressed audio is not exact, so such a recording is decoded whole, 
 then equals the same slice of it.
 """
 
+import ctypes
 import errno
 import io
 import math
@@ -34,6 +35,7 @@ _UNKNOWN_SIZE = 0x7FFF0000  # A program that streams a WAV puts about 2^31 or 2^
 _MP3_TAG = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+$")  # Tags and padding, between the frames or after them.
 _SPHERE_COUNT = re.compile(rb"NIST.*?sample_count -i (\d+)", re.DOTALL)
 _is_file = os.path.isfile  # Path.is_file raises for a name that is too long, or in a folder that may not be entered.
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)  # conda's Python lacks os.memfd_create.
 _PLAIN_SUBTYPE = re.compile("PCM_.*|FLOAT|DOUBLE|ULAW|ALAW")
 
 
@@ -153,8 +155,20 @@ class HeldFile:
     def open(self, audio: Audio) -> SoundFile:
         with self._lock:
             if self._sound is None:
-                self._sound = _open_plain(audio, io.BytesIO(self.content)) or _decode(audio, io.BytesIO(self.content))
+                with _in_memory(self.content) as file:
+                    self._sound = _open_plain(audio, file) or _decode(audio, io.BytesIO(self.content))
             return self._sound
+
+
+@contextmanager
+def _in_memory(content: bytes) -> Iterator[IO[bytes]]:
+    """libsndfile reads FLAC 8 kB at a time. From a BytesIO, each read would wait for Python's global lock."""
+    if not (_memfd_create and content.startswith(b"fLaC")) or (descriptor := _memfd_create(b"clip", 1)) < 0:
+        yield io.BytesIO(content)
+        return
+    with os.fdopen(descriptor, "r+b", buffering=0) as file:
+        file.write(content)
+        yield file
 
 
 @dataclass(frozen=True)
