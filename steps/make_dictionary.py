@@ -15,13 +15,15 @@ from espresso_ext.data.datadir import DataDir
 from espresso_ext.lm.dictionary import DictionaryOptions, make_dictionary
 from espresso_ext.lm.mixture import MAX_ORDER
 from espresso_ext.lm.word_lists import language_code, shortest_code
-from espresso_ext.runtime.values import boolean, normalization, whole_number
+from espresso_ext.runtime.values import ESPEAK, boolean, normalization, whole_number
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--language", type=language_code, help="the corpus's language, such as en or ru")
-    parser.add_argument("--lexicon", type=Path, help="a line of `word phone...` for each pronunciation")
+    parser.add_argument(
+        "--lexicon", help="a file with a line of `word phone...` for each pronunciation, or espeak for espeak-ng's"
+    )
     parser.add_argument(
         "--guess-pronunciations",
         type=boolean,
@@ -75,6 +77,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.ctc and args.lexicon:
         parser.error("--ctc takes no --lexicon")
     args.language, args.mix = args.language and shortest_code(args.language), tuple(args.mix)
+    args.espeak = args.lexicon == ESPEAK
+    args.lexicon = Path(args.lexicon) if args.lexicon and not args.espeak else None
     options = DictionaryOptions(**{each.name: getattr(args, each.name) for each in fields(DictionaryOptions)})
     train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
     held_out = [DataDir(folder) for folder in args.held_out]

@@ -13,7 +13,9 @@ from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.runtime.values import number, whole_number
 from espresso_ext.scoring.comparison import comparable_systems, read_scores, results_table
 from espresso_ext.scoring.groups import GROUP_BY_HELP, Grouping
-from espresso_ext.scoring.score import RULES, Decoded, score
+from espresso_ext.scoring.rules import EQUIVALENTS_HELP, RULES, Rules
+from espresso_ext.scoring.score import Decoded, score
+from espresso_ext.scoring.unknown import unknown_table
 
 MAX_WEIGHT = 1000
 MAX_GRID = 10_000
@@ -51,8 +53,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--rules", choices=RULES, default="none", help="a corpus's own rules for which words are scored"
     )
+    parser.add_argument("--equivalents", type=Path, metavar="FILE", help=EQUIVALENTS_HELP)
     parser.add_argument(
-        "--train", type=Path, help="the training data dir, to tell whether dev and test have its speakers or its audio"
+        "--train",
+        type=Path,
+        help="the training data dir, to tell whether dev and test have its speakers, audio and words",
     )
     parser.add_argument("--baseline", type=Path, help="an earlier output of this step, to show beside the result")
     parser.add_argument(
@@ -68,8 +73,9 @@ def main(argv: list[str] | None = None) -> None:
     for name in ("dev_data_dir", "dev_decode_dir", "test_data_dir", "test_decode_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args(argv)
-    dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir, args.rules)
-    test = Decoded.open(args.test_data_dir, args.test_decode_dir, args.rules)
+    rules = Rules(args.rules, args.equivalents)
+    dev = Decoded.open(args.dev_data_dir, args.dev_decode_dir, rules)
+    test = Decoded.open(args.test_data_dir, args.test_decode_dir, rules)
     args.max_lmwt = args.max_lmwt or stored_objective(dev.lattices.facts, args.dev_decode_dir).max_lm_weight
     lm_weights = range(args.min_lmwt, args.max_lmwt + 1)
     if not lm_weights:
@@ -88,6 +94,8 @@ def main(argv: list[str] | None = None) -> None:
             "on dev, this model is worse than the baseline. It may need more audio, "
             "another --layer, or an --encoder that has heard this language."
         )
+    if table := unknown_table(systems):
+        print(table)
     print(results_table(systems, [grouping.table(systems) for grouping in groupings]))
 
 

@@ -20,6 +20,7 @@ def main(argv: list[str] | None = None) -> None:
         "--graph-only", action="store_true", help="make only the graph, which is all that the later stages need"
     )
     parser.add_argument("--rules", help="a corpus's own scoring rules, as for score.py")
+    parser.add_argument("--equivalents", metavar="FILE", help="spellings that count as the same, as for score.py")
     parser.add_argument("--command", help="the command that made this system, as for score.py")
     parser.add_cmd()
     parser.add_dry_run()
@@ -27,7 +28,8 @@ def main(argv: list[str] | None = None) -> None:
     for name in ("lang_dir", "lm", "gmm_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args(argv)
-    scoring = [word for name in ("rules", "command") if (value := vars(args)[name]) for word in (f"--{name}", value)]
+    passed_on = ("rules", "equivalents", "command")
+    scoring = [word for name in passed_on if (value := vars(args)[name]) for word in (f"--{name}", value)]
     commands = list(make_gmm_graph(args.lang_dir, args.lm, args.gmm_dir, args.out_dir, args.lexicon, args.cmd))
     if not args.graph_only:
         commands += score_gmm(args.data_dir, args.gmm_dir, args.out_dir, scoring, args.cmd)

@@ -12,13 +12,14 @@ from espresso_ext.runtime.errors import inform
 from espresso_ext.runtime.output import discard
 from espresso_ext.runtime.ownership import publish_lines
 from espresso_ext.scoring.comparison import comparable_systems, results_table
-from espresso_ext.scoring.score import RULES
+from espresso_ext.scoring.rules import EQUIVALENTS_HELP, RULES, Rules
 from espresso_ext.scoring.transcripts import STEP, Transcribed, has_transcripts, score_transcripts
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--rules", choices=RULES, default="none", help="a corpus's own scoring rules, as for score.py")
+    parser.add_argument("--equivalents", type=Path, metavar="FILE", help=EQUIVALENTS_HELP)
     parser.add_argument(
         "--language",
         type=str.lower,
@@ -32,8 +33,9 @@ def main(argv: list[str] | None = None) -> None:
         discard(args.out_dir, STEP)
         inform(f"{args.out_dir}: nothing to score, since the encoder cannot transcribe")
         return
-    dev = Transcribed.open(args.dev_data_dir, args.dev_transcripts, args.rules, args.language)
-    test = Transcribed.open(args.test_data_dir, args.test_transcripts, args.rules, args.language)
+    rules = Rules(args.rules, args.equivalents)
+    dev = Transcribed.open(args.dev_data_dir, args.dev_transcripts, rules, args.language)
+    test = Transcribed.open(args.test_data_dir, args.test_transcripts, rules, args.language)
     score_transcripts(dev, test, args.out_dir)
     if args.command:
         publish_lines(args.out_dir / "command.txt", [args.command], editable=False)

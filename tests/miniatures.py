@@ -1,4 +1,4 @@
-"""Real speech from a data dir, in the on-disk layouts of LibriSpeech, GigaSpeech, speechocean762 and MUSAN."""
+"""Small corpora in the on-disk layouts of LibriSpeech, GigaSpeech, speechocean762, MUSAN and festvox-ru."""
 
 import gzip
 import json
@@ -110,4 +110,25 @@ def musan(folder):
         (folder / name).parent.mkdir(parents=True)
         soundfile.write(folder / f"{name}.wav", noise(16000 * (3 + 10 * seed), seed), 16000)
     (folder / "music/fma/ANNOTATIONS").write_text("music-fma-0000 noise N none\n")
+    return folder
+
+
+def festvox_ru(folder, sentences):
+    """Generated speech, in which each letter is a chord of its own."""
+    random, time = np.random.default_rng(0), np.arange(1600) / 16000
+    letters = sorted({letter for text in sentences for letter in text.lower() if letter.isalpha()})
+    chords = {
+        letter: np.sin(2 * np.pi * np.outer([300 + 170 * i, 5000 - 310 * i], time)).sum(0) / 4
+        for i, letter in enumerate(letters)
+    }
+    for name in ("wav", "etc"):
+        (folder / name).mkdir(parents=True)
+    for number, text in enumerate(sentences, 1):
+        sounds = [
+            chords.get(each, 0 * time)[: random.integers(1100, 1600)] for each in f" {text.lower()} " if each != "+"
+        ]
+        samples = np.concatenate(sounds)
+        soundfile.write(folder / f"wav/ru_{number:04}.wav", samples + noise(len(samples), number) / 10, 16000)
+    lines = (f'( ru_{number:04} "{text}" )\n' for number, text in enumerate(sentences, 1))
+    (folder / "etc/txt.done.data").write_text("".join(lines))
     return folder

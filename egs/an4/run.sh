@@ -28,7 +28,7 @@ normalize=false       # false takes the words of --lexicon and of the LM's files
 speed_perturb=false   # train on slower and faster copies of the audio too
 
 # The lexicon and the LM
-lexicon=              # a file of `word phone...` lines, in place of the recipe's
+lexicon=              # a file of `word phone...` lines, or espeak, in place of the recipe's
 guess_pronunciations=true # guess the words that the lexicon lacks; false leaves them out
 lm=                   # an ARPA language model, in place of the recipe's; CTC also takes none
 lm_text=              # more text for that trigram, with a sentence on each line; --mix is usually better
@@ -65,6 +65,7 @@ rescore_lm=           # a larger ARPA LM, or a neural one such as distilbert/dis
 score_gmm=            # decode with the GMM too, as a baseline; if empty, only for under 2 hours of training speech
 score_encoder=true    # score the encoder's own transcripts too, if it has a CTC head or is Whisper
 rules=                # a corpus's own rules for which words are scored: gigaspeech, or none
+equivalents=          # a file of spellings that count as the same in scoring, or none
 group_by=             # a map of the data dirs, such as spk2gender, by which to split the WER
 report=true           # measure the tokens in stage 8, and write report.html
 
@@ -100,7 +101,7 @@ corpus_lexicon=$data/local/lexicon.txt corpus_lm=$data/local/lm.arpa
 #   training.py:  training_flags
 #   variables.py: tree_set first_set other_sets token_sets other_tests is_large is_sweep has_tokens needs_fbank
 #                 word_flags dict_flags lm_flags held_out_flags quantizer_flags measure_flags sweep_flags
-#                 decode_device model_quantizer gmm_command system_command stage_skips stage_errors
+#                 rule_flags decode_device model_quantizer gmm_command system_command stage_skips stage_errors
 plan
 
 if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, align, and score the baseline"; then
@@ -115,7 +116,7 @@ if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, a
     steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
       --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
       --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
-    if $score_gmm; then scoring=(${rules:+--rules "$rules"} --command "$gmm_command"); else scoring=(--graph-only); fi
+    if $score_gmm; then scoring=("${rule_flags[@]}" --command "$gmm_command"); else scoring=(--graph-only); fi
     steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
       "$data" "$lm_lang" "$graph_lm" "$gmm" "$baseline"
   fi
@@ -165,13 +166,13 @@ if stage 7 "Decode"; then
   if $score_encoder; then
     steps/transcribe_with_encoder.py --sets dev,test --cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" \
       --precision "$precision" ${language:+--language "$language"} "$data/{set}" "$transcripts/{set}"
-    steps/score_transcripts.py ${rules:+--rules "$rules"} \
+    steps/score_transcripts.py "${rule_flags[@]}" \
       "$data/dev" "$transcripts/dev" "$data/test" "$transcripts/test" "$transcripts/score"
   fi
 fi
 
 if stage 8 "Score, pack the recognizer, and report"; then
-  scoring=(--cmd "$cmd" ${rules:+--rules "$rules"} --max-lmwt 20 --train "$data/train" "$data/dev" "$lattices/dev")
+  scoring=(--cmd "$cmd" "${rule_flags[@]}" --max-lmwt 20 --train "$data/train" "$data/dev" "$lattices/dev")
   steps/score.py --sets "$other_tests" "${scoring[@]}" "$data/{set}" "$lattices/{set}" "${scores}_{set}"
   if $score_gmm; then rows=(--baseline "$baseline/score"); else rows=(--beside "$baseline/score"); fi
   results=$(steps/score.py "${rows[@]}" --beside "$transcripts/score" --command "$system_command" \

@@ -8,6 +8,7 @@ from espresso_ext.cli.columns import add_column_options, column_options
 from espresso_ext.cli.parser import Parser, fill
 from espresso_ext.importing.entries import Reading
 from espresso_ext.importing.importer import Corpus, ImportOptions
+from espresso_ext.lm.word_lists import language_code
 from espresso_ext.runtime.errors import warn
 from espresso_ext.runtime.values import boolean, normalization
 
@@ -40,6 +41,9 @@ def add_corpus_options(parser: Parser) -> None:
         type=normalization,
         metavar="true|false|tr|az",
         help="normalise Unicode, case and punctuation; by default, Kaldi, fairseq and lhotse text is left as it is",
+    )
+    parser.add_argument(
+        "--language", type=language_code, help="write out the numbers that have only one reading in this language"
     )
     parser.add_argument("--no-text", action="store_true", help="leave out the transcripts")
 

@@ -16,6 +16,8 @@ _MAX_DIGITS = 15
 _MAX_PHRASES = 2000
 _CURRENCIES = {"$": "USD", "£": "GBP", "€": "EUR", "¥": "JPY", "₹": "INR", "₽": "RUB", "₩": "KRW", "₺": "TRY"}
 _AFTER_THE_HOUR = {"de": ["uhr"], "es": ["y"], "it": ["e"], "pt": ["e"], "zh": ["点"], "ja": ["時"]}
+_HALVES = {"cs": ["jeden a půl"], "de": ["anderthalb", "eineinhalb"], "ru": ["полтора", "полторы", "полутора"]}
+"""The words for one and a half."""
 _ENGLISH_PARTS = {"2": ["half", "halves"], "4": ["quarter", "quarters"]}
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}]"
 
@@ -177,6 +179,10 @@ class _Number:
             )
         if self._numerals.language == "ru" and len(digits + fraction) <= _MAX_DIGITS:  # It names the tenths.
             forms += self._numerals.spell(float(f"{digits}.{fraction}"))[-1:]
+        if self._numerals.language in _HALVES and (digits, fraction) == ("1", "5"):
+            forms += _HALVES[self._numerals.language]
+        if self._numerals.language in ("cs", "ru") and regex.fullmatch(r"\d\d?\.[0-5]\d", self._found[0]):  # A time.
+            forms += self._time(int(digits), fraction, "")
         return forms
 
     def _money(self, amounts: list[str], digits: str, currency: str) -> list[str]:
@@ -217,8 +223,9 @@ class _Number:
                 more += _phrases(["", *self._english("the")], ordinals)
             if self._numerals.months.intersection(regex.findall(r"^\s+(?:de\s+|of\s+)?(\p{L}+)", after)):
                 more += _phrases(["", *self._english("the")], ordinals, ["", *self._english("of")])
-        # Many languages mark an ordinal with a full stop, and some say a year as one.
-        if not self._is_english and (after.startswith(".") or regex.fullmatch(r"(1\d|20)\d\d", digits)):
+        # Many languages mark an ordinal with a full stop, and some say a year as one. Russian needs no mark.
+        is_marked = after.startswith(".") or regex.fullmatch(r"(1\d|20)\d\d", digits)
+        if self._numerals.language == "ru" or (is_marked and not self._is_english):
             more += ordinals
         if regex.search(r"\d[-\u2013]$", before):
             more += _phrases(self._english("to"), forms)

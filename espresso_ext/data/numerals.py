@@ -15,10 +15,19 @@ from num2words import CONVERTER_CLASSES, num2words
 from unicode_rbnf import FormatPurpose, RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
+from espresso_ext.data import czech
+
 # In the languages that are left out, a library gives two numbers the same words, fails, or never returns.
 _CLDR_LANGUAGES = set(RbnfEngine.get_supported_languages()) - {"ak", "ff", "ga", "lt", "sl", "ta", "zu"}
 _NUM2WORDS_LANGUAGES = set(CONVERTER_CLASSES) - {"am", "az", "cy", "kz", "tet"}
 LANGUAGES = sorted(code for code in _CLDR_LANGUAGES | _NUM2WORDS_LANGUAGES if "_" not in code)
+_RUSSIAN_YO = r"(?:(?<=\bтр)|(?<=\bчетыр))е(?=х|м\b|мстам)|(?<=четв)е(?=рт)"  # noqa: RUF001
+_MORE_PERCENTS = {
+    "cs": [f"{{}} procent{end}" for end in ("u", "em", "ům", "ech", "y")],
+    "en": ["{} per cent"],
+    "ru": [f"{{}} процент{end}" for end in ("у", "е", "ом", "ам", "ах", "ами")],  # noqa: RUF001
+    "zh": ["百分之 {}"],
+}
 _COUNTS = (2, 1, 5)
 """Between them, they give a unit's singular and plurals."""
 # Each library fails in its own ways on the kinds of numbers that it lacks for a language.
@@ -46,6 +55,17 @@ def numerals_of(language: str) -> "Numerals | None":
     return Numerals(locale) if locale and locale.language in LANGUAGES else None
 
 
+@cache
+def regional_numerals(language: str) -> list["Numerals"]:
+    """The language's numerals, and then those of its regions: 70 is septante in Belgium."""
+    if not (numerals := numerals_of(language)):
+        return []
+    regions = sorted(
+        code for code in _CLDR_LANGUAGES | _NUM2WORDS_LANGUAGES if code.startswith(f"{numerals.language}_")
+    )
+    return [numerals, *filter(None, map(numerals_of, regions))]
+
+
 class Numerals:
     """Every method gives all the forms that it knows, with the most usual first."""
 
@@ -67,7 +87,18 @@ class Numerals:
         if self._code:
             with suppress(*_LACKING):
                 forms.append(num2words(number, lang=self._code, to=kind))
-        return distinct(form.replace(",", "").lower() for form in forms if form and not re.search(r"\d", form))
+        forms = [form.replace(",", "").lower() for form in forms if form and not re.search(r"\d", form)]
+        if self.language == "ru":  # The libraries never write ё, and a text may.
+            forms = [each for form in forms for each in (form, re.sub(_RUSSIAN_YO, "ё", form))]
+        elif self.language == "cs" and isinstance(number, int) and number > 0:
+            if kind == "ordinal":
+                forms = czech.ordinals(number, self.spell(number)[0]) if number <= 100 else []
+            elif kind == "cardinal":
+                forms += [more for form in forms for more in czech.more_cardinals(form)]
+            elif 1100 <= number < 2000:
+                rests = self.spell(number % 100) if number % 100 else [""]
+                forms += [f"{self.spell(number // 100)[0]} set {rest}" for rest in rests]
+        return distinct(forms)
 
     def price(self, amount: float, currency: str) -> list[str]:
         """An amount with cents, in full."""
@@ -114,7 +145,7 @@ class Numerals:
 
     @cached_property
     def percents(self) -> list[str]:
-        more = {"en": ["{} per cent"], "zh": ["百分之 {}"]}.get(self.language, [])
+        more = _MORE_PERCENTS.get(self.language, [])
         return [phrase for phrase in self.unit("concentr-percent") if "%" not in phrase] + more or ["{}"]
 
     def currency(self, code: str) -> list[str]:

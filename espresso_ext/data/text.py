@@ -20,6 +20,7 @@ _SYMBOL = regex.compile(r"[^\p{P}]|[%‰&@#*/§]")  # Unicode calls these punctu
 _MARK = r"[\p{M}\u02d2-\u02d7\u02de\u02e5-\u02eb\u02ed\u02ef-\u02ff\ua700-\ua716\ua789\ua78a]"
 _WORD_CHARACTER = regex.compile(rf"[\p{{L}}\p{{N}}]|{_MARK}")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_DIGIT = regex.compile("[0-9]")
 _TURKISH_LETTER = regex.compile("[\u0131\u0130]")
 
 _APOSTROPHES = "`\u00b4\u0384\u055a\u05f3\u1fbd\u1fbf\u1fef\u1ffd\u2018\u2019\u201b\u2032\u2035\u275b\u275c\uff07\uff40"
@@ -52,11 +53,12 @@ class Normalizer:
     """Cuts text into normalised words, and counts what it drops. docs/language-models.md states the rules.
 
     `mode` is the value of --normalize: with False, text is only split at white space. With `by_character`, each
-    character is a word in the scripts that are written without spaces, such as Chinese.
+    character is a word in the scripts that are written without spaces, such as Chinese. With a `language`, the numbers
+    that have only one reading in it are written out.
     """
 
-    def __init__(self, mode: Normalization = True, by_character: bool = True) -> None:
-        self.mode = mode
+    def __init__(self, mode: Normalization = True, by_character: bool = True, language: str | None = None) -> None:
+        self.mode, self._language = mode, language
         self.dropped: Counter[str] = Counter()
         """How often each tag, symbol and punctuation mark has been dropped."""
         self._word = _WORD_OR_CHARACTER if by_character else _WORD
@@ -65,6 +67,10 @@ class Normalizer:
     def __call__(self, text: str) -> list[str]:
         if not self.mode:
             return text.split()
+        if self._language and _DIGIT.search(text):
+            from espresso_ext.data.spoken import speak_numbers  # Its libraries are slow to import.
+
+            text = speak_numbers(text, self._language)
         if "`" in text or not text.isascii():
             text = unicodedata.normalize("NFC", "".join(map(_plain_form, text)))
             for sign, decomposed in _AM.items():

@@ -41,6 +41,7 @@ class ImportOptions:
     no_text: bool
     skip_bad: bool
     speaker_pattern: str | None
+    language: str | None = None
 
 
 class Corpus:
@@ -61,7 +62,7 @@ class Corpus:
         self._is_limited = self.has_text and not is_uncut
         self.with_empty_text = [entry.where for entry in entries if entry.text == ""]
         mode = True if options.normalize is None else options.normalize
-        self.spell = Normalizer(mode_for((entry.text or "" for entry in entries), mode))
+        self.spell = Normalizer(mode_for((entry.text or "" for entry in entries), mode), language=options.language)
         _check_entries(entries, options, self.spell if self.has_text else None, is_uncut)
         _split_by_names(entries, reading)
         if options.speaker_pattern:

@@ -12,6 +12,7 @@ from espresso_ext.data.held_out.sentences import HeldOutText
 from espresso_ext.data.text import RULES_VERSION, graphemes
 from espresso_ext.lm.arpa import SENTENCE_MARKS, UNKNOWN, is_arpa, rename_words, trigrams
 from espresso_ext.lm.english import english_lexicon
+from espresso_ext.lm.espeak import Espeak
 from espresso_ext.lm.g2p import guess_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon, write_lexicon
 from espresso_ext.lm.mixture import Mixture, describe, write_lm
@@ -19,10 +20,10 @@ from espresso_ext.lm.reading import Reader, read_sentences
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, require, visible_files, write_lines
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.runtime.values import Normalization
+from espresso_ext.runtime.values import ESPEAK, Normalization
 
 MISSING_WORDS, GUESSED_WORDS = "missing_words.txt", "guessed_words.txt"
-_RULES_VERSION = 3
+_RULES_VERSION = 4
 """Of the rules by which the files are read and the LM is trained. A dictionary of older rules is made again."""
 _HIGH_OOV_RATE, _UNUSABLE_OOV_RATE = 5, 50
 _MOST_TRANSCRIPTS = 1_000_000
@@ -40,6 +41,7 @@ class DictionaryOptions:
 
     language: str | None = None
     lexicon: Path | None = None
+    espeak: bool = False
     guess_pronunciations: bool = True
     ctc: bool = False
     lm: Path | None = None
@@ -66,6 +68,8 @@ class DictionaryOptions:
         """Where the pronunciations come from, or None if each word is spelt by its letters."""
         if self.ctc:
             return None
+        if self.espeak:
+            return ESPEAK
         return str(self.lexicon) if self.lexicon else _CMUDICT if self.language == "en" else None
 
 
@@ -86,6 +90,7 @@ def make_dictionary(
     sets = {"train": train, "dev": dev, "test": test} | {f"held_out_{n}": data for n, data in enumerate(held_out, 1)}
     texts = {name: data.text() for name, data in sets.items()}
     settings: dict[str, Any] = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
+    settings["espeak"] = options.espeak and Espeak(options.language).version
     inputs = {name: data.text_id() for name, data in sets.items()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}
     if settings.pop("mix"):
@@ -129,7 +134,7 @@ class _Dictionary:
         self.counts = {name: Counter(w for words in texts[name].values() for w in words) for name in _SETS}
         self.train, self.dev = list(texts["train"].values()), list(texts["dev"].values())
         self.held_out = HeldOutText(text for name, text in texts.items() if name != "train")
-        self.reader = Reader(options.normalize, self.counts["train"])
+        self.reader = Reader(options.normalize, self.counts["train"], options.language)
         if options.language or options.lexicon or options.lm or options.lm_text or options.mix:
             self.reader.check_transcripts()
         self.own_lexicon = Lexicon()
@@ -218,6 +223,15 @@ class _Dictionary:
             lexicon, unknown = english_lexicon(wanted)
             guessed = {word: lexicon.pop(word) for word in unknown}
             self._refuse_other_language(lexicon, name)
+        elif self.options.espeak:
+            said = Espeak(self.options.language).lexicon(wanted)
+            self._refuse_other_language(said, name)
+            # A phone that is not in train gets no model, so its words are guessed from train's.
+            phones = phones_of(of_train := {word: said[word] for word in train if word in said})
+            lexicon = {word: kept for word, each in said.items() if (kept := list(filter(phones.issuperset, each)))}
+            guessed = (
+                guess_pronunciations(of_train, wanted - lexicon.keys()) if self.options.guess_pronunciations else {}
+            )
         else:
             lexicon = self.own_lexicon | self.compose(wanted)
             self._refuse_other_language(lexicon, name)

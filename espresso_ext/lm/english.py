@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from espresso_ext.lm.g2p import guess_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, Pronunciation, phrase_pronunciations, unstressed
+from espresso_ext.lm.spelling import joined
 
 
 def cmu_lexicon(stress: bool = False) -> Lexicon:
@@ -29,10 +30,9 @@ def english_lexicon(words: Iterable[str]) -> tuple[Lexicon, list[str]]:
 
 def _look_up(word: str, known: Lexicon) -> list[Pronunciation]:
     """A word that the dictionary lacks is spelt out if it has no vowel, and joined from its parts if it has hyphens."""
-    if word in known:
-        return known[word]
-    parts = [f"{letter}." for letter in word] if re.fullmatch("[b-df-hj-np-tv-xz]+", word) else word.split("-")
-    return phrase_pronunciations(parts, known)
+    if word not in known and re.fullmatch("[b-df-hj-np-tv-xz]+", word):
+        return phrase_pronunciations([f"{letter}." for letter in word], known)
+    return joined(word, known.get, "-")
 
 
 def can_be_said(word: str) -> bool:

@@ -22,9 +22,9 @@ _MOST_UNNORMALISED = 0.1
 class Reader:
     """`train` counts the training transcripts' words. `warnings` collects what is lost in reading."""
 
-    def __init__(self, normalization: Normalization, train: Counter[str]) -> None:
+    def __init__(self, normalization: Normalization, train: Counter[str], language: str | None = None) -> None:
         self.warnings: list[str] = []
-        self._mode, self._train = mode_for(train, normalization), train
+        self._mode, self._train, self._language = mode_for(train, normalization), train, language
         # Transcripts that were imported as they stood can have Chinese words of several characters. These stay whole.
         by_character, whole = Normalizer(), Normalizer(by_character=False)
         self._by_character = all(len(by_character(word)) <= len(whole(word)) for word in train)
@@ -48,7 +48,7 @@ class Reader:
             )
 
     def sentences(self, text: Path) -> Iterator[list[str]]:
-        spell = self._normalizer()
+        spell = Normalizer(self._mode, self._by_character, self._language)
         yield from (list(map(self._cased, words)) for words in read_sentences(text, spell))
         self.warnings += [f"{text}: {message}" for message in (spell.summary(), *spell.warnings()) if message]
 

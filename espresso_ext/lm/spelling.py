@@ -1,8 +1,7 @@
 """A user's lexicon, with its words spelt and cut as those of the transcripts are."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain, islice, product
 from pathlib import Path
 
@@ -17,9 +16,22 @@ Compound = tuple[list[str], Pronunciation]
 """The words into which normalising cuts an entry, with one pronunciation of the whole."""
 
 _APOSTROPHES = tuple("'`\u00b4\u2018\u2019")
-_JOINT = re.compile(r"(?<=.)['\u2019-](?=.)")
 _MOST_VARIANTS, _MOST_JOINTS, _MOST_LETTERS = 6, 6, 40
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 10, 3000
+
+
+def joined(word: str, look_up: Callable[[str], list[Pronunciation] | None], marks: str) -> list[Pronunciation]:
+    """A word's own pronunciations, or else those of its parts in a row. It is cut at `marks`."""
+    if own := look_up(word):
+        return own
+    joints = [place for place in range(1, len(word) - 1) if word[place] in marks]
+    for place in joints if len(joints) <= _MOST_JOINTS else ():
+        # An apostrophe belongs to one of its sides, and a hyphen may belong to neither.
+        cuts = [(place + 1, place + 1), (place, place)] + ([(place, place + 1)] if word[place] == "-" else [])
+        for head, tail in cuts:
+            if (first := joined(word[:head], look_up, marks)) and (second := joined(word[tail:], look_up, marks)):
+                return [a + b for a, b in islice(product(first, second), _MOST_VARIANTS)]
+    return []
 
 
 class SpeltLexicon:
@@ -69,21 +81,12 @@ class SpeltLexicon:
         found = self._shares(lacking)
         for word in lacking:
             alone = self._clitics.get(f"{word}'", []) + self._clitics.get(f"'{word}", [])
-            if variants := alone or (len(_JOINT.findall(word)) <= _MOST_JOINTS and self._joined(word)):
+            if variants := alone or joined(word, self._own, "'\u2019-"):
                 found[word] = list(dict.fromkeys(variants))
         return dict(sorted(found.items()))
 
-    def _joined(self, word: str) -> list[Pronunciation]:
-        """The pronunciations of a word or clitic, or else those of its parts in a row."""
-        if own := self._endings.get(word) or self._clitics.get(word) or self.entries.get(word):
-            return own
-        for joint in _JOINT.finditer(word):
-            start, end = joint.span()
-            cuts = [(end, end), (start, start)] + ([(start, end)] if joint[0] == "-" else [])
-            for head, tail in cuts:
-                if (first := self._joined(word[:head])) and (second := self._joined(word[tail:])):
-                    return [a + b for a, b in islice(product(first, second), _MOST_VARIANTS)]
-        return []
+    def _own(self, word: str) -> list[Pronunciation] | None:
+        return self._endings.get(word) or self._clitics.get(word) or self.entries.get(word)
 
     def _endings_in_use(self) -> Lexicon:
         """How endings sound in the file's own words. CMUdict's entry for 's is the letter's name, and not that."""

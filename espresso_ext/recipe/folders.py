@@ -10,6 +10,7 @@ from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
 from espresso_ext.recipe.choices import TokenChoice
 from espresso_ext.recipe.options import DEFAULT_BEAM, GMM_SIZES, NO_LM, RecipeOptions
 from espresso_ext.recipe.sizes import Sizes
+from espresso_ext.runtime.values import ESPEAK
 
 
 def short_id(text: str) -> int:
@@ -97,7 +98,7 @@ class Experiment:
     def _name_kaldi_folders(self) -> None:
         """Another lexicon needs another GMM and acoustic model. Another LM needs only other graphs."""
         options = self.options
-        lexicon = f"-{_file_id(options.lexicon)}" if options.lexicon else ""
+        lexicon = options.lexicon and f"-{ESPEAK if options.lexicon == ESPEAK else _file_id(options.lexicon)}"
         if lexicon and options.guess_pronunciations:
             lexicon += "-guessed"
         letters = "-letters" if self.is_ctc else lexicon

@@ -67,7 +67,7 @@ def check_earlier_stages(experiment: Experiment) -> None:
 
 
 def check_late_options(experiment: Experiment) -> None:
-    """Refuse a mistyped --rescore-lm, --rules or --group-by before the training, and not in the stages after it."""
+    """Refuse a mistyped --rescore-lm or option of scoring before the training, and not in the stages after it."""
     options = experiment.options
     if not experiment.has_text or options.stage > 7:
         return
@@ -75,11 +75,12 @@ def check_late_options(experiment: Experiment) -> None:
         from espresso_ext.encoders.checkpoints.hub import fetch_files
 
         fetch_files(options.rescore_lm, ["config.json"], "Give --rescore-lm a causal LM in transformers' format.")
-    if options.rules:
-        from espresso_ext.scoring.score import RULES
+    if options.rules or options.equivalents:
+        from espresso_ext.scoring.rules import RULES, Rules
 
-        if options.rules not in RULES:
+        if options.rules and options.rules not in RULES:
             raise OptionError(f"--rules takes {' or '.join(RULES)}, not {options.rules!r}.")
+        Rules(equivalents=Path(options.equivalents) if options.equivalents else None)
     if options.runs(8) and options.group_by:
         from espresso_ext.data.datadir import DataDir
         from espresso_ext.scoring.groups import Grouping

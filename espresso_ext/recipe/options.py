@@ -15,6 +15,7 @@ from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.recipe.defaults import with_defaults
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
+    ESPEAK,
     Layers,
     Normalization,
     above_zero,
@@ -37,7 +38,7 @@ GMM_SIZES = ("chain_leaves", "gaussians", "hours", "leaves", "mono_hours", "samp
 _HAVE_CORPUS_DEFAULTS = (*GMM_SIZES, "quantizer_hours", "max_words", "max_ngrams", "eval_sets")
 """If one of these is empty, it takes the recipe's `default_<name>`. A folder's name holds only other values."""
 _MAX_JOBS, _MAX_XENT = 100_000, 1000
-_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir")
+_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir", "equivalents")
 
 
 class OptionError(EspressoError):
@@ -168,6 +169,7 @@ class RecipeOptions:
     score_gmm: bool | None = _option(boolean)
     score_encoder: bool = _option(boolean, True)
     rules: str = _option(str, "")
+    equivalents: str = _option(_unless_none, "")
     group_by: str = _option(str, "")
     report: bool = _option(boolean, True)
     measure_only: bool = _option(boolean, False)
@@ -232,10 +234,10 @@ class RecipeOptions:
             if len({value for each, value in self.given if each == name}) > 1:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
-            is_on_the_hub = name == "rescore_lm" and is_neural_lm(Path(path))
+            is_a_name = (name == "rescore_lm" and is_neural_lm(Path(path))) or (name, path) == ("lexicon", ESPEAK)
             names_shards = name == "corpus_dir" and is_pattern(path)  # The importer checks what a pattern matches.
             is_no_file = name == "lm" and path == NO_LM
-            if path and is_needed and not (is_no_file or is_on_the_hub or names_shards or Path(path).exists()):
+            if path and is_needed and not (is_no_file or is_a_name or names_shards or Path(path).exists()):
                 raise OptionError(f"{flag(name)} {path} is missing.")
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
         if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():

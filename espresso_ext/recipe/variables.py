@@ -34,7 +34,8 @@ def first_variables(experiment: Experiment) -> Variables:
     """Those that stages 0 and 1 need."""
     options = experiment.options
     importing = ["--normalize", str(options.normalize).lower()]
-    importing += [f"{flag(name)}={value}" for name in ("speaker_pattern", "tier") if (value := getattr(options, name))]
+    with_values = ("language", "speaker_pattern", "tier")
+    importing += [f"{flag(name)}={value}" for name in with_values if (value := getattr(options, name))]
     importing += [flag(name) for name in ("skip_bad", "no_text") if getattr(options, name)]
     return {
         "data": experiment.data,
@@ -60,6 +61,7 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
     options, choice, sizes = experiment.options, experiment.choice, experiment.sizes
     variables = {name: getattr(experiment, name) for name in _FOLDERS}
     variables |= {name: value for name, value in asdict(sizes).items() if name != "am_size"}
+    equivalents = ["--equivalents", options.equivalents] if options.equivalents else []
     on_one_queue = gpu_launcher(options) == options.cmd
     variables |= {
         "sample_rate": options.sample_rate,
@@ -91,6 +93,7 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "encoder": options.encoder,
         "layer": None if options.encoder == "fbank" else ",".join(map(str, options.layer)),
         "precision": options.precision,
+        "rule_flags": ["--rules", options.rules or "none", *equivalents],
         "quantizer_flags": _quantizer_flags(experiment),
         "measure_flags": _measure_flags(experiment),
         "training_flags": training_flags(experiment),

@@ -14,6 +14,8 @@ MIN_FRAME_SHIFT, MAX_FRAME_SHIFT = 0.001, 1
 
 Normalization = bool | str
 """Whether text is normalised. A language code means yes, with that language's rules for lower case."""
+ESPEAK = "espeak"
+"""The value of --lexicon that names the program espeak-ng, and not a file."""
 DOTLESS_I_LANGUAGES = ("tr", "az")
 Layers = int | str
 """One of an encoder's layers, or several side by side, as in "5+9". Each of those gets its own stream of codes."""

@@ -1,7 +1,7 @@
 """Writing another recognizer's text as the references are written, so that only its real errors count."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 
 import kaldialign
@@ -37,15 +37,20 @@ _SAMPLE = 20
 
 
 class Respeller:
-    """Spells out numbers, drops punctuation, and takes the letter case of the references."""
+    """Spells out numbers, drops punctuation, and takes the letter case of the references.
 
-    def __init__(self, references: Iterable[list[str]], language: str) -> None:
+    `unify` gives equivalent spellings one form, so that they count as the same when a number's reading is chosen.
+    """
+
+    def __init__(
+        self, references: Iterable[list[str]], language: str, unify: Callable[[list[str]], list[str]] = list
+    ) -> None:
         locale = locale_of(language)
         self._language, language = language, locale.language if locale else language
         self._is_english = language == "en"
         words = list(chain.from_iterable(references))
         self._has_dotless_i = language in DOTLESS_I_LANGUAGES or mode_for(words, True) in DOTLESS_I_LANGUAGES
-        self._normalize = Normalizer("tr" if self._has_dotless_i else True)
+        self._normalizer, self._unify = Normalizer("tr" if self._has_dotless_i else True), unify
         self._is_upper = 2 * sum(map(str.isupper, words)) > len(words)
 
     def __call__(self, text: str, reference: list[str]) -> list[str]:
@@ -81,6 +86,9 @@ class Respeller:
             choices += [each for words in spoken if "".join(words) in letters for each in respaced(words)]
             pieces.append([list(words) for words in dict.fromkeys(map(tuple, choices))])
         return pieces
+
+    def _normalize(self, text: str) -> list[str]:
+        return self._unify(self._normalizer(text))
 
     def _written_numbers(self, reference: list[str]) -> dict[tuple[str, ...], Choices]:
         """The numbers that the reference has in digits, by each of their readings."""

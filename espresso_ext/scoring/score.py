@@ -1,6 +1,6 @@
 """Scoring: the LM weight and insertion penalty are chosen on dev, then applied once to test."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from espresso_ext.data.corpora import gigaspeech
 from espresso_ext.data.datadir import DataDir, same_utterances
 from espresso_ext.data.held_out.recordings import refuse_shared_audio
 from espresso_ext.data.held_out.speakers import speaker_note, voices_of
@@ -20,10 +19,10 @@ from espresso_ext.runtime.files import digest, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.scoring.details import write_details
+from espresso_ext.scoring.rules import Rules
+from espresso_ext.scoring.unknown import write_unknown
 from espresso_ext.scoring.wer import Errors, Transcripts
 
-RULES: dict[str, Callable[[list[str]], list[str]]] = {"none": list, "gigaspeech": gigaspeech.scored_words}
-"""Each set of rules maps a reference or a hypothesis to the words that are scored."""
 _HIGH_OOV_RATE = 0.05
 
 
@@ -34,11 +33,11 @@ class Decoded:
     data: DataDir
     references: Transcripts
     lattices: Lattices
-    rules: str
+    rules: Rules
     speakers: dict[str, str]
 
     @classmethod
-    def open(cls, data_dir: Path, decode_dir: Path, rules: str = "none") -> "Decoded":
+    def open(cls, data_dir: Path, decode_dir: Path, rules: Rules) -> "Decoded":
         data = DataDir(data_dir)
         references, lattices = read_references(data, rules), Lattices(decode_dir)
         same_utterances(lattices.utterances, decode_dir, references, data_dir)
@@ -54,15 +53,15 @@ class Decoded:
         return [_scored(each, self.rules) for each in self.lattices.best_paths(out, name, grid, jobs)]
 
 
-def read_references(data: DataDir, rules: str) -> Transcripts:
+def read_references(data: DataDir, rules: Rules) -> Transcripts:
     references = _scored(data.text(), rules)
     if not any(references.values()):
         raise EspressoError(f"{data.path / 'text'} has no words.", "Scoring needs transcripts.")
     return references
 
 
-def _scored(transcripts: Transcripts, rules: str) -> Transcripts:
-    return {key: RULES[rules](words) for key, words in transcripts.items()}
+def _scored(transcripts: Transcripts, rules: Rules) -> Transcripts:
+    return {key: rules(words) for key, words in transcripts.items()}
 
 
 def score(
@@ -89,6 +88,7 @@ def score(
             "Give each set recordings of its own. split_data_dir.py holds out dev and test.",
         )
     speaker_notes = _speaker_notes(train, dev, test)
+    transcribed = train if train and (train.path / "text").exists() else None
 
     def build(out: Output) -> Result:
         grid = list(product(lm_weights, penalties))
@@ -105,7 +105,12 @@ def score(
             for (name, value, flag), at_edge in zip(axes, edges, strict=True)
             if at_edge
         ]
-        unknown_words, vocabulary_notes = _vocabulary_remarks(dev, test)
+        vocabularies = {"graph": set(dev.rules(list(dev.lattices.words.values())))}
+        if transcribed:
+            vocabularies["train"] = set(
+                dev.rules(list({word for words in transcribed.text().values() for word in words}))
+            )
+        unknown_words, vocabulary_notes = _vocabulary_remarks(dev, test, vocabularies["graph"])
         warnings += unknown_words
         [on_test] = test.hypotheses(out, "test", [grid[best]], jobs)
         sets = {
@@ -114,20 +119,23 @@ def score(
         }
         _write_extras(out, "dev", out.work / "dev", dev, candidates[best], grid[best], jobs)
         _write_extras(out, "test", out.work, test, on_test, grid[best], jobs)
+        write_unknown(out.work / "dev/wer_details", dev.references, vocabularies)
+        write_unknown(out.work / "wer_details", test.references, vocabularies)
         warnings += lost_warnings(sets)
         summary = f"dev {sets['dev']['wer']:.2f}% at LM weight {lm_weight} and penalty {penalty}"
         return {
             "summary": summary,
             "warnings": warnings,
-            "notes": speaker_notes + vocabulary_notes,
+            "notes": speaker_notes + vocabulary_notes + dev.rules.notes(),
             "lm_weight": lm_weight,
             "penalty": penalty,
             "system": dev.lattices.system,
         } | sets
 
-    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "rules": dev.rules}
+    settings = {"lm_weights": list(lm_weights), "penalties": list(penalties), "rules": dev.rules.name}
     speakers = digest(speaker_notes, train.files("utt2spk") if train else [])
-    inputs = {"dev": dev.id(), "test": test.id(), "speakers": speakers}
+    inputs = {"dev": dev.id(), "test": test.id(), "speakers": speakers} | dev.rules.inputs()
+    inputs["train"] = transcribed.text_id() if transcribed else digest(None)
     return Output(out_dir, "score", settings, inputs).make(build)
 
 
@@ -138,9 +146,9 @@ def _speaker_notes(train: DataDir | None, dev: Decoded, test: Decoded) -> list[s
     return [note] if note else []
 
 
-def _vocabulary_remarks(dev: Decoded, test: Decoded) -> tuple[list[str], list[str]]:
+def _vocabulary_remarks(dev: Decoded, test: Decoded, vocabulary: set[str]) -> tuple[list[str], list[str]]:
     """Warnings that name the words that the graph lacks, and a note for the table if they are many."""
-    vocabulary, warnings, rates = set(RULES[test.rules](list(test.lattices.words.values()))), [], {}
+    warnings, rates = [], {}
     for name, each in (("dev", dev), ("test", test)):
         words = [word for words in each.references.values() for word in words]
         if unknown := [word for word in words if word not in vocabulary]:

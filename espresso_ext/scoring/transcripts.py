@@ -15,7 +15,8 @@ from espresso_ext.runtime.output import Output, Result, finished, is_step, read_
 from espresso_ext.scoring.comparison import SETS
 from espresso_ext.scoring.details import write_details
 from espresso_ext.scoring.respelling import Respeller, language_of_numbers
-from espresso_ext.scoring.score import RULES, lost_warnings, read_references, write_set
+from espresso_ext.scoring.rules import Rules
+from espresso_ext.scoring.score import lost_warnings, read_references, write_set
 from espresso_ext.scoring.wer import Transcripts
 
 STEP = "score_transcripts"
@@ -28,13 +29,13 @@ class Transcribed:
     references: Transcripts
     speakers: dict[str, str]
     texts: dict[str, str]
-    rules: str
+    rules: Rules
     language: str
     files: list[Path]
     """The files that all this was read from."""
 
     @classmethod
-    def open(cls, data_dir: Path, source: Path, rules: str = "none", language: str | None = None) -> "Transcribed":
+    def open(cls, data_dir: Path, source: Path, rules: Rules, language: str | None = None) -> "Transcribed":
         """`source` is a folder of `transcribe_with_encoder`, or a table of texts."""
         if language and not locale_of(language):
             raise EspressoError(f"--language {language} is not a language.", "Give a code, such as en, de or pt-BR.")
@@ -62,8 +63,8 @@ class Transcribed:
         return cls(references, data.speakers_if_any(), texts, rules, language, files)
 
     def hypotheses(self) -> Transcripts:
-        respell = Respeller(self.references.values(), self.language)
-        return {key: RULES[self.rules](respell(text, self.references[key])) for key, text in self.texts.items()}
+        respell = Respeller(self.references.values(), self.language, self.rules.unify)
+        return {key: self.rules(respell(text, self.references[key])) for key, text in self.texts.items()}
 
 
 def has_transcripts(source: Path) -> bool:
@@ -89,7 +90,11 @@ def score_transcripts(dev: Transcribed, test: Transcribed, out_dir: Path) -> Res
             warnings.append(
                 f"the words for numbers in the language {dev.language} are not known, so digits stay digits."
             )
-        return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings} | sets
+        return {"summary": f"dev {sets['dev']['wer']:.2f}%", "warnings": warnings, "notes": dev.rules.notes()} | sets
 
-    inputs = {name: digest(vars(each) | {"files": None}, each.files) for name, each in transcribed.items()}
-    return Output(out_dir, STEP, {"text_rules": RULES_VERSION}, inputs).make(build)
+    inputs = {
+        name: digest(vars(each) | {"files": None, "rules": None}, each.files) for name, each in transcribed.items()
+    }
+    return Output(
+        out_dir, STEP, {"text_rules": RULES_VERSION, "rules": dev.rules.name}, inputs | dev.rules.inputs()
+    ).make(build)

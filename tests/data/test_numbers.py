@@ -37,6 +37,15 @@ def has_no_errors(language, written, spoken):
         ("es", "21 casas, el 3º, 2,5 %", "veintiuna casas el tercero dos coma cinco por ciento"),
         ("ru", "9 мая 1945 года, 5 ₽", "девятого мая тысяча девятьсот сорок пятого года пять рублей"),
         ("ru", "3,5% в 5-м", "три целых пять десятых процента в пятом"),
+        ("ru", "в 19 веке, в 8.30, из 3 или 4-го", "в девятнадцатом веке в восемь тридцать из трёх или четвёртого"),
+        ("ru", "1,5 часа с 20%", "полтора часа с двадцатью процентами"),
+        ("cs", "s 2 lidmi z 25, po 325 dnech", "s dvěma lidmi z pětadvaceti po třech stech dvaceti pěti dnech"),
+        (
+            "cs",
+            "9. května 1945, v 21. a 30. roce",
+            "devátého května devatenáct set čtyřicet pět v jednadvacátém a třicátém roce",
+        ),
+        ("cs", "43. a 7., o 8 %", "čtyřicátá třetí a sedmou o osmi procentech"),
         ("tr", "%25, 1912'de", "yüzde yirmi beş bin dokuz yüz on ikide"),
         ("zh", "2005年50%", "二 零 零 五 年 百 分 之 五 十"),
         ("nb", "3,5", "tre komma fem"),
@@ -65,6 +74,8 @@ def test_a_number_scores_no_errors_against_its_spoken_form(language, written, sp
         ("de", "3,400", "dreitausendvierhundert"),
         ("fr", "12 000", "douze zéro"),
         ("it", "3,5", "tre"),
+        ("cs", "25", "dvaapadesát"),
+        ("ru", "3", "четырёх"),
         ("zh", "2005", "二 五"),
     ],
 )
@@ -83,7 +94,7 @@ def spoken_forms(number, language):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.sampled_from(["en", "de", "fr", "es", "ru"]), st.integers(1, 9999), st.sampled_from([1, 10, 100, 1000]))
+@given(st.sampled_from(["en", "de", "fr", "es", "ru", "cs"]), st.integers(1, 9999), st.sampled_from([1, 10, 100, 1000]))
 def test_numbers_that_differ_share_no_reading(language, number, step):
     others = spoken_forms(number + step, language) | spoken_forms(number * 10, language)
     assert spoken_forms(number, language).isdisjoint(others)

@@ -552,3 +552,10 @@ def test_speakers_that_are_spelt_nearly_alike_are_one_person(corpus, tmp_path, o
 def test_a_compressed_file_is_imported_under_any_name(tmp_path):
     soundfile.write(tmp_path / "-a: b.MP3", noise(8000), 16000)
     assert list(imported(tmp_path / "-a: b.MP3", tmp_path / "out").durations().values()) == [0.5]
+
+
+def test_a_number_with_one_reading_is_written_out_in_the_language(tmp_path):
+    record(tmp_path / "corpus/a.wav").with_suffix(".txt").write_text("Sie hat 12 Hunde und 1 Katze.")
+    with pytest.warns(UserWarning, match="1 transcripts have digits"):
+        data = imported(tmp_path / "corpus", tmp_path / "data", language="de")
+    assert list(data.text().values()) == [["sie", "hat", "zwölf", "hunde", "und", "1", "katze"]]

@@ -27,6 +27,7 @@ num_codebooks 2; layout product --num-codebooks 2; duration_penalty 0.5; quantiz
 criterion lattice_free_mmi; xent 1 --criterion lattice_free_mmi; chain_leaves 90; am_options --epochs=3; seed 1
 distill true; musan_dir . --distill true; beam 20; rescore_lm .; score_gmm false; score_encoder false; rules gigaspeech
 group_by spk2gender; report false; finalists 2 --layer 5,7; max_bit_rate 400 --layer 5,7; measure_only true
+equivalents .
 """
 CASES = {name: rest for name, *rest in map(str.split, re.split("[;\n]", OTHER_VALUES.strip()))}
 
