@@ -10,7 +10,6 @@ the corpus counts, such as checking and hashing its files. Memory is the peak of
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -169,22 +168,20 @@ def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Itera
         yield f"| {kind} | {seconds / spent:,.0f} | {seconds / alone:,.0f} | {alone / spent:.0%} | {start_up:.1f} |"
 
 
-def measure_dumping(folder: Path, gigabytes: float, mean_seconds: float) -> Iterator[str]:
+def measure_dumping(counts: list[int], folder: Path, gigabytes: float, mean_seconds: float) -> Iterator[str]:
     encoder, files = write_encoder(folder / "wide", 768), write_audio(folder, "wav", 20, mean_seconds)
-    out = folder / "out"
+    one = write_corpus(folder / "one", "files", files[:1], 1)
     yield f"dump_features.py to {gigabytes:g} GB of float32 (targets: 70%, and 2 GB of memory)"
     yield "| layers | GB/s | writing alone | share | share with fsync | memory, GB |\n|---|---|---|---|---|---|"
-    start_up, _ = run_step(
-        "dump_features.py", "--encoder", encoder, write_corpus(folder / "one", "files", files[:1], 1), out
-    )
-    for count in (12, 1):
-        shutil.rmtree(out)
+    for count in counts:
+        layers, out = ",".join(str(1 + each) for each in range(count)), folder / f"out-{count}"
+        step = partial(run_step, "dump_features.py", "--encoder", encoder, "--layer", layers)
         copies = max(1, round(gigabytes * 1e9 / (len(files) * mean_seconds * 50 * count * 768 * 4)))
-        data = write_corpus(folder / f"for-{count}", "files", files, copies)
-        layers = ",".join(str(12 - each) for each in range(count))
+        data = write_corpus(folder / f"in-{count}", "files", files, copies)
         before = write_alone(folder, round(gigabytes * 1e9))
-        spent, memory = run_step("dump_features.py", "--encoder", encoder, "--layer", layers, data, out / "{layer}")
-        ours = finish(list(out.glob("*/*.bin")), spent - start_up)
+        start_up, _ = step(one, out / "one/{layer}")
+        spent, memory = step(data, out / "all/{layer}")
+        ours = finish(list(out.glob("all/*/*.bin")), spent - start_up)
         alone = (before + write_alone(folder, round(gigabytes * 1e9))) / 2
         shares = "{:.0%} | {:.0%}".format(*alone / ours)
         yield f"| {count} | {1e-9 / ours[0]:.2f} | {1e-9 / alone[0]:.2f} | {shares} | {memory:.2f} |"
@@ -194,12 +191,13 @@ def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_argument("--hours", type=cli.from_zero, default=8, help="the audio to tokenize; 0 skips that")
     parser.add_argument(
-        "--gigabytes", type=cli.from_zero, default=6, help="the features to write in TMPDIR; 0 skips that"
+        "--gigabytes", type=cli.from_zero, default=12, help="the features to write in TMPDIR; 0 skips that"
     )
     parser.add_argument("--seconds", type=cli.above_zero, default=12, help="an utterance's mean length")
+    parser.add_argument("--layers", type=cli.positive, nargs="+", default=[12, 1], help="how many to dump in each run")
     args = parser.parse_args()
     print(f"{available_cores()} cores, utterances of {args.seconds:g} s")
-    for measure, size in ((measure_tokenizing, args.hours), (measure_dumping, args.gigabytes)):
+    for measure, size in ((measure_tokenizing, args.hours), (partial(measure_dumping, args.layers), args.gigabytes)):
         with tempfile.TemporaryDirectory() as folder:
             for line in measure(Path(folder), size, args.seconds) if size else ():
                 print(line, flush=True)
