@@ -2,7 +2,8 @@
 """Our encoder beside the usual transformers loop and ONNX Runtime, on the same audio and cores.
 
 Each system reads the audio and computes the features; loading a model is not timed. The systems take turns, and
-the median of each one's rounds is reported. Run `local/install.sh benchmark` first. docs/benchmarks.md has the figures.
+the median of each one's rounds is reported. ONNX Runtime is left out for w2v-BERT.
+Run `local/install.sh benchmark` first. docs/benchmarks.md has the figures.
 """
 
 import statistics
@@ -14,11 +15,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-import onnxruntime.quantization
 import torch
 import transformers
-from transformers_peer import CutModel, System, loop, one_at_a_time, operations
+from transformers_peer import W2V_BERT, CutModel, System, loop, one_at_a_time, operations
 
 from espresso_ext import cli
 from espresso_ext.compute import kernels
@@ -35,6 +34,8 @@ CPU = torch.device("cpu")
 
 
 def onnx_systems(checkpoint: Checkpoint, layer: int) -> dict[tuple[str, str], System]:
+    import onnxruntime.quantization
+
     def system(file: Path) -> System:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = available_cores()
@@ -75,7 +76,8 @@ def main() -> None:
         precisions.remove("bf16")
     else:
         systems["loop", "bf16"] = loop(checkpoint, args.layer, torch.bfloat16, CPU)
-    systems |= onnx_systems(checkpoint, args.layer)
+    if checkpoint.config["model_type"] != W2V_BERT:
+        systems |= onnx_systems(checkpoint, args.layer)
     for precision in precisions:
         encoder = load_encoder(checkpoint, args.layer, precision, CPU)
         systems[f"ours ({encoder.ops.name})", precision] = partial(encode_all, encoder)
@@ -87,7 +89,7 @@ def main() -> None:
     times: dict[tuple[str, str], list[float]] = {key: [] for key in systems}
     features = {}
     for system in systems.values():
-        list(system(wave for wave, _ in zip(read(), range(4), strict=False)))
+        list(system(wave[: checkpoint.sample_rate] for wave, _ in zip(read(), range(4), strict=False)))
     for _ in range(args.rounds):
         for key, system in systems.items():
             start = time.perf_counter()

@@ -12,7 +12,7 @@ from torch.nn import functional
 from espresso_ext.compute import kernels
 from espresso_ext.compute.attention import Bias, PositionBias, RelativeKeys
 from espresso_ext.compute.packing import Packing
-from espresso_ext.compute.torch_ops import Layer, Linear, TorchOps, UtteranceLayer, rotate
+from espresso_ext.compute.torch_ops import Layer, Linear, TorchOps, UtteranceLayer
 
 _MAX_INPUTS = 16384  # MAX_K in matmul.h
 _GELU, _SWISH = 1, 2  # The activations in simd.h
@@ -193,4 +193,4 @@ class NativeOps(TorchOps):
         return apply
 
     def _pack(self, weight: Tensor, bias: Tensor | None) -> _KernelMatrix:
-        return _KernelMatrix(self._library, rotate(weight) if self.precision == "int8" else weight, bias)
+        return _KernelMatrix(self._library, weight, bias)

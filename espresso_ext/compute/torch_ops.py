@@ -8,7 +8,6 @@ It calls no cuDNN and no torch.compile, so a new batch shape needs no planning o
 
 import platform
 from collections.abc import Callable
-from functools import cache
 from typing import Protocol
 
 import torch
@@ -156,21 +155,3 @@ def join(parts: list[Tensor], dim: int = 0) -> Tensor:
 
 def card_has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-
-
-def rotate(matrix: Tensor) -> Tensor:
-    """Multiply each block of 256 columns, 16 columns at a time, by a Hadamard matrix.
-
-    Rotating both operands leaves their product as it is, and spreads out the few large values that would otherwise
-    set a row's int8 step.
-    """
-    whole = matrix.shape[1] // 256 * 256
-    mixed = _hadamard() @ matrix[:, :whole].unflatten(1, (whole // 256, 16, 16))
-    return torch.cat([mixed.flatten(1), matrix[:, whole:]], 1)
-
-
-@cache
-def _hadamard() -> Tensor:
-    """The orthonormal Hadamard matrix of size 16."""
-    pair = torch.tensor([[1, 1], [1, -1]], dtype=torch.float32)
-    return pair.kron(pair).kron(pair).kron(pair) / 4

@@ -28,6 +28,7 @@ void layer_norm(long m, long n, const float *x, const float *gain, const float *
     for (long i = 0; i < n; i += LANES) sum += load(x + i, n - i, 0);
     float mean = sum_lanes(sum) / n;
     for (long i = 0; i < n; i += LANES) {
+      __builtin_prefetch(x + n + i, 0, 2), __builtin_prefetch(y + n + i, 1, 2);
       floats v = load(x + i, n - i, mean) - mean;
       squares += v * v;
     }

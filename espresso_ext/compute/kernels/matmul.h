@@ -46,7 +46,8 @@ INLINE void range(const float *x, long k, float *low, float *high) {
   *low = __builtin_reduce_min(least), *high = __builtin_reduce_max(most);
 }
 
-// The same as rotate() in torch_ops.py, which the weights have been through. `out` may be x.
+// Multiply each block of 256 values, 16 at a time, by a Hadamard matrix. Rotating both operands leaves their product
+// as it is, and spreads out the few large values that would otherwise set a row's int8 step. `out` may be x.
 INLINE void rotate(const float *x, long k, float *out) {
   long whole = k / 256 * 256;
   for (long start = 0; start < whole; start += 256)
@@ -68,28 +69,33 @@ INLINE void rotate(const float *x, long k, float *out) {
 static void pack(Matrix *w, const float *values, long n_stride, long k_stride) {
   long depth = CEIL_DIV(w->k, PER_WORD);
   for (long n = 0; n < CEIL_DIV(w->n, LANES) * LANES; n += LANES) {
+    const float *rows = values + n * n_stride;
     float scale[LANES] = {0};
+    long stride = n_stride;
 #ifdef INT8
+    float rotated[LANES * (MAX_K + LANES)];
+    rows = rotated, stride = w->k + LANES;
     for (long j = 0; j < MIN(LANES, w->n - n); j++) {
-      const float *row = values + (n + j) * n_stride;
-      float low, high, sum = 0;
+      float *row = rotated + j * stride, low, high;
+      floats sum = 0;
+      rotate(values + (n + j) * n_stride, w->k, row);
       range(row, w->k, &low, &high);
       w->step[n + j] = MAX(MAX(high, -low), 1e-30f) / 127, scale[j] = 1 / w->step[n + j];
       for (long i = 0; i < w->k; i += LANES)
-        sum += sum_lanes(__builtin_elementwise_roundeven(load(row + i, w->k - i, 0) * scale[j]));
-      w->sum[n + j] = sum * w->step[n + j];
+        sum += __builtin_elementwise_roundeven(load(row + i, w->k - i, 0) * scale[j]);
+      w->sum[n + j] = sum_lanes(sum) * w->step[n + j];
     }
 #endif
     word *out = w->panels + n / COLS * COLS * depth + n % COLS;
     for (long d = 0; d < depth; d++) {
       ints words = 0;
       UNROLLED for (long i = 0; i < PER_WORD; i++) {
-        const float *first = values + n * n_stride + (d * PER_WORD + i) * k_stride;
+        const float *first = rows + (d * PER_WORD + i) * k_stride;
         long count = d * PER_WORD + i < w->k ? MIN(LANES, w->n - n) : 0;
         floats v = 0;
-        if (n_stride == 1) v = load(first, count, 0);
-        else if (count == LANES) UNROLLED for (long j = 0; j < LANES; j++) v[j] = first[j * n_stride];
-        else for (long j = 0; j < count; j++) v[j] = first[j * n_stride];
+        if (stride == 1) v = load(first, count, 0);
+        else if (count == LANES) UNROLLED for (long j = 0; j < LANES; j++) v[j] = first[j * stride];
+        else for (long j = 0; j < count; j++) v[j] = first[j * stride];
         words |= operand_bits(v, *(floats *)scale) << (32 / PER_WORD * i);
       }
       *(ints *)(out + d * COLS) = words;

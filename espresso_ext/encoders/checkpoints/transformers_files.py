@@ -72,19 +72,24 @@ def listed_files(file: Path) -> list[Path]:
 
 def read_tensors(file: Path) -> dict[str, Callable[[], "Tensor"]]:
     """A reader of each weight in the file. A weight takes no memory until it is read."""
+    import numpy as np
     import torch
     from safetensors import SafetensorError, safe_open
 
+    def copy(view: "Tensor") -> "Tensor":
+        """A view would keep the file's pages mapped. torch's own short-lived copies would fragment the heap."""
+        return torch.from_numpy(np.empty(view.shape, np.float32)).copy_(view)
+
     def read(name: str) -> "Tensor":
         with safe_open(file, "pt") as weights:
-            return weights.get_tensor(name).clone()  # A view would keep the file's pages mapped.
+            return copy(weights.get_tensor(name))
 
     try:
         if file.suffix == ".safetensors":
             with safe_open(file, "pt") as weights:
                 return {name: partial(read, name) for name in weights.keys()}  # noqa: SIM118 (it is no dict)
         tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=is_zipfile(file))
-        return {name: tensor.clone for name, tensor in tensors.items()}
+        return {name: partial(copy, tensor) for name, tensor in tensors.items()}
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
         raise EspressoError(f"{file} is damaged, or holds more than weights.", "Download it again.") from None
 
