@@ -18,8 +18,8 @@ from espresso_ext.quantizers.header import ARRAYS_FILE, HEADER_FILE
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest, digest_files
-from espresso_ext.runtime.output import Output, Result
-from espresso_ext.runtime.records import RECORD, files_of_step
+from espresso_ext.runtime.output import Output, Result, files_of_step
+from espresso_ext.runtime.records import RECORD
 from espresso_ext.runtime.values import Layers
 from espresso_ext.stores.shorten import Shortener, read_note
 from espresso_ext.stores.spec import FrameSpec
