@@ -76,6 +76,7 @@ CASES = [
     Case("direct", "steps/tokenize_audio.py km data/some {out}"),
     Case("measures", "steps/measure_tokens.py --data-dir data/all --quantizer km --alignments ali tokens {out}"),
     Case("scorecard", "steps/compare_tokens.py --data-dir data/all --alignments ali --vectors km tokens {out}"),
+    Case("compared", "steps/compare_tokens.py --data data/some km {out}"),
     Case("labels", "utils/convert_store.py --to km --dedup tokens {out}"),
     Case("hubert/km.bin", "utils/export_quantizer.py --to hubert km {out}"),
     Case("exp/am", f"steps/train_am.py {_TINY} tokens ali dev/tokens dev/ali {{out}}"),

@@ -25,7 +25,7 @@ class _Samples(Audio):
         return self.sound
 
 
-def as_audio(audio: Any, rate: Any = None, name: str = "given in Python", rows_are_channels: bool = False) -> Audio:
+def as_audio(audio: Any, rate: Any = None, name: str = "<audio>", rows_are_channels: bool = False) -> Audio:
     """One utterance, from any form that `AudioPipeline.__call__` lists. `rate` is for samples that state none."""
     if hasattr(audio, "get_all_samples"):  # torchcodec's AudioDecoder, which `datasets` gives from version 4 on.
         decoded = audio.get_all_samples()

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from espresso_ext.data.datadir import DataDir
-from espresso_ext.kaldi.phones import Phones
 from espresso_ext.report.rendering import render
 from espresso_ext.report.token_systems import word_error_rates
 from espresso_ext.runtime.files import digest, write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.token_metrics.corpus import Corpus
 from espresso_ext.token_metrics.items import item_lines
 from espresso_ext.token_metrics.measure import NAMES, in_unit
 from espresso_ext.token_metrics.scorecard import Scorecard
-from espresso_ext.token_metrics.token_sets import TokenSet
+from espresso_ext.token_metrics.token_sets import TokenizerSet, TokenSet
 
 VERSION = 1
-_REVISION = 2
+_REVISION = 3
 """Raise it when the same inputs give another table, so that the step is redone."""
 Row = dict[str, Any]
 
@@ -27,6 +26,9 @@ _LABELS = NAMES | {
     "codebook_size": "codebook size",
     "tokens_per_second": "tokens/s",
     "codes_per_second": "codes/s",
+    "vocab_size": "vocabulary of the final ids",
+    "ids_per_second": "final ids/s",
+    "probe_cer": "CTC probe's CER %",
     "pnmi_chance": "PNMI by chance",
     "boundary_precision": "boundary precision",
     "boundary_recall": "boundary recall",
@@ -40,8 +42,9 @@ _LABELS = NAMES | {
     "test_wer": "test WER %",
 }
 _SECTIONS = [
-    ("Size", 0, "num_codebooks codebook_size bit_rate entropy_bit_rate deduplicated_bit_rate"),
-    ("Length", 1, "tokens_per_second deduplicated_tokens_per_second codes_per_second"),
+    ("Size", 0, "num_codebooks codebook_size vocab_size bit_rate entropy_bit_rate deduplicated_bit_rate"),
+    ("Length", 1, "tokens_per_second deduplicated_tokens_per_second codes_per_second ids_per_second"),
+    ("Transcripts", 1, "probe_cer"),
     ("{unit}s", 3, "pnmi pnmi_chance phone_purity cluster_purity probe_cross_entropy probe_error"),
     ("{unit} boundaries", 3, "boundary_precision boundary_recall boundary_f1 boundary_r_value"),
     ("Speakers", 3, "speaker_nmi speaker_accuracy speaker_chance"),
@@ -51,27 +54,28 @@ _SECTIONS = [
 """Each section's title, its decimal places, and its measures."""
 
 
-def compare_tokens(sets: Sequence[TokenSet], data: DataDir, phones: Phones, out_dir: Path, jobs: Jobs) -> Result:
+def compare_tokens(sets: Sequence[TokenSet | TokenizerSet], corpus: Corpus, out_dir: Path, jobs: Jobs) -> Result:
+    """A tokenizer's tokens are a step of their own in `out_dir`, so they are not made again for another scorecard."""
     rates, warnings = word_error_rates(sets)
-    inputs = {
-        "tokens": digest([digest([each.name, each.tokens.id, each.vectors_id()]) for each in sets]),
-        "phones": phones.id,
-        "utterances": digest([list(data.audio), data.speakers_if_any()], data.files("utt2spk", "text")),
-        "scores": digest([rates, warnings]),
-    }
-    out = Output(out_dir, "compare_tokens", {"revision": _REVISION}, inputs)
-    return out.make(lambda out: jobs.call(out, _write, [(sets, data, phones, rates, warnings, out.work)])[0])
+
+    def build(out: Output) -> Result:
+        stored = [
+            each if isinstance(each, TokenSet) else each.tokenize(out_dir / f"set{number}", jobs)
+            for number, each in enumerate(sets, 1)
+        ]
+        return jobs.call(out, _write, [(stored, corpus, rates, warnings, out.work)])[0]
+
+    inputs = {"tokens": digest([each.id for each in sets]), "corpus": corpus.id, "scores": digest([rates, warnings])}
+    return Output(out_dir, "compare_tokens", {"revision": _REVISION}, inputs).make(build)
 
 
-def _write(
-    sets: Sequence[TokenSet], data: DataDir, phones: Phones, rates: list[Row], warnings: list[str], folder: Path
-) -> Result:
-    card = Scorecard(sets, data, phones)
+def _write(sets: Sequence[TokenSet], corpus: Corpus, rates: list[Row], warnings: list[str], folder: Path) -> Result:
+    card = Scorecard(sets, corpus)
     rows = [measures | rate for measures, rate in zip(card.rows(), rates, strict=True)]
     abx, warnings = card.abx, card.warnings + warnings
     figures = {
         "version": VERSION,
-        "unit": card.unit,
+        "unit": corpus.unit,
         "utterances": len(card.utterances),
         "seconds": round(card.seconds, 2),
         "abx": {"items": len(abx.items), "speakers": len(abx.speakers), "phones": abx.phones.tolist()}
@@ -79,18 +83,22 @@ def _write(
         "warnings": warnings,
         "sets": rows,
     }
-    labels = in_unit(_LABELS, card.unit)
+    labels = in_unit(_LABELS, corpus.unit)
     sections = {
-        title.format(unit=card.unit.capitalize()): lines
+        title.format(unit=corpus.unit.capitalize()): lines
         for title, places, names in _SECTIONS
         if (lines := _lines(rows, {name: labels[name] for name in names.split()}, places))
     }
     write_json(folder / "scorecard.json", figures)
-    page = render("scorecard.html", figures | {"sections": sections, "labels": labels})
+    page = render(
+        "scorecard.html", figures | {"sections": sections, "labels": labels, "is_aligned": bool(corpus.phones)}
+    )
     write_lines(folder / "scorecard.html", [page])
-    write_lines(folder / "abx.item", item_lines(abx.items))
     _write_table(folder / "scorecard.tsv", rows)
-    head = f"scorecard.html and scorecard.tsv, on {len(card.utterances)} utterances and {len(abx.items)} ABX items"
+    head = f"scorecard.html and scorecard.tsv, on {len(card.utterances)} utterances"
+    if corpus.phones:
+        write_lines(folder / "abx.item", item_lines(abx.items))
+        head += f" and {len(abx.items)} ABX items"
     return {"summary": "\n".join([head, *_plain_table(rows, sections)]), "warnings": warnings}
 
 

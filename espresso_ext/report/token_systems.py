@@ -12,12 +12,12 @@ from espresso_ext.scoring.comparison import SETS
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed, same_shift
 from espresso_ext.stores.spec import FrameSpec
-from espresso_ext.token_metrics.token_sets import TokenSet
+from espresso_ext.token_metrics.token_sets import TokenizerSet, TokenSet
 
 
-def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], list[str]]:
+def word_error_rates(sets: Sequence[TokenSet | TokenizerSet]) -> tuple[list[dict[str, Any]], list[str]]:
     """Each set's WER figures, which are empty without a model, and warnings if they cannot be compared."""
-    candidates = list(map(_candidates, sets))
+    candidates = [_candidates(each) if isinstance(each, TokenSet) else {} for each in sets]
     chosen = [min(each, key=lambda name: _rank(name, candidates), default="") for each in candidates]
     rows, warnings, first, models = list[dict[str, Any]](), [], None, set()
     for each, systems, name in zip(sets, candidates, chosen, strict=True):
@@ -30,7 +30,7 @@ def word_error_rates(sets: Sequence[TokenSet]) -> tuple[list[dict[str, Any]], li
         if system.references != (first := first or system).references:
             warnings.append(f"{system.scores} has other references than {first.scores}, so its WER is left out.")
             continue
-        models |= set() if each.scores else {name}
+        models |= {name} if isinstance(each, TokenSet) and not each.scores else set()
         rows[-1] = {"system": name}
         for part in SETS:
             result = system.result[part]

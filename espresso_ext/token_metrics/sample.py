@@ -10,6 +10,7 @@ import numpy as np
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.quantizers.kinds import MAX_CODEBOOK_SIZE
 from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.scoring.wer import Errors, Transcripts
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.spec import MAX_DRIFT, CodeSpec
 from espresso_ext.token_metrics import information
@@ -24,6 +25,7 @@ class TokenSample:
 
     def __init__(self, tokens: Store, ids: Mapping[str, str], known: CodeSpec | None) -> None:
         self.path, self.shift = tokens.path, tokens.spec.frame_shift
+        self._repeats = max(round(self.shift / LABEL_SHIFT), 1)
         self.codes = {utterance: read_codes(tokens, key) for utterance, key in ids.items()}
         largest = int(max(map(np.max, self.codes.values())))
         self.size = known.codebook_size if known else largest + 1
@@ -53,11 +55,11 @@ class TokenSample:
         from espresso_ext.token_metrics.probe import probe
 
         # A low-rate token is repeated about every 20 ms, so that it is scored against each phone that it overlaps.
-        repeats, size, labelled = max(round(self.shift / LABEL_SHIFT), 1), self.size, {}
+        repeats, size, labelled = self._repeats, self.size, {}
         step, num_phones = self.shift / repeats, len(phones.names)
         names = self.matched({key: frames for key, frames in phones.lengths.items() if frames}, phones.path)
         for key, name in names.items():
-            self._check_duration(key, phones.lengths[name] * phones.frame_shift, phones.path)
+            self.check_duration(key, phones.lengths[name] * phones.frame_shift, phones.path)
             rows = self.codes[key].repeat(repeats, 0)
             middles = (np.arange(len(rows)) + 0.5) * step / phones.frame_shift - 0.5
             labelled[key] = (rows, phones[name].take((middles + 1e-6).astype(int), mode="clip"))
@@ -72,14 +74,17 @@ class TokenSample:
 
         # Sizes are counted in 20 ms of the alignments, so that tokens at any rate are probed on the same utterances.
         keys = up_to(list(names), [(phones.lengths[name] + 1) // 2 for name in names.values()], _PROBED_FRAMES)
-        # Every fifth speaker is held out. With fewer than five speakers, every fifth utterance is.
-        owners = speakers if len({speakers.get(key) for key in keys}) >= 5 else {}
-        held = set(sorted({owners.get(key, key) for key in keys})[::5])
-        train = [labelled[key] for key in keys if owners.get(key, key) not in held]
-        held_out = [labelled[key] for key in keys if owners.get(key, key) in held]
+        train, held_out = ([labelled[key] for key in part] for part in hold_out(keys, speakers))
         if train:
             figures |= probe(train, held_out, size, num_phones, step, repeats)
         return figures, first
+
+    def against_letters(self, train: Transcripts, held_out: Transcripts) -> Errors:
+        """The CTC probe's errors. A low-rate token is repeated, since CTC needs a frame for each letter."""
+        from espresso_ext.token_metrics.probe import ctc_probe
+
+        codes = {key: self.codes[key].repeat(self._repeats, 0) for key in (*train, *held_out)}
+        return Errors.count(held_out, ctc_probe(codes, train, self.size, self.shift / self._repeats))
 
     def against_speakers(self, speakers: dict[str, str]) -> dict[str, float]:
         """The speaker measures. They need two speakers who have two utterances each."""
@@ -92,15 +97,23 @@ class TokenSample:
         nmi, (accuracy, chance) = information.label_information(joint), information.speaker_accuracy(heard, self.size)
         return {"speaker_nmi": nmi, "speaker_accuracy": accuracy, "speaker_chance": chance}
 
-    def _check_duration(self, key: str, aligned: float, alignments: Path) -> None:
-        """Refuse tokens that do not last the `aligned` seconds. A codec's frames may cover up to 25 ms more."""
-        frames, drift = len(self.codes[key]), MAX_DRIFT * max(self.shift, LABEL_SHIFT) + 1e-6
-        if not -drift <= (seconds := frames * self.shift) - aligned <= drift + 0.025:
+    def check_duration(self, key: str, stated: float, holder: Path, slack: float = 0) -> None:
+        """Refuse tokens that do not last the `stated` seconds. A codec's frames may cover up to 25 ms more."""
+        frames, drift = len(self.codes[key]), MAX_DRIFT * max(self.shift, LABEL_SHIFT) + slack + 1e-6
+        if not -drift <= (seconds := frames * self.shift) - stated <= drift + 0.025:
             raise EspressoError(
-                f"utterance {key} lasts {seconds:.2f} s in {self.path}, but {aligned:.2f} s in {alignments}.",
+                f"utterance {key} lasts {seconds:.2f} s in {self.path}, but {stated:.2f} s in {holder}.",
                 "Give tokens of the same audio, with their repeats, and their --frame-shift. "
-                f"These have about {frames / aligned:.0f} frames a second.",
+                f"These have about {frames / stated:.0f} frames a second.",
             )
+
+
+def hold_out(keys: Sequence[str], speakers: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """A probe's train and test. Every fifth speaker is held out or, with under five, every fifth utterance."""
+    owners = speakers if len({speakers.get(key) for key in keys}) >= 5 else {}
+    held = set(sorted({owners.get(key, key) for key in keys})[::5])
+    is_held = {key: owners.get(key, key) in held for key in keys}
+    return [key for key in keys if not is_held[key]], [key for key in keys if is_held[key]]
 
 
 def read_codes(tokens: Store, utterance: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One of several token sets that are compared: its name, and the vectors that its codes stand for."""
+"""The token sets that are compared: stored tokens with the vectors of their codes, or tokenizers that make them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from espresso_ext.data.datadir import DataDir
+from espresso_ext.encoders.to_store import encoder_inputs
+from espresso_ext.importing.shards.dataset import Dataset
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import digest_files
+from espresso_ext.runtime.files import digest, digest_files
+from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.provenance import InputFiles
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.layouts.npy import load_npy
+from espresso_ext.stores.opening import open_store
+from espresso_ext.stores.shorten import Shortener
+from espresso_ext.tokenizers.tokenizer import shortener_for, source_for
+from espresso_ext.tokenizers.tokenizing import tokenize_audio
 
 Decode = Callable[[np.ndarray], np.ndarray]
 """Turns [T, C] codes into [T, D] vectors."""
@@ -26,6 +34,14 @@ class TokenSet:
     """A quantizer, or a .npy file of [codebooks, codes, dimension] whose rows are added up."""
     scores: Path | None
     """The score folder of a model that was trained on such tokens."""
+    shortener: Shortener | None = None
+    """How its tokenizer turns codes into ids."""
+
+    @property
+    def id(self) -> str:
+        path = self.find_vectors()
+        vectors = path and (digest_files(path) if path.is_file() else SavedQuantizer(path).fingerprint)
+        return digest([self.name, self.tokens.id, vectors])
 
     @property
     def recipe_folder(self) -> Path | None:
@@ -47,11 +63,6 @@ class TokenSet:
         saved = (SavedQuantizer(place) for place in places if (place / "quantizer.json").exists())
         return next((each.path for each in saved if each.codes.same_quantizer(codes)), None)
 
-    def vectors_id(self) -> str:
-        if not (path := self.find_vectors()):
-            return ""
-        return digest_files(path) if path.is_file() else SavedQuantizer(path).fingerprint
-
     def load_decoder(self, size: int) -> Decode | None:
         """None if there are no vectors. Those that cannot belong to codebooks of `size` codes are refused."""
         if not (path := self.find_vectors()):
@@ -70,6 +81,21 @@ class TokenSet:
             f"{path} does not hold the vectors of {self.tokens.path}.",
             f"Give their quantizer, or a .npy file of finite numbers with the shape [{width}, {size}, dimension].",
         )
+
+
+class TokenizerSet:
+    """The tokens that a tokenizer is to make of some audio."""
+
+    def __init__(self, name: str, folder: Path, audio: DataDir | Dataset, device: str) -> None:
+        self.name, self._audio, self._quantizer = name, audio, SavedQuantizer(folder)
+        self._source, self._spec = source_for(self._quantizer, None, None, None, device)
+        self._shortener, heard = shortener_for(self._quantizer), encoder_inputs(audio, self._source.checkpoint)
+        reading = audio.settings() if isinstance(audio, Dataset) else None
+        self.id = digest([name, self._quantizer.fingerprint, self._shortener.id, *heard.values(), reading])
+
+    def tokenize(self, out_dir: Path, jobs: Jobs) -> TokenSet:
+        tokenize_audio(self._quantizer, self._source, self._spec, self._audio, out_dir, jobs)
+        return TokenSet(self.name, open_store(out_dir), self._quantizer.path, None, self._shortener)
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

@@ -1,5 +1,6 @@
 """Part of AN4 as `datasets`, `webdataset` and lhotse save it: through the guide's commands, and through a recipe."""
 
+import json
 import re
 import shlex
 
@@ -36,9 +37,11 @@ def test_the_guide_leads_from_parquet_to_a_tokenized_dataset(rows, tmp_path, mon
     save_parquet(given[:2], tmp_path / "corpus/data", 2, "test")
     save_parquet(given[2:], tmp_path / "corpus/data", 10)
     commands = re.search(r"(?s)```bash\n(.*?)```", (ROOT / "docs/datasets.md").read_text())[1].splitlines()
-    assert len(commands) == 3
+    assert len(commands) == 4
     for _, step, *arguments in map(shlex.split, commands):
         run_here(f"steps/{step}.py", *arguments)
+    card = json.loads((tmp_path / "my/scorecard/scorecard.json").read_text())
+    assert card["utterances"] == 2 and card["sets"][0]["codebook_size"] == 500
     splits = datasets.load_dataset("my/dataset", cache_dir="cache")
     tokenizer = Tokenizer.load("my/km")
     assert splits.num_rows == {"test": 2, "train": 12}

@@ -197,12 +197,25 @@ def clipping_quantizer():
     note_quantizer("quantizer-clipping")
 
 
+def saved_tokenizer():
+    from espresso_ext import Tokenizer
+
+    shutil.copytree(HERE / "39218e7/recognizer-plain/quantizer", "kmeans")
+    step(f"tokenize_audio kmeans {HERE}/tones.wav tokens")
+    convert = "utils/convert_store.py --to text --dedup --bpe-size 12 tokens short"
+    subprocess.check_call([sys.executable, *convert.split()])
+    Tokenizer.load("kmeans", dedup=True, bpe="short/bpe.model").save("tokenizer")
+    keep("tokenizer", "tokenizer")
+    RESULTS["tokenizer"] = list(map(int, Path("short/tokens.txt").read_text().split()[1:]))
+
+
 MAKERS = {
     "607abc6": first_formats,
     "33e380d": lambda: release(has_penalty=False),
     "99d6f47": third_model_format,
     "39218e7": second_release,
     "1a1a61d": clipping_quantizer,
+    "01c1b0a": saved_tokenizer,
 }
 
 if __name__ == "__main__":

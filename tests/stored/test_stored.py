@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from espresso_ext import Recognizer, load_quantizer, open_store
+from espresso_ext import Recognizer, Tokenizer, load_quantizer, open_store
 from espresso_ext.acoustic import model
 from espresso_ext.acoustic.ensemble import Ensemble
 from espresso_ext.quantizers import header
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.recognition import packing
-from espresso_ext.stores import arrays
+from espresso_ext.stores import arrays, shorten
 
 HERE = Path(__file__).parent
 RESULTS = {
@@ -54,6 +54,11 @@ def test_a_quantizer_gives_its_codes_and_keeps_its_id_when_saved_again(name, tmp
         assert quantizer.beam == read_json(name, "quantizer.json").get("beam", 8)
 
 
+@pytest.mark.parametrize("name", stored("tokenizer"))
+def test_a_tokenizer_gives_its_ids(name):
+    assert Tokenizer.load(HERE / name).ids(HERE / "tones.wav").tolist() == RESULTS[name]
+
+
 @pytest.mark.parametrize("name", stored("final"))
 def test_a_model_gives_its_scores(name):
     ensemble = Ensemble.load([HERE / name], None).with_prior(None)
@@ -75,5 +80,7 @@ def test_every_format_version_has_a_stored_file():
     for prefix, module in {"store": arrays, "quantizer": header, "recognizer": packing}.items():
         versions = {read_json(name, f"{prefix}.json")["version"] for name in stored(prefix)}
         assert versions == set(range(1, module.VERSION + 1))
+    versions = {read_json(name, "ids.json")["version"] for name in stored("tokenizer")}
+    assert versions == set(range(1, shorten.VERSION + 1))
     versions = {torch.load(HERE / name, weights_only=True)["version"] for name in stored("final")}
     assert versions == set(range(1, model.VERSION + 1))

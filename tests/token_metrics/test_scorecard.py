@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from inprocess import refusal_here, run_here
+from shard_writers import save_parquet
 from support import make_data_dir
 
-from espresso_ext import EspressoError, open_store
+from espresso_ext import EspressoError, Tokenizer, fit_quantizer, open_store
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.kaldi.phones import Phones
 from espresso_ext.runtime.files import write_lines
@@ -93,6 +94,48 @@ def test_a_tiny_corpus_gets_the_measures_that_it_has_items_for(utterances, found
     card = compare("t.txt")
     assert [name for name in ("abx_within", "abx_across") if name in card["sets"][0]] == found
     assert card["sets"][0]["boundary_f1"] == 1 and warning in " ".join(card["warnings"])
+
+
+@pytest.mark.full
+def test_transcripts_alone_tell_tokens_that_keep_the_letters_from_noise():
+    said, random = write_corpus(5, 6), np.random.default_rng(1)
+    texts = {key: "".join("abcd"[each] for each in letters) for key, letters in said.items()}
+    texts = {key: f"{text[:5].title()}, {text[5:]}!" for key, text in texts.items()} | {"s1-0": "<noise>"}
+    write_lines(Path("data/text"), map(" ".join, texts.items()))
+    write_tokens("slow.txt", said)
+    write_tokens("noise.txt", {key: random.integers(4, size=48) for key in said})
+    arguments = ["--data", "data", "--codebook-size", 4, "noise.txt", "slow.txt", "out"]
+    assert "but 0.96 s in noise.txt" in refusal_here(STEP, *arguments)
+    printed = run_here(STEP, "--frame-shift", "slow.txt=0.08", *arguments)
+    noise, slow = json.loads(Path("out/scorecard.json").read_text())["sets"]
+    assert slow["probe_cer"] < 5 and noise["probe_cer"] > 35 and slow["probe_cer_excess"][1] < 0
+    assert "leaves out 1 utterances" in printed and "ABX" not in printed
+    assert not {"pnmi", "speaker_nmi", "abx_within", "boundary_f1"} & set(slow)
+    assert "<svg" in Path("out/scorecard.html").read_text()
+
+
+@pytest.mark.full
+def test_a_tokenizer_on_a_dataset_scores_as_its_stored_tokens_do():
+    audio = DataDir(make_data_dir(Path("data"), [4000] * 10)).audio
+    rows = [
+        {"id": key, "file": each.source, "said": "a b", "speaker": str(int(key[2]) % 2)} for key, each in audio.items()
+    ]
+    save_parquet(rows, Path("corpus"), 5)
+    run_here("steps/dump_features.py", "--encoder", "fbank", "data", "feats")
+    fit_quantizer("feats", codebook_size=4).save("km")
+    Tokenizer.load("km", dedup=True).save("short")
+    run_here("steps/tokenize_features.py", "km", "feats", "tokens")
+    arguments = ["--data", "corpus", "tokens", "short", "out"]
+    assert "--text-column" in refusal_here(STEP, *arguments)
+    assert "is for stored tokens" in refusal_here(STEP, "--frame-shift", 0.08, "--data", "data", "km", "out")
+    run_here(STEP, "--text-column", "said", *arguments)
+    stored, made = json.loads(Path("out/scorecard.json").read_text())["sets"]
+    assert {name for name in stored if stored[name] != made[name]} == {"name", "tokens"}
+    assert made["ids_per_second"] == pytest.approx(stored["deduplicated_tokens_per_second"])
+    assert made["probe_cer_excess"] == [0, 0] and "speaker_accuracy" in made
+    assert "up to date" in run_here(STEP, "--text-column", "said", *arguments)
+    Tokenizer.load("km").save("short")
+    assert "final ids" not in run_here(STEP, "--text-column", "said", *arguments)
 
 
 def test_labels_that_spell_the_transcripts_are_letters():
