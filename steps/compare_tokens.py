@@ -75,12 +75,12 @@ def main(argv: list[str] | None = None) -> None:
     names = args.names.split(",") if args.names else short_names(args.tokens)
     if len(names) != len(args.tokens) or len(set(filter(None, names))) != len(names):
         parser.error(f"--names needs {len(args.tokens)} different names, one for each token set")
-    data = find_dataset([args.data], args)
-    if not data and not (args.data / "wav.scp").exists():
+    dataset = find_dataset([args.data], args)
+    if not dataset and not (args.data / "wav.scp").exists():
         raise EspressoError(
             f"{args.data} is neither a data dir nor a dataset's shards.", "Make a data dir with import_data.py."
         )
-    data = data or DataDir(args.data)
+    data = dataset or DataDir(args.data)
     tokenizers = {path: found for path in args.tokens if ((found := find_quantizer(path)) / HEADER_FILE).exists()}
     stored = [path for path in args.tokens if path not in tokenizers]
     shifts, sizes, vectors, scores = (

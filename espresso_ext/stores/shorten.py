@@ -94,7 +94,7 @@ def write_bpe(file: Path, tokens: Store, dedup: bool, size: int, hides_note: boo
     In a dataset's folder that note must be hidden, or `datasets` would take it for data.
     """
     file.write_bytes(_train_bpe(Shortened(tokens, dedup), size))
-    _write_note(_note_of(file, hides_note), dedup, tokens.spec.codes and tokens.spec.codes.id)
+    _write_note(_note_of(file, hides_note), dedup, tokens.spec.codes.id if tokens.spec.codes else None)
 
 
 def read_note(file: Path) -> dict[str, Any]:

@@ -74,8 +74,9 @@ def ctc_probe(
         windows, frames = torch.cat([train[pick] for pick in picks]), [len(train[pick]) for pick in picks]
         kept = (torch.rand(windows.shape, generator=generator) >= _DROPOUT) / (1 - _DROPOUT)
         padded, said = pad_sequence(list(scores(windows, kept).split(frames))), [targets[pick] for pick in picks]
+        lengths = torch.tensor(frames), torch.tensor(list(map(len, said)))
         optimizer.zero_grad()
-        functional.ctc_loss(padded, torch.cat(said), frames, list(map(len, said)), zero_infinity=True).backward()
+        functional.ctc_loss(padded, torch.cat(said), *lengths, zero_infinity=True).backward()
         optimizer.step()
     names = ["", *alphabet]
     best = {key: scores(each).argmax(1).unique_consecutive() for key, each in rows.items() if key not in letters}
