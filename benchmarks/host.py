@@ -6,6 +6,7 @@ is compared with writing as many bytes. The peers have a thread on each of the s
 the step, in case the machine's speed drifts. The audio is in the page cache. Writing is timed to the page cache, and
 then with fsync on both sides. A step's start-up is its time on one utterance, and is subtracted. All that grows with
 the corpus counts, such as checking and hashing its files. Memory is the peak of the step's largest process.
+Other work on the machine lowers the shares by the clock, and hardly those by processor time.
 """
 
 import json
@@ -81,8 +82,8 @@ def write_encoder(folder: Path, dim: int) -> Path:
     return folder
 
 
-def run_step(step: str, *arguments: object) -> tuple[float, float]:
-    """Seconds from start to end, and gigabytes."""
+def run_step(step: str, *arguments: object) -> tuple[np.ndarray, float]:
+    """The seconds by the clock and of the processors, and the gigabytes."""
     command = [sys.executable, "-c", "import free_encoder; free_encoder.main()", ROOT / "steps" / step]
     command += ["--device", "cpu", "--precision", "bf16", *arguments]
     path = os.pathsep.join([str(Path(__file__).absolute().parent), str(ROOT)])
@@ -94,14 +95,15 @@ def run_step(step: str, *arguments: object) -> tuple[float, float]:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, step)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    return np.array([time.perf_counter() - start, usage.ru_utime + usage.ru_stime]), usage.ru_maxrss * 1024 / 1e9
 
 
-def on_all_cores(function: Callable[[Any], object], items: Iterable[Any]) -> float:
-    start = time.perf_counter()
+def on_all_cores(function: Callable[[Any], object], items: Iterable[Any]) -> np.ndarray:
+    """The seconds by the clock and of the processors."""
+    start = time.perf_counter(), time.process_time()
     with ThreadPoolExecutor(available_cores()) as pool:
         list(pool.map(function, items))
-    return time.perf_counter() - start
+    return np.array([time.perf_counter(), time.process_time()]) - start
 
 
 def decode(file: Path) -> None:
@@ -130,18 +132,17 @@ def sync(file: Path) -> None:
 
 
 def write_alone(folder: Path, size: int) -> np.ndarray:
-    """The seconds for each byte, without and with fsync."""
     source = np.random.default_rng(0).integers(256, size=(96, 1 << 19), dtype=np.uint8)
     files = [folder / f"{core}.raw" for core in range(available_cores())]
     return finish(files, on_all_cores(partial(write, source, size // len(files)), files))
 
 
-def finish(files: list[Path], seconds: float) -> np.ndarray:
-    """Sync and delete files that took so long to write. Returns the seconds for each byte, without and with fsync."""
-    size, synced = sum(file.stat().st_size for file in files), seconds + on_all_cores(sync, files)
+def finish(files: list[Path], seconds: np.ndarray) -> np.ndarray:
+    """Sync and delete files that took so long to write. Returns those times for each byte, and the time with fsync."""
+    size, synced = sum(file.stat().st_size for file in files), seconds[0] + on_all_cores(sync, files)[0]
     for file in files:
         file.unlink()
-    return np.array([seconds, synced]) / size
+    return np.append(seconds, synced) / size
 
 
 def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Iterator[str]:
@@ -154,7 +155,7 @@ def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Itera
     with redirect_stdout(None):  # In a script, saving prints a line.
         quantizer.save(folder / "kmeans")
     yield f"tokenize_audio.py on {seconds / 3600:.1f} hours of FLAC (target: 80%)"
-    yield "| from | times real time | decoding alone | share | start-up, s |\n|---|---|---|---|---|"
+    yield "| from | times real time | decoding alone | share | by processor time | start-up, s |\n" + "|---" * 6 + "|"
     for kind in ("files", "parquet", "tar"):
         step = partial(run_step, "tokenize_audio.py", *([] if kind == "files" else ["--id-column", "position"]))
         one = write_corpus(folder / f"one-{kind}", kind, files[:1], 1)
@@ -165,14 +166,15 @@ def measure_tokenizing(folder: Path, hours: float, mean_seconds: float) -> Itera
         spent = step(folder / "kmeans", whole, whole.with_suffix(".tokens"))[0] - start_up
         alone += on_all_cores(decode, inputs[1::2])
         assert len(open_store(whole.with_suffix(".tokens"))) == copies * len(files)
-        yield f"| {kind} | {seconds / spent:,.0f} | {seconds / alone:,.0f} | {alone / spent:.0%} | {start_up:.1f} |"
+        speeds, shares = seconds / np.array([spent[0], alone[0]]), alone / spent
+        yield "| {} | {:,.0f} | {:,.0f} | {:.0%} | {:.0%} | {:.1f} |".format(kind, *speeds, *shares, start_up[0])
 
 
 def measure_dumping(counts: list[int], folder: Path, gigabytes: float, mean_seconds: float) -> Iterator[str]:
     encoder, files = write_encoder(folder / "wide", 768), write_audio(folder, "wav", 20, mean_seconds)
     one = write_corpus(folder / "one", "files", files[:1], 1)
     yield f"dump_features.py to {gigabytes:g} GB of float32 (targets: 70%, and 2 GB of memory)"
-    yield "| layers | GB/s | writing alone | share | share with fsync | memory, GB |\n|---|---|---|---|---|---|"
+    yield "| layers | GB/s | writing alone | share | by processor time | with fsync | memory, GB |\n" + "|---" * 7 + "|"
     for count in counts:
         layers, out = ",".join(str(1 + each) for each in range(count)), folder / f"out-{count}"
         step = partial(run_step, "dump_features.py", "--encoder", encoder, "--layer", layers)
@@ -183,7 +185,7 @@ def measure_dumping(counts: list[int], folder: Path, gigabytes: float, mean_seco
         spent, memory = step(data, out / "all/{layer}")
         ours = finish(list(out.glob("all/*/*.bin")), spent - start_up)
         alone = (before + write_alone(folder, round(gigabytes * 1e9))) / 2
-        shares = "{:.0%} | {:.0%}".format(*alone / ours)
+        shares = "{:.0%} | {:.0%} | {:.0%}".format(*alone / ours)
         yield f"| {count} | {1e-9 / ours[0]:.2f} | {1e-9 / alone[0]:.2f} | {shares} | {memory:.2f} |"
 
 
