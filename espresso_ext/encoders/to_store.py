@@ -240,7 +240,7 @@ def _opened(
         try:
             entry.seconds, rest = entry.audio.duration(), read(entry.audio)
             first = list(islice(rest, 2))
-            blocks = read(entry.audio) if is_checked and sum(map(len, rest)) else chain(first, rest)
+            blocks = read(entry.audio) if is_checked and sum(map(len, rest)) > 0 else chain(first, rest)
         except BadAudio as error:
             entry.problem = str(error).partition("\n")[0]
     yield number, entry, blocks
