@@ -16,8 +16,8 @@ work_dir=$recipe      # holds data/ and exp/
 language=en           # the corpus's language, such as en or ru, whose commonest words the LM then knows
 encoder=microsoft/wavlm-large # a hub name, a folder, a fairseq .pt file, or fbank
 layer=21              # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
-quantizer=            # kmeans (if empty), mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
-codebook_size=        # codes in a codebook; if empty, 1000, or 256 for mvq
+quantizer=            # kmeans (if empty), guided, mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
+codebook_size=        # codes in a codebook; if empty, 1000, or 256 for mvq and guided
 
 # This corpus
 subset=XS             # the training set: XS (10 hours), S (250), M (1,000), L (2,500) or XL (10,000)
@@ -48,7 +48,7 @@ sample_rate=16000     # the sample rate for the GMM's MFCCs
 
 # The tokens
 precision=auto        # auto, fp32, bf16 or int8
-num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, or 4 for mvq, or 8 with --distill
+num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, 4 for mvq, 5 for guided, or 8 with --distill
 layout=residual       # residual or product, for several k-means codebooks
 duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
 quantizer_hours=      # the hours that the quantizer is trained on; if empty, 10

@@ -67,6 +67,14 @@ KINDS = {
         },
         has_duration_penalty=True,
     ),
+    "guided": Kind(
+        "espresso_ext.quantizers.guided:Guided",
+        "residual k-means in a projection that is learnt from the transcripts",
+        num_codebooks=5,
+        codebook_size=256,
+        options={"transcripts": Option("the data dir of the features, with their transcripts", Path)},
+        has_duration_penalty=True,
+    ),
     "mvq": Kind(
         "espresso_ext.quantizers.mvq:Mvq",
         "icefall's multi-codebook quantizer: the sum of a vector from each codebook",

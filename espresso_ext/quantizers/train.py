@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.quantizers.kinds import KINDS
 from espresso_ext.quantizers.outliers import OUTLIER_DISTANCE, Outliers
 from espresso_ext.quantizers.sampling import sample_runs
@@ -35,7 +36,9 @@ def train_quantizer(
         held_out.append(valid := dev_split(valid))
         features.spec.check(valid.spec, f"{features.path} holds", valid.path)
         inputs["valid"] = valid.id
-    inputs |= {name: digest_files(value) for name, value in settings.options.items() if isinstance(value, Path)}
+    for name, value in settings.options.items():
+        if isinstance(value, Path):
+            inputs[name] = DataDir(value).text_id() if name == "transcripts" else digest_files(value)
     _check_enough(train, settings)
 
     def build(out: Output) -> Result:

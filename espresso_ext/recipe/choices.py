@@ -38,7 +38,8 @@ class TokenChoice(NamedTuple):
 
 def token_choices(options: RecipeOptions) -> list[TokenChoice]:
     """Every combination of the layers with the quantizers and their sizes."""
-    names = options.quantizer or ("mvq" if options.distill else "kmeans",)
+    usual = options.default_quantizer if options.has_text else "kmeans"  # A guided quantizer needs transcripts.
+    names = options.quantizer or ("mvq" if options.distill else usual,)
     quantizers = [_with_sizes(name, options) for name in names]
     for size in ("num_codebooks", "codebook_size"):
         if getattr(options, size) and options.is_given(size) and all("-" in name for name in names):

@@ -13,9 +13,10 @@ ENGLISH = {
 }
 OTHER_LANGUAGES = {
     "encoder": "facebook/w2v-bert-2.0",
-    "layer": "16",
+    "layer": "14",
+    "default_quantizer": "guided",
     "default_codebook_size": "1024",
-    "precision": "auto",
+    "precision": "int8",
     "criterion": "ctc",
 }
 LAYERS = {each["encoder"]: each["layer"] for each in (ENGLISH, OTHER_LANGUAGES)}

@@ -3,7 +3,6 @@
 A folder's name holds the options that shaped it, so two experiments share what they can and keep the rest apart.
 """
 
-from functools import cached_property
 from pathlib import Path
 
 from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
@@ -46,6 +45,7 @@ class Experiment:
     def __init__(self, options: RecipeOptions, choice: TokenChoice, sizes: Sizes) -> None:
         self.options, self.choice, self.sizes = options, choice, sizes
         self.data, self.exp = options.work_dir / "data", options.work_dir / "exp"
+        self.has_text = options.has_text
         self.is_student = options.distill or (options.encoder == "fbank" and choice.is_continuous)
         self.needs_numerators = OBJECTIVES[sizes.criterion].targets == "numerators"
         self.is_ctc = OBJECTIVES[sizes.criterion].targets == "transcripts"
@@ -54,10 +54,6 @@ class Experiment:
         self._name_kaldi_folders()
         self._name_token_folders()
         self._name_model_folders()
-
-    @cached_property
-    def has_text(self) -> bool:
-        return not (self.data / "train").is_dir() or (self.data / "train/text").exists()
 
     def frames_folder(self, layer: int | str) -> Path:
         if self.options.encoder == "fbank":

@@ -152,6 +152,7 @@ class RecipeOptions:
     layer: tuple[Layers, ...] = _option(_layers, ())
     precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
     quantizer: tuple[str, ...] = _option(_names, ())
+    default_quantizer: str = _option(str, "kmeans")
     num_codebooks: tuple[int, ...] = _option(_numbers, ())
     codebook_size: tuple[int, ...] = _option(_numbers, ())
     default_codebook_size: tuple[int, ...] = _option(_numbers, (500,))
@@ -206,6 +207,12 @@ class RecipeOptions:
     def runs(self, *stages: int) -> bool:
         """Whether any of these stages lies between --stage and --stop-stage."""
         return any(self.stage <= each <= self.stop_stage for each in stages)
+
+    @property
+    def has_text(self) -> bool:
+        """Whether train has transcripts. Before stage 1 has made it, it is taken to have them."""
+        train = self.work_dir / "data/train"
+        return not train.is_dir() or (train / "text").exists()
 
     @property
     def lm_sizes(self) -> dict[str, int]:

@@ -165,6 +165,8 @@ def _quantizer_flags(experiment: Experiment) -> list[object]:
     flags += ["--num-codebooks", choice.num_codebooks, "--codebook-size", choice.codebook_size]
     if experiment.options.layout == "product":
         flags += ["--layout", "product"]
+    if choice.quantizer == "guided":
+        flags += ["--transcripts", experiment.data / experiment.quantizer_set]
     if experiment.eval_sets:
         flags += ["--valid", experiment.feats / "dev"]
     return flags
