@@ -82,15 +82,15 @@ def test_the_plan_is_the_same_for_an_edit_and_for_a_flag():
     [
         ({}, "facebook-wav2vec2-base-960h-layer3+5+7+9-auto/kmeans-1x1024/tdnn-cross_entropy"),
         ({"language": "en-GB", "lm": "none"}, "facebook-wav2vec2-base-960h-layer3+5+7+9-auto/kmeans-1x1024/tdnn-ctc"),
-        ({"language": "ru"}, "facebook-w2v-bert-2.0-layer16-auto/kmeans-1x1024/tdnn-ctc"),
-        ({"language": "ru", "quantizer": "mvq", "layer": "8"}, "facebook-w2v-bert-2.0-layer8-auto/mvq-4x256/tdnn-ctc"),
+        ({"language": "ru"}, "facebook-w2v-bert-2.0-layer14-int8/guided-5x256/tdnn-ctc"),
+        ({"language": "ru", "quantizer": "mvq", "layer": "8"}, "facebook-w2v-bert-2.0-layer8-int8/mvq-4x256/tdnn-ctc"),
         (
             {"language": "ru", "encoder": "openai/whisper-small"},
-            "openai-whisper-small-layer9-auto/kmeans-1x1024/tdnn-ctc",
+            "openai-whisper-small-layer9-int8/guided-5x256/tdnn-ctc",
         ),
         (
             {"language": "ru", "leaves": "9"},
-            "facebook-w2v-bert-2.0-layer16-auto/kmeans-1x1024/tdnn-cross_entropy-leaves9",
+            "facebook-w2v-bert-2.0-layer14-int8/guided-5x256/tdnn-cross_entropy-leaves9",
         ),
         (
             {"language": "ru", "defaults_by_language": "", "encoder": "a/b", "layer": "5"},
