@@ -35,8 +35,9 @@ def train(folder, kind, scale=1, num_codebooks=2, **options):
 
 @pytest.mark.parametrize(("kind", "options"), [("kmeans", {}), ("mvq", {}), ("repcodec", {"steps": 40, "width": 24})])
 def test_the_scale_of_the_features_does_not_change_the_error(tmp_path, kind, options):
-    errors = [measure(train(tmp_path / str(s), kind, s, **options), [s * speech(3000, 0)])[0] for s in (1, 100, 0.01)]
-    assert errors == pytest.approx([errors[0]] * 3, rel=0.03) and errors[0] < 0.4
+    scales = (1, 128, 1 / 128)  # Powers of two leave the rounding alone, which would otherwise steer the training.
+    errors = [measure(train(tmp_path / str(s), kind, s, **options), [s * speech(3000, 0)])[0] for s in scales]
+    assert errors == pytest.approx([errors[0]] * 3, rel=1e-3) and errors[0] < 0.4
 
 
 def test_mvq_beats_residual_kmeans_repeats_with_its_seed_and_gains_from_a_wider_beam():
