@@ -1,11 +1,14 @@
 """Model sizes and training schedules that suit the hours of training speech."""
 
+import unicodedata
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from espresso_ext.recipe.options import RecipeOptions
 
 _HOURS_BEFORE_STAGE_1 = 1.0
+_MOST_LETTERS_AT_40_MS = 17
+"""The mean letters and spaces a second. A fast utterance has half as many again, and each takes a frame."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ def sizes_for(hours: float) -> Sizes:
     return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)
 
 
-def _ctc_network(hours: float) -> tuple[str, ...]:
-    """CTC has to find its own alignments, so a small corpus takes more passes."""
-    if hours >= 2:
-        return sizes_for(hours).am_size
-    return (*_network(256, 3, 1000), "--epochs", str(min(max(round(10 / max(hours, 0.01)), 15), 60)))
+def _ctc_network(hours: float, letters_a_second: float) -> tuple[str, ...]:
+    """Frames of 40 ms are cheaper and better, if they leave room for the letters. A tiny corpus takes more passes."""
+    size = sizes_for(hours).am_size
+    if hours < 2:
+        epochs = min(max(round(5 / max(hours, 0.01)), 15), 60)
+        size = (*_network(192, 4, 1000 if hours < 1 else 2000), "--epochs", str(epochs))
+    return (*size, "--mask-prob", "0.15", "--subsampling", "2" if letters_a_second < _MOST_LETTERS_AT_40_MS else "1")
 
 
 def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> tuple[str, ...]:
@@ -60,8 +65,20 @@ def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
     own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name)) not in (None, ())}
     hours = options.hours or _measure_hours(train_dir)
     if options.criterion == "ctc":
-        own = {"am_size": _ctc_network(hours)} | own | {"score_gmm": False}
+        own = (
+            {"am_size": _ctc_network(hours, _count_letters(train_dir) / max(3600 * _measure_hours(train_dir), 1))}
+            | own
+            | {"score_gmm": False}
+        )
     return replace(sizes_for(hours), **own)
+
+
+def _count_letters(data_dir: Path) -> int:
+    """Spaces count, and so do accents and the letters of a Hangul syllable."""
+    if not (data_dir / "text").exists():
+        return 0
+    with (data_dir / "text").open(encoding="utf-8-sig", errors="replace") as lines:
+        return sum(len(unicodedata.normalize("NFD", " ".join(line.split()[1:]))) for line in lines)
 
 
 def _measure_hours(data_dir: Path) -> float:

@@ -149,6 +149,16 @@ def _common_flags(settings: TrainingSettings, batches: int) -> dict[str, object]
 
 def _network_flags(settings: TrainingSettings) -> dict[str, object]:
     width, layers, stride = settings.hidden_size, settings.num_layers, settings.subsampling
+    if settings.am == "tdnn" and settings.objective.targets == "transcripts" and layers > 1:
+        # A narrow first layer and a short context keep CTC from memorising, and residual layers speed up its start.
+        shape = {"kernel_sizes": [1, 5] + [3] * (layers - 2), "strides": [1, stride] + [1] * (layers - 2)}
+        return shape | {
+            "arch": "speech_tdnn",
+            "hidden_sizes": width,
+            "dilations": 1,
+            "residual": True,
+            "dropout_in": 0.1,
+        }
     if settings.am == "tdnn":
         return {
             "arch": "speech_tdnn",
