@@ -4,6 +4,7 @@ Plain k-means spends its codes on the directions with the most variance. In w2v-
 So a linear projection is first trained as the input layer of a small CTC network, which is then thrown away.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,13 +21,13 @@ from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.stores.base import Store
 
-_DIRECTIONS, _WIDTH, _LAYERS = 32, 128, 3
+_DIRECTIONS, _WIDTH, _LAYERS = 32, 128, 2
 _NOISE = 0.4
 """Noise on the projected frames stands in for the quantization error, so that distances there come to matter alike."""
-_FLOOR = 0.3
-"""Whitening adds this share of the mean variance to each direction's, so that it does not magnify mere noise."""
-_RATE, _BATCH_FRAMES, _PASSES, _MIN_STEPS = 3e-3, 400, 6, 600
-_MAX_FRAMES = 6000
+_STEP_SECONDS = 0.04
+"""The network takes this much speech at a time. At 20 ms, CTC can settle on writing only blanks."""
+_RATE, _DROPOUT, _BATCH_FRAMES, _PASSES, _MIN_STEPS = 3e-3, 0.2, 600, 8, 600
+_MIN_FRAMES, _MAX_FRAMES = 10, 6000
 """Longer utterances are not learnt from, because CTC's memory grows with the square of the length."""
 
 
@@ -42,8 +43,8 @@ class Guided(KMeans):
 
     @classmethod
     def train(cls, features: Store, settings: QuantizerSettings, device: str, scratch: Path) -> tuple["Guided", int]:
-        letters = _sample_transcripts(features, settings)
-        lengths = [features.lengths()[key] for key in letters]
+        letters, stride = _sample_transcripts(features, settings), round(_STEP_SECONDS / features.spec.frame_shift) or 1
+        lengths = [frames // stride * stride for frames in map(features.lengths().__getitem__, letters)]
         frames = np.empty((sum(lengths), features.width), np.float32)
         for key, rows in zip(letters, np.split(frames, np.cumsum(lengths)[:-1]), strict=True):
             rows[:] = features.read_checked(key, 0, len(rows))
@@ -52,7 +53,7 @@ class Guided(KMeans):
         x -= (mean := x.mean(0))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
-            projection = learn_projection(x, lengths, list(letters.values()))
+            projection = _learn_projection(x, lengths, list(letters.values()), stride)
         y = x @ projection
         restoration = torch.linalg.pinv(y.T @ y, hermitian=True) @ (y.T @ x)
         shuffled = np.random.default_rng(settings.seed).permutation(y.numpy())
@@ -83,41 +84,38 @@ def _sample_transcripts(features: Store, settings: QuantizerSettings) -> dict[st
             f"{data.path / 'text'} has no transcript of {missing}, which is in {features.path}.",
             "Give the data dir that the features were dumped from as --transcripts.",
         )
-    keys = [key for key, frames in lengths.items() if 0 < frames <= _MAX_FRAMES and text[key]]
+    keys = [key for key, frames in lengths.items() if _MIN_FRAMES <= frames <= _MAX_FRAMES and text[key]]
     np.random.default_rng(settings.seed).shuffle(keys)
-    keys = keys[
-        : np.searchsorted(np.cumsum([lengths[key] for key in keys]), settings.frames_in_memory(features.width)) + 1
-    ]
+    ends = np.cumsum([lengths[key] for key in keys])
+    keys = keys[: np.searchsorted(ends, settings.frames_in_memory(features.width)) + 1]
     if sum(lengths[key] for key in keys) < settings.codebook_size:
         raise EspressoError(
-            f"too few utterances of {features.path} have a transcript and at most {_MAX_FRAMES} frames.",
+            f"too few utterances of {features.path} have a transcript and {_MIN_FRAMES} to {_MAX_FRAMES} frames.",
             "Cut long recordings with steps/segment_recordings.py, or give --type kmeans.",
         )
     return {key: [letter for word in text[key] for letter in (" ", *letters_of(word))][1:] for key in keys}
 
 
-def learn_projection(x: Tensor, lengths: list[int], transcripts: list[list[str]]) -> Tensor:
+def _learn_projection(x: Tensor, lengths: list[int], transcripts: list[list[str]], stride: int) -> Tensor:
     """A [D, directions] matrix for centred frames that lie end to end. Each direction gets unit variance."""
-    sample = x[:: 1 + len(x) // 50_000]
-    variances, axes = torch.linalg.eigh(sample.T @ sample / len(sample))
-    whitening = axes / (variances + _FLOOR * variances.mean()).clamp_min(1e-30).sqrt()
     units = {letter: number for number, letter in enumerate(sorted(set().union(*transcripts)), 1)}
     targets = [torch.tensor([units[letter] for letter in letters]) for letters in transcripts]
-    network, utterances = _Network(whitening, len(units) + 1), x.split(lengths)
-    batches = list(_batches(lengths))
-    optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, len(batches), pct_start=0.15)
-    for batch in batches:
-        counts, letters = [lengths[each] for each in batch], [targets[each] for each in batch]
+    network, utterances, batches = _Network(x.std(0), stride, len(units) + 1), x.split(lengths), list(_batches(lengths))
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    for step, batch in enumerate(batches):
+        optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 50, 1 - step / len(batches))
+        counts, letters = [lengths[each] // stride for each in batch], [targets[each] for each in batch]
         scores = nn.utils.rnn.pad_sequence(list(network(torch.cat([utterances[each] for each in batch])).split(counts)))
-        loss = functional.ctc_loss(scores, torch.cat(letters), counts, list(map(len, letters)), zero_infinity=True)
+        sizes = list(map(len, letters))
+        loss = functional.ctc_loss(scores, torch.cat(letters), counts, sizes, reduction="sum", zero_infinity=True)
         optimizer.zero_grad()
-        loss.backward()
+        (loss / sum(sizes)).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.step()
-        schedule.step()
-    projection = network.projection().detach()
-    return projection / (sample @ projection).std(0).clamp_min(1e-30)
+        if step % 100 == 0:
+            logging.getLogger(__name__).info("step %d: %.2f nats a letter", step, loss.item() / sum(sizes))
+    projection = network.weight.detach() / network.spread[:, None]
+    return projection / (x @ projection).std(0).clamp_min(1e-30)
 
 
 def _batches(lengths: list[int]) -> Iterator[list[int]]:
@@ -132,22 +130,24 @@ def _batches(lengths: list[int]) -> Iterator[list[int]]:
 
 
 class _Network(nn.Module):
-    """The projection, and residual layers that each see three frames. Utterances lie end to end."""
+    """The projection, and layers that each see three steps of `stride` frames. Utterances lie end to end."""
 
-    def __init__(self, whitening: Tensor, num_units: int) -> None:
+    def __init__(self, spread: Tensor, stride: int, num_units: int) -> None:
         super().__init__()
-        self.whitening, self.weight = whitening, nn.Parameter(torch.randn(len(whitening), _DIRECTIONS) / 50)
-        self.first, self.last = nn.Linear(_DIRECTIONS, _WIDTH), nn.Linear(_WIDTH, num_units)
+        self.spread, self.stride = spread.where(spread > 0, 1), stride
+        self.weight = nn.Parameter(torch.randn(len(spread), _DIRECTIONS) / 50)
+        self.first, self.last = nn.Linear(3 * stride * _DIRECTIONS, _WIDTH), nn.Linear(_WIDTH, num_units)
         self.layers = nn.ModuleList(nn.Linear(3 * _WIDTH, _WIDTH) for _ in range(_LAYERS))
 
-    def projection(self) -> Tensor:
-        """It is learnt on whitened frames, or directions of little variance would take far longer to find."""
-        return self.whitening @ self.weight
-
     def forward(self, frames: Tensor) -> Tensor:
-        x = frames @ self.projection()
-        x = self.first(x / (x.square().mean(0) + 1e-8).sqrt() + _NOISE * torch.randn_like(x))
+        x = frames @ (self.weight * functional.dropout(1 / self.spread, _DROPOUT)[:, None])
+        x = x / (x.square().mean(0) + 1e-8).sqrt() + _NOISE * torch.randn_like(x)
+        x = _with_neighbours(self.first, x.view(-1, self.stride * _DIRECTIONS))
         for layer in self.layers:
-            y = functional.layer_norm(x, x.shape[1:])
-            x = x + layer(torch.cat([y.roll(1, 0), y, y.roll(-1, 0)], 1)).relu()
+            x = x + _with_neighbours(layer, x)
         return self.last(x).log_softmax(1)
+
+
+def _with_neighbours(layer: nn.Module, x: Tensor) -> Tensor:
+    y = layer(torch.cat([x.roll(1, 0), x, x.roll(-1, 0)], 1))
+    return functional.batch_norm(y, None, None, training=True).relu()
