@@ -58,7 +58,7 @@ ali-to-phones --write-lengths=true {model} ark:.ali ark,t:.phones; }}"""
 
 def _words(line: str, names: dict[str, str]) -> Iterator[list[Phone]]:
     """Group the `phone frames ;` pairs by their word-position marks. The silence between words has no mark."""
-    frame, word = 0, []
+    frame, word = 0, list[Phone]()
     for number, length in map(str.split, line.split(";")):
         name, first, frame = names[number], frame, frame + int(length)
         if name == f"{SILENCE}_I":  # Such as CTC's blank between two equal letters.

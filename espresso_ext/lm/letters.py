@@ -22,7 +22,7 @@ _JOINT = "@@"
 _LETTER = re.compile(r"^<.+>$|^\[.+\]$|.")
 _HANGUL = re.compile("[\uac00-\ud7a3]+")
 _JAMO = re.compile("[\u1100-\u11ff]+")
-_ORDER, _MOST_WORDS, _MOST_NGRAMS = 4, 30_000, 30_000
+_ORDER, _MOST_WORDS, _MOST_NGRAMS = 6, 100_000, 100_000
 
 
 def letters_of(word: str) -> tuple[str, ...]:

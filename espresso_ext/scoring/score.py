@@ -14,6 +14,7 @@ from espresso_ext.data.held_out.speakers import speaker_note, voices_of
 from espresso_ext.data.tables import write_table
 from espresso_ext.kaldi.lattices import Lattices, Weights
 from espresso_ext.kaldi.programs import check_path
+from espresso_ext.lm.letters import follows_piece
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -148,6 +149,8 @@ def _speaker_notes(train: DataDir | None, dev: Decoded, test: Decoded) -> list[s
 
 def _vocabulary_remarks(dev: Decoded, test: Decoded, vocabulary: set[str]) -> tuple[list[str], list[str]]:
     """Warnings that name the words that the graph lacks, and a note for the table if they are many."""
+    if any(map(follows_piece, dev.lattices.words.values())):  # A CTC graph can spell any word.
+        return [], []
     warnings, rates = [], {}
     for name, each in (("dev", dev), ("test", test)):
         words = [word for words in each.references.values() for word in words]

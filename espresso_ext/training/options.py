@@ -33,7 +33,12 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--am", choices=DEFAULT_SIZES, default=TrainingSettings.am, help="the kind of network")
     add("--hidden-size", type=whole_number(1, _MAX_WIDTH), help="the width of each layer (tdnn 192, the others 128)")
     add("--num-layers", type=whole_number(1, _MAX_LAYERS), help="the number of layers (lstm 2, the others 3)")
-    add("--subsampling", type=whole_number(1, _MAX_STRIDE), default=1, help="the stride of the first layer")
+    add(
+        "--subsampling",
+        type=whole_number(1, _MAX_STRIDE),
+        default=1,
+        help="the stride of the first convolution over time",
+    )
     add("--dropout", type=values.share, default=0.15, help="the dropout after each layer")
 
     inputs = parser.add_argument_group("the inputs")

@@ -36,10 +36,8 @@ class Ctc(Objective):
 
         rows, frames = [[self._pdfs.get(unit, self._unknown) for unit in each] for each in targets], lengths.tolist()
         pdfs = torch.tensor([pdf for row in rows for pdf in row], dtype=torch.long, device=outputs.device)
-        log_posteriors = outputs.log_softmax(2).transpose(0, 1)
-        total = torch.nn.functional.ctc_loss(
-            log_posteriors, pdfs, frames, list(map(len, rows)), reduction="sum", zero_infinity=True
-        )
+        log_posteriors, counts = outputs.log_softmax(2).transpose(0, 1), torch.tensor([len(row) for row in rows])
+        total = torch.nn.functional.ctc_loss(log_posteriors, pdfs, lengths, counts, reduction="sum", zero_infinity=True)
         return Loss(total, failed=[number for number, row in enumerate(rows) if fewest_frames(row) > frames[number]])
 
     @classmethod
