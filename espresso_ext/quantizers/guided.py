@@ -106,14 +106,15 @@ def _learn_projection(x: Tensor, lengths: list[int], transcripts: list[list[str]
         optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 50, 1 - step / len(batches))
         counts, letters = [lengths[each] // stride for each in batch], [targets[each] for each in batch]
         scores = nn.utils.rnn.pad_sequence(list(network(torch.cat([utterances[each] for each in batch])).split(counts)))
-        sizes = list(map(len, letters))
-        loss = functional.ctc_loss(scores, torch.cat(letters), counts, sizes, reduction="sum", zero_infinity=True)
+        steps, sizes = torch.tensor(counts), torch.tensor([len(each) for each in letters])
+        loss = functional.ctc_loss(scores, torch.cat(letters), steps, sizes, reduction="sum", zero_infinity=True)
+        loss = loss / sizes.sum()
         optimizer.zero_grad()
-        (loss / sum(sizes)).backward()
+        loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.step()
         if step % 100 == 0:
-            logging.getLogger(__name__).info("step %d: %.2f nats a letter", step, loss.item() / sum(sizes))
+            logging.getLogger(__name__).info("step %d: %.2f nats a letter", step, loss.item())
     projection = network.weight.detach() / network.spread[:, None]
     return projection / (x @ projection).std(0).clamp_min(1e-30)
 
