@@ -7,7 +7,7 @@ import argparse
 import re
 from itertools import islice
 
-_ENGLISH_WORDS, _OTHER_WORDS = 30_000, 100_000
+_ENGLISH_WORDS, _OTHER_WORDS = 30_000, 400_000
 """Most languages have more forms of each word than English has."""
 _LISTED_AS = {"no": "nb", "tl": "fil", "bs": "sh", "hr": "sh", "sr": "sh"}
 
