@@ -46,13 +46,14 @@ def sizes_for(hours: float) -> Sizes:
     return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)
 
 
-def _ctc_network(hours: float, letters_a_second: float) -> tuple[str, ...]:
+def _ctc_network(hours: float, letters_a_second: float, frame_ms: int) -> tuple[str, ...]:
     """Frames of 40 ms are cheaper and better, if they leave room for the letters. A tiny corpus takes more passes."""
     size = sizes_for(hours).am_size
     if hours < 2:
         epochs = min(max(round(5 / max(hours, 0.01)), 15), 60)
         size = (*_network(192, 4, 1000 if hours < 1 else 2000), "--epochs", str(epochs))
-    return (*size, "--mask-prob", "0.15", "--subsampling", "2" if letters_a_second < _MOST_LETTERS_AT_40_MS else "1")
+    step_ms = 40 if letters_a_second < _MOST_LETTERS_AT_40_MS else 20
+    return (*size, "--mask-prob", "0.15", "--subsampling", str(step_ms // frame_ms))
 
 
 def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> tuple[str, ...]:
@@ -65,11 +66,9 @@ def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
     own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name)) not in (None, ())}
     hours = options.hours or _measure_hours(train_dir)
     if options.criterion == "ctc":
-        own = (
-            {"am_size": _ctc_network(hours, _count_letters(train_dir) / max(3600 * _measure_hours(train_dir), 1))}
-            | own
-            | {"score_gmm": False}
-        )
+        letters_a_second = _count_letters(train_dir) / max(3600 * _measure_hours(train_dir), 1)
+        frame_ms = 10 if options.encoder == "fbank" else 20
+        own = {"am_size": _ctc_network(hours, letters_a_second, frame_ms)} | own | {"score_gmm": False}
     return replace(sizes_for(hours), **own)
 
 

@@ -46,7 +46,7 @@ def training_flags(experiment: Experiment) -> list[str]:
     elif not choice.is_continuous:
         if choice.num_codebooks * choice.num_streams > 1:
             flags["--quantizer"] = [str(experiment.quant)]
-        if options.encoder == "fbank" and (experiment.needs_numerators or experiment.is_ctc):
+        if options.encoder == "fbank" and experiment.needs_numerators:
             flags["--subsampling"] = ["2"]
     elif experiment.is_ctc:
         flags["--cmvn"] = []
