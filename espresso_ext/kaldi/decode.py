@@ -10,6 +10,7 @@ from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.align import Gmm
 from espresso_ext.kaldi.ctm import copy_word_aligner
 from espresso_ext.kaldi.graph import Graph
+from espresso_ext.kaldi.lang import UNUSED_WORDS
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT, Mfcc
 from espresso_ext.kaldi.programs import check_path, model_info, quote, require_kaldi
 from espresso_ext.runtime.errors import EspressoError, some
@@ -112,7 +113,8 @@ copy-transition-model {quote(graph.model)} .final.$JOB.mdl
         decoded = {utterance for file in files for utterance in read_table(file, "utterance [words...]")}
         lost = [utterance for utterance in scorer.lengths if utterance not in decoded]
         shutil.copyfile(out.work / ".final.1.mdl", out.work / "final.mdl")
-        shutil.copyfile(graph.path / "words.txt", out.work / "words.txt")
+        for file in (graph.path / "words.txt", *graph.path.glob(UNUSED_WORDS)):
+            shutil.copyfile(file, out.work / file.name)
         copy_word_aligner(graph.path, out.work)
         if scorer.prior:
             shutil.copyfile(scorer.prior, out.work / "prior.vec")
@@ -126,5 +128,5 @@ copy-transition-model {quote(graph.model)} .final.$JOB.mdl
             "lattices": scorer.facts | {"search": asdict(search), "grammar": grammar},
         }
 
-    settings = asdict(search) | {"precision": scorer.facts.get("precision")}
+    settings = asdict(search) | {"precision": scorer.facts.get("precision"), "lists_unused_words": True}
     return Output(out_dir, "decode", settings, {**scorer.identities, "graph": graph.id}).make(build)

@@ -6,7 +6,7 @@ from pathlib import Path
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
-from espresso_ext.kaldi.lang import Lang
+from espresso_ext.kaldi.lang import UNUSED_WORDS, Lang
 from espresso_ext.kaldi.programs import check_path, model_info, quote, require_kaldi, tree_info
 from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
 from espresso_ext.lm.letters import SPELLING, spelling_entries
@@ -60,7 +60,8 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
 
     def build(out: Output) -> Result:
         require_kaldi()
-        warnings = _copy_lm(lm, lang, out.work / ".lm.arpa")
+        only_in_lm, only_in_lexicon = _copy_lm(lm, lang, out.work / ".lm.arpa")
+        write_lines(out.work / UNUSED_WORDS, only_in_lexicon)
         shutil.copyfile(gmm.model, out.work / "final.mdl")
         for file in (lang.path / "words.txt", lang.path / "phones.txt", *lang.path.glob(SPELLING)):
             shutil.copyfile(file, out.work / file.name)
@@ -82,15 +83,21 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
         num_pdfs = model_info(gmm.model)["pdfs"]
         write_lines(out.work / "num_pdfs", [num_pdfs])
         identity = digest_files(*(out.work / name for name in ("HCLG.fst", "final.mdl", "words.txt")))
+        only = {"the LM but not the lexicon": only_in_lm, "the lexicon but not the LM": only_in_lexicon}
+        warnings = [
+            f"{len(words)} words are in {where}, and cannot be recognised: {some(words)}."
+            for where, words in only.items()
+            if words
+        ]
         summary = f"graph of {(out.work / 'HCLG.fst').stat().st_size / 1e6:.1f} MB"
         return {"summary": summary, "warnings": warnings, "id": identity, "tree": gmm.tree_id, "num_pdfs": num_pdfs}
 
     inputs = {"lang": lang.id, "lm": digest_files(require(lm, "the language model", 2)), "gmm": gmm.id}
-    return Output(out_dir, "make_graph", {"word_times": True}, inputs).make(build)
+    return Output(out_dir, "make_graph", {"word_times": True, "lists_unused_words": True}, inputs).make(build)
 
 
-def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
-    """Write the n-grams of the lang dir's words as plain text. Returns warnings on words that only one side has."""
+def _copy_lm(lm: Path, lang: Lang, copy: Path) -> tuple[list[str], list[str]]:
+    """Write the n-grams of the lang dir's words as plain text. Returns the words of the LM alone, and the lexicon's."""
     in_lang, spelling = lang.words().keys() - {"<eps>", "#0"}, spelling_entries(lang.path, lm)
     in_lm, in_lexicon = (
         {word for word in words if word.lower() not in (*RESERVED_WORDS, UNKNOWN)}
@@ -102,9 +109,4 @@ def _copy_lm(lm: Path, lang: Lang, copy: Path) -> list[str]:
             "Give an ARPA language model whose words have the lexicon's letter case.",
         )
     rename_words(lm, {word: word for word in in_lang}, copy, spelling)
-    only = {"the LM but not the lexicon": in_lm - in_lexicon, "the lexicon but not the LM": in_lexicon - in_lm}
-    return [
-        f"{len(words)} words are in {where}, and cannot be recognised: {some(sorted(words))}."
-        for where, words in only.items()
-        if words
-    ]
+    return sorted(in_lm - in_lexicon), sorted(in_lexicon - in_lm)

@@ -17,6 +17,8 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
 SILENCE, NOISE = "SIL", "SPN"
+UNUSED_WORDS = "unused_words.txt"
+"""In a graph dir and beside its lattices: the words of words.txt that the LM lacks, and so the graph too."""
 UNITS = "units.txt"
 """Only a CTC lang dir has this file. It names the model's outputs, one a line."""
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}

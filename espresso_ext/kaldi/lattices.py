@@ -6,14 +6,14 @@ from typing import Any
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS, Word, ctm_pipe, parse_ctm
-from espresso_ext.kaldi.lang import read_words
+from espresso_ext.kaldi.lang import UNUSED_WORDS, read_words
 from espresso_ext.kaldi.programs import quote, require_kaldi
 from espresso_ext.lm.letters import join_pieces
 from espresso_ext.runtime.files import Fingerprint, digest_files, read_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, files_of_step, finished, read_record
 
-BESIDE_LATTICES = ("num_jobs", "utterances", "words.txt", "final.mdl", "prior.vec", *WORD_ALIGNERS)
+BESIDE_LATTICES = ("num_jobs", "utterances", "words.txt", UNUSED_WORDS, "final.mdl", "prior.vec", *WORD_ALIGNERS)
 
 Weights = tuple[int, float]
 """The LM weight and the word insertion penalty."""
@@ -40,6 +40,11 @@ class Lattices:
         self.system |= {"grammar": self.facts["grammar"]} if record["step"] == "rescore" else {}
         archives = (path / f"lat.{job}.gz" for job in range(1, self.num_jobs + 1))
         self.id = Fingerprint(digest_files(*archives, path / "words.txt"), files_of_step(path))
+
+    def vocabulary(self) -> set[str]:
+        """The words that the graph can recognise. words.txt also has those that only the lexicon knows."""
+        unused = (word for file in self.path.glob(UNUSED_WORDS) for _, word in read_lines(file))
+        return set(self.words.values()).difference(unused)
 
     def best_paths(self, out: Output, name: str, grid: Sequence[Weights], jobs: Jobs) -> list[dict[str, list[str]]]:
         """The hypotheses for each pair of weights in `grid`."""

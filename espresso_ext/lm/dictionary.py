@@ -17,6 +17,7 @@ from espresso_ext.lm.g2p import guess_pronunciations
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon, write_lexicon
 from espresso_ext.lm.mixture import Mixture, describe, write_lm
 from espresso_ext.lm.reading import Reader, read_sentences
+from espresso_ext.lm.word_lists import most_words
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, require, visible_files, write_lines
 from espresso_ext.runtime.output import Output, Result
@@ -90,6 +91,7 @@ def make_dictionary(
     sets = {"train": train, "dev": dev, "test": test} | {f"held_out_{n}": data for n, data in enumerate(held_out, 1)}
     texts = {name: data.text() for name, data in sets.items()}
     settings: dict[str, Any] = vars(options) | {"rules": _RULES_VERSION, "text_rules": RULES_VERSION}
+    settings["listed_words"] = options.language and most_words(options.language)
     settings["espeak"] = options.espeak and Espeak(options.language).version
     inputs = {name: data.text_id() for name, data in sets.items()}
     inputs |= {name: digest_files(file) for name in ("lexicon", "lm", "lm_text") if (file := settings.pop(name))}

@@ -26,6 +26,10 @@ def shortest_code(language: str) -> str:
     return langcodes.Language.get(language).language or language
 
 
+def most_words(language: str) -> int:
+    return _ENGLISH_WORDS if language == "en" else _OTHER_WORDS
+
+
 def commonest_words(language: str) -> dict[str, float]:
     """The frequency of each word, in lower case. The result is empty for a language that has no list."""
     import wordfreq
@@ -34,7 +38,7 @@ def commonest_words(language: str) -> dict[str, float]:
     if (name := _LISTED_AS.get(language, language)) not in wordfreq.available_languages():
         return {}
     spoken = (each for each in wordfreq.get_frequency_dict(name).items() if not re.search(r"\d", each[0]))
-    words = dict(islice(spoken, _ENGLISH_WORDS if language == "en" else _OTHER_WORDS))
+    words = dict(islice(spoken, most_words(language)))
     if language == "el":  # The list is case-folded, which loses the form of sigma that ends a word.
         return {re.sub("\u03c3$", "\u03c2", word): frequency for word, frequency in words.items()}
     return words

@@ -95,7 +95,9 @@ def fit(features: Store, settings: QuantizerSettings, device: str, scratch: Path
     features.check_values()
     trainer = Streams if settings.num_streams > 1 else quantizer_class(settings.type)
     # Training needs gradients and float32, even if the caller has turned them off to run an encoder.
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(choose_device(device).type, enabled=False):
+    # Inside another autocast, even one that is off, a trainer's own would cache its weights from the first step on.
+    no_autocast = torch.autocast(choose_device(device).type, enabled=False, cache_enabled=False)
+    with torch.inference_mode(False), torch.enable_grad(), no_autocast:
         quantizer, frames = trainer.train(features, settings, device, scratch)
     quantizer.features, quantizer.precision = features.spec, features.source.get("precision")
     return quantizer, frames

@@ -106,7 +106,7 @@ def score(
             for (name, value, flag), at_edge in zip(axes, edges, strict=True)
             if at_edge
         ]
-        vocabularies = {"graph": set(dev.rules(list(dev.lattices.words.values())))}
+        vocabularies = {"graph": set(dev.rules(list(dev.lattices.vocabulary())))}
         if transcribed:
             vocabularies["train"] = set(
                 dev.rules(list({word for words in transcribed.text().values() for word in words}))
@@ -156,7 +156,7 @@ def _vocabulary_remarks(dev: Decoded, test: Decoded, vocabulary: set[str]) -> tu
         words = [word for words in each.references.values() for word in words]
         if unknown := [word for word in words if word not in vocabulary]:
             examples = some(dict.fromkeys(unknown))
-            warnings.append(f"{len(unknown)} words in {name} are not in the lexicon, as spelt: {examples}.")
+            warnings.append(f"{len(unknown)} words in {name} are not in the graph, as spelt: {examples}.")
         rates[name] = len(unknown) / len(words)
     note = (
         f"The graph's vocabulary lacks {rates['dev']:.1%} of dev's words and {rates['test']:.1%} of test's (OOV): give "

@@ -42,6 +42,15 @@ def test_the_list_opens_the_vocabulary_and_without_it_the_remedy_is_named(tmp_pa
     assert unigrams["он"] > unigrams["монета"] and lexicon["монета"] == [tuple("монета")] and "мы" not in lexicon
 
 
+def test_a_list_of_another_length_redoes_the_dictionary(tmp_path, monkeypatch):
+    folders, sizes = [DataDir(each) for each in sets(tmp_path, "да нет дом там", "да", "нет")], []
+    for length in (100, 1000):
+        monkeypatch.setattr("espresso_ext.lm.word_lists._OTHER_WORDS", length)
+        make_dictionary(*folders, DictionaryOptions("ru"), tmp_path / "dict")
+        sizes.append(len(read_lexicon(tmp_path / "dict/lexicon.txt")))
+    assert sizes[0] < sizes[1]
+
+
 def test_the_list_takes_the_transcripts_spelling_of_a_word(tmp_path):
     folders = map(DataDir, sets(tmp_path, "die straße ist es", "die", "die"))
     make_dictionary(*folders, DictionaryOptions("de"), tmp_path / "dict")

@@ -67,6 +67,20 @@ def test_the_callers_autograd_and_autocast_modes_do_not_affect_training():
     assert all(np.array_equal(found[name], array) for name, array in expected.items())
 
 
+def test_a_trainers_own_autocast_sees_its_weights_change(monkeypatch):
+    def first_guess(x, *_):
+        weight, products = torch.ones(1, 1, requires_grad=True), []
+        for _ in range(2):
+            with torch.autocast("cpu", torch.bfloat16):
+                products.append(torch.nn.functional.linear(torch.ones(1), weight).item())
+            weight.data += 1
+        assert products == [1, 2]
+        return torch.zeros(16, x.shape[1]), torch.full([16], 7.0)
+
+    monkeypatch.setattr("espresso_ext.quantizers.mvq.first_guess", first_guess)
+    assert set(fit_quantizer(ARRAYS, "mvq", codebook_size=8, **SMALL["mvq"]).arrays["guess_bias"]) == {7}
+
+
 def test_saving_replaces_only_an_earlier_saved_quantizer(tmp_path):
     for size in (4, 5):
         (quantizer := fit_quantizer(ARRAYS, codebook_size=size)).save(tmp_path / "q")

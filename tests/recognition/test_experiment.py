@@ -75,7 +75,7 @@ def edit_json(file, change):
 def built(tmp_path_factory):
     with inside(tmp_path_factory.mktemp("experiment")) as folder:
         make_data_dir(folder / "data", [8000, 12000, 9000])
-        Path("lexicon.txt").write_text("A a\nB b\n")
+        Path("lexicon.txt").write_text("A a\nB b\nC b a\n")  # The LM lacks C, as it lacks dev's own words.
         unigrams = "".join(f"-1 {word}\n" for word in ["<s>", "</s>", "A", "B"])
         Path("lm.arpa").write_text(f"\\data\\\nngram 1=4\n\n\\1-grams:\n{unigrams}\n\\end\\\n")
         assert not step("steps/prepare_lang.py", "lexicon.txt", "lang")

@@ -18,7 +18,7 @@ class Ctc(Objective):
     title = "CTC"
     targets = "transcripts"
 
-    acoustic_scale = 2.0
+    acoustic_scale = 1.0
     lattice_beam = 8.0
     lattice_scale = 10
     max_lm_weight = 20
