@@ -189,11 +189,6 @@ class RecipeOptions:
             raise OptionError("`conditions` is gone. Run `espresso-ext new` again: its recipe has --eval-sets instead.")
         options = {each.name: each for each in fields(cls) if each.metadata}
         variables = with_defaults(variables, value_of(options["language"], "language", ""))
-        if not variables["layer"]:
-            raise OptionError(
-                f"--encoder {variables['encoder']} has no default layer. Give --layer: one about three quarters of the "
-                "way up is usually good, and a list such as 6,8,10 compares them."
-            )
         defaults = {name: each.default for name, each in options.items()}
         defaults |= {name: value_of(options[name], f"default_{name}", defaults[name]) for name in _HAVE_CORPUS_DEFAULTS}
         values = {name: value_of(each, name, defaults[name]) for name, each in options.items()}
@@ -249,3 +244,8 @@ class RecipeOptions:
         looks_like_a_path = self.encoder.startswith((".", "/")) or self.encoder.endswith(".pt")
         if looks_like_a_path and self.runs(3) and not Path(self.encoder).exists():
             raise OptionError(f"--encoder {self.encoder} is missing.")
+        if not self.layer:
+            raise OptionError(
+                f"--encoder {self.encoder} has no default layer. Give --layer: one about three quarters of the "
+                "way up is usually good, and a list such as 6,8,10 compares them."
+            )

@@ -19,7 +19,7 @@ class Ctc(Objective):
     targets = "transcripts"
 
     acoustic_scale = 1.0
-    lattice_beam = 8.0
+    lattice_beam = 5.0
     lattice_scale = 10
     max_lm_weight = 20
 
