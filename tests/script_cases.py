@@ -72,7 +72,7 @@ CASES = [
     Case("numerators", "steps/make_numerators.py --alignments ali data/all lang chain {out}"),
     Case("feats", "steps/dump_features.py --encoder encoder --layer 2 --precision fp32 data/all {out}"),
     Case("km", "steps/train_quantizer.py --codebook-size 8 feats {out}"),
-    Case("guided", "steps/train_quantizer.py --type guided --transcripts data/all --codebook-size 8 feats {out}"),
+    Case("guided_km", "steps/train_quantizer.py --type guided --transcripts data/all --codebook-size 8 feats {out}"),
     Case("tokens", "steps/tokenize_features.py km feats {out}"),
     Case("direct", "steps/tokenize_audio.py km data/some {out}"),
     Case("measures", "steps/measure_tokens.py --data-dir data/all --quantizer km --alignments ali tokens {out}"),

@@ -40,6 +40,8 @@ def main() -> None:
 
 def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
     """The bash code that the recipe is to run."""
+    if action == "check":
+        options.check()
     choices = token_choices(options)
     experiment = Experiment(options, choices[0], choose_sizes(options, options.work_dir / "data/train"))
     if action == "disk":
@@ -69,7 +71,6 @@ def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
 
 def _check_options(experiment: Experiment) -> str:
     options = experiment.options
-    options.check()
     guards.check_folder_names(experiment)
     if options.import_options:
         with suppress(ModuleNotFoundError):  # A dry run may have no environment yet.

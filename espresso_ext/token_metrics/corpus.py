@@ -13,7 +13,7 @@ from espresso_ext.runtime.files import digest
 class Corpus:
     def __init__(self, data: DataDir | Dataset, phones: Phones | None) -> None:
         self.phones, self.warnings = phones, list[str]()
-        self.unit = phones.unit(data if isinstance(data, DataDir) else None) if phones else "phone"
+        self._data_dir = data if isinstance(data, DataDir) else None
         self.text: dict[str, str] = {}
         if isinstance(data, DataDir):
             self.path, self.utterances, self.speakers = data.path, set(data.audio), data.speakers_if_any()
@@ -29,6 +29,10 @@ class Corpus:
                 "Give a data dir with `text`, name a dataset's column with --text-column, or give --alignments.",
             )
         self.id = digest([source, sorted(self.utterances), self.speakers, self.text, phones and phones.id])
+
+    def unit(self) -> str:
+        """What the alignments' phones are, such as "letter". Finding out reads them."""
+        return self.phones.unit(self._data_dir) if self.phones else "phone"
 
     def letters(self, utterances: Iterable[str]) -> dict[str, list[str]]:
         """The letters of those that have any words, without case, punctuation or tags."""
