@@ -119,7 +119,8 @@ class Audio:
             size = min(BLOCK, span.stop - first)
             try:
                 with _LOCKS[id(sound) % len(_LOCKS)]:
-                    sound.seek(first)
+                    if sound.tell() != first:  # In FLAC, every seek decodes a block.
+                        sound.seek(first)
                     block = sound.read(size, dtype, always_2d=True)
             except LibsndfileError as error:
                 raise _error(self, f"is truncated or damaged ({error.error_string.rstrip('.')})") from None
