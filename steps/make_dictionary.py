@@ -82,9 +82,7 @@ def main(argv: list[str] | None = None) -> None:
     options = DictionaryOptions(**{each.name: getattr(args, each.name) for each in fields(DictionaryOptions)})
     train, dev, test = map(DataDir, (args.train_dir, args.dev_dir, args.test_dir))
     held_out = [DataDir(folder) for folder in args.held_out]
-    make_dictionary(
-        train, dev, test, options, args.out_dir, decodes=not (args.training_only or args.ctc), held_out=held_out
-    )
+    make_dictionary(train, dev, test, options, args.out_dir, decodes=not args.training_only, held_out=held_out)
 
 
 if __name__ == "__main__":

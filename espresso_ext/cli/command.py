@@ -86,5 +86,7 @@ def _new(arguments: list[str]) -> None:
         (folder / name).symlink_to(ROOT / name)
     comment = "# Source this file to call steps/ and utils/ yourself. To use your own Kaldi, set KALDI_ROOT here."
     write_lines(folder / "path.sh", ["# shellcheck shell=bash", comment, _path_script()])
-    corpus = " --corpus-dir <a folder, a table or a manifest>" if source.name == "TEMPLATE" else ""
+    corpus = (
+        " --corpus-dir <a folder, a table or a manifest> --language <its code>" if source.name == "TEMPLATE" else ""
+    )
     print(f"Made {folder}. Next: {shlex.quote(os.path.join(folder, 'run.sh'))}{corpus}")  # noqa: PTH118 (keeps ./)

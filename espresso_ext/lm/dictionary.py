@@ -14,6 +14,7 @@ from espresso_ext.lm.arpa import SENTENCE_MARKS, UNKNOWN, is_arpa, rename_words,
 from espresso_ext.lm.english import english_lexicon
 from espresso_ext.lm.espeak import Espeak
 from espresso_ext.lm.g2p import guess_pronunciations
+from espresso_ext.lm.letters import alphabet, letters_of
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon, write_lexicon
 from espresso_ext.lm.mixture import Mixture, describe, write_lm
 from espresso_ext.lm.reading import Reader, read_sentences
@@ -100,7 +101,8 @@ def make_dictionary(
     output = Output(out_dir, "make_dictionary", settings, inputs, editable=True)
     result = output.make(lambda out: _Dictionary(texts, options, out).write())
     if decodes and (rate := result["oov_rate"]["dev"]) >= _HIGH_OOV_RATE:
-        warn(f"{rate:.0f}% of dev's words cannot be recognised: see {out_dir / MISSING_WORDS}.\n{result['oov_remedy']}")
+        fate = "are not in the LM, and must be spelt" if options.ctc else "cannot be recognised"
+        warn(f"{rate:.0f}% of dev's words {fate}: see {out_dir / MISSING_WORDS}.\n{result['oov_remedy']}")
     return result
 
 
@@ -170,6 +172,8 @@ class _Dictionary:
         summary = f"{len(vocabulary)} words of {len(phones_of(lexicon))} {units}; "
         summary += "OOV rate " + ", ".join(f"{rate:.1f}% in {name}" for name, rate in rates.items())
         summary += f"; {describe(report)}" if report else ""
+        if not options.lexicon_name and (unspelt := [word for word in self.listed if word not in lexicon]):
+            summary += f"\n  left out of the list, since train lacks one of their letters: {some(unspelt)}"
         remedy = self._oov_remedy(lm_words, lexicon)
         return {"summary": summary, "oov_rate": rates, "oov_remedy": remedy, "warnings": self.reader.warnings} | report
 
@@ -219,6 +223,9 @@ class _Dictionary:
         """Dev has to be aligned. A word list covers it, and without one its own words get pronunciations."""
         train, name = self.counts["train"], self.options.lexicon_name
         wanted = lm_words.union(train, self.listed or self.counts["dev"]) - {UNKNOWN}
+        if self.options.ctc:  # Its letters include marks such as the apostrophe, which graphemes leave out.
+            known = set(alphabet(train))
+            wanted = {word for word in wanted if known.issuperset(letters_of(word))}
         if name is None:
             return _graphemic_lexicon(train, wanted)
         if name == _CMUDICT:
@@ -281,7 +288,8 @@ class _Dictionary:
         if sum(dev[word] for word in unsaid) / max(dev.total(), 1) > _oov_rate(dev, lm_words & lexicon.keys()) / 200:
             if options.lexicon_name:
                 return f"{options.lexicon_name} lacks them. Add their pronunciations."
-            return "They have letters that the training transcripts lack. Train on more speech, or give --lexicon."
+            other_way = "" if options.ctc else ", or give --lexicon"
+            return f"They have letters that the training transcripts lack. Train on more speech{other_way}."
         if options.lm:
             return f"{options.lm} lacks them. Give an LM with more words."
         if len(lm_words) == options.max_words:

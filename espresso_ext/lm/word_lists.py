@@ -1,11 +1,13 @@
 """The commonest words of a language, from the `wordfreq` package by Robyn Speer. Its data is under CC BY-SA 4.0.
 
-A dry run parses --language, so only the standard library is imported at the top.
+A dry run parses --language, so no other library is imported at the top.
 """
 
 import argparse
 import re
 from itertools import islice
+
+from espresso_ext.runtime.errors import EspressoError
 
 _ENGLISH_WORDS, _OTHER_WORDS = 30_000, 400_000
 """Most languages have more forms of each word than English has."""
@@ -23,6 +25,11 @@ def shortest_code(language: str) -> str:
     """The code of two letters if there is one: en for eng."""
     import langcodes
 
+    if not langcodes.tag_is_valid(language):
+        raise EspressoError(
+            f"--language {language} names no language.",
+            "Give its ISO 639 code, which may differ from its country's: Czech is cs, and Japanese ja.",
+        )
     return langcodes.Language.get(language).language or language
 
 

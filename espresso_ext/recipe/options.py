@@ -205,9 +205,9 @@ class RecipeOptions:
 
     @property
     def has_text(self) -> bool:
-        """Whether train has transcripts. Before stage 1 has made it, it is taken to have them."""
+        """Whether train has transcripts. Before stage 1 has made it, it has them unless --no-text is set."""
         train = self.work_dir / "data/train"
-        return not train.is_dir() or (train / "text").exists()
+        return (train / "text").exists() if train.is_dir() else not self.no_text
 
     @property
     def lm_sizes(self) -> dict[str, int]:

@@ -29,6 +29,19 @@ def test_a_language_without_a_list_gets_no_other_languages_words(tmp_path):
     assert "There is no word list for cy" in done.stderr
 
 
+def test_a_countrys_code_is_refused():
+    with pytest.raises(EspressoError, match="cz names no language"):
+        shortest_code("cz")
+
+
+def test_for_ctc_words_with_new_letters_are_named_and_many_unknown_words_get_their_remedy(tmp_path):
+    folders = sets(tmp_path, "it is not so", "its sons", "son")
+    assert "must be spelt" in run("steps/make_dictionary.py", "--ctc", *folders, tmp_path / "closed").stderr
+    done = run("steps/make_dictionary.py", "--ctc", "--language", "en", *folders, tmp_path / "open")
+    assert "lacks one of their letters: the, and" in done.stdout and not done.stderr
+    assert {"its", "it's"} & read_lexicon(tmp_path / "open/lexicon.txt").keys() == {"its"}
+
+
 def test_greek_words_end_in_their_final_sigma():
     assert "της" in commonest_words("el")
 

@@ -231,6 +231,12 @@ def test_the_search_stays_on_cmd_when_the_gpus_have_their_own_queue():
     assert value(calls["decode.py"][0], "--device") == "auto"
 
 
+def test_a_dry_run_without_transcripts_plans_no_quantizer_that_needs_them(tmp_path):
+    options = ["--dry-run", "--work-dir", tmp_path / "work", "--corpus-dir", tmp_path, "--language", "cs"]
+    assert "--type guided" in run(TEMPLATE, *options).stdout
+    assert "--type kmeans" in run(TEMPLATE, *options, "--no-text").stdout
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
