@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice, repeat, takewhile
 from typing import TypeVar
 
@@ -71,4 +72,6 @@ def _map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # If the consumer has left, one of the pool's own threads may collect this generator, and cannot join itself.
+        with suppress(RuntimeError):
+            pool.shutdown(cancel_futures=True)

@@ -1,8 +1,10 @@
+import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from espresso_ext.compute.threads import prefetch, read_ahead
+from espresso_ext.compute.threads import _map_ahead, prefetch, read_ahead
 
 
 def test_read_ahead_finishes_short_readers_in_other_threads_and_leaves_long_ones(monkeypatch):
@@ -28,3 +30,23 @@ def test_prefetch_keeps_the_order_and_raises_an_error_in_its_place():
     assert [next(items) for _ in range(3)] == [[], 0, None]
     with pytest.raises(KeyError):
         next(items)
+
+
+def test_an_abandoned_iterator_may_be_closed_by_its_own_thread():
+    is_abandoned, outcome = threading.Event(), queue.Queue()
+
+    def work(item):
+        if item == 1:
+            return item
+        is_abandoned.wait()
+        try:
+            ahead.close()  # As the garbage collector would.
+            outcome.put("closed")
+        except RuntimeError as error:
+            outcome.put(error)
+        return item
+
+    ahead = _map_ahead(ThreadPoolExecutor(1), work, [1, 2], 1)
+    assert next(ahead) == 1
+    is_abandoned.set()
+    assert outcome.get(timeout=60) == "closed"

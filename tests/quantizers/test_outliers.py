@@ -40,9 +40,11 @@ def test_outliers_take_few_codes_and_the_error_is_that_of_the_other_frames(tmp_p
     quantizer, reference = load_quantizer(tmp_path), fit_quantizer(clean, kind, codebook_size=40, **options)
     codes = quantizer.encode(dev)
     assert len(set(codes[is_outlier, 0])) <= 3
-    ordinary = error(quantizer.decode(codes)[~is_outlier], dev[~is_outlier])
+    utterances = np.split(dev, 4)  # RepCodec codes a frame from its neighbours, so the cuts matter.
+    decoded = np.concatenate([quantizer.decode(quantizer.encode(each)) for each in utterances])
+    ordinary = error(decoded[~is_outlier], dev[~is_outlier])
     assert ordinary < 1.1 * error(reference.decode(reference.encode(clean_dev)), clean_dev)
-    assert measure(quantizer, np.split(dev, 4))[0] == pytest.approx(ordinary, rel=1e-4)
+    assert measure(quantizer, utterances)[0] == pytest.approx(ordinary, rel=1e-4)
 
 
 @given(st.integers(0, 1000), st.floats(0.005, 0.1))
