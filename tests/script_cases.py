@@ -157,7 +157,7 @@ class WorkDir:
 
     def __init__(self):
         write_corpus(Path("corpus"))
-        self._saved = {}
+        self._folder, self._saved = Path.cwd(), {}
         self._save()
 
     def make(self, case):
@@ -188,6 +188,8 @@ class WorkDir:
         return run_here(*case.words())
 
     def restore(self):
+        # After Ctrl-C, pytest may leave the folder first. This would then empty the checkout.
+        assert Path.cwd() == self._folder
         for path in sorted(Path().rglob("*"), reverse=True):
             if path.is_dir():
                 if not any(path.iterdir()):

@@ -193,3 +193,11 @@ def test_every_file_that_was_opened_is_declared_and_a_change_to_it_redoes_the_st
         shutil.rmtree(out)
         work.run(case)
         assert results_in(out) == expected, list(ignored)
+
+
+def test_restoring_deletes_nothing_in_another_folder(shared_work, tmp_path, monkeypatch):
+    (tmp_path / "mine").touch()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(AssertionError):
+        shared_work.restore()
+    assert (tmp_path / "mine").exists()
