@@ -75,7 +75,7 @@ def _write(sets: Sequence[TokenSet], corpus: Corpus, rates: list[Row], warnings:
     abx, warnings = card.abx, card.warnings + warnings
     figures = {
         "version": VERSION,
-        "unit": corpus.unit(),
+        "unit": corpus.unit,
         "utterances": len(card.utterances),
         "seconds": round(card.seconds, 2),
         "abx": {"items": len(abx.items), "speakers": len(abx.speakers), "phones": abx.phones.tolist()}
@@ -83,9 +83,9 @@ def _write(sets: Sequence[TokenSet], corpus: Corpus, rates: list[Row], warnings:
         "warnings": warnings,
         "sets": rows,
     }
-    labels = in_unit(_LABELS, corpus.unit())
+    labels = in_unit(_LABELS, corpus.unit)
     sections = {
-        title.format(unit=corpus.unit().capitalize()): lines
+        title.format(unit=corpus.unit.capitalize()): lines
         for title, places, names in _SECTIONS
         if (lines := _lines(rows, {name: labels[name] for name in names.split()}, places))
     }

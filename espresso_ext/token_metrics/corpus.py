@@ -1,6 +1,7 @@
 """What a scorecard knows of the utterances: their transcripts, speakers and any alignments."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.text import Normalizer, graphemes, mode_for
@@ -30,6 +31,7 @@ class Corpus:
             )
         self.id = digest([source, sorted(self.utterances), self.speakers, self.text, phones and phones.id])
 
+    @cached_property
     def unit(self) -> str:
         """What the alignments' phones are, such as "letter". Finding out reads them."""
         return self.phones.unit(self._data_dir) if self.phones else "phone"

@@ -46,7 +46,7 @@ class Scorecard:
             self.warnings.append(f"{corpus.path} names no speakers, so all its utterances count as one speaker's.")
         elif phones and len(set(self._speakers.values())) == len(self.utterances):
             self.warnings.append("each utterance has its own speaker, so the ABX within speakers is within utterances.")
-        self._unit = corpus.unit()
+        self._unit = corpus.unit
 
     def rows(self) -> list[dict[str, Any]]:
         """The figures of each set. An error rate comes with its interval, and that of its excess over the first set."""
