@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Gather everything that transcribe.py needs, except the encoder, into one folder that can be copied elsewhere."""
+"""Gather everything that transcribe.py and align_text.py need into one folder that can be copied elsewhere.
+
+A local encoder is packed too. One with a hub name is only named.
+"""
 
 from pathlib import Path
 

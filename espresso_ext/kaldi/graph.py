@@ -6,7 +6,8 @@ from pathlib import Path
 from espresso_ext.data.datadir import RESERVED_WORDS
 from espresso_ext.kaldi.align import Gmm, transition_model
 from espresso_ext.kaldi.ctm import copy_word_aligner
-from espresso_ext.kaldi.lang import UNUSED_WORDS, Lang
+from espresso_ext.kaldi.lang import LEXICON, UNITS, UNUSED_WORDS, Lang
+from espresso_ext.kaldi.phones import phones_of_pdfs
 from espresso_ext.kaldi.programs import check_path, model_info, quote, require_kaldi, tree_info
 from espresso_ext.lm.arpa import UNKNOWN, read_unigrams, rename_words
 from espresso_ext.lm.letters import SPELLING, spelling_entries
@@ -14,6 +15,10 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import Fingerprint, digest_files, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, files_of_step, finished, is_step, read_record
+
+LMS = ("lm.arpa", "lm.arpa.gz")
+SOURCES = ("tree", "phones.txt", LEXICON, UNITS, UNUSED_WORDS, SPELLING, "G.fst", *LMS)
+"""What our graph dirs keep of the files that they were made from, so that a recognizer can take new words."""
 
 
 class Graph:
@@ -65,6 +70,11 @@ def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Res
         shutil.copyfile(gmm.model, out.work / "final.mdl")
         for file in (lang.path / "words.txt", lang.path / "phones.txt", *lang.path.glob(SPELLING)):
             shutil.copyfile(file, out.work / file.name)
+        shutil.copyfile(gmm.tree, out.work / "tree")
+        shutil.copyfile(lm, out.work / LMS[lm.suffix == ".gz"])
+        entries = ((word, *phones) for word, variants in lang.lexicon().items() for phones in variants)
+        write_lines(out.work / LEXICON, map(" ".join, entries))
+        write_lines(out.work / UNITS, gmm.units or phones_of_pdfs(lang.path, gmm.model))
         copy_word_aligner(lang.path, out.work)
         shape = tree_info(gmm.tree)
         context = f"--context-size={shape['context-width']} --central-position={shape['central-position']}"
@@ -93,7 +103,7 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
         return {"summary": summary, "warnings": warnings, "id": identity, "tree": gmm.tree_id, "num_pdfs": num_pdfs}
 
     inputs = {"lang": lang.id, "lm": digest_files(require(lm, "the language model", 2)), "gmm": gmm.id}
-    return Output(out_dir, "make_graph", {"word_times": True, "lists_unused_words": True}, inputs).make(build)
+    return Output(out_dir, "make_graph", {"keeps_sources": True}, inputs).make(build)
 
 
 def _copy_lm(lm: Path, lang: Lang, copy: Path) -> tuple[list[str], list[str]]:

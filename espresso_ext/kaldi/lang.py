@@ -12,7 +12,7 @@ from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.letters import SPELLING
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
-from espresso_ext.runtime.files import Fingerprint, digest, digest_files, require, write_lines
+from espresso_ext.runtime.files import Fingerprint, digest, digest_files, read_lines, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
@@ -20,7 +20,9 @@ SILENCE, NOISE = "SIL", "SPN"
 UNUSED_WORDS = "unused_words.txt"
 """In a graph dir and beside its lattices: the words of words.txt that the LM lacks, and so the graph too."""
 UNITS = "units.txt"
-"""Only a CTC lang dir has this file. It names the model's outputs, one a line."""
+"""The phone or letter of each of a model's outputs, one a line. Of the lang dirs, only a CTC model's has this file."""
+LEXICON = "lexicon.txt"
+"""In a graph dir and a recognizer: the lang dir's pronunciations, without their word-position marks."""
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
 _SILENCE_COST = -math.log(0.5)
 
@@ -46,6 +48,15 @@ class Lang:
     def words(self) -> dict[str, str]:
         return read_words(self.path)
 
+    def lexicon(self) -> Lexicon:
+        """The pronunciations that the lang dir was made from."""
+        lexicon: Lexicon = {}
+        for _, line in read_lines(self.path / "phones/align_lexicon.txt"):
+            word, _, *phones = line.split()
+            if word not in ("<eps>", UNKNOWN):
+                lexicon.setdefault(word, []).append(tuple(map(unmarked, phones)))
+        return lexicon
+
     def read(self, name: str) -> str:
         return (self.path / name).read_text(encoding="utf-8").strip()
 
@@ -61,6 +72,14 @@ class Lang:
 def read_words(folder: Path) -> dict[str, str]:
     """Each word's number, from the folder's words.txt."""
     return read_table(folder / "words.txt", "word number")
+
+
+def read_pronunciations(folder: Path) -> Lexicon:
+    """The lexicon of a graph dir or a recognizer. We wrote it, so it needs none of `read_lexicon`'s slow checks."""
+    lexicon: Lexicon = {}
+    for word, *phones in (line.split() for _, line in read_lines(folder / LEXICON)):
+        lexicon.setdefault(word, []).append(tuple(phones))
+    return lexicon
 
 
 def unmarked(phone: str) -> str:

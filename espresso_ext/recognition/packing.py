@@ -1,28 +1,33 @@
 """A recognizer's folder: packing one after stage 8, and finding the best one in an experiment."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import stored_objective
+from espresso_ext.encoders.checkpoints import transformers_files
+from espresso_ext.encoders.checkpoints.hub import fetch_files, is_hub_name
 from espresso_ext.kaldi import nbest
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS
-from espresso_ext.kaldi.graph import Graph
+from espresso_ext.kaldi.graph import SOURCES, Graph
+from espresso_ext.kaldi.lang import LEXICON
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
 from espresso_ext.runtime.output import Output, Result, files_of_step, finished
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
-from espresso_ext.runtime.records import RECORD, find_record
+from espresso_ext.runtime.records import RECORD, find_record, read_record, written_files
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec
 
-VERSION = 3
-"""Older ones open too. Version 2 has no streams and no duration penalty, and version 1 also names no objective and no
-dev references."""
+VERSION = 4
+"""Older ones transcribe too. Version 3 has no lexicon, tree, LM or encoder. Version 2 also has no streams and no
+duration penalty, and version 1 also names no objective and no dev references."""
 HEADER = "recognizer.json"
-_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.fst", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
+_ENCODER = "encoder"
+_FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
 _FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors", "ids.json", "ids.model")
 
 
@@ -38,8 +43,8 @@ def pack_recognizer(
         )
     if chosen.get("system") != lattices.system:
         raise EspressoError(f"{scores} has not scored {lattices.path}.", "Run stage 8 again, or correct the paths.")
-    codes = FrameSpec.from_dict(facts["inputs"]["spec"]).codes
-    if is_unnamed(codes):
+    spec = FrameSpec.from_dict(facts["inputs"]["spec"])
+    if is_unnamed(codes := spec.codes):
         raise EspressoError(
             f"{models[0]} takes another tool's tokens, which a recognizer cannot make from audio.",
             "Tokenize with that tool, and run steps/decode.py.",
@@ -51,6 +56,7 @@ def pack_recognizer(
         )
     files = {member_name(number): model for number, model in enumerate(models, 1)}
     files |= {"HCLG.fst": graph.fst} | {name: lattices.path / name for name in _FROM_LATTICES}
+    files |= {name: graph.path / name for name in SOURCES} | _encoder_files(Path(spec.encoder))
     if quantizer:
         finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
         files |= {f"quantizer/{name}": quantizer / name for name in _FROM_QUANTIZER}
@@ -76,6 +82,41 @@ def pack_recognizer(
     return Output(out_dir, "pack_recognizer", {}, {"header": digest([header, lattices.system], read)}).make(build)
 
 
+def _encoder_files(encoder: Path) -> dict[str, Path]:
+    """The files of a local encoder, by their names in a recognizer. An encoder with a hub name is not packed."""
+    if not encoder.is_absolute():
+        return {}
+    if not encoder.exists():
+        warn(f"the encoder {encoder} is no longer there, and is not packed. To transcribe, give its new place.")
+        return {}
+    if encoder.is_file():
+        return {f"{_ENCODER}.pt": encoder}
+    settings = [file for file in encoder.glob("*.json") if file.name != RECORD]
+    return {f"{_ENCODER}/{file.name}": file for file in sorted([*settings, *transformers_files.weight_files(encoder)])}
+
+
+def encoder_of(recognizer: Path) -> str:
+    """The path of the encoder that the recognizer holds, or else the name or path that it was trained with."""
+    held = next(filter(Path.exists, (recognizer / _ENCODER, recognizer / f"{_ENCODER}.pt")), None)
+    return str(held.absolute()) if held else read_header(recognizer)["inputs"]["spec"]["encoder"]
+
+
+def require_lexicon(recognizer: Path, purpose: str) -> None:
+    """Refuse a recognizer that can only transcribe. `purpose` is a verb, such as "align"."""
+    if (recognizer / LEXICON).exists():
+        return
+    if (version := read_header(recognizer)["version"]) < VERSION:
+        raise EspressoError(
+            f"{recognizer} has format version {version}, which holds no lexicon or tree, so it cannot {purpose}.",
+            "Run its recipe's run.sh again with the same options. That makes the graph again and packs it, "
+            "and trains nothing.",
+        )
+    raise EspressoError(
+        f"{recognizer} has no {LEXICON}, so it cannot {purpose}.",
+        "Copy the whole folder. If its graph is not from steps/make_graph.py, make it with that, and pack again.",
+    )
+
+
 def member_name(number: int) -> str:
     """The file of an ensemble's member, counted from 1."""
     return f"final.{number}.pt"
@@ -87,12 +128,16 @@ def read_header(folder: Path) -> dict[str, Any]:
     return header
 
 
-def find_recognizer(folder: Path) -> Path:
+def find_recognizer(name: str | os.PathLike[str]) -> Path:
     """The folder itself if it is a recognizer, or else the recognizer below it that has the lowest dev WER.
 
     Only those that are up to date, and were scored on the current dev references, compete. The search follows no
     links, so those in exp/latest count nothing twice. Given exp/latest itself, its link is taken.
+    A hub name, `owner/name`, gives the downloaded folder.
     """
+    if is_hub_name(name):
+        return _download(os.fspath(name))
+    folder = Path(name)
     if (folder / "recognizer").is_symlink():
         folder = folder / "recognizer"
     if not folder.is_dir():
@@ -114,6 +159,16 @@ def find_recognizer(folder: Path) -> Path:
         message += "\nThey do not record their dev references, which are assumed to be the same."
     warn(message)
     return best
+
+
+def _download(name: str) -> Path:
+    """The recognizer's record lists its files, so a copy in the hub's cache is known to be whole without a network."""
+    remedy = "Give a repository with all the files of a recognizer's folder, or the path of a folder."
+    first = [HEADER, RECORD]
+    names = written_files(read_record(fetch_files(name, first, remedy)))
+    if outside := [each for each in names if Path(each).is_absolute() or ".." in Path(each).parts]:
+        raise EspressoError(f"the {RECORD} of {name} lists {outside[0]}, which is outside its folder.", remedy)
+    return fetch_files(name, [*first, *names, HEADER], remedy)
 
 
 def _up_to_date(found: list[Path], folder: Path) -> list[Path]:

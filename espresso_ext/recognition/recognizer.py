@@ -23,7 +23,7 @@ from espresso_ext.recognition.activity import (
     within_speech,
 )
 from espresso_ext.recognition.decoder import Decoder
-from espresso_ext.recognition.packing import find_recognizer, member_name, read_header
+from espresso_ext.recognition.packing import encoder_of, find_recognizer, member_name, read_header
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.progress import showing_progress
 from espresso_ext.stores.spec import FrameSpec
@@ -80,7 +80,9 @@ class Recognizer:
         self.path, self.device = folder.resolve(), device
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
-        self._decoder, spec = Decoder(self.path, header, device), FrameSpec.from_dict(header["inputs"]["spec"])
+        spec = FrameSpec.from_dict(header["inputs"]["spec"])
+        if not encoder and (held := encoder_of(self.path)) != spec.encoder:
+            encoder = held
         self._spec, self._detect_speech = spec, detect_speech
         self.frame_shift: float = spec.frame_shift
         """Seconds from one frame of the acoustic model's inputs to the next."""
@@ -109,12 +111,13 @@ class Recognizer:
         `encoder` is the new place of an encoder that has moved. With `detect_speech`, words are given only where
         voice activity detection finds speech.
         """
-        return cls(find_recognizer(Path(experiment)), device, os.fspath(encoder) if encoder else None, detect_speech)
+        return cls(find_recognizer(experiment), device, os.fspath(encoder) if encoder else None, detect_speech)
 
     def to(self, device: Any) -> "Recognizer":
         """Move the networks to a device, in place, and return self."""
         self._front_end.to(device)
-        self.device, self._decoder = str(device), Decoder(self.path, self._header, str(device))
+        self.device = str(device)
+        vars(self).pop("_decoder", None)
         vars(self).pop("_score", None)
         return self
 
@@ -152,6 +155,10 @@ class Recognizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_score"}
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.path, self._header, self.device)
 
     @cached_property
     def _score(self) -> Callable[[Iterable[Named]], Iterator[Named]]:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.checkpoints.hub import fetch_files
+from espresso_ext.encoders.checkpoints.hub import fetch_files, is_hub_name
 from espresso_ext.encoders.checkpoints.kinds import FBANK
 from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.encoders.python_api import AudioPipeline, PathLike
@@ -143,7 +142,7 @@ class Tokenizer(AudioPipeline):
 
 def find_quantizer(name: PathLike) -> Path:
     """The path, or the downloaded folder of a hub name. That is `owner/name`, where there is no folder `owner`."""
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", os.fspath(name)) or Path(name).parent.exists():
+    if not is_hub_name(name):
         return Path(name)
     files, remedy = [HEADER_FILE, ARRAYS_FILE, RECORD], "Give a repository with the files that Tokenizer.save wrote."
     folder = fetch_files(os.fspath(name), files, remedy)
