@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> None:
     if train:
         held_out.check_examples(train.path, train.text(), lattices.utterances)
         examples = tuple(each for each in choose_examples(train) if not held_out.is_in(each.split()))
-    settings = NeuralRescoring(model, scale, args.nbest, args.neural_weight, examples)
+    settings = NeuralRescoring(model, scale, args.nbest, args.neural_weight, examples, args.margin)
     rescore_nbest(lattices, args.graph_dir, settings, args.out_dir, jobs, args.device, texts)
 
 

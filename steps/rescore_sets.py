@@ -24,6 +24,7 @@ def main(argv: list[str] | None = None) -> None:
         flags += ["--examples", args.examples]
     if is_neural_lm(args.lm):
         flags += ["--nbest", args.nbest, "--neural-weight", args.neural_weight, "--device", args.device]
+        flags += ["--margin", args.margin]
     run_commands(rescore_sets(*folders, args.eval_sets.split(","), flags), args.dry_run)
 
 

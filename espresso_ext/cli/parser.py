@@ -83,6 +83,12 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--nbest", type=whole_number(1, 10_000), default=30, help="hypotheses that a neural LM scores"
         )
+        self.add_argument(
+            "--margin",
+            type=number(0, 1000),
+            default=5.0,
+            help="and only those that cost at most this more than the best",
+        )
         self.add_argument("--neural-weight", type=number(0.01, 1), default=0.7, help="its share of the LM score")
         self.add_device()
 

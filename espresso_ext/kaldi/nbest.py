@@ -1,10 +1,11 @@
 """N-best rescoring with a neural LM: lattices become lists of hypotheses, get the LM's costs, and become lattices."""
 
+import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
     from espresso_ext.lm.neural import NeuralLm
 
 SETTINGS = "neural_lm.json"
-_VERSION = 1
+_VERSION = 2
+"""Version 1 has no margin."""
 _EXAMPLES = 64
-_HYPOTHESES_AT_ONCE = 2000
+_UTTERANCES_AT_ONCE = 200
+_Lattice = list[list[str]]
+"""The fields of its key, of its arcs as `from to word [weight]`, and of its final state as `state [weight]`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class NeuralRescoring:
     """The neural LM's share of the LM score. The graph's n-gram LM keeps the rest."""
     examples: tuple[str, ...] = ()
     """Sentences for the model's prompt."""
+    margin: float | None = None
+    """A hypothesis is dropped if it costs this much more than the best. If only one is left, the model is not run."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / SETTINGS, {"version": _VERSION} | asdict(self))
@@ -47,9 +53,17 @@ class NeuralRescoring:
         del stored["version"]
         return cls(**stored | {"examples": tuple(stored["examples"])})
 
+    def language_model(self, device: str) -> "NeuralLm":
+        return _load(self.model, self.examples, device)
+
     def nbest_pipe(self) -> str:
         """The pipe from lattices to the text of a linear lattice for each of their best hypotheses."""
         return f"lattice-to-nbest --acoustic-scale={self.acoustic_scale} --n={self.nbest} ark:- ark,t:-"
+
+    def close_to_best(self, costs: Sequence[float]) -> list[int]:
+        """The places of the hypotheses that lie within the margin."""
+        limit = min(costs) + (math.inf if self.margin is None else self.margin)
+        return [place for place, cost in enumerate(costs) if cost <= limit]
 
     def merging_pipe(self, folder: Path) -> str:
         """The pipe from the output of `add_neural_costs` to lattices. `folder` has the graph's G.fst."""
@@ -62,25 +76,38 @@ def choose_examples(data: DataDir) -> tuple[str, ...]:
     return tuple(random.Random(0).sample(sentences, min(len(sentences), _EXAMPLES)))
 
 
+def neural_costs(lm: "NeuralLm", lists: Sequence[Sequence[Sequence[str]]]) -> list[list[float]]:
+    """The LM's cost of each hypothesis of each list. A hypothesis that has no rival costs nothing."""
+    costs = iter(lm.costs([join_pieces(labels) for rivals in lists if len(rivals) > 1 for labels in rivals]))
+    return [list(islice(costs, len(rivals))) if len(rivals) > 1 else [0.0] * len(rivals) for rivals in lists]
+
+
 def add_neural_costs(folder: Path, lists: list[Path], device: str) -> int:
     """Copy each output of `nbest_pipe` to <its name>.scored, with the weighted costs added to its hypotheses.
 
-    `folder` has the settings and words.txt. Returns the number of hypotheses.
+    `folder` has the settings and words.txt. Returns the number of hypotheses that were kept.
     """
     settings, count = NeuralRescoring.load(folder), 0
     assert settings
-    lm = _load(settings.model, settings.examples, device)
+    lm = settings.language_model(device)
     spellings = {number: word for word, number in read_words(folder).items() if number != "0"}
 
+    def close_ones(lattices: list[_Lattice]) -> list[_Lattice]:
+        weights = ([row[-1].split(",") for row in lattice[1:] if len(row) in (2, 4)] for lattice in lattices)
+        costs = [sum(float(w[0]) + settings.acoustic_scale * float(w[1]) for w in each) for each in weights]
+        return [lattices[place] for place in settings.close_to_best(costs)]
+
+    def words(lattice: _Lattice) -> list[str]:
+        return [spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings]
+
     def scored(file: Path, lines: TextIO) -> Iterator[str]:
-        """A lattice is its key, its arcs as `from to word [weight]`, and its final state as `state [weight]`."""
         nonlocal count
         lattices = (list(rows) for has_fields, rows in groupby(map(str.split, lines), bool) if has_fields)
-        while some := list(islice(lattices, _HYPOTHESES_AT_ONCE)):
-            count += len(some)
-            labels = ([spellings[arc[2]] for arc in lattice[1:-1] if arc[2] in spellings] for lattice in some)
-            sentences = list(map(join_pieces, labels))
-            for (*before, (state, *weight)), cost in zip(some, lm.costs(sentences), strict=True):
+        utterances = (close_ones(list(each)) for _, each in groupby(lattices, lambda it: it[0][0].rpartition("-")[0]))
+        while some := list(islice(utterances, _UTTERANCES_AT_ONCE)):
+            count += sum(map(len, some))
+            costs = neural_costs(lm, [list(map(words, rivals)) for rivals in some])
+            for (*before, (state, *weight)), cost in zip(chain(*some), chain(*costs), strict=True):
                 graph_cost, rest = (weight or ["0,0,"])[0].split(",", 1)
                 yield from map(" ".join, before)
                 yield f"{state} {float(graph_cost) + settings.weight * cost},{rest}\n"

@@ -13,9 +13,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from espresso_ext.compute.backends import has_bf16
+from espresso_ext.compute.backends import has_bf16, plain_ops
 from espresso_ext.compute.device import choose_device
+from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.threads import parallel_map
+from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.data.text import join_words
 from espresso_ext.runtime.errors import EspressoError
 
@@ -77,8 +79,19 @@ def _load(name: str) -> tuple[Any, Any, bool]:
     return tokenizer, model, not loading["missing_keys"]
 
 
+class _KernelLinear(torch.nn.Module):
+    """A linear layer that runs on our kernels."""
+
+    def __init__(self, ops: TorchOps, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self._apply_rows = ops.linear(weight.detach(), torch.zeros(len(weight)) if bias is None else bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._apply_rows(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+
+
 class NeuralLm:
-    """`name` is a model on the hub, or a folder. It runs in bf16 where the device has it, unless `exact` is set.
+    """`name` is a model on the hub, or a folder. Unless `exact` is set, it runs in int8 on our kernels, or in bf16.
 
     The model first reads as many of the `examples` as fit its prompt, which shows it what kind of sentence to expect.
     """
@@ -107,8 +120,8 @@ class NeuralLm:
                 f"{name} is not a whole causal LM with a start token and plain attention.",
                 "Give a model such as GPT-2, Llama, SmolLM or Qwen.",
             )
-        if not exact and has_bf16(self._device):
-            self._use_bf16()
+        if not exact:
+            self._lower_precision()
 
     def costs(self, sentences: Sequence[Sequence[str]]) -> list[float]:
         """The negative log probability of each sequence of words as a whole sentence."""
@@ -182,11 +195,22 @@ class NeuralLm:
         except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
             return False
 
-    def _use_bf16(self) -> None:
+    def _lower_precision(self) -> None:
         # GPT-2's logits lie near -100, where bf16 has steps of 0.5. Centring them leaves the probabilities the same.
         if not getattr(self._model.config, "final_logit_softcapping", None):
             head = self._model.get_output_embeddings()
             head.weight = torch.nn.Parameter(head.weight - head.weight.mean(0))
-        for weight in self._model.parameters():  # The buffers, such as the rotary frequencies, need fp32.
-            weight.data = weight.data.bfloat16()
-        self._read_prompt()
+        if self._device.type == "cpu" and isinstance(ops := plain_ops(self._device, "int8"), NativeOps):
+            self._use_kernels(ops)  # The prompt keeps its exact keys and values.
+        elif has_bf16(self._device):
+            for weight in self._model.parameters():  # The buffers, such as the rotary frequencies, need fp32.
+                weight.data = weight.data.bfloat16()
+            self._read_prompt()
+
+    def _use_kernels(self, ops: NativeOps) -> None:
+        from transformers.pytorch_utils import Conv1D
+
+        for name, layer in list(self._model.named_modules()):
+            if type(layer) in (torch.nn.Linear, Conv1D):
+                weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+                self._model.set_submodule(name, _KernelLinear(ops, weight, layer.bias))
