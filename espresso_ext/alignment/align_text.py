@@ -1,4 +1,4 @@
-"""The step that writes the times of a corpus's words and phones."""
+"""The step that writes the times of a corpus's sentences, words and phones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,23 +12,40 @@ from espresso_ext.alignment.corpus import METHOD_VERSION, Aligning, require_tran
 from espresso_ext.data.ids import file_ids, safe_ids
 from espresso_ext.data.tags import split_tags
 from espresso_ext.importing.annotations.naming import annotation_stems
-from espresso_ext.importing.annotations.tiers import SUFFIXES, Tier
+from espresso_ext.importing.annotations.tiers import SUFFIXES, Interval, Tier
 from espresso_ext.importing.annotations.writing import write_tiers
 from espresso_ext.importing.importer import Corpus
 from espresso_ext.importing.naming import Sound, final_source
+from espresso_ext.recognition.captions import subtitles
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import write_json, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 
-FORMATS = ("textgrid", "eaf", "ctm", "json")
+FORMATS = (*SUFFIXES, "ctm", "json")
 UNALIGNED = "unaligned.txt"
 _JSON_VERSION = 1
+_WELL_HEARD = 0.3
+_LONGEST_PAUSE = 1.5
+"""A subtitle does not stay on the screen through so many seconds of pause."""
 
 
-class _Spoken(NamedTuple):
+class _Sentence(NamedTuple):
     speaker: str | None
-    word: AlignedWord
+    words: list[AlignedWord]
+
+    @property
+    def timed(self) -> list[AlignedWord]:
+        return [word for word in self.words if word.phones]
+
+    def written(self) -> list[Interval]:
+        """The words that have times, with their punctuation and spaces."""
+        return [word.interval._replace(text=word.token.written.text) for word in self.timed]
+
+    @property
+    def interval(self) -> Interval:
+        words = self.written()
+        return Interval(words[0].start, words[-1].end, "".join(word.text for word in words).strip())
 
 
 @dataclass
@@ -36,7 +53,7 @@ class _Recording:
     name: str
     sound: Sound
     """Its first utterance."""
-    words: list[_Spoken] = field(default_factory=list)
+    sentences: list[_Sentence] = field(default_factory=list)
     """They are in the order of the transcripts."""
     speakers: dict[str | None, None] = field(default_factory=dict)
     """They are in the corpus's order, which is that of an annotation's tiers."""
@@ -45,9 +62,13 @@ class _Recording:
     def seconds(self) -> float:
         return self.sound.header[0] / self.sound.header[1]
 
-    def timed(self) -> list[_Spoken]:
+    def timed(self) -> list[_Sentence]:
+        """The sentences that have times, in the order of time."""
+        return sorted((each for each in self.sentences if each.timed), key=lambda each: each.interval)
+
+    def words(self) -> list[AlignedWord]:
         """The words that have times, in the order of time."""
-        return sorted((each for each in self.words if each.word.phones), key=lambda each: each.word.interval)
+        return sorted((word for each in self.sentences for word in each.timed), key=lambda word: word.interval)
 
 
 def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_dir: Path, jobs: Jobs) -> Result:
@@ -82,7 +103,7 @@ def align_text(aligning: Aligning, corpus: Corpus, form: str, plot: bool, out_di
 
 
 def _is_doubtful(alignment: Alignment) -> bool:
-    return sum(word.is_heard for word in alignment.words) < len(alignment.words) / 2
+    return sum(word.confidence >= _WELL_HEARD for word in alignment.words) < len(alignment.words) / 2
 
 
 def _unaligned(sound: Sound, alignment: Alignment) -> Iterator[str]:
@@ -93,7 +114,7 @@ def _unaligned(sound: Sound, alignment: Alignment) -> Iterator[str]:
         if is_timed:
             time = words[-1].interval.end
         else:
-            text = " ".join(word.token.spelling for word in words)
+            text = "".join(word.token.written.text for word in words).strip()
             where = f"{sound.entry.where}, words {count + 1} to {count + len(words)}"
             yield f"{where}: no speech after {time:.2f} s fits: {text}"
         count += len(words)
@@ -107,13 +128,13 @@ def _recordings(sound: list[Sound], alignments: list[Alignment]) -> list[_Record
         for first, name in zip(first_utterances, _recording_names(first_utterances), strict=True)
     }
     spoken = [
-        (utterance.audio, [_Spoken(word.token.speaker or utterance.entry.speaker, word) for word in alignment.words])
-        for utterance, alignment in zip(sound, alignments, strict=True)
+        (each.audio, [_Sentence(it[0].token.written.speaker or each.entry.speaker, it) for it in found.sentences()])
+        for each, found in zip(sound, alignments, strict=True)
     ]
-    for audio, words in spoken:
-        recordings[audio.source].speakers |= dict.fromkeys(each.speaker for each in words)
-    for audio, words in sorted(spoken, key=lambda pair: pair[0].start):
-        recordings[audio.source].words += words
+    for audio, sentences in spoken:
+        recordings[audio.source].speakers |= dict.fromkeys(each.speaker for each in sentences)
+    for audio, sentences in sorted(spoken, key=lambda pair: pair[0].start):
+        recordings[audio.source].sentences += sentences
     return sorted(recordings.values(), key=lambda each: each.name)
 
 
@@ -129,9 +150,9 @@ def _recording_names(utterances: list[Sound]) -> list[str]:
 
 
 def _write(out: Output, recordings: list[_Recording], form: str) -> None:
-    """Praat and ELAN have no place for confidences, so words.ctm is written beside their files."""
+    """Annotations and subtitles have no place for confidences, so words.ctm is written beside them."""
     folder = out.work
-    timed = [(each.name, word) for each in recordings for _, word in each.timed()]
+    timed = [(each.name, word) for each in recordings for word in each.words()]
     if form != "json":
         write_lines(
             folder / "words.ctm", (f"{_ctm(name, *word.interval)} {word.confidence:.2f}" for name, word in timed)
@@ -143,10 +164,13 @@ def _write(out: Output, recordings: list[_Recording], form: str) -> None:
     for each in recordings:
         if form == "json":
             facts = {"version": _JSON_VERSION, "id": each.name, "source": final_source(each.sound.audio, out)}
-            write_json(folder / f"{each.name}.json", facts | {"words": [_as_json(*word) for word in each.words]})
+            words = [_as_json(speaker, word) for speaker, sentence in each.sentences for word in sentence]
+            sentences = [it.interval._asdict() | {"speaker": it.speaker} for it in each.timed()]
+            write_json(folder / f"{each.name}.json", facts | {"words": words, "sentences": sentences})
         elif form in SUFFIXES:
             media = None if each.sound.audio.is_command else Path(final_source(each.sound.audio, out))
-            write_tiers(folder / f"{stems[each.name]}{SUFFIXES[form]}", _tiers(each), each.seconds, media)
+            tiers = _subtitles(each) if form in ("srt", "vtt") else _tiers(each)
+            write_tiers(folder / f"{stems[each.name]}{SUFFIXES[form]}", tiers, each.seconds, media)
 
 
 def _ctm(recording: str, start: float, end: float, text: str) -> str:
@@ -156,46 +180,55 @@ def _ctm(recording: str, start: float, end: float, text: str) -> str:
 def _as_json(speaker: str | None, word: AlignedWord) -> dict[str, object]:
     start, end = word.interval[:2] if word.phones else (None, None)
     phones = [{"phone": phone.text, "start": phone.start, "end": phone.end} for phone in word.phones]
-    facts = {"word": word.token.spelling, "start": start, "end": end, "confidence": word.confidence}
+    facts = {"word": word.token.written.spelling, "start": start, "end": end, "confidence": word.confidence}
     return facts | {"speaker": speaker, "phones": phones}
 
 
-def _tiers(recording: _Recording) -> list[Tier]:
-    """The tiers `words` and `phones`. If any words overlap, each speaker has a pair, or several if need be."""
-    lanes = _lanes([word for _, word in recording.timed()]) or [[]]
-    named = {"": lanes[0]}
-    if len(lanes) > 1:
-        speakers: dict[str, list[AlignedWord]] = {name or recording.name: [] for name in recording.speakers}
-        for speaker, word in recording.timed():
-            speakers[speaker or recording.name].append(word)
-        named = {
-            f"{speaker} ({number}) - " if number > 1 else f"{speaker} - ": lane
-            for speaker, words in speakers.items()
-            for number, lane in enumerate(_lanes(words), 1)
-        }
+def _subtitles(recording: _Recording) -> list[Tier]:
+    """Each sentence begins a subtitle."""
     return [
-        tier
-        for prefix, words in named.items()
-        for tier in (
-            Tier(f"{prefix}words", [word.interval for word in words]),
-            Tier(f"{prefix}phones", [phone for word in words for phone in word.phones]),
-        )
+        Tier("", [cue for sentence in lane for cue in subtitles(sentence.written(), _LONGEST_PAUSE)])
+        for lane in _lanes(recording.timed())
     ]
 
 
-def _lanes(words: list[AlignedWord]) -> list[list[AlignedWord]]:
-    """Deal words, which are in the order of time, into as few lists as avoid overlaps."""
-    lanes: list[list[AlignedWord]] = []
-    for word in words:
-        if lane := next((each for each in lanes if each[-1].interval.end <= word.interval.start), None):
-            lane.append(word)
+def _tiers(recording: _Recording) -> list[Tier]:
+    """The tiers `words`, `phones` and `sentences`. If any sentences overlap, each speaker has such tiers."""
+    lanes = _lanes(recording.timed()) or [[]]
+    named = {"": lanes[0]}
+    if len(lanes) > 1:
+        speakers: dict[str, list[_Sentence]] = {name or recording.name: [] for name in recording.speakers}
+        for sentence in recording.timed():
+            speakers[sentence.speaker or recording.name].append(sentence)
+        named = {
+            f"{speaker} ({number}) - " if number > 1 else f"{speaker} - ": lane
+            for speaker, sentences in speakers.items()
+            for number, lane in enumerate(_lanes(sentences), 1)
+        }
+    tiers = []
+    for prefix, sentences in named.items():
+        words = [word for each in sentences for word in each.timed]
+        tiers += [
+            Tier(f"{prefix}words", [word.interval for word in words]),
+            Tier(f"{prefix}phones", [phone for word in words for phone in word.phones]),
+            Tier(f"{prefix}sentences", [each.interval for each in sentences]),
+        ]
+    return tiers
+
+
+def _lanes(sentences: list[_Sentence]) -> list[list[_Sentence]]:
+    """Deal sentences, which are in the order of time, into as few lists as avoid overlaps."""
+    lanes: list[list[_Sentence]] = []
+    for sentence in sentences:
+        if lane := next((each for each in lanes if each[-1].interval.end <= sentence.interval.start), None):
+            lane.append(sentence)
         else:
-            lanes.append([word])
+            lanes.append([sentence])
     return lanes
 
 
 def _draw(file: Path, recording: _Recording) -> None:
     from espresso_ext.report.alignment import draw_alignment
 
-    words = [(word.interval, word.confidence, word.phones) for _, word in recording.timed()]
+    words = [(word.interval, word.confidence, word.phones) for word in recording.words()]
     draw_alignment(file, recording.sound.audio, recording.seconds, words)

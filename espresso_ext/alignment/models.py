@@ -1,70 +1,123 @@
-"""Finding the lexicon, the tree and the GMM that belong to a recognizer. Decoding needs none of them."""
+"""The networks that can align: one of our recognizers, or a pretrained model with a CTC head."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
-from espresso_ext.kaldi.align import Gmm
-from espresso_ext.kaldi.lang import Lang
-from espresso_ext.recognition.packing import find_recognizer
-from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.files import digest
+import numpy as np
+from more_itertools import peekable
+
+from espresso_ext.acoustic.objectives import stored_objective
+from espresso_ext.data.audio import Audio
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.checkpoints.hub import has_model, is_hub_name
+from espresso_ext.encoders.checkpoints.transformers_files import CONFIG
+from espresso_ext.encoders.feature_source import BF16_IF_FAST, FeatureSource
+from espresso_ext.encoders.to_store import encoder_id
+from espresso_ext.kaldi.ctc import SPACE
+from espresso_ext.kaldi.lang import LEXICON, NOISE, SILENCE, UNITS, read_pronunciations
+from espresso_ext.lm.lexicon import Lexicon
+from espresso_ext.recognition.encoder_heads.ctc import CtcHead, classifier
+from espresso_ext.recognition.encoder_heads.head import CannotTranscribe
+from espresso_ext.recognition.packing import HEADER, encoder_of, find_recognizer, read_header, require_lexicon
+from espresso_ext.recognition.recognizer import Recognizer
+from espresso_ext.runtime.errors import EspressoError, some, warn
+from espresso_ext.runtime.files import digest, digest_files, read_lines
 from espresso_ext.runtime.output import files_of_step
-from espresso_ext.runtime.records import RECORD, Record, find_record, read_record, written_files
-
-_PLACES = ("*", "data/*", "gmm*/*", "gmm*/*/graph", "chain*/*", "chain*/*/graph", "ctc/*", "ctc/*/graph")
-"""Where the steps' folders lie, from the work dir or its exp/."""
+from espresso_ext.runtime.records import read_record, written_files
+from espresso_ext.stores.spec import FrameSpec
 
 
-@dataclass(frozen=True)
-class Models:
-    recognizer: Path
-    lang: Lang
-    network_tree: Gmm
-    """The tree and transition model of the network's outputs. For a cross-entropy model, this is the GMM."""
-    gmm: Gmm
-    """A CTC model has no GMM, so this is its tree again."""
+class Model(ABC):
+    """It is cheap to make and to pickle. Only `logits` loads the weights."""
 
-    @classmethod
-    def find(cls, experiment: Path) -> "Models":
-        """Follow the fingerprints in the steps' records, from the recognizer's graph back to what it was made of."""
-        recognizer = find_recognizer(experiment)
-        fst = written_files(read_record(recognizer))["HCLG.fst"]
+    outputs: list[str]
+    """The phone or letter of each output of the network. Silence and CTC's blank are both SIL."""
+    frame_shift: float
+    is_ctc: bool
 
-        def nearest(what: str, steps: set[str], is_wanted: Callable[[Path, Record], bool]) -> tuple[Path, Record]:
-            for folder, record in _steps_around(recognizer):
-                if record["step"] in steps and is_wanted(folder, record):
-                    return folder, record
+    @cached_property
+    def units(self) -> list[str]:
+        """The phones or letters of which words are made."""
+        return sorted(set(self.outputs) - {SILENCE, SPACE, NOISE})
+
+    def lexicon(self) -> Lexicon:
+        """A CTC model needs none, since it spells its words."""
+        return {}
+
+    @abstractmethod
+    def identities(self) -> dict[str, str]:
+        """Fingerprints of all that the model reads, for a step's inputs."""
+
+    @abstractmethod
+    def logits(self, audio: list[Audio]) -> Iterator[np.ndarray]:
+        """The [frames, outputs] log probabilities of each short utterance, up to a constant for each frame."""
+
+
+def open_model(name: str, device: str, encoder: str | None) -> Model:
+    """`name` is a folder or a hub name, of either kind of model. `encoder` is a recognizer's encoder, if it moved."""
+    is_pretrained = has_model(name) if is_hub_name(name) else (Path(name) / CONFIG).exists()
+    if not is_pretrained or (Path(name) / HEADER).exists():
+        return PackedRecognizer(find_recognizer(name), device, encoder)
+    if encoder:
+        raise EspressoError(f"{name} is its own encoder.", "Leave out --encoder.")
+    return PretrainedCtc(Checkpoint.open(name), device)
+
+
+class PackedRecognizer(Model):
+    def __init__(self, folder: Path, device: str, encoder: str | None) -> None:
+        require_lexicon(folder, "align")
+        self._folder, self._device, self._encoder, header = folder.resolve(), device, encoder, read_header(folder)
+        self.outputs = [line.strip() for _, line in read_lines(folder / UNITS)]
+        self.frame_shift, self.is_ctc = header["frame_shift"], stored_objective(header, folder).targets == "transcripts"
+
+    def lexicon(self) -> Lexicon:
+        return {} if self.is_ctc else read_pronunciations(self._folder)
+
+    def identities(self) -> dict[str, str]:
+        folder, spec = self._folder, FrameSpec.from_dict(read_header(self._folder)["inputs"]["spec"])
+        checksums = [stamp.checksum for stamp in written_files(read_record(folder)).values()]
+        inputs = {"models": digest([checksums, digest_files(folder / LEXICON)], files_of_step(folder))}
+        if not spec.is_foreign:  # Loading the recognizer refuses another tool's features.
+            encoder = self._encoder or (held if (held := encoder_of(folder)) != spec.encoder else None)
+            inputs["encoder"] = encoder_id(FeatureSource.like(spec, "fp32", folder, encoder, "cpu").checkpoint)
+        return inputs
+
+    def logits(self, audio: list[Audio]) -> Iterator[np.ndarray]:
+        recognizer = Recognizer(self._folder, self._device, self._encoder, detect_speech=False)
+        scored = peekable(recognizer.acoustic_scores(audio))  # Audio that is too short for a frame is not among them.
+        for key in map(str, range(len(audio))):
+            has_frames = scored and scored.peek()[0] == key
+            yield next(scored)[1] + recognizer.log_prior if has_frames else np.empty((0, len(self.outputs)))
+
+
+class PretrainedCtc(Model):
+    is_ctc = True
+
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        try:
+            if not any(kind.endswith("ForCTC") for kind in checkpoint.config.get("architectures") or []):
+                raise CannotTranscribe("it has no CTC head")
+            self._head = CtcHead.open(checkpoint)
+            letters = [self._head.letters.get(number, "") for number in range(checkpoint.config["vocab_size"])]
+            if 2 * len(pieces := [each for each in letters if len(each) > 1]) > len(letters):
+                raise CannotTranscribe(f"its CTC head gives pieces of words, such as {some(pieces, 3)}")
+        except CannotTranscribe as reason:
             raise EspressoError(
-                f"aligning needs the {what} that {recognizer} was made with, and it is not in the folders around it.",
-                "Give the experiment in its work dir, with data/ and exp/. If stage 2 was redone, run the rest again.",
-            )
+                f"{checkpoint.name} cannot align, since {reason}.",
+                "Give a recognizer, or a model with a CTC head of letters, such as facebook/wav2vec2-base-960h.",
+            ) from None
+        for message in checkpoint.warnings:
+            warn(message)
+        self._source = FeatureSource(checkpoint, checkpoint.config["num_hidden_layers"], BF16_IF_FAST, device)
+        self.outputs = [{"": SILENCE, " ": SPACE}.get(letter, letter) for letter in letters]
+        self.frame_shift = checkpoint.hop / checkpoint.sample_rate
 
-        _, graph = nearest("graph", {"make_graph"}, lambda _, it: fst.same_content(written_files(it)["HCLG.fst"]))
-        langs, trees = {"prepare_lang", "prepare_ctc_lang"}, {"train_gmm", "make_chain", "prepare_ctc_lang"}
-        lang, _ = nearest("lang dir", langs, lambda path, _: Lang(path).id == graph["inputs"]["lang"])
-        tree, record = nearest("tree", trees, partial(_is_model_of, graph))
-        gmm = tree
-        if record["step"] == "make_chain":
-            gmm, _ = nearest("GMM", {"train_gmm"}, lambda path, _: Gmm(path).id == record["inputs"]["gmm"])
-        return cls(recognizer, Lang(lang), Gmm(tree), Gmm(gmm))
+    def identities(self) -> dict[str, str]:
+        return {"encoder": encoder_id(self._source.checkpoint), "head": digest_files(*self._head.files.values())}
 
-    def id(self) -> str:
-        folders = (self.recognizer, self.lang.path, self.network_tree.path, self.gmm.path)
-        checksums = [[stamp.checksum for stamp in written_files(read_record(each)).values()] for each in folders]
-        return digest(checksums, [file for each in folders for file in files_of_step(each)])
-
-
-def _is_model_of(graph: Record, folder: Path, record: Record) -> bool:
-    """A graph has a copy of its model, so a model of another size need not be read."""
-    has_size = record["files"]["final.mdl"] == graph["files"]["final.mdl"]
-    return has_size and Gmm(folder).id == graph["inputs"]["gmm"]
-
-
-def _steps_around(folder: Path) -> Iterator[tuple[Path, Record]]:
-    for parent in folder.resolve().parents[:-1]:
-        for place in _PLACES:
-            for file in sorted(parent.glob(f"{place}/{RECORD}")):
-                if record := find_record(file.parent):
-                    yield file.parent, record
+    def logits(self, audio: list[Audio]) -> Iterator[np.ndarray]:
+        classify = classifier(self._source.checkpoint)
+        for pieces in self._source.features(self._source.load(), audio):
+            yield classify(np.concatenate(list(pieces)))

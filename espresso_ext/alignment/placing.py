@@ -1,68 +1,91 @@
-"""Step 3 of alignment: deciding roughly where each part of a transcript lies, from the decoded words."""
+"""Placing a text of any length in its frames, by searching one short window after another.
 
-from collections.abc import Iterator
-from itertools import pairwise
+Each window ends at an anchor, and begins a few well-heard words before the end of the last window's path. So an anchor
+that agrees only by chance does no harm, and a missing chapter does not scatter the words around it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
+from statistics import fmean
 from typing import NamedTuple
 
-from espresso_ext.alignment.matching import match
-from espresso_ext.data.audio import Audio
-from espresso_ext.kaldi.ctm import Word
-from espresso_ext.kaldi.likelihoods import MAX_SECONDS
-from espresso_ext.lm.lexicon import Lexicon
-from espresso_ext.recognition.activity import Span
+import numpy as np
 
-_SHORTEST_PHONE, _LONGEST_PHONE = 0.04, 0.3
-"""Bounds on the mean seconds of a phone, by which text is judged to fit a stretch of speech."""
-_SLACK = 0.3
-"""The seconds that a word may take from its neighbours, or leave to them."""
-_UNKNOWN_PHONES = 8
-"""The most phones that a word without a pronunciation is taken to have."""
+from espresso_ext.alignment.anchors import find_anchors
+from espresso_ext.alignment.posteriors import FIRST_UNIT, Posteriors
+from espresso_ext.alignment.viterbi import Unit, Word, best_path
+
+_STEP_SECONDS, _STEP_WORDS = 20, 75
+"""A window ends about this far beyond the last one, and is at most three times as large."""
+_WORDS_AGAIN, _WELL_HEARD = 3, 0.5
+"""The path is searched again from so many words before its end that have this confidence."""
+_SHORTEST_PHONE = 0.02
 
 
-class Stretch(NamedTuple):
-    span: Span
-    positions: list[int | None]
-    """The position of each of its words in the text, or None for speech that has no text."""
-    is_match: bool = False
+class Placed(NamedTuple):
+    position: int
+    units: list[Unit]
+    confidences: list[float]
+    """There is one for each unit."""
 
 
-def place(audio: Audio, text: list[str], heard: list[Word], lexicon: Lexicon, unspoken: set[int]) -> list[Stretch]:
-    """Stretches in the order of time. They lack the positions in `unspoken`, and any other text that fits nowhere."""
-    positions = [position for position in range(len(text)) if position not in unspoken]
-    first, last = audio.start, audio.start + audio.duration()
-    spans = [Span(first, first)]
-    for word in heard:  # The decoder's times are rounded, so they can overlap.
-        start = min(max(word.start, spans[-1].end), last)
-        spans.append(Span(start, min(max(word.start + word.duration, start), last)))
-    spans = [*spans[1:], Span(last, last), spans[0]]  # Positions -1 and len(heard) stand for the recording's ends.
-
-    stretches: list[Stretch] = []
-    pairs = [
-        (-1, -1),
-        *match([text[at] for at in positions], [word.word for word in heard]),
-        (len(positions), len(heard)),
-    ]
-    for (said_before, heard_before), (said, found) in pairwise(pairs):
-        phones = {at: len(lexicon.get(text[at], [()])[0]) for at in positions[said_before + 1 : said]}
-        gap = Span(spans[heard_before].end, spans[found].start)
-        stretches += _between(phones, spans[heard_before + 1 : found], gap, is_all=len(pairs) == 2)
-        if said < len(positions):
-            stretches.append(Stretch(spans[found], [positions[said]], is_match=True))
-    return stretches
+class _Point(NamedTuple):
+    frame: int
+    position: int
 
 
-def _between(phones: dict[int, int], speech: list[Span], gap: Span, is_all: bool) -> Iterator[Stretch]:
-    """Fill the gap between two matches. `phones` has the number of phones of each word that lies between them.
+def place(words: Sequence[Word], posteriors: Posteriors) -> list[Placed]:
+    """The words that were spoken, in order."""
+    step, placed = _Point(round(_STEP_SECONDS / posteriors.frame_shift), _STEP_WORDS), list[Placed]()
 
-    With `is_all`, nothing has matched. The decoder is then no guide, and the text need only fit the gap.
-    """
-    spoken = sum(end - start for start, end in speech)
-    if speech and gap.end - gap.start > MAX_SECONDS / 2:
-        gap = Span(speech[0].start, speech[-1].end)
-    least = _SHORTEST_PHONE * sum(count or 1 for count in phones.values())
-    most = _LONGEST_PHONE * sum(count or _UNKNOWN_PHONES for count in phones.values())
-    seconds = gap.end - gap.start
-    if phones and least <= (seconds if is_all else min(seconds, 2 * spoken)) + _SLACK and seconds < MAX_SECONDS - 1:
-        yield Stretch(gap, [None, *phones, None] if spoken > most + _SLACK else [*phones])
-    else:
-        yield from (Stretch(span, [None]) for span in speech)
+    def moved(point: _Point, steps: int) -> _Point:
+        """It goes on to the start of a sentence, if one is near. A part of one would fit other speech too easily."""
+        frame, position = (max(at + steps * size, 0) for at, size in zip(point, step, strict=True))
+        near = range(position, min(position + step.position // 2, len(words)))
+        return _Point(frame, next((each for each in near if words[each].starts_sentence), position))
+
+    for stop in _stops([*_anchors(words, posteriors), _Point(len(posteriors.values), len(words))], step, moved):
+        start = _back_up(placed, moved(stop, -3))
+        path = best_path(words[start.position : stop.position], posteriors, slice(start.frame, stop.frame))
+        for position, units in path.items():
+            placed.append(Placed(start.position + position, units, [posteriors.confidence(*unit) for unit in units]))
+    return placed
+
+
+def _back_up(placed: list[Placed], earliest: _Point) -> _Point:
+    """Take the last words off `placed`, and return the point after those that remain."""
+    wanted = _WORDS_AGAIN
+    while placed:
+        position, units, confidences = placed[-1]
+        if not wanted or units[0].first < earliest.frame or position < earliest.position:
+            return _Point(max(units[-1].stop, earliest.frame), max(position + 1, earliest.position))
+        wanted -= fmean(confidences) >= _WELL_HEARD
+        placed.pop()
+    return earliest
+
+
+def _anchors(words: Sequence[Word], posteriors: Posteriors) -> list[_Point]:
+    """A unit that repeats counts once, in the text and in the speech."""
+    best = np.where(posteriors.speech() > 0, posteriors.values[:, FIRST_UNIT:].argmax(1) + FIRST_UNIT, 0)
+    starts = np.flatnonzero(np.diff(best, prepend=-1))
+    is_long = np.diff(starts, append=len(best)) >= (
+        1 if posteriors.is_ctc else _SHORTEST_PHONE / posteriors.frame_shift
+    )
+    heard = ((int(best[frame]), int(frame)) for frame in starts[is_long] if best[frame])
+    written = ((unit, position) for position, word in enumerate(words) for each in word.variants[:1] for unit in each)
+    text, speech = ([next(run) for _, run in groupby(units, itemgetter(0))] for units in (written, heard))
+    pairs = find_anchors([unit for unit, _ in text], [unit for unit, _ in speech])
+    return [_Point(speech[column][1], text[row][1]) for row, column in pairs]
+
+
+def _stops(anchors: list[_Point], step: _Point, moved: Callable[[_Point, int], _Point]) -> Iterator[_Point]:
+    """Where the windows end. Of a long stretch with no anchor, only the beginning and the end are searched."""
+    last = _Point(0, 0)
+    for anchor, following in pairwise([last, *anchors]):
+        if following.frame > last.frame + step.frame or following.position > last.position + step.position:
+            if anchor != last:
+                yield (last := anchor)
+            if (reach := _Point(*map(min, moved(anchor, 2), following))) != following:
+                yield reach
+    yield anchors[-1]

@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
+
+from more_itertools import map_reduce
 
 from espresso_ext.alignment.aligner import AlignedWord, Alignment
 from espresso_ext.alignment.corpus import METHOD_VERSION, Aligning, require_transcripts
@@ -24,8 +26,8 @@ LEFT_OUT = "left_out.txt"
 MIN_CONFIDENCE = 0.3
 _MIN_WORDS = 2
 """One word between two faults has too likely matched by chance."""
-_MIN_UNTRANSCRIBED_SECONDS = 0.1
-"""Less than this is no speech, but a poor fit at the edge of a word."""
+_MARGIN = 0.2
+"""The seconds of each neighbouring pause that an utterance keeps."""
 
 
 class _Event(NamedTuple):
@@ -33,6 +35,7 @@ class _Event(NamedTuple):
 
     span: Span
     text: str
+    """A word ends with its own space."""
     fault: str | None
 
 
@@ -41,6 +44,8 @@ class _Cut(NamedTuple):
 
     kept: list[tuple[Audio, str | None]]
     left_out: list[str]
+    words: int = 0
+    """The number of words that were kept."""
 
 
 def segment_recordings(
@@ -48,8 +53,8 @@ def segment_recordings(
 ) -> Result:
     if corpus.has_text and not aligning:
         raise EspressoError(
-            f"{corpus.source} has transcripts, and to cut those takes a trained experiment.",
-            "Give --align-with <experiment>, or --no-text to cut only the audio.",
+            f"{corpus.source} has transcripts, and to cut those takes a model.",
+            "Give --align-with <a recognizer, or a CTC model's hub name>, or --no-text to cut only the audio.",
         )
     if aligning:
         require_transcripts(corpus, "leave out --align-with to cut at the pauses")
@@ -59,9 +64,8 @@ def segment_recordings(
         warnings, words = list[str](), ""
         if aligning:
             alignments, warnings = aligning.align(corpus, sound, out, jobs)
-            cuts = [_cut_by_text(*each, min_confidence) for each in zip(sound, alignments, strict=True)]
-            kept = sum(len((text or "").split()) for cut in cuts for _, text in cut.kept)
-            words = f", and {kept} of {sum(len(each.words) for each in alignments)} words"
+            cuts = [cut_by_text(*each, min_confidence) for each in zip(sound, alignments, strict=True)]
+            words = f", and {sum(cut.words for cut in cuts)} of {sum(len(each.words) for each in alignments)} words"
         else:
             parts = split({str(number): each.seconds for number, each in enumerate(sound)}, jobs.nj)
             answers = jobs.call(out, _cut_by_activity, [([sound[int(n)] for n in part],) for part in parts])
@@ -104,24 +108,52 @@ def _cut_by_activity(sound: list[Sound]) -> list[_Cut]:
     ]
 
 
-def _cut_by_text(sound: Sound, alignment: Alignment, min_confidence: float) -> _Cut:
-    """Keep each run of good words. Its utterances reach at most halfway to the speech before and after it."""
-    events, cut, first = list(_events(sound.audio, alignment, min_confidence)), _Cut([], []), 0
-    for fault, group in groupby(events, lambda event: event.fault):
-        run = list(group)
-        if not fault and len(run) < min(_MIN_WORDS, len(alignment.words)):
-            fault = "a single word between parts that were left out"
-        start, end, stop = run[0].span.start, run[-1].span.end, first + len(run)
-        if fault:
-            text = " ".join(event.text for event in run).strip()
+def cut_by_text(sound: Sound, alignment: Alignment, min_confidence: float) -> _Cut:
+    """An utterance reaches at most halfway to the speech before and after it."""
+    passages = [each for events in _sentences(sound.audio, alignment, min_confidence) for each in _passages(events)]
+    middles = ((before[-1].span.end + after[0].span.start) / 2 for before, after in pairwise(passages))
+    limits = pairwise([sound.audio.start, *middles, sound.audio.start + sound.seconds])
+    kept, left_out, words = list[tuple[Audio, str | None]](), [], 0
+    for events, (earliest, latest) in zip(passages, limits, strict=False):
+        start, end = events[0].span.start, events[-1].span.end
+        if fault := _reason(events):
             line = f"{sound.entry.where}, {start:.2f} to {end:.2f} s: {fault}"
-            cut.left_out.append(f"{line}: {text}" if text else line)
+            left_out.append(f"{line}: {_text(events)}".removesuffix(": "))
         else:
-            start = (events[first - 1].span.end + start) / 2 if first else sound.audio.start
-            end = (end + events[stop].span.start) / 2 if stop < len(events) else sound.audio.start + sound.seconds
-            cut.kept.extend(_utterances(replace(sound.audio, start=start, end=end), run))
-        first = stop
-    return cut
+            audio = replace(sound.audio, start=max(start - _MARGIN, earliest), end=min(end + _MARGIN, latest))
+            kept += [(audio, _text(events))] if _fits(events) else _utterances(audio, events)
+            words += len(events)
+    return _Cut(kept, left_out, words)
+
+
+def _passages(sentence: list[_Event]) -> Iterator[list[_Event]]:
+    """The sentence itself. One that is too long for an utterance falls into runs of good words and of faults."""
+    if _fits(sentence):
+        yield sentence
+        return
+    for fault, group in groupby(sentence, lambda event: event.fault):
+        if len(run := list(group)) < _MIN_WORDS and not fault:
+            run = [event._replace(fault="a single word between parts that were left out") for event in run]
+        yield run
+
+
+def _fits(events: list[_Event]) -> bool:
+    return events[-1].span.end - events[0].span.start <= MAX_UTTERANCE_SECONDS - 2 * _MARGIN
+
+
+def _reason(events: list[_Event]) -> str:
+    """Why the passage is left out, if it is. Words that are at fault among others are named."""
+    faults = map_reduce(
+        (each for each in events if each.fault), lambda each: each.fault, lambda each: each.text.strip()
+    )
+    return "; ".join(
+        f"{fault} ({some(words)})" if any(words) and len(words) < len(events) else str(fault)
+        for fault, words in faults.items()
+    )
+
+
+def _text(events: list[_Event]) -> str:
+    return "".join(event.text for event in events).strip()
 
 
 def _utterances(audio: Audio, words: list[_Event]) -> Iterator[tuple[Audio, str]]:
@@ -130,43 +162,38 @@ def _utterances(audio: Audio, words: list[_Event]) -> Iterator[tuple[Audio, str]
         first = done
         while done < len(words) and sum(words[done].span) / 2 < (part.end or 0):
             done += 1
-        yield part, " ".join(word.text for word in words[first:done])
+        yield part, _text(words[first:done])
 
 
-def _events(audio: Audio, alignment: Alignment, min_confidence: float) -> Iterator[_Event]:
-    """All that is in the audio or the text, in order."""
-    untranscribed = deque(
-        span for span in alignment.untranscribed if span.end - span.start >= _MIN_UNTRANSCRIBED_SECONDS
-    )
-    time, unplaced = audio.start, list[AlignedWord]()
-    for word in alignment.words:
-        if not word.phones:
-            unplaced.append(word)
-            continue
-        start, end, spelling = word.interval
-        yield from _events_between_words(Span(time, start), untranscribed, unplaced)
-        yield _Event(Span(start, end), spelling, _fault(word, min_confidence))
-        time, unplaced = end, []
-    yield from _events_between_words(Span(time, audio.start + audio.duration()), untranscribed, unplaced)
-
-
-def _events_between_words(gap: Span, untranscribed: deque[Span], unplaced: list[AlignedWord]) -> Iterator[_Event]:
-    """The gap's speech, which is taken off `untranscribed`. The `unplaced` words stand in the middle of the rest."""
-    time = gap.start
-    while untranscribed and untranscribed[0].start < gap.end:
-        speech = untranscribed.popleft()
-        yield _Event(speech, "", "speech that has no text")
-        time = speech.end
-    middle = (time + gap.end) / 2
-    for word in unplaced:
-        yield _Event(Span(middle, middle), word.token.spelling, "text for which no speech was found")
+def _sentences(audio: Audio, alignment: Alignment, min_confidence: float) -> Iterator[list[_Event]]:
+    """All that is in the audio or the text, in order. Speech without text between two sentences stands alone."""
+    others = deque(_Event(span, "", "speech that has no text") for span in alignment.untranscribed)
+    timed = deque(word.interval for word in alignment.words if word.phones)
+    time, end = audio.start, audio.start + audio.duration()
+    for sentence in alignment.sentences():
+        events: list[_Event] = []
+        for word in sentence:
+            following = timed[0].start if timed else end
+            while others and others[0].span.start < following and (word.phones or not events):
+                time = others[0].span.end
+                if events:
+                    events.append(others.popleft())
+                else:
+                    yield [others.popleft()]
+            if word.phones:
+                span, time = Span(*timed.popleft()[:2]), word.interval.end
+            else:  # It stands in the middle of the pause, so that each neighbour keeps its margin.
+                span = Span(*[(time + min(following, others[0].span.start if others else end)) / 2] * 2)
+            events.append(_Event(span, word.token.written.text, _fault(word, min_confidence)))
+        yield events
+    yield from ([each] for each in others)
 
 
 def _fault(word: AlignedWord, min_confidence: float) -> str | None:
+    if not word.phones:
+        return "text for which no speech was found"
     if not all(word.token.pieces):
         return "words that have no pronunciation"
     if word.interval.end - word.interval.start > MAX_UTTERANCE_SECONDS / 2:
         return "words that last too long"
-    if min_confidence and not word.is_heard:
-        return "text that was not recognised there"
     return "words of low confidence" if word.confidence < min_confidence else None

@@ -13,14 +13,13 @@ import soundfile
 from inprocess import attempt_here, run_here
 from praatio.textgrid import openTextgrid
 from pympi import Eaf
+from rapidfuzz.distance import Levenshtein
 from support import ROOT, run, shell
 
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.kaldi.align import Gmm
-from espresso_ext.kaldi.likelihoods import Likelihoods
-from espresso_ext.stores.layouts.ark import read_matrix
 
 ALIGN, SEGMENT = "steps/align_text.py", "steps/segment_recordings.py"
+TIERS = ("words", "phones", "sentences")
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +57,29 @@ def test_an_lfmmi_model_aligns_too(story, chain, bench, tmp_path):
     assert bench.share_inside(story.said, bench.aligned_words(tmp_path / "chain")) >= 0.99
 
 
+def kept_and_wrong(data, said, lines, truth):
+    """The share of the rightly transcribed words' time that was kept, and the word error rate of the kept text.
+
+    `truth` is the alignment of the exact transcript. An utterance really has the words whose middles it covers.
+    """
+    starts, ends = (np.array([word[side] or 0 for word in truth]) for side in ("start", "end"))
+    covered, errors, kept = np.zeros(len(truth)), 0, data.text()
+    for key, audio in data.audio.items():
+        covered += (np.minimum(ends, audio.end) - np.maximum(starts, audio.start)).clip(0)
+        within = np.flatnonzero((audio.start < (starts + ends) / 2) & ((starts + ends) / 2 < audio.end))
+        errors += Levenshtein.distance([truth[n]["word"].lower() for n in within], [w.lower() for w in kept[key]])
+    written = {line.said.start: line.words for line in lines if line.said}
+    right = [written.get(it.start, [])[n : n + 1] == [word] for it in said for n, word in enumerate(it.words)]
+    return covered[right].sum() / (ends - starts)[right].sum(), errors / sum(map(len, kept.values()))
+
+
 @pytest.mark.full
 def test_a_recipe_keeps_what_matches_a_faulty_transcript(exp, bench, tmp_path):
     """These are training prompts. On held-out ones, this small model has a WER of 30%, and keeps less."""
     said = bench.story(DataDir(exp.work / "data/train"), corpus := tmp_path / "corpus", seconds=120)
     run_here(ALIGN, "--format", "json", exp.model, corpus, tmp_path / "corpus-aligned")
-    text = bench.faulty_text(said, 8, 20)
-    (corpus / "story.txt").write_text(" ".join(word for word, _ in text))
+    lines = bench.faulty_text(said, 8, 20)
+    (corpus / "story.txt").write_text(" ".join(text := [word for line in lines for word in line.words]))
     run(
         "egs/TEMPLATE/run.sh",
         "--corpus-dir",
@@ -77,7 +92,7 @@ def test_a_recipe_keeps_what_matches_a_faulty_transcript(exp, bench, tmp_path):
         1,
     )
     data = DataDir(tmp_path / "data/all")
-    kept, wrong = bench.kept_and_wrong(data, text, bench.aligned_words(corpus))
+    kept, wrong = kept_and_wrong(data, said, lines, bench.aligned_words(corpus))
     assert kept >= 0.85 and wrong <= 0.01
     assert max(data.durations().values()) <= 20 and DataDir(tmp_path / "data/train").text()
     left_out = (tmp_path / "data/segmented/left_out.txt").read_text()
@@ -98,11 +113,12 @@ def test_the_guide_keeps_the_spelling_and_doubts_wrong_words(story, exp, tmp_pat
     for name, target in {"steps": ROOT / "steps", "egs/asterisk/exp": exp.model}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).symlink_to(target)
-    first_run, with_lexicon = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/alignment.md").read_text())[:2]
+    first_run, with_lexicon = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "docs/alignment.md").read_text())[1:3]
     shell(first_run, cwd=tmp_path)
     grid = openTextgrid(str(tmp_path / "aligned/story.TextGrid"), False)
-    assert grid.tierNames == ("words", "phones")
+    assert grid.tierNames == TIERS
     assert [each.label for each in grid.getTier("words").entries] == words
+    assert [each.label for each in grid.getTier("sentences").entries] == [" ".join(words)]
     rows = [line.split() for line in (tmp_path / "aligned/words.ctm").read_text().splitlines()]
     assert min(rows, key=lambda row: float(row[5]))[4] == wrong
     assert (tmp_path / "aligned/story.png").read_bytes().startswith(b"\x89PNG")
@@ -170,7 +186,7 @@ def test_overlapping_speakers_get_tiers_and_unaligned_text_is_named(story, exp, 
     (table := tmp_path / "audio/list.csv").write_text("\n".join(rows))
     assert "line 4" in run_here(ALIGN, "--format", "eaf", exp.model, table, tmp_path / "out")
     document = Eaf(tmp_path / "out/Día 1.eaf")
-    assert list(document.get_tier_names()) == ["Bob - words", "Bob - phones", "Ann - words", "Ann - phones"]
+    assert list(document.get_tier_names()) == [f"{who} - {tier}" for who in ("Bob", "Ann") for tier in TIERS]
     assert [each[2] for each in sorted(document.get_annotation_data_for_tier("Bob - words"))] == second.words
     assert "thank you very much indeed" in (tmp_path / "out/unaligned.txt").read_text()
 
@@ -184,22 +200,17 @@ def test_without_transcripts_the_speech_is_cut_in_its_pauses(story, tmp_path):
         assert any(part.start < (word["start"] + word["end"]) / 2 < part.end for part in parts), word
 
 
-def test_a_recognizer_away_from_its_work_dir_says_what_it_lacks(story, exp, tmp_path):
+def test_a_copy_of_the_recognizer_aligns_with_no_work_dir_and_no_kaldi(story, exp, bench, tmp_path, monkeypatch):
     shutil.copytree(exp.model / "recognizer", alone := tmp_path / "a/b/recognizer")
-    status, printed = attempt_here(ALIGN, alone, story.corpus, tmp_path / "out")
-    assert status and "with data/ and exp/" in printed
+    (tmp_path / "bin").mkdir()
+    for program in ("bash", "env"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.delenv("KALDI_ROOT", raising=False)
+    run_here(ALIGN, "--format", "json", alone, story.corpus, tmp_path / "copy-aligned")
+    assert bench.aligned_words(tmp_path / "copy") == story.words
 
 
-def test_the_likelihoods_are_those_of_kaldi(exp, tmp_path):
-    audio = max(DataDir(exp.work / "data/dev").audio.values(), key=lambda each: each.duration())
-    likelihoods = Likelihoods(gmm := Gmm(exp.gmm / "tri"))
-    [frames] = likelihoods.features([audio], tmp_path)
-    frames[:, :13] -= frames[:, :13].mean(0)
-    script = f"""compute-cmvn-stats scp:.pieces.1.scp ark:cmvn
-apply-cmvn ark:cmvn scp:.pieces.1.scp ark:- | add-deltas ark:- ark:- |
-  gmm-compute-likes "{gmm.model}" ark:- ark:likes"""
-    shell(script, cwd=tmp_path)
-    ours, theirs = (
-        each - each.max(1, keepdims=True) for each in (likelihoods(frames), read_matrix(f"{tmp_path}/likes:2"))
-    )
-    np.testing.assert_allclose(ours.clip(-50), theirs.clip(-50), atol=0.02)
+def test_a_recognizer_of_an_older_format_says_how_to_pack_it_again(tmp_path):
+    status, printed = attempt_here(ALIGN, ROOT / "tests/stored/39218e7/recognizer-plain", tmp_path, tmp_path / "out")
+    assert status and "run.sh again" in printed

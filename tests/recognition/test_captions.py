@@ -13,8 +13,9 @@ from support import ROOT
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.importing.annotations.reading import read_tiers
+from espresso_ext.importing.annotations.tiers import Interval
 from espresso_ext.kaldi.ctm import Word
-from espresso_ext.recognition.captions import write_captions
+from espresso_ext.recognition.captions import subtitles, write_captions
 from espresso_ext.recognition.recognizer import Transcript
 
 WORD = st.tuples(st.sampled_from([0, 0, 0, 0.1, 0.8]), st.integers(1, 90), st.text("abé", min_size=1, max_size=15))
@@ -32,6 +33,15 @@ def test_subtitles_hold_every_word_within_the_usual_limits(tmp_path_factory, dra
         assert (cue.start, cue.end) == (round(1000 * said[0].start), round(1000 * said[-1].end))
         assert cue.duration <= 7000 and len(lines) <= 2 and max(map(len, lines)) <= 42
     assert not words
+
+
+def test_a_long_sentence_is_cut_at_its_comma_into_lines_of_even_width():
+    text = "When the morning came and the rain had stopped at last, we went out to look at what was left of the barn."
+    words = [Interval(number / 4, (number + 1) / 4, f"{word} ") for number, word in enumerate(text.split())]
+    assert [cue.text for cue in subtitles(words)] == [
+        "When the morning came and the\nrain had stopped at last,",
+        "we went out to look at\nwhat was left of the barn.",
+    ]
 
 
 def test_a_pause_ends_an_utterance_and_overlapping_segments_get_tiers_of_their_own(tmp_path):

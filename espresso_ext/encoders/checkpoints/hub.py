@@ -16,6 +16,11 @@ def is_hub_name(name: str | os.PathLike[str]) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", os.fspath(name)) is not None and not Path(name).parent.exists()
 
 
+def has_model(name: str) -> bool:
+    """Whether the repository holds a model in transformers' format."""
+    return _fetch(name, files.CONFIG, "main") is not None
+
+
 def fetch_model(name: str) -> Path:
     """The model's folder in the cache. A complete copy is used without the network, and so keeps its revision.
 

@@ -1,6 +1,6 @@
 """Tiers of timed labels, which every annotation format is read into and written from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,15 +33,13 @@ def labelled(intervals: Iterable[Interval]) -> list[Interval]:
     return sorted(Interval(start, end, " ".join(text.split())) for start, end, text in intervals if text.strip())
 
 
-def joined(
-    words: Iterable[Interval], max_pause: float, max_seconds: float, fits: Callable[[str], bool] = bool
-) -> list[Interval]:
-    """Join words into phrases. One ends at a pause, or before it would be too long in time or for `fits`."""
+def joined(words: Iterable[Interval], max_pause: float, max_seconds: float) -> list[Interval]:
+    """Join words into phrases. One ends at a pause, or before it would be too long."""
     phrases: list[Interval] = []
     for word in words:
         if phrases and 0 <= round(word.start - phrases[-1].end, 3) < max_pause:
             longer = Interval(phrases[-1].start, word.end, f"{phrases[-1].text} {word.text}")
-            if longer.end - longer.start <= max_seconds and fits(longer.text):
+            if longer.end - longer.start <= max_seconds:
                 phrases[-1] = longer
                 continue
         phrases.append(word)

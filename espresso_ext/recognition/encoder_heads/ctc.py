@@ -51,17 +51,17 @@ class CtcHead(Head):
         self, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, shards: Sequence[list[str]]
     ) -> Iterator[Transcript]:
         model = source.load_agreed(audio.values(), choice)
-        best_outputs = _classifier(source.checkpoint)
+        classify = classifier(source.checkpoint)
         for pieces in source.features(model, [audio[key] for shard in shards for key in shard]):
-            yield Transcript(self.spell(chain.from_iterable(map(best_outputs, pieces))))
+            yield Transcript(self.spell(chain.from_iterable(classify(each).argmax(1).tolist() for each in pieces)))
 
     def spell(self, outputs: Iterable[int]) -> str:
         """The text of a path: repeated outputs count once, and blanks are then dropped."""
         return "".join(self.letters.get(number, "") for number, _ in groupby(outputs))
 
 
-def _classifier(checkpoint: Checkpoint) -> Callable[[np.ndarray], list[int]]:
-    """A function from the last block's [T, D] frames to the likeliest output of each."""
+def classifier(checkpoint: Checkpoint) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from the last block's [T, D] frames to their [T, outputs] logits."""
     import torch
 
     from espresso_ext.compute.torch_ops import TorchOps
@@ -72,8 +72,8 @@ def _classifier(checkpoint: Checkpoint) -> Callable[[np.ndarray], list[int]]:
     # A pre-norm model has one more norm, after its last block.
     norm = weights.norm("encoder.layer_norm") if checkpoint.config["do_stable_layer_norm"] else None
 
-    def best_outputs(frames: np.ndarray) -> list[int]:
+    def logits(frames: np.ndarray) -> np.ndarray:
         x = torch.from_numpy(frames)
-        return linear(norm(x) if norm else x).argmax(1).tolist()
+        return linear(norm(x) if norm else x).numpy()
 
-    return best_outputs
+    return logits
