@@ -29,7 +29,7 @@ class AlignedWord:
     phones: list[Interval] = field(default_factory=list)
     """It is empty if the word was given no place."""
     confidence: float = 0.0
-    """The mean probability of its phones. A piece of it that has no place counts as a 0."""
+    """The mean of its phones' confidences. A piece of it that has no place counts as a 0."""
 
     @property
     def interval(self) -> Interval:

@@ -5,9 +5,9 @@ that agrees only by chance does no harm, and a missing chapter does not scatter 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ _STEP_SECONDS, _STEP_WORDS = 20, 75
 """A window ends about this far beyond the last one, and is at most three times as large."""
 _WORDS_AGAIN, _WELL_HEARD = 3, 0.5
 """The path is searched again from so many words before its end that have this confidence."""
+_FEWEST_WORDS, _SHARE_OF_USUAL = 3, 0.25
+"""A sentence of so many words was not spoken if their median confidence is below this share of all words' median."""
 _SHORTEST_PHONE = 0.02
 
 
@@ -28,6 +30,10 @@ class Placed(NamedTuple):
     units: list[Unit]
     confidences: list[float]
     """There is one for each unit."""
+
+    @property
+    def confidence(self) -> float:
+        return fmean(self.confidences)
 
 
 class _Point(NamedTuple):
@@ -50,18 +56,30 @@ def place(words: Sequence[Word], posteriors: Posteriors) -> list[Placed]:
         path = best_path(words[start.position : stop.position], posteriors, slice(start.frame, stop.frame))
         for position, units in path.items():
             placed.append(Placed(start.position + position, units, [posteriors.confidence(*unit) for unit in units]))
-    return placed
+    return _borne_out(placed, words)
+
+
+def _borne_out(placed: list[Placed], words: Sequence[Word]) -> list[Placed]:
+    """Drop the sentences that are heard far worse than most words. An unsure network lets any text fit some speech."""
+    numbers = list(accumulate(int(word.starts_sentence) for word in words))
+    usual = median([each.confidence for each in placed] or [0])
+    sentences = (list(group) for _, group in groupby(placed, lambda each: numbers[each.position]))
+    return [
+        each
+        for sentence in sentences
+        if len(sentence) < _FEWEST_WORDS or median(it.confidence for it in sentence) >= _SHARE_OF_USUAL * usual
+        for each in sentence
+    ]
 
 
 def _back_up(placed: list[Placed], earliest: _Point) -> _Point:
     """Take the last words off `placed`, and return the point after those that remain."""
     wanted = _WORDS_AGAIN
     while placed:
-        position, units, confidences = placed[-1]
+        position, units, _ = placed[-1]
         if not wanted or units[0].first < earliest.frame or position < earliest.position:
             return _Point(max(units[-1].stop, earliest.frame), max(position + 1, earliest.position))
-        wanted -= fmean(confidences) >= _WELL_HEARD
-        placed.pop()
+        wanted -= placed.pop().confidence >= _WELL_HEARD
     return earliest
 
 

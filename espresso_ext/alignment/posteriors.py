@@ -49,8 +49,8 @@ class Posteriors:
         return (best - pause) * self.weight
 
     def confidence(self, column: int, first: int, stop: int) -> float:
-        """The probability of a unit in its frames. CTC gives a letter in only one or two of them."""
-        values = self.values[first:stop, column].astype(np.float32)
+        """A unit's probability in its frames, as a share of the best. CTC gives a letter in only one or two of them."""
+        values = self.values[first:stop, column].astype(np.float32) / self.values[first:stop, ANY_SOUND]
         return 0.0 if column < FIRST_UNIT else float(values.max() if self.is_ctc else values.mean())
 
     @property

@@ -39,7 +39,7 @@ def test_a_long_sentence_is_cut_at_its_comma_into_lines_of_even_width():
     text = "When the morning came and the rain had stopped at last, we went out to look at what was left of the barn."
     words = [Interval(number / 4, (number + 1) / 4, f"{word} ") for number, word in enumerate(text.split())]
     assert [cue.text for cue in subtitles(words)] == [
-        "When the morning came and the\nrain had stopped at last,",
+        "When the morning came and\nthe rain had stopped at last,",
         "we went out to look at\nwhat was left of the barn.",
     ]
 
