@@ -23,9 +23,11 @@ from espresso_ext.data.datadir import DataDir, find_audio
 from espresso_ext.importing.annotations.naming import annotation_stems
 from espresso_ext.importing.annotations.tiers import SUFFIXES
 from espresso_ext.recognition.captions import write_captions
+from espresso_ext.recognition.new_words import DEFAULT_BOOST, MOST_BOOST
 from espresso_ext.recognition.recognizer import Recognizer, Transcript
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.ownership import publishing
+from espresso_ext.runtime.values import number
 
 LINE_FORMATS, FILE_FORMATS = ["text", "ctm", "json"], ["srt", "vtt", "textgrid"]
 
@@ -41,9 +43,19 @@ def main(argv: list[str] | None = None) -> None:
         metavar="true|false",
         help="give words only where voice activity detection finds speech; false may suit singing or whispering",
     )
+    parser.add_argument(
+        "--words", type=Path, help="words or phrases to add and favour: one a line, then any tab and phones"
+    )
+    parser.add_argument(
+        "--boost",
+        type=number(-MOST_BOOST, MOST_BOOST),
+        default=DEFAULT_BOOST,
+        help="each of those is e to this power times as likely as an average word",
+    )
+    parser.add_argument("--lm", type=Path, help="an ARPA language model in place of the recognizer's; this needs Kaldi")
     parser.add_argument("--encoder", help="the encoder's new place, if it has moved")
     parser.add_device()
-    parser.add_argument("experiment_dir", type=Path, help="a model's folder after stage 8, or any folder above it")
+    parser.add_argument("experiment_dir", help="a recognizer's folder, any folder above it, or its hub name")
     parser.add_argument("audio", type=Path, nargs="+", help="audio files, or a Kaldi data dir")
     args = parser.parse_args(argv)
     if args.out_dir and args.format in LINE_FORMATS:
@@ -54,6 +66,10 @@ def main(argv: list[str] | None = None) -> None:
     recognizer = Recognizer.load(
         args.experiment_dir, args.device, encoder=args.encoder, detect_speech=args.detect_speech
     )
+    if args.lm:
+        recognizer = recognizer.with_lm(args.lm)
+    if args.words:
+        recognizer = recognizer.with_words(args.words, args.boost)
     transcripts = recognizer.recognize(audio)
     if args.format in LINE_FORMATS:
         for key, transcript in transcripts.items():

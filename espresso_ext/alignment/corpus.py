@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 
 from espresso_ext.alignment.aligner import Alignment, align
-from espresso_ext.alignment.arpabet import english_dictionary, equivalents, respelt
 from espresso_ext.alignment.models import Model
 from espresso_ext.alignment.posteriors import posteriors_of
 from espresso_ext.alignment.spelling import Token, pronounce
@@ -14,6 +13,7 @@ from espresso_ext.data.audio import Audio
 from espresso_ext.data.text import normalize
 from espresso_ext.importing.importer import Corpus
 from espresso_ext.importing.naming import Sound
+from espresso_ext.lm.arpabet import english_dictionary, equivalents, respelt
 from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, require, write_lines

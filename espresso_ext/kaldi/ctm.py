@@ -58,10 +58,10 @@ def parse_ctm(lines: Iterable[str], words: dict[str, str]) -> dict[str, list[Wor
         found.setdefault(utterance, []).append(
             Word(words[number], float(start), float(duration), min(float(confidence), 1))
         )
-    return {utterance: list(_joined(labels)) for utterance, labels in found.items()}
+    return {utterance: list(join_spelt_words(labels)) for utterance, labels in found.items()}
 
 
-def _joined(labels: list[Word]) -> Iterator[Word]:
+def join_spelt_words(labels: list[Word]) -> Iterator[Word]:
     """A word that was spelt has the confidence of its least sure letter."""
     for word, span in whole_words([label.word for label in labels]):
         pieces = labels[span]

@@ -58,7 +58,7 @@ class Graph:
             )
 
 
-def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs) -> Result:
+def make_graph(lang: Lang, lm: Path, gmm: Gmm, out_dir: Path, jobs: Jobs, warn_of_unused: bool = True) -> Result:
     """`lang` needs the phones that the GMM was trained with. Its words and disambiguation symbols may differ."""
     check_path(out_dir)
     gmm.check_lang(lang)
@@ -93,7 +93,9 @@ fsttablecompose .H.fst .CLG.fst | fstdeterminizestar --use-log=true | fstrmsymbo
         num_pdfs = model_info(gmm.model)["pdfs"]
         write_lines(out.work / "num_pdfs", [num_pdfs])
         identity = digest_files(*(out.work / name for name in ("HCLG.fst", "final.mdl", "words.txt")))
-        only = {"the LM but not the lexicon": only_in_lm, "the lexicon but not the LM": only_in_lexicon}
+        only = {"the LM but not the lexicon": only_in_lm}
+        if warn_of_unused:
+            only["the lexicon but not the LM"] = only_in_lexicon
         warnings = [
             f"{len(words)} words are in {where}, and cannot be recognised: {some(words)}."
             for where, words in only.items()

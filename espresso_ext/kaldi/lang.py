@@ -24,7 +24,7 @@ UNITS = "units.txt"
 LEXICON = "lexicon.txt"
 """In a graph dir and a recognizer: the lang dir's pronunciations, without their word-position marks."""
 _POSITIONS = {"_B": "begin", "_E": "end", "_I": "internal", "_S": "singleton"}
-_SILENCE_COST = -math.log(0.5)
+SILENCE_COST = -math.log(0.5)
 
 Entry = tuple[str, tuple[str, ...]]
 LexiconFst = Callable[[list[Entry], str], Iterable[str]]
@@ -77,7 +77,7 @@ def read_words(folder: Path) -> dict[str, str]:
 def read_pronunciations(folder: Path) -> Lexicon:
     """The lexicon of a graph dir or a recognizer. We wrote it, so it needs none of `read_lexicon`'s slow checks."""
     lexicon: Lexicon = {}
-    for word, *phones in (line.split() for _, line in read_lines(folder / LEXICON)):
+    for word, *phones in (line.split(" ") for _, line in read_lines(folder / LEXICON)):
         lexicon.setdefault(word, []).append(tuple(phones))
     return lexicon
 
@@ -92,10 +92,14 @@ def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
     lexicon: Lexicon = {UNKNOWN: [(NOISE,)], **read_lexicon(lexicon_file)}
 
     def build(out: Output) -> Result:
-        num_phones = write_lang(out, lexicon, jobs, (SILENCE, NOISE), _lexicon_fst)
+        num_phones = write_hybrid_lang(out, lexicon, jobs)
         return {"summary": f"{len(lexicon)} words, {num_phones} phones"}
 
     return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon, [lexicon_file])}).make(build)
+
+
+def write_hybrid_lang(out: Output, lexicon: Lexicon, jobs: Jobs) -> int:
+    return write_lang(out, lexicon, jobs, (SILENCE, NOISE), _lexicon_fst)
 
 
 def write_lang(out: Output, lexicon: Lexicon, jobs: Jobs, pauses: tuple[str, ...], lexicon_fst: LexiconFst) -> int:
@@ -119,7 +123,7 @@ def _write_sources(folder: Path, lexicon: Lexicon, pauses: tuple[str, ...], lexi
     silence = [phone for each in silence_sets for phone in each]
     nonsilence = [phone for each in sets[len(silence_sets) :] for phone in each]
 
-    entries = [(word, _mark_positions(phones)) for word in sorted(lexicon) for phones in lexicon[word]]
+    entries = [(word, mark_positions(phones)) for word in sorted(lexicon) for phones in lexicon[word]]
     distinct, last_symbol = _disambiguate(entries)
     disambig = [f"#{number}" for number in range(last_symbol + 2)]  # The last one follows optional silence.
     phone_ids = {phone: number for number, phone in enumerate(["<eps>", *silence, *nonsilence, *disambig])}
@@ -165,7 +169,7 @@ def _write_sources(folder: Path, lexicon: Lexicon, pauses: tuple[str, ...], lexi
     return len(speech)
 
 
-def _mark_positions(phones: tuple[str, ...]) -> tuple[str, ...]:
+def mark_positions(phones: tuple[str, ...]) -> tuple[str, ...]:
     if len(phones) == 1:
         return (f"{phones[0]}_S",)
     return (f"{phones[0]}_B", *(f"{phone}_I" for phone in phones[1:-1]), f"{phones[-1]}_E")
@@ -188,8 +192,8 @@ def _disambiguate(entries: list[Entry]) -> tuple[list[Entry], int]:
 def _lexicon_fst(entries: list[Entry], after_silence: str) -> Iterator[str]:
     """The text form of L, which maps phones to words, with optional silence at the start and after each word."""
     start, between, pause, paused = range(4)
-    yield f"{start} {between} <eps> <eps> {_SILENCE_COST}"
-    yield f"{start} {pause} <eps> <eps> {_SILENCE_COST}"
+    yield f"{start} {between} <eps> <eps> {SILENCE_COST}"
+    yield f"{start} {pause} <eps> <eps> {SILENCE_COST}"
     if after_silence == "<eps>":
         yield f"{pause} {between} {SILENCE} <eps>"
     else:
@@ -202,8 +206,8 @@ def _lexicon_fst(entries: list[Entry], after_silence: str) -> Iterator[str]:
             newest += 1
             yield f"{state} {newest} {phone} {label}"
             state, label = newest, "<eps>"
-        yield f"{state} {between} {phones[-1]} {label} {_SILENCE_COST}"
-        yield f"{state} {pause} {phones[-1]} {label} {_SILENCE_COST}"
+        yield f"{state} {between} {phones[-1]} {label} {SILENCE_COST}"
+        yield f"{state} {pause} {phones[-1]} {label} {SILENCE_COST}"
     yield str(between)
 
 

@@ -11,10 +11,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.home import ROOT
+from espresso_ext.runtime.home import ROOT, cache_dir
 
 # Kaldi's programs have different defaults for these scales, and the graph and the alignments must use the same.
 TRANSITION_SCALE = "--transition-scale=1.0"
@@ -30,20 +32,23 @@ def require_kaldi() -> None:
         )
 
 
-def kaldi_search_path() -> str:
-    """A value for PATH that has Kaldi's programs, even if path.sh has not been sourced. Nothing is installed."""
-    if shutil.which(program := "latgen-faster-mapped-parallel"):
-        return os.environ.get("PATH", os.defpath)
+@contextmanager
+def kaldi_on_path() -> Iterator[None]:
+    """Put Kaldi's programs on the path for a while. If they are nowhere, install them alone, without fairseq."""
     # On demand, path.sh only sets variables. It knows KALDI_ROOT, local/site.sh and a pip install's environment.
     script = 'ESPRESSO_ON_DEMAND=true; . "$1" >&2; printf %s "$PATH"'
     sourced = subprocess.run(["bash", "-c", script, "bash", ROOT / "path.sh"], capture_output=True, text=True).stdout
-    path = os.pathsep.join([sourced, str(ROOT / "local/env/bin"), str(Path(sys.executable).parent)])
-    if not shutil.which(program, path=path):
-        raise EspressoError(
-            f"recognition needs Kaldi, and {program} is neither on the path nor in our environment.",
-            "Run `espresso-ext setup`, source path.sh, or set KALDI_ROOT.",
-        )
-    return path
+    before, alone = os.environ.get("PATH", os.defpath), cache_dir() / "kaldi"
+    folders = [before, sourced, ROOT / "local/env/bin", Path(sys.executable).parent]
+    path = os.pathsep.join(map(str, folders))
+    if not shutil.which("make-h-transducer", path=path) and os.environ.get("ESPRESSO_NO_INSTALL") != "true":
+        settings = {"ESPRESSO_ENV": str(alone), "ESPRESSO_PYTHON": sys.executable, "ESPRESSO_ON_DEMAND": "false"}
+        subprocess.run([ROOT / "local/install.sh"], env=os.environ | settings | {"PATH": path}, stdout=2, check=False)
+    os.environ["PATH"] = os.pathsep.join([path, str(alone / "bin")])
+    try:
+        yield
+    finally:
+        os.environ["PATH"] = before
 
 
 def check_path(path: Path) -> None:

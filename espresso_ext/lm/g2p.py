@@ -6,9 +6,11 @@ finds a new word's likeliest pairs (Bisani and Ney, 2008; Novak, Minematsu and H
 
 import re
 import unicodedata
+import zlib
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, filterfalse
+from itertools import accumulate, chain, filterfalse
 
 import numpy as np
 from more_itertools import chunked, map_reduce
@@ -27,6 +29,7 @@ _BATCH_WORDS = 500
 _MOST_LETTERS, _MOST_PHONES = 40, 80
 _MOST_VARIANTS = 3
 _MOST_GUESSED_LETTERS = 100
+_SAMPLED_ENTRIES, _ENTRIES_PER_RUN, _RUN_LENGTHS, _WORDS_PER_GUESS = 500, 4, (1, 3, 4, 5), 40
 _NO_CHOICE = -1
 _ACCENT = re.compile("[\u0300-\u036f]")
 _is_tag = re.compile(r"<.*>|\[.*\]|\{.*\}|\+\+.*\+\+|!SIL").fullmatch
@@ -55,6 +58,27 @@ def guess_pronunciations(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
         said = _JointSequenceModel(examples).pronounce(spellings.values())
         guesses |= {word: [said[spelling]] for word, spelling in spellings.items() if said[spelling]}
     return guesses
+
+
+def similar_entries(lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
+    """The part of a large lexicon from which a few words are guessed in a fraction of the time.
+
+    It has some entries for each run of letters in the words, and a sample of the others.
+    """
+    spellings = {f"\n{word.lower()}\n" for word in words}
+    if len(lexicon) <= 2 * _SAMPLED_ENTRIES or len(spellings) * _WORDS_PER_GUESS > len(lexicon):
+        return lexicon
+    entries = sorted(lexicon, key=lambda word: zlib.crc32(word.encode()))
+    lowered = [word.lower() for word in entries]
+    text, starts = "\n".join(["", *lowered, ""]), list(accumulate((len(word) + 1 for word in lowered), initial=0))
+    chosen = set(range(_SAMPLED_ENTRIES))
+    for run in {each[at : at + n] for each in spellings for n in _RUN_LENGTHS for at in range(len(each) - n + 1)}:
+        place = -1
+        for _ in range(_ENTRIES_PER_RUN if run.strip() else 0):
+            if (place := text.find(run, place + 1)) < 0:
+                break
+            chosen.add(bisect_right(starts, place) - 1)
+    return {entries[number]: lexicon[entries[number]] for number in sorted(chosen)}
 
 
 def character_pronunciations(lexicon: Lexicon, compounds: Sequence[tuple[list[str], Pronunciation]]) -> Lexicon:

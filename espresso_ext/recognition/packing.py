@@ -1,6 +1,7 @@
 """A recognizer's folder: packing one after stage 8, and finding the best one in an experiment."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,15 @@ from espresso_ext.kaldi.lang import LEXICON
 from espresso_ext.kaldi.lattices import Lattices
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
-from espresso_ext.runtime.files import check_version, digest, digest_files, link_or_copy, read_json, write_json
+from espresso_ext.runtime.files import (
+    check_version,
+    digest,
+    digest_files,
+    link_or_copy,
+    read_json,
+    visible_files,
+    write_json,
+)
 from espresso_ext.runtime.output import Output, Result, files_of_step, finished
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
 from espresso_ext.runtime.records import RECORD, find_record, read_record, written_files
@@ -26,7 +35,7 @@ VERSION = 4
 """Older ones transcribe too. Version 3 has no lexicon, tree, LM or encoder. Version 2 also has no streams and no
 duration penalty, and version 1 also names no objective and no dev references."""
 HEADER = "recognizer.json"
-_ENCODER = "encoder"
+_ENCODER, _NEURAL_LM = "encoder", "neural_lm"
 _FROM_LATTICES = ("words.txt", "final.mdl", "prior.vec", "G.carpa", nbest.SETTINGS, *WORD_ALIGNERS)
 _FROM_QUANTIZER = ("step.json", "quantizer.json", "quantizer.safetensors", "ids.json", "ids.model")
 
@@ -57,6 +66,8 @@ def pack_recognizer(
     files = {member_name(number): model for number, model in enumerate(models, 1)}
     files |= {"HCLG.fst": graph.fst} | {name: lattices.path / name for name in _FROM_LATTICES}
     files |= {name: graph.path / name for name in SOURCES} | _encoder_files(Path(spec.encoder))
+    if (neural := nbest.NeuralRescoring.load(lattices.path)) and (lm := Path(neural.model)).is_absolute():
+        files |= {f"{_NEURAL_LM}/{name}": lm / name for name in visible_files(lm)}
     if quantizer:
         finished(quantizer, "quantizer.json", "a quantizer that can be packed", 4)
         files |= {f"quantizer/{name}": quantizer / name for name in _FROM_QUANTIZER}
@@ -99,6 +110,12 @@ def encoder_of(recognizer: Path) -> str:
     """The path of the encoder that the recognizer holds, or else the name or path that it was trained with."""
     held = next(filter(Path.exists, (recognizer / _ENCODER, recognizer / f"{_ENCODER}.pt")), None)
     return str(held.absolute()) if held else read_header(recognizer)["inputs"]["spec"]["encoder"]
+
+
+def neural_rescoring_of(recognizer: Path) -> nbest.NeuralRescoring | None:
+    """Any settings for rescoring with a neural LM. An LM that the recognizer holds takes the place of its old path."""
+    settings, held = nbest.NeuralRescoring.load(recognizer), recognizer / _NEURAL_LM
+    return replace(settings, model=str(held)) if settings and held.is_dir() else settings
 
 
 def require_lexicon(recognizer: Path, purpose: str) -> None:

@@ -1,10 +1,10 @@
 """The public `Recognizer`: audio to words, with a finished experiment."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,8 +22,17 @@ from espresso_ext.recognition.activity import (
     utterances,
     within_speech,
 )
-from espresso_ext.recognition.decoder import Decoder
-from espresso_ext.recognition.packing import encoder_of, find_recognizer, member_name, read_header
+from espresso_ext.recognition.decoding.decoder import Decoder
+from espresso_ext.recognition.new_lm import graph_for
+from espresso_ext.recognition.new_words import DEFAULT_BOOST, MOST_BOOST, Phrase, Vocabulary, read_entries
+from espresso_ext.recognition.packing import (
+    encoder_of,
+    find_recognizer,
+    member_name,
+    neural_rescoring_of,
+    read_header,
+    require_lexicon,
+)
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.progress import showing_progress
 from espresso_ext.stores.spec import FrameSpec
@@ -32,6 +41,7 @@ from espresso_ext.tokenizers.tokenizer import Tokenizer
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
 Named = tuple[str, np.ndarray]
+_OF_THE_GRAPH = ("_vocabulary", "_plain_decoder", "_decoder")
 _MAX_PAUSE = 0.5  # Seconds. In longer pauses within an utterance, the decoder tends to insert words.
 _NEAR_SPEECH = 0.5  # Seconds. The detector may miss a weak word at the edge of an utterance.
 
@@ -76,13 +86,14 @@ class Recognizer:
     """
 
     def __init__(self, folder: Path, device: str, encoder: str | None, detect_speech: bool) -> None:
-        # Each call reads the graph again, so the path must not lead through a link that a later run may change.
+        # The graph is read on first use, so the path must not lead through a link that a later run may change.
         self.path, self.device = folder.resolve(), device
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
         spec = FrameSpec.from_dict(header["inputs"]["spec"])
         if not encoder and (held := encoder_of(self.path)) != spec.encoder:
             encoder = held
+        self._graph_dir, self._phrases, self._boost = self.path, list[Phrase](), DEFAULT_BOOST
         self._spec, self._detect_speech = spec, detect_speech
         self.frame_shift: float = spec.frame_shift
         """Seconds from one frame of the acoustic model's inputs to the next."""
@@ -107,17 +118,37 @@ class Recognizer:
     ) -> "Recognizer":
         """Load the recognizer that stage 8 packed.
 
-        `experiment` is a recognizer's folder or any folder above it. Of several recognizers, the best on dev is taken.
+        `experiment` is a recognizer's folder, any folder above it, or its name on the hub. Of several recognizers, the
+        best on dev is taken.
         `encoder` is the new place of an encoder that has moved. With `detect_speech`, words are given only where
         voice activity detection finds speech.
         """
         return cls(find_recognizer(experiment), device, os.fspath(encoder) if encoder else None, detect_speech)
 
+    def with_words(self, words: Iterable[str] | os.PathLike[str], boost: float = DEFAULT_BOOST) -> "Recognizer":
+        """A recognizer that also knows these words and phrases, and favours them. It shares this one's networks.
+
+        Each item, or each line of the file, is a word or a phrase, and then optionally a tab and its phones. It becomes
+        e to the `boost` times as likely as an average word. That holds for any words that were added before, too.
+        """
+        require_lexicon(self.path, "take new words")
+        if not (isinstance(boost, int | float) and abs(boost) <= MOST_BOOST):
+            raise EspressoError(f"the boost is {boost!r}.", f"Give a number from -{MOST_BOOST} to {MOST_BOOST}.")
+        phrases = self._vocabulary.phrases(read_entries(words))
+        return self._changed(self._graph_dir, list(dict.fromkeys(self._phrases + phrases)), boost)
+
+    def with_lm(self, lm: PathLike) -> "Recognizer":
+        """A recognizer whose graph has this ARPA LM in place of its n-gram LMs. It shares this one's networks.
+
+        Kaldi's programs compile the graph once, into the cache. They are installed if they are missing.
+        """
+        require_lexicon(self.path, "take another LM")
+        return self._changed(graph_for(self.path, Path(lm)), self._phrases, self._boost)
+
     def to(self, device: Any) -> "Recognizer":
         """Move the networks to a device, in place, and return self."""
         self._front_end.to(device)
         self.device = str(device)
-        vars(self).pop("_decoder", None)
         vars(self).pop("_score", None)
         return self
 
@@ -127,7 +158,7 @@ class Recognizer:
         return self.recognize({given.utterance: given})[given.utterance]
 
     def recognize(self, audio: Mapping[str, Audio]) -> dict[str, Transcript]:
-        """Recognize many utterances with one run of Kaldi. Times count from the start of each one's recording."""
+        """Recognize many utterances, on all the cores. Times count from the start of each one's recording."""
         durations(audio)  # Every file is checked before any is decoded.
         parts = [_Part(key, part) for key, each in audio.items() for part in split_at_pauses(each)]
         speech = _find_speech(parts, audio) if self._detect_speech else {}
@@ -135,8 +166,7 @@ class Recognizer:
             parts = _spoken_parts(audio, speech)
         with showing_progress("transcribing") as show:
             matrices = _counted(self.acoustic_scores([part.audio for part in parts]), len(parts), show)
-            first = next(matrices, None)  # Kaldi fails if it gets no matrix at all.
-            found = self._decoder(chain([first], matrices)) if first else {}
+            found = self._decoder(matrices, self.device)
         words: dict[str, list[Word]] = {key: [] for key in audio}
         for number, part in enumerate(parts):
             timed = (word.shifted(part.audio.start) for word in found.get(str(number), []))
@@ -154,11 +184,29 @@ class Recognizer:
         return f"Recognizer({str(self.path)!r}, inputs={str(self._spec)!r}, device={self.device!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_score"}
+        return {name: value for name, value in vars(self).items() if name not in ("_score", *_OF_THE_GRAPH)}
+
+    def _changed(self, graph_dir: Path, phrases: list[Phrase], boost: float) -> "Recognizer":
+        other = copy.copy(self)  # As in pickling, this leaves out what has been loaded.
+        other._graph_dir, other._phrases, other._boost, other._score = graph_dir, phrases, boost, self._score
+        if graph_dir == self._graph_dir:
+            other._plain_decoder, other._vocabulary = self._plain_decoder, self._vocabulary
+        other._decoder  # noqa: B018 (the time is spent now, and not in the first call)
+        return other
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._graph_dir)
+
+    @cached_property
+    def _plain_decoder(self) -> Decoder:
+        return Decoder(self._graph_dir, self._header, neural_rescoring_of(self.path))
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder(self.path, self._header, self.device)
+        if not self._phrases:
+            return self._plain_decoder
+        return self._plain_decoder.with_words(self._phrases, self._vocabulary.size, self._boost)
 
     @cached_property
     def _score(self) -> Callable[[Iterable[Named]], Iterator[Named]]:

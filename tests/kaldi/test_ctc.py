@@ -16,7 +16,7 @@ from espresso_ext.kaldi.matrices import write_matrices
 from espresso_ext.lm.arpa import arpa_entries
 from espresso_ext.lm.letters import follows_piece, join_pieces, letters_of, piece_letters, precedes_piece
 from espresso_ext.lm.mixture import write_lm
-from espresso_ext.recognition.decoder import Decoder
+from espresso_ext.recognition.decoding.decoder import Decoder
 
 TRAIN = ["all a lot", "to tall l'a", "한글 中 [noise] <unk>"]
 UNITS = units_of(map(str.split, TRAIN))

@@ -177,7 +177,7 @@ def test_a_pickled_recognizer_works_in_another_process(work, method):
         assert pool.apply_async(recognizer, ["data/1.wav"]).get(120) == recognizer("data/1.wav")
 
 
-def test_kaldi_is_found_in_our_environment_without_path_sh(work, monkeypatch):
+def test_recognition_runs_no_program_of_kaldis(work, monkeypatch):
     expected = Recognizer.load("exp", detect_speech=False)("data/1.wav")
     monkeypatch.setenv("PATH", os.defpath)
     assert Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected and os.environ["PATH"] == os.defpath
@@ -195,10 +195,13 @@ def test_the_links_in_exp_latest_open_and_count_nothing_twice(work, recwarn):
     assert recognizer("data/1.wav").words
 
 
-def test_kaldis_failure_becomes_an_error_with_its_cause(work):
-    Path("exp/first/recognizer/HCLG.fst").write_text("damaged")
-    with pytest.raises(EspressoError, match=r"Kaldi failed to decode .*ERROR"):
-        Recognizer.load("exp", detect_speech=False)(noise(80_000), 16000)
+@pytest.mark.parametrize("name", ["HCLG.fst", "final.mdl"])
+@pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.9])
+def test_a_file_that_is_cut_short_is_named(work, name, share):
+    content = (file := Path("exp/first/recognizer", name)).read_bytes()
+    file.write_bytes(content[: int(share * len(content))])
+    with pytest.raises(EspressoError, match=f"{name} is cut short"):
+        Recognizer.load("exp/first/recognizer", detect_speech=False)(noise(8000), 16000)
 
 
 def test_systems_on_other_references_are_not_compared(work, capsys):

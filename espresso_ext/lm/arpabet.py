@@ -1,9 +1,9 @@
 """Using CMUdict with an experiment whose phones are ARPAbet's, with or without stress marks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
-from espresso_ext.lm.english import cmu_lexicon
+from espresso_ext.lm.english import cmu_entries
 from espresso_ext.lm.lexicon import Lexicon, phones_of
 
 _PAIRS = """AA:AO AE:EH AH:AA AO:AA AW:AA AY:AA B:P CH:SH D:T DH:D EH:AE ER:R EY:EH F:TH G:K HH:F IH:IY IY:IH JH:CH K:T
@@ -36,13 +36,15 @@ def respelt(lexicon: Mapping[str, Sequence[Sequence[str]]], phones: dict[str, st
     }
 
 
-def english_dictionary(lexicon: Lexicon) -> Lexicon:
-    """CMUdict in the lexicon's phones, if that is English and in ARPAbet. Otherwise nothing."""
+def english_dictionary(lexicon: Lexicon, words: Iterable[str] | None = None) -> Lexicon:
+    """CMUdict, or its part for `words`, in the lexicon's phones if that is English and in ARPAbet. Else nothing."""
     if not (phones := equivalents(phones_of(lexicon))):
         return {}
-    dictionary = cmu_lexicon(stress=True)
+    dictionary = cmu_entries()
     # A large English lexicon has many names that CMUdict lacks, and another language shares a few words with it.
     if sum(word.lower() in dictionary for word in lexicon) < min(len(lexicon) / 2, len(dictionary) / 5):
         return {}
-    sayable = {word: variants for word, variants in dictionary.items() if phones.keys() >= set(chain(*variants))}
+    wanted = dictionary if words is None else filter(dictionary.__contains__, words)
+    entries = ((word, list(map(str.split, dictionary[word]))) for word in wanted)
+    sayable = {word: variants for word, variants in entries if phones.keys() >= set(chain(*variants))}
     return respelt(sayable, phones)
