@@ -12,6 +12,7 @@ from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.letters import SPELLING
 from espresso_ext.lm.lexicon import Lexicon, read_lexicon
+from espresso_ext.runtime.errors import reading
 from espresso_ext.runtime.files import Fingerprint, digest, digest_files, read_lines, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
@@ -77,8 +78,10 @@ def read_words(folder: Path) -> dict[str, str]:
 def read_pronunciations(folder: Path) -> Lexicon:
     """The lexicon of a graph dir or a recognizer. We wrote it, so it needs none of `read_lexicon`'s slow checks."""
     lexicon: Lexicon = {}
-    for word, *phones in (line.split(" ") for _, line in read_lines(folder / LEXICON)):
-        lexicon.setdefault(word, []).append(tuple(phones))
+    with reading(folder / LEXICON):
+        for line in (folder / LEXICON).read_text(encoding="utf-8").splitlines():
+            word, _, phones = line.partition(" ")
+            lexicon.setdefault(word, []).append(tuple(phones.split()))
     return lexicon
 
 

@@ -65,7 +65,7 @@ class Vocabulary:
         self.units = [unit for _, unit in read_lines(folder / UNITS)]
         self.is_ctc = SPACE in self.units
         self.phones = set(chain.from_iterable(chain.from_iterable(self.lexicon.values()))) - {SILENCE, NOISE, SPACE}
-        unused = {word for _, word in read_lines(folder / UNUSED_WORDS)}
+        unused = set((folder / UNUSED_WORDS).read_text(encoding="utf-8").split())
         self.words = [
             word
             for word in self.lexicon

@@ -41,7 +41,7 @@ from espresso_ext.tokenizers.tokenizer import Tokenizer
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
 Named = tuple[str, np.ndarray]
-_OF_THE_GRAPH = ("_vocabulary", "_plain_decoder", "_decoder")
+_OF_THE_GRAPH = ("_vocabulary", "_plain_decoder", "decoder")
 _MAX_PAUSE = 0.5  # Seconds. In longer pauses within an utterance, the decoder tends to insert words.
 _NEAR_SPEECH = 0.5  # Seconds. The detector may miss a weak word at the edge of an utterance.
 
@@ -166,7 +166,7 @@ class Recognizer:
             parts = _spoken_parts(audio, speech)
         with showing_progress("transcribing") as show:
             matrices = _counted(self.acoustic_scores([part.audio for part in parts]), len(parts), show)
-            found = self._decoder(matrices, self.device)
+            found = self.decoder(matrices, self.device)
         words: dict[str, list[Word]] = {key: [] for key in audio}
         for number, part in enumerate(parts):
             timed = (word.shifted(part.audio.start) for word in found.get(str(number), []))
@@ -191,7 +191,7 @@ class Recognizer:
         other._graph_dir, other._phrases, other._boost, other._score = graph_dir, phrases, boost, self._score
         if graph_dir == self._graph_dir:
             other._plain_decoder, other._vocabulary = self._plain_decoder, self._vocabulary
-        other._decoder  # noqa: B018 (the time is spent now, and not in the first call)
+        other.decoder  # noqa: B018 (the time is spent now, and not in the first call)
         return other
 
     @cached_property
@@ -203,7 +203,8 @@ class Recognizer:
         return Decoder(self._graph_dir, self._header, neural_rescoring_of(self.path))
 
     @cached_property
-    def _decoder(self) -> Decoder:
+    def decoder(self) -> Decoder:
+        """The search, which takes `acoustic_scores`. This is internal."""
         if not self._phrases:
             return self._plain_decoder
         return self._plain_decoder.with_words(self._phrases, self._vocabulary.size, self._boost)

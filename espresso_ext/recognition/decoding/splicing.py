@@ -8,6 +8,7 @@ already chosen the next phone. There a new word stands between two sentences of 
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from espresso_ext.lm.lexicon import Pronunciation
 
 _SENTENCE_BREAK = 3.0
 """About what it costs to end a sentence. With triphones, a new word gets this back."""
+_COST_PER_PHONE = 2.5
+"""A word's cost is paid in such parts, as in the compiled graph. All at once, it would push the word out of the beam."""
 _LONGEST_BACKOFF = 8
 """The most arcs without a frame that lie between a word's last phone and the unigrams."""
 
@@ -63,11 +66,20 @@ def splice(graph: ConstFst, hmms: Hmms, phrases: Sequence[Sequence[NewWord]], co
 
 
 def _unigram_states(graph: ConstFst, hmms: Hmms) -> dict[int, list[int]]:
-    """The states that can end the sentence or begin a word, but not back off, with the phones that lead to each."""
+    """The states of the LM's unigrams, each with the phones that lead to it.
+
+    They can end the sentence, have no arc to back off by, and begin words with as many phones as any state does.
+    """
     phone_of = np.array([each.phone for each in hmms.model.transitions])
     first_phones = [number for phone, number in hmms.phones.items() if phone.endswith(("_B", "_S"))]
     begins = np.isin(phone_of, first_phones) & [each.source == 0 != each.target for each in hmms.model.transitions]
-    states = [state for state in _last_states(graph) if begins[graph.arcs_of(state)["label"]].any()]
+    begun, most, breadth = np.where(begins, phone_of, 0), 1, {}
+    for state in sorted(_last_states(graph), key=graph.states["count"].__getitem__, reverse=True):
+        if len(arcs := graph.arcs_of(state)) < most:
+            break
+        breadth[state] = len(set(begun[arcs["label"]].tolist()) - {0})
+        most = max(most, breadth[state])
+    states = [state for state, count in breadth.items() if count == most]
     leads_to = np.full(len(graph.states), -1, np.int32)
     leads_to[states] = states
     labels, targets = graph.arcs["label"], graph.arcs["target"]
@@ -95,7 +107,8 @@ class _SideGraph:
         self._graph, self._hmms, self._silence = graph, hmms, hmms.phones[SILENCE]
         self._arcs: list[tuple[int, tuple[int, int, float, int]]] = []
         self._final_costs: list[float] = []
-        self._after: dict[tuple[_Places, int, int], _Place] = {}
+        self._hmm_of = cache(partial(hmms.model.hmm, hmms.tree))
+        self._after: dict[tuple[_Places, int, int, float], _Place] = {}
         self._entrances: dict[tuple[int, tuple[range, ...]], list[tuple[int, float, int]]] = {}
         unigrams = {} if hmms.tree.sees_right else _unigram_states(graph, hmms)
         # Costs have been pushed along the graph's paths. A state's final cost shows how much is left to pay there.
@@ -105,27 +118,27 @@ class _SideGraph:
             _Place(state, (unigrams.get(state) or [self._silence])[0], cost - self._end_cost)
             for state, cost in finals.items()
         )
-        by_size = sorted(unigrams, key=lambda state: graph.states["count"][state])
-        self._exits = {left: (state, self._end_cost - finals[state]) for state in by_size for left in unigrams[state]}
-        self._other_exit = self._exits.get(self._silence, (graph.start, -_SENTENCE_BREAK))
+        self._exits: dict[int, list[tuple[int, float]]] = {}
+        for state, lefts in unigrams.items():
+            for left in lefts:
+                self._exits.setdefault(left, []).append((state, self._end_cost - finals[state]))
+        self._other_exits = self._exits.get(self._silence, [(graph.start, -_SENTENCE_BREAK)])
         if not unigrams:
             start = (_Place(graph.start, self._silence),)
             self._entries += (*start, self._phone(start, self._silence, self._silence))
 
     def add(self, phrase: Sequence[NewWord], cost: float) -> None:
-        is_ctc = self._hmms.is_ctc
-        places = tuple(entry._replace(cost=entry.cost + cost) for entry in self._entries)
+        places = self._entries
         for word in phrase:
-            ends = tuple(
-                self._word(places, word.label, phones, 0 if is_ctc else SILENCE_COST) for phones in word.variants
-            )
+            ends = tuple(self._word(places, word.label, phones, cost) for phones in word.variants)
+            cost = 0
             ends = (*ends, self._phone(ends, self._silence, self._silence))
-            places = (self._phone(ends, self._hmms.phones[SPACE], self._silence),) if is_ctc else ends
+            places = (self._phone(ends, self._hmms.phones[SPACE], self._silence),) if self._hmms.is_ctc else ends
         for end in ends:
             self._final_costs[end.state - len(self._graph.states)] = self._end_cost
         for place in places:
-            target, exit_cost = self._exits.get(place.left, self._other_exit)
-            self._arcs.append((place.state, (0, 0, exit_cost, target)))
+            for target, exit_cost in self._exits.get(place.left, self._other_exits):
+                self._arcs.append((place.state, (0, 0, exit_cost, target)))
 
     def joined(self) -> ConstFst:
         """The whole graph. An old state that gains arcs gets a copy of its own beside them."""
@@ -143,7 +156,9 @@ class _SideGraph:
 
     def _word(self, places: _Places, label: int, phones: Pronunciation, cost: float) -> _Place:
         for phone, right in pairwise([*map(self._hmms.phones.__getitem__, self._marked(phones)), self._silence]):
-            places = (self._phone(places, phone, right),)
+            paid = min(cost, _COST_PER_PHONE)
+            places, cost = (self._phone(places, phone, right, paid),), cost - paid
+        cost += 0 if self._hmms.is_ctc else SILENCE_COST
         self._arcs.append((places[0].state, (0, label, cost, end := self._new_state())))
         return _Place(end, places[0].left)
 
@@ -154,17 +169,18 @@ class _SideGraph:
             if phone == following and self._hmms.is_ctc:
                 yield f"{SILENCE}_I"
 
-    def _phone(self, places: _Places, phone: int, right: int) -> _Place:
+    def _phone(self, places: _Places, phone: int, right: int, cost: float = 0) -> _Place:
         """The place after the phone, which follows any of these places."""
-        key = places, phone, right if self._hmms.tree.sees_right else 0
+        right = right if self._hmms.tree.sees_right else 0
+        key = places, phone, right, cost
         if (after := self._after.get(key)) is None:
             after = self._after[key] = _Place(self._new_state(), phone)
             for place in places:
-                hmm = self._hmms.model.hmm(self._hmms.tree, place.left, phone, right)
+                hmm = self._hmm_of(place.left, phone, right)
                 if (after.state, hmm) not in self._entrances:
                     self._entrances[after.state, hmm] = self._hmm(hmm, after.state)
-                for label, cost, target in self._entrances[after.state, hmm]:
-                    self._arcs.append((place.state, (label, 0, place.cost + cost, target)))
+                for label, first_cost, target in self._entrances[after.state, hmm]:
+                    self._arcs.append((place.state, (label, 0, place.cost + cost + first_cost, target)))
         return after
 
     def _hmm(self, hmm: tuple[range, ...], after: int) -> list[tuple[int, float, int]]:
