@@ -65,7 +65,9 @@ def main() -> None:
         left_out = shutil.ignore_patterns("G.carpa", *([] if args.neural_lm else [nbest.SETTINGS]))
         folder, smaller_lm = Path(scratch, "recognizer"), Path(scratch, "lm.arpa")
         shutil.copytree(source, folder, ignore=left_out, copy_function=lambda a, b: link_or_copy(Path(a), Path(b)))
-        write_lines(folder / LEXICON, (line for _, line in read_lines(source / LEXICON) if line.split()[0] not in listed))
+        write_lines(
+            folder / LEXICON, (line for _, line in read_lines(source / LEXICON) if line.split()[0] not in listed)
+        )
         rename_words(lm, {word: word for word in [*unigrams, *SENTENCE_MARKS] if word not in listed}, smaller_lm)
         whole = Recognizer.load(folder)
         smaller, scores = whole.with_lm(smaller_lm), list(whole.acoustic_scores(list(data.audio.values())))
@@ -79,7 +81,10 @@ def main() -> None:
         def show(name: str, counts: tuple[int, int], seconds: str = "") -> None:
             right, errors = counts
             change = errors / max(first[1], 1) - 1
-            print(f"| {name} | {right} | {right / max(first[0], 1):.1%} | {errors} | {change:+.1%} | {seconds} |", flush=True)
+            print(
+                f"| {name} | {right} | {right / max(first[0], 1):.1%} | {errors} | {change:+.1%} | {seconds} |",
+                flush=True,
+            )
 
         show("never taken out", first)
         for boost in args.boost or [DEFAULT_BOOST]:

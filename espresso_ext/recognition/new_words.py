@@ -4,14 +4,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from espresso_ext.data.datadir import RESERVED_WORDS
+from espresso_ext.data.tables import read_table
 from espresso_ext.data.text import Normalizer
 from espresso_ext.kaldi.ctc import SPACE
-from espresso_ext.kaldi.lang import NOISE, SILENCE, UNITS, UNUSED_WORDS, read_pronunciations
+from espresso_ext.kaldi.lang import NOISE, SILENCE, UNITS, UNUSED_WORDS, read_pronunciations, unmarked
 from espresso_ext.lm.arpabet import english_dictionary, equivalents
 from espresso_ext.lm.g2p import guess_pronunciations, similar_entries
 from espresso_ext.lm.letters import follows_piece, letters_of, precedes_piece
@@ -19,7 +20,7 @@ from espresso_ext.lm.lexicon import Lexicon, Pronunciation, add_variants
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import is_unprintable, raw_lines, read_lines
 
-DEFAULT_BOOST, MOST_BOOST = 2.0, 20
+DEFAULT_BOOST, MOST_BOOST = 3.0, 20
 MOST_PHRASES, _MOST_WORDS, _MOST_PHONES = 10_000, 20, 200
 _FORM = "Give a word or a phrase on each line, and then, if you like, a tab and its phones."
 _SAMPLE = 2000
@@ -64,7 +65,10 @@ class Vocabulary:
         self.lexicon = read_pronunciations(folder)
         self.units = [unit for _, unit in read_lines(folder / UNITS)]
         self.is_ctc = SPACE in self.units
-        self.phones = set(chain.from_iterable(chain.from_iterable(self.lexicon.values()))) - {SILENCE, NOISE, SPACE}
+        self.phones = {
+            unmarked(phone) for phone in read_table(folder / "phones.txt", "phone number") if phone.endswith("_S")
+        }
+        self.phones -= {SILENCE, NOISE, SPACE}
         unused = set((folder / UNUSED_WORDS).read_text(encoding="utf-8").split())
         self.words = [
             word
@@ -77,9 +81,8 @@ class Vocabulary:
         sample = self.words[:: len(self.words) // _SAMPLE + 1]
         self._is_upper = sum(map(str.isupper, sample)) > 0.9 * len(sample)
         self._is_normalized = self._is_upper or sum(word != word.lower() for word in sample) < 0.1 * len(sample)
-        self._by_character = all(
-            len(Normalizer()(word)) <= len(Normalizer(by_character=False)(word)) for word in sample
-        )
+        text = " ".join(sample)
+        self._by_character = text.isascii() or len(Normalizer()(text)) <= len(Normalizer(by_character=False)(text))
 
     @property
     def size(self) -> int:
