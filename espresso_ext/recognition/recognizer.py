@@ -1,8 +1,10 @@
 """The public `Recognizer`: audio to words, with a finished experiment."""
 
 import copy
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -134,8 +136,9 @@ class Recognizer:
         require_lexicon(self.path, "take new words")
         if not (isinstance(boost, int | float) and abs(boost) <= MOST_BOOST):
             raise EspressoError(f"the boost is {boost!r}.", f"Give a number from -{MOST_BOOST} to {MOST_BOOST}.")
-        phrases = self._vocabulary.phrases(read_entries(words))
-        return self._changed(self._graph_dir, list(dict.fromkeys(self._phrases + phrases)), boost)
+        with _without_garbage_collection():
+            phrases = self._vocabulary.phrases(read_entries(words))
+            return self._changed(self._graph_dir, list(dict.fromkeys(self._phrases + phrases)), boost)
 
     def with_lm(self, lm: PathLike) -> "Recognizer":
         """A recognizer whose graph has this ARPA LM in place of its n-gram LMs. It shares this one's networks.
@@ -220,6 +223,18 @@ class Recognizer:
         self.log_prior = np.log(np.ones(1) if ensemble.prior is None else ensemble.prior, dtype=np.float32)
         """What the scores lack to be log posteriors."""
         return ensemble.compiled(choose_device(self.device))
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading a lexicon makes so many objects that Python's searches for cycles among them would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _find_speech(parts: list[_Part], audio: Mapping[str, Audio]) -> dict[str, list[Span]]:

@@ -209,6 +209,15 @@ def saved_tokenizer():
     RESULTS["tokenizer"] = list(map(int, Path("short/tokens.txt").read_text().split()[1:]))
 
 
+def whole_recognizer():
+    make_corpus()
+    make_targets()
+    for name in ("train", "dev", "test"):
+        step(f"dump_features --encoder fbank --dtype float16 data/{name} feats/{name}")
+    step("train_quantizer --codebook-size 8 feats/train kmeans")
+    make_recognizer("plain", "kmeans")
+
+
 MAKERS = {
     "607abc6": first_formats,
     "33e380d": lambda: release(has_penalty=False),
@@ -216,6 +225,7 @@ MAKERS = {
     "39218e7": second_release,
     "1a1a61d": clipping_quantizer,
     "01c1b0a": saved_tokenizer,
+    "c1a04dc": whole_recognizer,
 }
 
 if __name__ == "__main__":
