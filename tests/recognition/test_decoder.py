@@ -36,7 +36,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be recognised")
-WORDS = ["a", "ab", "ba", "bca", "cab", "cc", "dab", "cd"]
+WORDS = ["a", "ab", "ba", "bca", "cab", "cc", "dab", "cd", "bd", "bc"]
 NEW = ["abba", "d", "cad"]
 NEW_COST = 2.0
 KINDS = ["monophones", "chain", "triphones", "ctc"]
@@ -46,7 +46,9 @@ HEADER = {"objective": "cross_entropy", "search": vars(SEARCH), "lm_weight": 1.2
 
 def write_model(folder, lang, kind):
     """A tree in which every phone has other pdfs after the letter a, and for triphones before it too."""
-    phones = {int(n): phone for phone, n in read_table(lang / "phones.txt", "phone number").items() if phone[0] not in "<#"}
+    phones = {
+        int(n): phone for phone, n in read_table(lang / "phones.txt", "phone number").items() if phone[0] not in "<#"
+    }
     names = sorted({phone.split("_")[0] for phone in phones.values()})
     a = " ".join(str(number) for number, phone in phones.items() if phone.startswith("a_"))
     shape, keys = {"monophones": ("1 0", []), "chain": ("2 1", [0]), "triphones": ("3 1", [0, 2])}[kind]

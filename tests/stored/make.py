@@ -46,9 +46,10 @@ def spoken(words, random):
     return wave + 0.003 * random.standard_normal(len(wave))
 
 
-def make_corpus():
+def make_corpus(dev_words=3):
     random = np.random.default_rng(0)
     sets = {name: [random.permutation(list(TONES)) for _ in range(n)] for name, n in (("train", 40), ("dev", 6))}
+    sets["dev"] = [words[:dev_words] for words in sets["dev"]]
     for name, sentences in (sets | {"test": [["MID", "LOW", "HIGH"]]}).items():
         (folder := Path("data", name)).mkdir(parents=True)
         keyed = {f"{name}{number:02}": words for number, words in enumerate(sentences)}
@@ -210,7 +211,7 @@ def saved_tokenizer():
 
 
 def whole_recognizer():
-    make_corpus()
+    make_corpus(dev_words=1)  # This commit refuses a dev set that sounds like test.
     make_targets()
     for name in ("train", "dev", "test"):
         step(f"dump_features --encoder fbank --dtype float16 data/{name} feats/{name}")

@@ -121,7 +121,7 @@ class Decoder:
         path = next(lattice.best_paths())
         labels = path["word"][:-1].tolist()
         spans = self._timer(labels, *searched.states.align(labels))
-        confidences = lattice.confidences(path, self._spellings.__getitem__)
+        confidences = lattice.confidences(path, spans, self._spellings.__getitem__)
         words = [
             Word(word, round(first * shift, 2), round((stop - first) * shift, 2), round(confidence, 2))
             for word, (first, stop), confidence in zip(self._labels(path), spans, confidences, strict=True)

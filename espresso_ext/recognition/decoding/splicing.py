@@ -25,7 +25,7 @@ from espresso_ext.lm.lexicon import Pronunciation
 _SENTENCE_BREAK = 3.0
 """About what it costs to end a sentence. With triphones, a new word gets this back."""
 _COST_PER_PHONE = 2.5
-"""A word's cost is paid in such parts, as in the compiled graph. All at once, it would push the word out of the beam."""
+"""A word's cost is paid in such parts, as in a compiled graph. All at once, it would push the word out of the beam."""
 _LONGEST_BACKOFF = 8
 """The most arcs without a frame that lie between a word's last phone and the unigrams."""
 
@@ -68,7 +68,8 @@ def splice(graph: ConstFst, hmms: Hmms, phrases: Sequence[Sequence[NewWord]], co
 def _unigram_states(graph: ConstFst, hmms: Hmms) -> dict[int, list[int]]:
     """The states of the LM's unigrams, each with the phones that lead to it.
 
-    They can end the sentence, have no arc to back off by, and begin words with as many phones as any state does.
+    They can end the sentence, have no arc to back off by, and begin words with as many phones as any state does. If a
+    phone ends only one word, its state has been merged with that word's own, and has its bigrams too.
     """
     phone_of = np.array([each.phone for each in hmms.model.transitions])
     first_phones = [number for phone, number in hmms.phones.items() if phone.endswith(("_B", "_S"))]
@@ -133,7 +134,10 @@ class _SideGraph:
             ends = tuple(self._word(places, word.label, phones, cost) for phones in word.variants)
             cost = 0
             ends = (*ends, self._phone(ends, self._silence, self._silence))
-            places = (self._phone(ends, self._hmms.phones[SPACE], self._silence),) if self._hmms.is_ctc else ends
+            places = ends
+            if self._hmms.is_ctc:  # One space or more must follow.
+                places = (self._phone(ends, self._hmms.phones[SPACE], self._silence),)
+                self._connect(places, places[0], 0, 0)
         for end in ends:
             self._final_costs[end.state - len(self._graph.states)] = self._end_cost
         for place in places:
@@ -175,13 +179,16 @@ class _SideGraph:
         key = places, phone, right, cost
         if (after := self._after.get(key)) is None:
             after = self._after[key] = _Place(self._new_state(), phone)
-            for place in places:
-                hmm = self._hmm_of(place.left, phone, right)
-                if (after.state, hmm) not in self._entrances:
-                    self._entrances[after.state, hmm] = self._hmm(hmm, after.state)
-                for label, first_cost, target in self._entrances[after.state, hmm]:
-                    self._arcs.append((place.state, (label, 0, place.cost + cost + first_cost, target)))
+            self._connect(places, after, right, cost)
         return after
+
+    def _connect(self, places: _Places, after: _Place, right: int, cost: float) -> None:
+        for place in places:
+            hmm = self._hmm_of(place.left, after.left, right)
+            if (after.state, hmm) not in self._entrances:
+                self._entrances[after.state, hmm] = self._hmm(hmm, after.state)
+            for label, first_cost, target in self._entrances[after.state, hmm]:
+                self._arcs.append((place.state, (label, 0, place.cost + cost + first_cost, target)))
 
     def _hmm(self, hmm: tuple[range, ...], after: int) -> list[tuple[int, float, int]]:
         """Add an HMM that leads to `after`, and return its first arcs. As in Kaldi's graphs, self-loops come last."""

@@ -17,6 +17,10 @@ WORD_ARC = np.dtype(
 START, END = 0, 1
 END_OF_WORDS = 0
 """The word of the arcs that lead to END."""
+_REACH = 1.0
+"""Another path's word counts as the same if it is output no further away than this share of the word's length."""
+Frames = tuple[int, int]
+"""A first frame, and one past the last."""
 
 
 class NgramLm(Protocol):
@@ -69,23 +73,22 @@ class WordLattice:
                 if (cost := above_best + max(excess[arc], 0)) <= margin + 1e-6:
                     heapq.heappush(waiting, (cost, next(order), targets[arc], (*path, arc)))
 
-    def confidences(self, path: np.ndarray, spelling: Callable[[int], str]) -> list[float]:
-        """The posterior of each word of a path: that of all the arcs which have the same word at about its place."""
-
-        def added(costs: np.ufunc, state: int) -> np.ndarray:
-            return -self._totals(state, costs, sign=-1)
-
-        before, after = added(np.logaddexp, START), added(np.logaddexp, END)
-        posteriors = np.exp(after[START] - before[self.arcs["source"]] - self._costs() - after[self.arcs["target"]])
+    def confidences(self, path: np.ndarray, spans: Sequence[Frames], spelling: Callable[[int], str]) -> list[float]:
+        """The posterior of each word of a path: that of all the arcs which output the same word in or near its span."""
+        before, after = (self._totals(origin, np.logaddexp, sign=-1) for origin in (START, END))
+        posteriors = np.exp(before[self.arcs["source"]] - self._costs() + after[self.arcs["target"]] - after[START])
         labels, places = np.unique(self.arcs["word"], return_inverse=True)
-        spellings = np.array([spelling(label) for label in labels.tolist()])
-        words, frames = path["word"][:-1].tolist(), path["frame"][:-1].tolist()
-        found = []
-        for number, word in enumerate(words):
-            # Its place reaches to the second word on each side, or halfway to a nearer one that is the same.
-            low, high = (_reach(words, frames, number, side) for side in (-1, 1))
-            is_near = (low <= self.arcs["frame"]) & (self.arcs["frame"] <= high)
-            found.append(min(float(posteriors[is_near & (spellings == spelling(word))[places]].sum()), 1))
+        words = np.array([spelling(label) for label in labels.tolist()])[places]
+        said = [spelling(label) for label in path["word"][:-1].tolist()]
+        frames, found = path["frame"][:-1].tolist(), []
+        for number, (word, frame, (first, stop)) in enumerate(zip(said, frames, spans, strict=True)):
+            low, high = frame - (reach := _REACH * max(stop - first, 1)), frame + reach
+            if number and said[number - 1] == word:
+                low = max(low, (frames[number - 1] + frame + 1) / 2)
+            if said[number + 1 : number + 2] == [word]:
+                high = min(high, (frames[number + 1] + frame) / 2)
+            is_near = (min(low, frame) <= self.arcs["frame"]) & (self.arcs["frame"] <= high)
+            found.append(min(float(posteriors[is_near & (words == word)].sum()), 1))
         return found
 
     def rescored(self, old: NgramLm, new: NgramLm) -> "WordLattice":
@@ -125,16 +128,6 @@ class WordLattice:
             if np.array_equal(longer, totals):
                 return totals
             totals = longer
-
-
-def _reach(words: list[int], frames: list[int], number: int, side: int) -> float:
-    """The last frame on one side that counts as the place of a path's word."""
-    for other in (number + side, number + 2 * side):
-        if not 0 <= other < len(words):
-            return side * math.inf
-        if words[other] == words[number]:
-            return (frames[number] + frames[other]) / 2
-    return frames[other]
 
 
 def sentence_cost(lm: NgramLm, path: np.ndarray) -> float:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.hmms import TransitionModel
+from espresso_ext.recognition.decoding.word_lattice import Frames
 from espresso_ext.runtime.files import read_lines
-
-Frames = tuple[int, int]
-"""A first frame, and one past the last."""
 
 
 class _Phone(NamedTuple):
