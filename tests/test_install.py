@@ -59,6 +59,21 @@ def test_the_wheel_lists_each_optional_library_under_its_extra_and_under_all(ins
         assert set(re.findall(rf"\b{package}>=[\w.]+(?:; extra == .(\w+))?", listed)) == {extra, "all"}
 
 
+def test_a_copied_recognizer_transcribes_aligns_and_takes_new_words_and_sets_nothing_up(installed):
+    shutil.copytree(ROOT / "tests/stored/c1a04dc/recognizer-plain", installed.home / "tones")
+    (installed.home / "said").mkdir()
+    shutil.copy(ROOT / "tests/stored/tones.wav", installed.home / "said")
+    (installed.home / "said/tones.txt").write_text("mid low high")
+    (installed.home / "names.txt").write_text("middle\tMA MB\n")
+    printed = installed.shell(
+        """! command -v copy-matrix; transcribe="espresso-ext transcribe --detect-speech false"
+        $transcribe tones said/tones.wav; $transcribe --words names.txt tones said/tones.wav
+        espresso-ext align_text --format srt tones said aligned; cat aligned/tones.srt"""
+    )
+    assert printed.startswith("tones MID LOW\ntones MIDDLE LOW\n") and re.search(r"-->.*\nmid low high", printed)
+    assert not (installed.home.parent / "env").exists()
+
+
 def test_a_missing_extra_is_named(installed):
     (installed.home / "rows.parquet").write_bytes(b"PAR1")
     printed = installed.shell("espresso-ext import_data rows.parquet rows 2>&1 || true")

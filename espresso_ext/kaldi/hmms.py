@@ -111,10 +111,11 @@ class TransitionModel:
 
     def hmm(self, tree: "Tree", left: int, phone: int, right: int) -> tuple[range, ...]:
         """The numbers of each state's transitions, for the phone between these two."""
-        return tuple(
-            self._numbers[(phone, number, *(tree.pdf(left, phone, right, each) for each in state.classes))]
-            for number, state in enumerate(self._topology[phone][:-1])
-        )
+        states = []
+        for number, state in enumerate(self._topology[phone][:-1]):
+            pdf, loop_pdf = (tree.pdf(left, phone, right, each) for each in state.classes)
+            states.append(self._numbers[phone, number, pdf, loop_pdf])
+        return tuple(states)
 
     def costs(self, numbers: range, transition_scale: float, self_loop_scale: float) -> dict[int, float]:
         """A graph's costs for one state's transitions. The chance of staying or leaving has its own scale."""
@@ -131,7 +132,7 @@ class TransitionModel:
 
 def _read_text_topology(reader: _Reader) -> dict[int, list[_HmmState]]:
     """Each phone's states. The last one ends the phone, and has no pdf."""
-    topology = {}
+    topology: dict[int, list[_HmmState]] = {}
     for entry in " ".join(iter(reader.token, "</Topology>")).split("<ForPhones>")[1:]:
         phones, *states = entry.replace("</ForPhones>", "").split("<State>")
         hmm = []

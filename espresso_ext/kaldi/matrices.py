@@ -1,11 +1,10 @@
 """Writing matrices to a Kaldi wspecifier. No Kaldi program is needed."""
 
 import io
-import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -60,21 +59,6 @@ class Wspecifier:
 
 def write_matrices(wspecifier: str, matrices: Matrices) -> None:
     Wspecifier(wspecifier).write(matrices)
-
-
-def feed_pipe(pipe: str, matrices: Matrices, folder: Path, search_path: str) -> str:
-    """Run Kaldi's programs in `folder`, with the matrices as their input. Returns the cause of a failure, or ""."""
-    command, variables = ["bash", "-o", "pipefail", "-c", pipe], os.environ | {"PATH": search_path}
-    with (folder / "log").open("wb") as log:
-        kaldi = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, cwd=folder, env=variables)
-    assert kaldi.stdin
-    with suppress(BrokenPipeError), kaldi:  # If Kaldi stops early, its log has the cause.
-        for key, matrix in matrices:
-            write_binary(kaldi.stdin, key, matrix)
-    if not kaldi.wait():
-        return ""
-    lines = [f"status {kaldi.returncode}", *filter(None, (folder / "log").read_text(errors="replace").splitlines())]
-    return next((line for line in lines if "ERROR" in line), lines[-1])
 
 
 def write_binary(file: IO[bytes], key: str, matrix: np.ndarray) -> None:

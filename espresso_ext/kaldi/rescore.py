@@ -56,7 +56,7 @@ def rescore(
             needed = _BYTES_PER_NGRAM * rename_words(lm, kept, out.work / ".lm.arpa", spelling)
             marks = f"--bos-symbol={numbers['<s>']} --eos-symbol={numbers['</s>']} --unk-symbol={_unknown(numbers)}"
             _with_memory(jobs, needed).shell(out, "compile", f"arpa-to-const-arpa {marks} .lm.arpa G.carpa")
-        script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {rescoring_pipe(out.work)} | gzip -n >lat.$JOB.gz"
+        script = f"gunzip -c {quote(lattices.path)}/lat.$JOB.gz | {_rescoring_pipe(out.work)} | gzip -n >lat.$JOB.gz"
         needed = (out.work / "G.carpa").stat().st_size + 3 * grammar.stat().st_size
         _with_memory(jobs, needed).shell(out, "rescore", script, lattices.num_jobs, resumes=True)
         facts = lattices.facts | {"grammar": digest_files(out.work / "G.carpa")}
@@ -150,7 +150,7 @@ def _prepare(lattices: Lattices, grammar: Path, out: Output) -> None:
     shutil.copyfile(grammar, out.work / "G.fst")
 
 
-def rescoring_pipe(folder: Path) -> str:
+def _rescoring_pipe(folder: Path) -> str:
     """The pipe that takes the scores of the folder's G.fst out of lattices, and puts those of its G.carpa in."""
     return f"{subtracting_pipe(folder, 1)} |\n  lattice-lmrescore-const-arpa ark:- {quote(folder)}/G.carpa ark:-"
 

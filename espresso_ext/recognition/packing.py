@@ -185,7 +185,7 @@ def _download(name: str) -> Path:
     names = written_files(read_record(fetch_files(name, first, remedy)))
     if outside := [each for each in names if Path(each).is_absolute() or ".." in Path(each).parts]:
         raise EspressoError(f"the {RECORD} of {name} lists {outside[0]}, which is outside its folder.", remedy)
-    return fetch_files(name, [*first, *names, HEADER], remedy)
+    return fetch_files(name, [*first, *names], remedy)
 
 
 def _up_to_date(found: list[Path], folder: Path) -> list[Path]:

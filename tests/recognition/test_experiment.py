@@ -183,6 +183,21 @@ def test_recognition_runs_no_program_of_kaldis(work, monkeypatch):
     assert Recognizer.load("exp", detect_speech=False)("data/1.wav") == expected and os.environ["PATH"] == os.defpath
 
 
+def test_a_local_encoder_is_packed_and_moves_with_the_recognizer(work, tiny_encoder):
+    shutil.copytree(tiny_encoder, "encoder")
+    for name in ("dev", "data"):
+        assert not step("steps/dump_features.py", "--encoder", "./encoder", "--layer", 1, name, f"own/{name}")
+    spec = open_store("own/dev").spec
+    save_model("own.pt", spec, Ends(spec.dim, model_info(Path("mono/final.mdl"))["pdfs"], ratio=2))
+    for name in ("dev", "data"):
+        assert not step("steps/decode.py", "--max-active", 100, "graph", "own.pt", f"own/{name}", f"lat/{name}")
+    assert not step("steps/score.py", *GRID, "dev", "lat/dev", "data", "lat/data", "scored")
+    assert not step("steps/pack_recognizer.py", "graph", "own.pt", "lat/dev", "scored", "packed")
+    shutil.rmtree("encoder")
+    heard = Recognizer.load(shutil.move("packed", "elsewhere"), detect_speech=False)("data/1.wav").text
+    assert heard and f"u01 {heard}" in Path("scored/hyp.txt").read_text().splitlines()
+
+
 def test_the_links_in_exp_latest_open_and_count_nothing_twice(work, recwarn):
     Path("exp/latest").mkdir()
     Path("exp/latest/model").symlink_to("../first")

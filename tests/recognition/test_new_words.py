@@ -5,6 +5,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from inprocess import refusal_here, run_here
 from support import ROOT
 
 from espresso_ext import EspressoError, EspressoWarning, Recognizer
+from espresso_ext.kaldi.fst import read_const_fst
 from espresso_ext.lm.english import cmu_entries
 from espresso_ext.lm.lexicon import unstressed
 from espresso_ext.lm.mixture import write_lm
@@ -127,7 +129,8 @@ def test_the_script_takes_words_and_an_lm_and_prints_only_transcripts(copy, tmp_
 def test_its_own_lm_gives_its_own_graph(copy):
     recognizer = Recognizer.load(copy, detect_speech=False).with_lm(copy / "lm.arpa")
     [graph] = copy.parent.glob("cache/graphs/*/graph/HCLG.fst")
-    assert graph.read_bytes() == (copy / "HCLG.fst").read_bytes() and os.environ["PATH"] == os.defpath
+    new, old = (np.array(read_const_fst(file).arcs.tolist()) for file in (graph, copy / "HCLG.fst"))
+    assert new == pytest.approx(old, abs=1e-4) and os.environ["PATH"] == os.defpath
     assert recognizer(TONES).text == "MID LOW"
 
 

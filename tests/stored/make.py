@@ -58,7 +58,8 @@ def make_corpus(dev_words=3):
         (folder / "wav.scp").write_text("".join(f"{key} {folder}/{key}.wav\n" for key in keyed))
         (folder / "utt2spk").write_text("".join(f"{key} {name}\n" for key in keyed))
         (folder / "text").write_text("".join(f"{key} {' '.join(words)}\n" for key, words in keyed.items()))
-    shutil.copy("data/test/test00.wav", HERE / "tones.wav")
+    if not (HERE / "tones.wav").exists():
+        shutil.copy("data/test/test00.wav", HERE / "tones.wav")
     Path("lexicon.txt").write_text("".join(f"{word} {word[0]}A {word[0]}B\n" for word in TONES))
     Path("sentences.txt").write_text("".join(f"{' '.join(words)}\n" for words in sets["train"]))
 

@@ -48,7 +48,7 @@ def fetch_files(name: str, wanted: Iterable[str], remedy: str) -> Path:
     for file in wanted:
         if (found := _fetch(name, file, folder.name)) is None:
             raise EspressoError(f"{name} has no {file} on the hub.", remedy)
-        folder = found.parent
+        folder = found.parents[file.count("/")]
     return folder
 
 

@@ -49,7 +49,8 @@ class Decoder:
         self._large_lm = ConstArpaLm(folder / "G.carpa") if (folder / "G.carpa").exists() else None
         self._graph_lm = FstLm(folder / "G.fst") if self._neural or self._large_lm else None
         self._new_costs: Mapping[int, float] = {}
-        self._favoured, self._boost = np.zeros(0, int), 0.0
+        self._favoured: np.ndarray = np.zeros(0, int)
+        self._boost = 0.0
 
     def with_words(self, phrases: Sequence[Phrase], vocabulary_size: int, boost: float) -> "Decoder":
         """A decoder that also knows the phrases. Each is e to the `boost` times as likely as an average word.
@@ -96,8 +97,8 @@ class Decoder:
             )
         if not (states := StateLattice(self._graph, self._model.pdfs, scores, self._options)):
             return None
-        margin = self._neural and self._neural.margin
-        words = states.words(self._options.lattice_beam if margin is None else margin + self._boost)
+        margin = self._neural.margin if self._neural else None
+        words = states.words(self._options.lattice_beam if margin is None else margin + abs(self._boost))
         if self._graph_lm and self._large_lm:
             words = words.rescored(*(WithNewWords(lm, self._new_costs) for lm in (self._graph_lm, self._large_lm)))
         return _Searched(key, states, words.favouring(self._favoured, self._boost))

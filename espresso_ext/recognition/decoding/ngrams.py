@@ -77,7 +77,8 @@ class ConstArpaLm:
             self._reals, tables = self._trie.view("<f4"), []
             for tags in ("</LmStates> <LmUnigram> ", "</LmUnigram> <LmOverflow> "):
                 layout = struct.Struct(f"<{len(tags)}xxi")
-                tables.append(np.frombuffer(content, "<i8", *layout.unpack_from(content, place), place + layout.size))
+                (count,) = layout.unpack_from(content, place)
+                tables.append(np.frombuffer(content, "<i8", count, place + layout.size))
                 place += layout.size + tables[-1].nbytes
             if kind != b"<ConstArpaLm> ":
                 raise ValueError

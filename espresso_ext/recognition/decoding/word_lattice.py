@@ -24,7 +24,8 @@ Frames = tuple[int, int]
 
 
 class NgramLm(Protocol):
-    start: Hashable
+    @property
+    def start(self) -> Hashable: ...
 
     def step(self, history: Any, word: int) -> tuple[Hashable, float]:
         """The history after the word, and the word's cost. END_OF_WORDS ends the sentence."""
