@@ -73,7 +73,9 @@ class PackedRecognizer(Model):
         self.frame_shift, self.is_ctc = header["frame_shift"], stored_objective(header, folder).targets == "transcripts"
 
     def lexicon(self) -> Lexicon:
-        return {} if self.is_ctc else read_pronunciations(self._folder)
+        """Entries such as `!SIL SIL` are left out, since they name no speech."""
+        units, entries = set(self.units), {} if self.is_ctc else read_pronunciations(self._folder)
+        return {word: said for word, each in entries.items() if (said := list(filter(units.issuperset, each)))}
 
     def identities(self) -> dict[str, str]:
         folder, spec = self._folder, FrameSpec.from_dict(read_header(self._folder)["inputs"]["spec"])
