@@ -69,7 +69,7 @@ def prepare_ctc_lang(train: DataDir, dev: DataDir, lm: Path | None, out_dir: Pat
         else:
             letters.write_free_spelling(out.work / letters.SPELLING, pieces)
         lexicon: Lexicon = words | {piece: [(letter,)] for piece, letter in pieces.items()}
-        return {"summary": _write_ctc_lang(out, units, lexicon, jobs)["summary"] + summary}
+        return {"summary": write_ctc_lang(out, units, lexicon, jobs)["summary"] + summary}
 
     inputs = {"train": train.text_id()}
     if lm:
@@ -77,7 +77,7 @@ def prepare_ctc_lang(train: DataDir, dev: DataDir, lm: Path | None, out_dir: Pat
     return Output(out_dir, "prepare_ctc_lang", {}, inputs).make(build)
 
 
-def _write_ctc_lang(out: Output, units: list[str], lexicon: Lexicon, jobs: Jobs) -> Result:
+def write_ctc_lang(out: Output, units: list[str], lexicon: Lexicon, jobs: Jobs) -> Result:
     """Write a lang dir that also has a tree and a model. `units` names the pdfs, and `lexicon` uses every letter."""
     doubled = {one for each in lexicon.values() for phones in each for one, two in pairwise(phones) if one == two}
     distinct = set(units) if len(units) <= _MOST_DISTINCT else doubled
