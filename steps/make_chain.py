@@ -6,6 +6,7 @@ from pathlib import Path
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.kaldi.align import Gmm, Transcribed
 from espresso_ext.kaldi.chain import make_chain
+from espresso_ext.kaldi.gmm import Tree
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.values import whole_number
 
@@ -22,12 +23,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--subsampling", type=whole_number(1, 100), default=2, help="the number of 10 ms frames in one output frame"
     )
+    parser.add_argument("--tree-of", type=Path, help="take the tree of this recognizer or model, and build none")
     parser.add_cmd()
     for name in ("data_dir", "mfcc_dir", "lang_dir", "gmm_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args(argv)
     corpus = Transcribed.open(args.data_dir, args.mfcc_dir, args.lang_dir)
-    make_chain(corpus, Gmm(args.gmm_dir), args.out_dir, args.leaves, args.lm_states, args.subsampling, Jobs(args.cmd))
+    tree = Tree(args.leaves, args.tree_of and Gmm(args.tree_of))
+    make_chain(corpus, Gmm(args.gmm_dir), args.out_dir, tree, args.lm_states, args.subsampling, Jobs(args.cmd))
 
 
 if __name__ == "__main__":

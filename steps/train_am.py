@@ -12,8 +12,10 @@ from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
 from espresso_ext.acoustic.targets import TARGETS
+from espresso_ext.recognition.packing import find_recognizer, member_name
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.training.options import add_training_options, settings_from
+from espresso_ext.training.settings import Extras
 from espresso_ext.training.train import switch_to_fairseq, train_am
 
 
@@ -32,9 +34,12 @@ def main(argv: list[str] | None = None) -> None:
     dev = kind.open(args.dev_inputs, args.dev_targets, settings.frame_shift, train.unnamed_codebook_size)
     if args.teacher:
         train.add_teacher(args.teacher)
-    train_am(
-        train, dev, args.quantizer, args.codebooks, args.noise, args.out_dir, settings, args.device, Jobs(args.cmd)
-    )
+    extras = Extras(args.quantizer, args.codebooks, args.noise, args.init and model_file(args.init))
+    train_am(train, dev, extras, args.out_dir, settings, args.device, Jobs(args.cmd))
+
+
+def model_file(name: str) -> Path:
+    return (Path(name) if Path(name).is_file() else find_recognizer(Path(name)) / member_name(1)).absolute()
 
 
 if __name__ == "__main__":

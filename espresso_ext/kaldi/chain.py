@@ -9,7 +9,7 @@ from espresso_ext.data.tables import read_table, write_table
 from espresso_ext.kaldi.align import Gmm, Transcribed, write_transcripts
 from espresso_ext.kaldi.alignments import open_alignments, parse_pdfs
 from espresso_ext.kaldi.fst import read_fst
-from espresso_ext.kaldi.gmm import FEATURE_DIM, build_tree
+from espresso_ext.kaldi.gmm import FEATURE_DIM, Tree
 from espresso_ext.kaldi.lang import Lang
 from espresso_ext.kaldi.mfcc import FRAME_SHIFT
 from espresso_ext.kaldi.programs import check_path, each_job, model_info, quote, require_kaldi
@@ -22,7 +22,7 @@ from espresso_ext.stores.arrays import ArrayStore, StoreWriter
 
 
 def make_chain(
-    corpus: Transcribed, gmm: Gmm, out_dir: Path, leaves: int, lm_states: int, subsampling: int, jobs: Jobs
+    corpus: Transcribed, gmm: Gmm, out_dir: Path, tree: Tree, lm_states: int, subsampling: int, jobs: Jobs
 ) -> Result:
     """Build a tree of left biphones from the GMM's subsampled alignments, and a phone LM's denominator graph."""
     gmm.check_lang(corpus.lang)
@@ -49,7 +49,7 @@ convert-ali --frame-subsampling-factor={subsampling} {old} .mono.mdl .mono.tree 
 {features} | subsample-feats --n={subsampling} ark:- ark:- |
   acc-tree-stats {context} .mono.mdl ark:- ark:.coarse.$JOB .tree_stats.$JOB"""
         jobs.shell(out, "tree_stats", script, count)
-        script = f"""{build_tree(corpus.lang, "topo", leaves, count, biphones=True)}
+        script = f"""{tree.commands(corpus.lang, "topo", count, biphones=True)}
 cat {each_job(".phones", count)} |
   chain-est-phone-lm --num-extra-lm-states={lm_states} --no-prune-ngram-order=2 ark:- phone_lm.fst
 chain-make-den-fst tree final.mdl phone_lm.fst den.fst normalization.fst
@@ -59,8 +59,9 @@ copy-transition-model {old} source.mdl"""
         summary = f"{pdfs} pdfs; a denominator of {len(graph.final_costs)} states and {len(graph.labels)} arcs"
         return {"summary": summary, "warnings": warnings, "source_tree": gmm.tree_id}
 
-    settings = {"leaves": leaves, "lm_states": lm_states, "subsampling": subsampling}
-    return Output(out_dir, "make_chain", settings, corpus.identities() | {"gmm": gmm.id}).make(build)
+    settings = {"leaves": tree.leaves, "lm_states": lm_states, "subsampling": subsampling}
+    inputs = corpus.identities() | {"gmm": gmm.id} | tree.checked_inputs(corpus.lang)
+    return Output(out_dir, "make_chain", settings, inputs).make(build)
 
 
 def make_numerators(

@@ -24,6 +24,7 @@ from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends
 from espresso_ext.acoustic.options import option
 from espresso_ext.acoustic.resampling import Resampling
+from espresso_ext.acoustic.starting import load_start
 from espresso_ext.acoustic.statistics import read_cmvn, read_prior
 from espresso_ext.acoustic.targets import TARGETS, Supervised, check_augmentation
 from espresso_ext.compute.backends import has_bf16
@@ -34,6 +35,7 @@ from espresso_ext.runtime import script
 from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import read_json
+from espresso_ext.runtime.pickles import load_torch
 from espresso_ext.tasks.criteria import objective_of
 from espresso_ext.tasks.cuts import CutDataset, CutEpochs
 from espresso_ext.tasks.datasets import FrameDataset, rows_of
@@ -60,6 +62,7 @@ class HybridConfig(FairseqDataclass):
     specaugment_config: Optional[str] = option(None, "a dict such as {'time_mask_N': 2, 'time_mask_T': 20}")
     loader_config: str = option("{}", "for lhotse cuts, a dict of the data module's options such as {'gap': 0.5}")
     autocast: bool = option(False, "do training's matrix products in bf16, where the hardware has it")
+    init_model: Optional[str] = option(None, "a final.pt to take the weights from; give its network's flags too")
     criterion_name: Optional[str] = option(None, "accepted for Espresso's command lines; --criterion decides")
     max_source_positions: int = option(1024, _IGNORED)
     max_target_positions: int = option(1024, _IGNORED)
@@ -72,6 +75,7 @@ class HybridConfig(FairseqDataclass):
     train_subset: str = II("dataset.train_subset")
     seed: int = II("common.seed")
     criterion: str = II("criterion._name")
+    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
 
 
 @unless_taken(TASK_REGISTRY, register_task, "speech_recognition_hybrid", dataclass=HybridConfig)
@@ -79,6 +83,11 @@ class HybridTask(FairseqTask):
     def __init__(self, cfg: HybridConfig, **options: Any) -> None:
         super().__init__(cfg, **options)
         sys.excepthook = _without_traceback
+        if cfg.finetune_from_model and "cfg" not in load_torch(Path(cfg.finetune_from_model)):
+            raise EspressoError(
+                f"{cfg.finetune_from_model} is not a checkpoint of fairseq.",
+                "Give a final.pt as --init-model, or to train_am.py as --init.",
+            )
         self.folder, self.objective = Path(cfg.data), objective_of(cfg.criterion)
         self._splits: dict[str, Supervised] = {}
         self._shrinking = Shrinking(lambda rows: len(rows) * max(length for _, length in rows))
@@ -138,7 +147,13 @@ class HybridTask(FairseqTask):
         self.model = super().build_model(cfg, from_checkpoint)
         self.chunking.check_stride(self.model.encoder.stride)
         self.train.check_stride(self.model.encoder.stride)
-        if (codebooks := self._codebooks()) is not None:
+        if self.cfg.init_model and not from_checkpoint:
+            start = load_start(Path(self.cfg.init_model), self.train, self.objective)
+            self.model.encoder.load_state_dict(start.network.state_dict())
+            if start.state_prior is not None and self.model.state_prior is not None:
+                # A little new speech lacks many pdfs, whose prior would then be close to 0.
+                self.model.state_prior = (self.model.state_prior + torch.tensor(start.state_prior)) / 2
+        elif (codebooks := self._codebooks()) is not None:
             tie_to_codebooks(self.model.encoder.embedding, codebooks, Resampling.of(self.train.spec))
         return self.model
 

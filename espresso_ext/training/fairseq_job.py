@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
 import torch
@@ -19,6 +19,8 @@ from espresso_ext.acoustic.model import load_model
 from espresso_ext.acoustic.options import DistillationOptions, flag_of
 from espresso_ext.acoustic.targets import TARGETS
 from espresso_ext.compute.device import choose_device
+from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.trainable import TrainableBlocks
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.files import replacing
 from espresso_ext.runtime.launcher import available_cores
@@ -28,16 +30,20 @@ from espresso_ext.runtime.processes import exit_status
 from espresso_ext.tasks.criteria import CRITERION_NAMES, DISTILLED
 from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
-from espresso_ext.training.settings import TrainingSettings
+from espresso_ext.training.settings import Adaptation, Extras, TrainingSettings
 
 _JOIN_SECONDS = 24 * 3600
 """How long a node waits for the queue to start the other nodes."""
 
 
-def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
-    """Train on the stores named in `folder`, resuming from any checkpoint there. Node 0 then writes `final.pt`."""
-    batches = _count_batches(inputs, targets, settings)
-    options = _common_flags(settings, batches) | _network_flags(settings) | _criterion_flags(settings)
+def fit(
+    folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, extras: Extras, device: str, node: int
+) -> Result:
+    """Train on the stores named in `folder`, resuming from any checkpoint there. Node 0 then writes the result."""
+    updates = settings.epochs * math.ceil(_count_batches(inputs, targets, settings) / settings.parts)
+    options = _common_flags(settings, updates, folder) | _criterion_flags(settings)
+    options |= _start_flags(extras.init) if extras.init else _network_flags(settings)
+    options |= _adaptation_flags(extras.adaptation, settings, updates) if extras.adaptation else {}
     flags = [f"{flag_of(name)}={value}" for name, value in options.items() if value is not None]
     launcher, device_flags, variables = _device_setup(settings, device)
     # The job runs in `folder`. Its full path is not passed, since fairseq would split it at any colon.
@@ -53,7 +59,7 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
     ]
     if settings.autocast:
         command.append("--autocast")
-    last = folder / "checkpoints/checkpoint_last.pt"
+    last = folder / str(options["save_dir"]) / "checkpoint_last.pt"
     if node == 0:
         _repair_checkpoints(last)
     print(shlex.join(command), flush=True)
@@ -62,9 +68,22 @@ def fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, d
     if node > 0:
         return {}
 
-    load_model(last).save(folder / "final.pt")
-    loss = load_torch(last)["extra_state"]["val_loss"] * math.log(2)
+    stored = load_torch(last)
+    if extras.adaptation:
+        _save_encoder(stored["model"], extras.adaptation, folder)
+    else:
+        load_model(last).save(folder / "final.pt")
+    loss = stored["extra_state"]["val_loss"] * math.log(2)
     return {"summary": f"dev {settings.objective.title} loss {loss:.3f} nats a frame", "dev_loss": loss}
+
+
+def _save_encoder(weights: dict[str, torch.Tensor], adaptation: Adaptation, folder: Path) -> None:
+    numbers = range(adaptation.layer - adaptation.adapt_layers, adaptation.layer)
+    blocks = TrainableBlocks(Checkpoint.open(adaptation.encoder), numbers)
+    blocks.load_state_dict({name: weights[f"blocks.{name}"] for name in blocks.state_dict()})
+    if not all(weight.isfinite().all() for weight in blocks.weights):
+        raise EspressoError("the encoder's weights have become NaN or infinite.", "Give a lower --encoder-lr.")
+    blocks.save_encoder(folder)
 
 
 def _device_setup(settings: TrainingSettings, device: str) -> tuple[list[str], list[str], dict[str, str]]:
@@ -124,14 +143,13 @@ def _count_batches(inputs: Path, targets: Path, settings: TrainingSettings) -> i
     return len(dataset.batch_by_size(dataset.ordered_indices(), frames))
 
 
-def _common_flags(settings: TrainingSettings, batches: int) -> dict[str, object]:
+def _common_flags(settings: TrainingSettings, updates: int, folder: Path) -> dict[str, object]:
     """The learning rate rises, then falls to zero as the last epoch ends."""
-    updates = settings.epochs * math.ceil(batches / settings.parts)
     same = ("lr", "update_freq", "seed", "dropout", "mask_prob", "specaugment_config", *Chunking.__dataclass_fields__)
     return {name: getattr(settings, name) for name in same} | {
         "user_dir": Path(espresso_ext.__file__).parent,
         "task": "speech_recognition_hybrid",
-        "global_cmvn_stats_path": "cmvn.npz" if settings.cmvn else None,
+        "global_cmvn_stats_path": "cmvn.npz" if (folder / "cmvn.npz").exists() else None,
         "optimizer": "adam",
         "weight_decay": 0.05,
         "lr_scheduler": "polynomial_decay",
@@ -141,10 +159,34 @@ def _common_flags(settings: TrainingSettings, batches: int) -> dict[str, object]
         "required_batch_size_multiple": 1,
         "num_workers": settings.num_workers,
         "max_tokens": settings.max_tokens // settings.parts,
+        "save_dir": "checkpoints",
         "save_interval_updates": 5000,
         "keep_interval_updates": 1,
         "log_format": "json",
     }
+
+
+def _adaptation_flags(adaptation: Adaptation, settings: TrainingSettings, updates: int) -> dict[str, object]:
+    """The checkpoints are large. They lie in a hidden folder, which goes when the step is done."""
+    return {
+        "task": "encoder_adaptation",
+        "optimizer": "adaptation_adam",
+        "encoder": adaptation.encoder,
+        "adapt_layers": adaptation.adapt_layers,
+        "encoder_lr_scale": adaptation.encoder_lr / settings.lr,
+        "span_mask_prob": adaptation.span_mask_prob,
+        "frozen_updates": min(updates // 8, 2000),
+        "clip_norm": 1,
+        "save_dir": ".checkpoints",
+        "save_interval_updates": 500,
+    }
+
+
+def _start_flags(file: Path) -> dict[str, object]:
+    """The trained model's network, with this run's dropout and masking."""
+    network = load_model(file).network
+    shape = {name: value for name, value in asdict(network.config).items() if name not in ("dropout", "mask_prob")}
+    return shape | {"arch": network.names[0], "feat_in_channels": network.ends.in_channels, "init_model": file}
 
 
 def _network_flags(settings: TrainingSettings) -> dict[str, object]:

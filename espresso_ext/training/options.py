@@ -1,4 +1,7 @@
-"""The flags of train_am.py. Recipes check them before any work, so this module imports only the standard library."""
+"""The flags of train_am.py and adapt_encoder.py.
+
+Recipes check them before any work, so this module imports only the standard library.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -12,8 +15,10 @@ from espresso_ext.acoustic.options import CODEBOOK_LOSSES, DistillationOptions, 
 from espresso_ext.runtime import values
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import whole_number
-from espresso_ext.training.settings import DEFAULT_SIZES, TrainingSettings
+from espresso_ext.training.settings import DEFAULT_SIZES, Adaptation, TrainingSettings
 
+SHAPE_OPTIONS = ("am", "hidden_size", "num_layers", "subsampling", "cmvn", "quantizer", "codebooks")
+"""With --init, the trained model decides these."""
 _MAX_WIDTH, _MAX_LAYERS, _MAX_STRIDE = 16_384, 500, 100
 _MAX_EPOCHS, _MAX_FRAMES, _MAX_PROCESSES, _MAX_WEIGHT = 1_000_000, 10**9, 4096, 1e6
 _MAX_SEED = 4_000_000_000
@@ -29,6 +34,31 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:
     """Add all the flags of train_am.py, except --cmd and --device."""
+    parser.add_argument(
+        "--init", metavar="RECOGNIZER", help="start from this recognizer's network and weights, or from a final.pt's"
+    )
+    _add_network_options(parser)
+    _add_input_options(parser)
+    _add_objective_options(parser)
+    _add_distillation_options(parser)
+    _add_run_options(parser)
+
+
+def add_adaptation_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of adapt_encoder.py that shape the training."""
+    add, blocks = parser.add_argument_group("the encoder").add_argument, whole_number(1, _MAX_LAYERS)
+    add("--encoder", required=True, help="a hub name, or a folder written by transformers")
+    add("--layer", type=blocks, required=True, help="the highest block to train, counted from 1")
+    add("--adapt-layers", type=blocks, default=4, help="the number of blocks to train")
+    add("--encoder-lr", type=_weight, default=1e-4, help="the blocks' peak learning rate")
+    add("--span-mask-prob", type=values.share, default=0.3, help="the share of their inputs that is masked, in spans")
+    _add_network_options(parser)
+    _add_objective_options(parser)
+    _add_run_options(parser)
+    parser.set_defaults(mask_prob=0.0, epochs=3)
+
+
+def _add_network_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the network").add_argument
     add("--am", choices=DEFAULT_SIZES, default=TrainingSettings.am, help="the kind of network")
     add("--hidden-size", type=whole_number(1, _MAX_WIDTH), help="the width of each layer (tdnn 192, the others 128)")
@@ -41,6 +71,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--dropout", type=values.share, default=0.15, help="the dropout after each layer")
 
+
+def _add_input_options(parser: argparse.ArgumentParser) -> None:
     inputs = parser.add_argument_group("the inputs")
     add = inputs.add_argument
     add("--mask-prob", type=values.share, default=0.3, help="the share of input frames that are masked in training")
@@ -53,12 +85,16 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=Path, help="cuts such as MUSAN's, to mix into half of the training cuts")
     add_chunk_options(inputs)
 
+
+def _add_objective_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the objective").add_argument
     add("--criterion", choices=OBJECTIVES, default=TrainingSettings.criterion, help="the objective")
     for name, (criterion, each) in _objective_options().items():
         meaning = f"for {criterion}: {each.metadata['help']} (default: {each.default})".replace("%", "%%")
         add(flag_of(name), type=_PARSERS[type(each.default)], help=meaning)
 
+
+def _add_distillation_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("distillation").add_argument
     meanings = {each.name: each.metadata["help"] for each in fields(DistillationOptions)}
     add("--teacher", type=Path, help="tokens of the training set, which a middle layer learns to predict")
@@ -67,6 +103,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--codebook-loss", choices=CODEBOOK_LOSSES, default=default, help=meanings["codebook_loss"])
     add("--codebook-loss-scale", type=_weight, default=scale, help=meanings["codebook_loss_scale"])
 
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the training run").add_argument
     processes = whole_number(1, _MAX_PROCESSES)
     add("--epochs", type=whole_number(1, _MAX_EPOCHS), default=15, help="the number of passes over the data")
@@ -82,10 +120,12 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
 
 def settings_from(args: argparse.Namespace) -> TrainingSettings:
     """The settings that the parsed flags give. Flags that do not go together raise an EspressoError."""
-    given = {each.name: getattr(args, each.name, None) for each in fields(TrainingSettings)}
+    given = {each.name: getattr(args, each.name, each.default) for each in fields(TrainingSettings)}
+    if getattr(args, "init", None):
+        _refuse_shape_options(args)
     width, layers = DEFAULT_SIZES[args.am]
     given |= {"hidden_size": args.hidden_size or width, "num_layers": args.num_layers or layers}
-    if args.teacher:
+    if getattr(args, "teacher", None):
         given["distillation_layer"] = args.distillation_layer or default_distillation_layer(args.num_layers or layers)
     elif any(given[each.name] != getattr(TrainingSettings, each.name) for each in fields(DistillationOptions)):
         raise EspressoError(
@@ -93,6 +133,17 @@ def settings_from(args: argparse.Namespace) -> TrainingSettings:
         )
     settings: dict[str, Any] = given | {"objective_options": _chosen_options(args)}
     return TrainingSettings(**settings)
+
+
+def adaptation_from(args: argparse.Namespace) -> tuple[Adaptation, TrainingSettings]:
+    """The settings that the parsed flags of `add_adaptation_options` give."""
+    return Adaptation(**{each.name: getattr(args, each.name) for each in fields(Adaptation)}), settings_from(args)
+
+
+def _refuse_shape_options(args: argparse.Namespace) -> None:
+    usual = {"am": TrainingSettings.am, "subsampling": TrainingSettings.subsampling, "cmvn": False}
+    if given := [flag_of(name) for name in SHAPE_OPTIONS if getattr(args, name) != usual.get(name)]:
+        raise EspressoError(f"--init gives the network its shape, so {given[0]} would have no effect.", "Drop one.")
 
 
 def _weight(text: str) -> float:

@@ -1,6 +1,7 @@
-"""The settings of train_am.py. This module imports only the standard library."""
+"""The settings of train_am.py and adapt_encoder.py. This module imports only the standard library."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.augment import SpecAugment
@@ -88,3 +89,34 @@ class TrainingSettings:
         omitted = ("num_workers", "num_processes", "num_nodes", "update_freq", "objective_options")
         own = {name: value for name, value in vars(self).items() if name not in omitted}
         return own | {"parts": self.parts} | asdict(self.objective.Options(**self.objective_options))
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """Which of an encoder's blocks are trained in front of the network, and how. adapt_encoder.py has the flags."""
+
+    encoder: str
+    layer: int
+    adapt_layers: int
+    encoder_lr: float
+    span_mask_prob: float
+
+    def __post_init__(self) -> None:
+        if self.adapt_layers > self.layer:
+            raise EspressoError(
+                f"there are not {self.adapt_layers} blocks up to layer {self.layer}.",
+                f"Give --adapt-layers {self.layer} or fewer, or a higher --layer.",
+            )
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a training may take besides its data. The flags of the same names say what each is."""
+
+    quantizer: Path | None = None
+    codebooks: Path | None = None
+    noise: Path | None = None
+    init: Path | None = None
+    """The file of a trained model."""
+    adaptation: Adaptation | None = None
+    """If it is set, the result is an encoder folder, and not a `final.pt`."""

@@ -3,9 +3,10 @@
 import os
 import re
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from espresso_ext.acoustic.cut_inputs import CutInputs, files_of
 from espresso_ext.acoustic.inputs import read_codebooks
 from espresso_ext.acoustic.targets import NO_PATH, Supervised, check_augmentation
 from espresso_ext.data.manifests import read_cuts
+from espresso_ext.kaldi.lang import UNITS
 from espresso_ext.quantizers.sampling import sample_frames
 from espresso_ext.quantizers.saved import SavedQuantizer
 from espresso_ext.runtime.errors import EspressoError, some
@@ -21,7 +23,7 @@ from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.held_out import refuse_held_out
 from espresso_ext.training.history import keep_log, read_epochs, read_log
-from espresso_ext.training.settings import TrainingSettings
+from espresso_ext.training.settings import Extras, TrainingSettings
 
 _CMVN_FRAMES = 50_000
 
@@ -36,14 +38,13 @@ def switch_to_fairseq() -> None:
 def train_am(
     train: Supervised,
     valid: Supervised,
-    quantizer: Path | None,
-    codebooks: Path | None,
-    noise: Path | None,
+    extras: Extras,
     out_dir: Path,
     settings: TrainingSettings,
     device: str,
     jobs: Jobs,
 ) -> Result:
+    quantizer, codebooks, noise = extras.quantizer, extras.codebooks, extras.noise
     train.check_same_kind(valid)
     check_augmentation(train, settings.chunking, bool(noise))
     if quantizer and not SavedQuantizer(quantizer).codes.same_quantizer(train.inputs.spec.codes):
@@ -66,8 +67,8 @@ def train_am(
             name: {"inputs": str(each.inputs.path.absolute()), targets: str(each.targets_path.absolute())}
             for name, each in splits.items()
         }
-        extras = {"teacher": None if train.teacher is None else train.teacher.path, "noise": noise}
-        stores["train"] |= {name: str(path.absolute()) for name, path in extras.items() if path}
+        of_train = {"teacher": None if train.teacher is None else train.teacher.path, "noise": noise}
+        stores["train"] |= {name: str(path.absolute()) for name, path in of_train.items() if path}
         shared = {
             "quantizer": quantizer and str(quantizer.absolute()),
             "codebooks": codebooks and str(codebooks.absolute()),
@@ -75,13 +76,15 @@ def train_am(
             "codebook_size": train.unnamed_codebook_size,
         }
         write_json(out.work / "stores.json", stores | {name: value for name, value in shared.items() if value})
-        if settings.cmvn:
+        if extras.init:
+            _prepare_start(extras.init, train, settings, out.work)
+        elif settings.cmvn:
             frames = sample_frames(train.inputs, _CMVN_FRAMES, 0)
             np.savez(out.work / "cmvn.npz", mean=frames.mean(0), std=np.maximum(frames.std(0), 1e-5))
         keep_log(out.log)
         (out.work / ".rendezvous").unlink(missing_ok=True)
         nodes = settings.num_nodes
-        call = (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, device)
+        call = (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, extras, device)
         together = jobs if nodes == 1 else replace(jobs, cmd=f"{jobs.cmd} --max-jobs-run {nodes}")
         calls = [(*call, node) for node in range(nodes)]
         result = together.call(out, _fit, calls, progress=lambda: len(read_epochs(out.log)) / settings.epochs)[0]
@@ -107,11 +110,24 @@ def train_am(
     if noise:
         recordings = (file for cut in read_cuts(noise) for file in files_of(cut, audio=True))
         inputs["noise"] = Fingerprint(digest_files(noise), recordings=recordings)
+    if extras.init:
+        inputs["init"] = digest_files(extras.init, *extras.init.parent.glob(UNITS))
+    if extras.adaptation:  # The inputs' ids cover the encoder's weights, so its name does not matter.
+        recorded = settings.recorded() | asdict(extras.adaptation) | {"encoder": None}
+        return Output(out_dir, "adapt_encoder", recorded, inputs).make(build)
     return Output(out_dir, "train_am", settings.recorded() | {"tied": bool(quantizer)}, inputs).make(build)
 
 
-def _fit(folder: Path, inputs: Path, targets: Path, settings: TrainingSettings, device: str, node: int) -> Result:
+def _prepare_start(file: Path, train: Supervised, settings: TrainingSettings, folder: Path) -> None:
+    """Refuse a model that does not fit before a job is queued, and keep the normalisation that it was trained with."""
+    from espresso_ext.acoustic.starting import load_start
+
+    if (cmvn := load_start(file, train, settings.objective).cmvn) is not None:
+        np.savez(folder / "cmvn.npz", mean=cmvn[0], std=cmvn[1])
+
+
+def _fit(*arguments: Any) -> Result:
     """fairseq is imported here, so that only the job pays for loading it."""
     from espresso_ext.training.fairseq_job import fit
 
-    return fit(folder, inputs, targets, settings, device, node)
+    return fit(*arguments)

@@ -134,11 +134,6 @@ def real_frames(lengths: Tensor, x: Tensor) -> Tensor:
     return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
 
 
-def dropout(x: Tensor, share: float, training: bool) -> Tensor:
-    """On a processor, torch's own dropout draws its mask several times more slowly than this."""
-    return x * (torch.rand_like(x) >= share) / (1 - share) if training and share else x
-
-
 class _BackEndLinear(nn.Module):
     def __init__(self, linear: nn.Linear, ops: TorchOps) -> None:
         super().__init__()

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from espresso_ext.acoustic.networks.base import Ends, Network, dropout
+from espresso_ext.acoustic.networks.base import Ends, Network
 from espresso_ext.acoustic.networks.front_end import FrontEnd, FrontEndConfig
 from espresso_ext.acoustic.options import option
+from espresso_ext.compute.training_ops import dropout
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from espresso_ext.acoustic.networks.base import Compiled, Config, Ends, Network, dropout, real_frames
+from espresso_ext.acoustic.networks.base import Compiled, Config, Ends, Network, real_frames
 from espresso_ext.acoustic.options import option
 from espresso_ext.compute.torch_ops import Layer, TorchOps
+from espresso_ext.compute.training_ops import dropout
 from espresso_ext.runtime.errors import EspressoError
 
 _MAX_TABLE = 1 << 24

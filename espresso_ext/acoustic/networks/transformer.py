@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from espresso_ext.acoustic.networks.base import Ends, Network, dropout, real_frames
+from espresso_ext.acoustic.networks.base import Ends, Network, real_frames
 from espresso_ext.acoustic.networks.front_end import FrontEnd, FrontEndConfig
 from espresso_ext.acoustic.options import option
+from espresso_ext.compute.training_ops import dropout
 from espresso_ext.runtime.errors import EspressoError
 
 _ACTIVATIONS = {"relu": functional.relu, "gelu": functional.gelu, "tanh": torch.tanh, "swish": functional.silu}

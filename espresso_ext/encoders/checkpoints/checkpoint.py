@@ -42,6 +42,8 @@ class Checkpoint:
     """A fingerprint of the model's config files, which the spec does not cover. fbank has none."""
     readers: dict[str, Callable[[], "Tensor"]] | None = field(default=None, compare=False, repr=False)
     """If it is set, `tensors` gives this and opens no file."""
+    lowest_layer: int = 1
+    """Users count the layers from 1. Adapting every block needs the input of the first, which is layer 0."""
 
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
@@ -97,7 +99,7 @@ class Checkpoint:
         if not count and len(numbers) > 1:
             raise EspressoError(f"{self.name} has no layers to make the streams {layer} of.", "Drop the layer.")
         for number in numbers:
-            if count and not 1 <= number <= count:
+            if count and not self.lowest_layer <= number <= count:
                 raise EspressoError(
                     f"{self.name} has no layer {number}.", f"Check the encoder, or give a layer from 1 to {count}."
                 )
@@ -127,5 +129,9 @@ class Checkpoint:
         if self.config.get("fairseq"):
             return {name: tensor.detach for name, tensor in fairseq_files.read_tensors(self.files[0]).items()}
         readers = {name: read for file in self.files for name, read in transformers_files.read_tensors(file).items()}
+        return self.renamed(readers)
+
+    def renamed(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """From the names in a transformers file to those of `tensors`."""
         prefix = {r"^(model|wav2vec2|wav2vec2_bert|hubert|wavlm|data2vec_audio)\.": ""}
-        return fairseq_files.renamed(readers, {**prefix, **self.kind.renames})
+        return fairseq_files.renamed(tensors, {**prefix, **self.kind.renames})

@@ -13,6 +13,7 @@ from espresso_ext.compute.packing import Packing
 from espresso_ext.compute.torch_ops import TorchOps, UtteranceLayer
 from espresso_ext.compute.transfers import Download, upload
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
+from espresso_ext.encoders.models.transformer import Block, Weights
 
 _INT16_STEP = 2**-15
 
@@ -71,6 +72,11 @@ class EncoderModel(ABC):
         self.blocks: list[UtteranceLayer] = []
         self.earlier_layers: Sequence[int] = ()
         """More layers to output. Their columns come before those of the last layer."""
+
+    @staticmethod
+    def make_blocks(weights: Weights, numbers: range) -> list[UtteranceLayer]:
+        """These blocks, counted from 0. Adapting an encoder calls this too, with weights that are being trained."""
+        return [Block(weights, f"encoder.layers.{number}") for number in numbers]
 
     @abstractmethod
     def num_frames(self, samples: int) -> int:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from espresso_ext.compute.attention import RelativeKeys
 from espresso_ext.compute.packing import Packing
-from espresso_ext.compute.torch_ops import Layer, TorchOps
+from espresso_ext.compute.torch_ops import Layer, TorchOps, UtteranceLayer
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.models.base import EncoderModel, Waves
 from espresso_ext.encoders.models.transformer import Weights
@@ -62,7 +62,11 @@ class W2vBert(EncoderModel):
         self.filters = _mel_filters(checkpoint.sample_rate).to(ops.device)
         self.norm = weights.norm("feature_projection.layer_norm")
         self.projection = ops.exact().linear(*weights.pair("feature_projection.projection"))
-        self.blocks = [_ConformerBlock(weights, f"encoder.layers.{i}") for i in range(layer)]
+        self.blocks = self.make_blocks(weights, range(layer))
+
+    @staticmethod
+    def make_blocks(weights: Weights, numbers: range) -> list[UtteranceLayer]:
+        return [_ConformerBlock(weights, f"encoder.layers.{number}") for number in numbers]
 
     def num_frames(self, samples: int) -> int:
         """An odd last fbank frame is dropped. transformers pads it to a pair, which it then masks."""

@@ -79,15 +79,17 @@ class Wav2Vec2(EncoderModel):
             self.projection.append(weights.linear("feature_projection.projection"))
         # A pre-norm model has this norm after its last block, so no layer's output includes it.
         self.norm = None if config["do_stable_layer_norm"] else weights.norm("encoder.layer_norm")
-        by_distance = None
-        if _DISTANCE_TABLE in weights.tensors:
-            table = weights.get(_DISTANCE_TABLE).T.to(ops.activation_dtype)
-            # Every block asks for the same few lengths.
-            by_distance = lru_cache(maxsize=32)(partial(_by_distance, table, config["max_bucket_distance"]))
-        self.blocks = [
-            Block(weights, name, _GatedBias(weights, f"{name}.attention", by_distance) if by_distance else None)
-            for name in (f"encoder.layers.{i}" for i in range(layer))
-        ]
+        self.blocks = self.make_blocks(weights, range(layer))
+
+    @staticmethod
+    def make_blocks(weights: Weights, numbers: range) -> list[UtteranceLayer]:
+        if _DISTANCE_TABLE not in weights.tensors:
+            return EncoderModel.make_blocks(weights, numbers)
+        table = weights.get(_DISTANCE_TABLE).T.to(weights.ops.activation_dtype)
+        # Every block asks for the same few lengths.
+        by_distance = lru_cache(maxsize=32)(partial(_by_distance, table, weights.config["max_bucket_distance"]))
+        names = (f"encoder.layers.{number}" for number in numbers)
+        return [Block(weights, name, _GatedBias(weights, f"{name}.attention", by_distance)) for name in names]
 
     def num_frames(self, samples: int) -> int:
         return self.convolutions.num_frames(samples)

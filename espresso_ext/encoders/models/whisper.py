@@ -8,7 +8,7 @@ from espresso_ext.compute.packing import Packing
 from espresso_ext.compute.torch_ops import TorchOps
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.models.base import EncoderModel, Waves
-from espresso_ext.encoders.models.transformer import Block, Weights
+from espresso_ext.encoders.models.transformer import Weights
 
 _WINDOW, _MEL_HOP = 400, 160
 
@@ -24,7 +24,7 @@ class Whisper(EncoderModel):
             ops.conv(*weights.pair("encoder.conv2"), stride=2, gelu=True),
         ]
         self.positions = weights.get("encoder.embed_positions.weight").to(ops.activation_dtype)
-        self.blocks = [Block(weights, f"encoder.layers.{i}") for i in range(layer)]
+        self.blocks = self.make_blocks(weights, range(layer))
 
     def num_frames(self, samples: int) -> int:
         """The first window is centred on the first sample, so there must be half a window of samples to mirror."""
