@@ -17,6 +17,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tree-set", default="train", help="the set from which the tree is built")
     parser.add_argument("--train-set", default="train", help="the set on which the model will be trained")
     parser.add_argument("--graph-lang", type=Path, help="the lang dir with the LM's words, if it is not <lang_dir>")
+    parser.add_argument("--tree-of", type=Path, help="take the tree of this recognizer, and build none")
     parser.add_jobs()
     parser.add_dry_run()
     parser.add_argument("data_dir", type=Path, help="the folder that holds the sets")

@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def model_file(name: str) -> Path:
-    return (Path(name) if Path(name).is_file() else find_recognizer(Path(name)) / member_name(1)).absolute()
+    return (Path(name) if Path(name).is_file() else find_recognizer(name) / member_name(1)).absolute()
 
 
 if __name__ == "__main__":

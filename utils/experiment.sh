@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What every run.sh shares. Source it after parse_options.sh. It builds the environment if need be, checks the options,
-# sets $data, $eval_sets and $import_flags, and defines `stage`, `plan`, `link_latest` and `estimate_disk`.
+# sets $data, $eval_sets and $import_flags, and defines `stage`, `plan`, `rerun`, `link_latest` and `estimate_disk`.
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
@@ -63,6 +63,9 @@ _run() {
     bash "$@"
   fi
 }
+
+# Runs this recipe again, with these options.
+rerun() { _run "$recipe/${0##*/}" "$@"; }
 
 # Each script of steps/, utils/ and the recipe's local/ becomes a function of the same name. So run.sh works from any
 # folder without changing to its own, and a relative path in an option means what it says.

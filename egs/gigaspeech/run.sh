@@ -30,6 +30,7 @@ device=auto           # auto, cpu, cuda or cuda:N
 eval_sets=dev,test    # these two, and any more test sets in data/, which are scored with dev's weights
 normalize=true        # false takes the words of --lexicon and of the LM's files as they are
 speed_perturb=false   # train on slower and faster copies of the audio too
+untranscribed=        # more audio, with no text; a first recognizer transcribes it, and a second trains on it too
 
 # The lexicon and the LM
 lexicon=              # a file of `word phone...` lines, or espeak, in place of the recipe's
@@ -48,12 +49,15 @@ sample_rate=16000     # the sample rate for the GMM's MFCCs
 
 # The tokens
 precision=auto        # auto, fp32, bf16 or int8
+adapt_layers=0        # train this many of the encoder's blocks, up to --layer, on the corpus before stage 3 dumps
+adapt_options=        # more options for adapt_encoder.py, such as '--epochs 6'
 num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, 4 for mvq, 5 for guided, or 8 with --distill
 layout=residual       # residual or product, for several k-means codebooks
 duration_penalty=0    # k-means: a cost for each change of code, such as 0.5, which gives longer runs of one code
 quantizer_hours=      # the hours that the quantizer is trained on; if empty, 10
 
 # The acoustic model
+init=                 # a recognizer's folder or hub name: start from its encoder, quantizer, phones and weights
 am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=cross_entropy # or lattice_free_mmi, or ctc
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
@@ -105,19 +109,30 @@ if stage 1 "Make the data dirs, with lhotse"; then
   if $speed_perturb; then utils/perturb_speed.py --cmd "$cmd" --nj "$nj" "$data/train" "$data/train_sp"; fi
 fi
 
-# The rest is the same in every recipe. `plan` fills in the empty options, and sets the variables below from them.
+# The rest is the same in every recipe.
+if [ -n "$unlabelled" ] && [ "$stage" -le 2 ] && [ "$stop_stage" -ge 1 ]; then # Its hours count in the models' sizes.
+  steps/segment_recordings.py --cmd "$cmd" --nj "$nj" --no-text "$untranscribed" "$unlabelled"
+fi
+
+# `plan` fills in the empty options, and sets the variables below from them.
 # Each is computed in the named file of espresso_ext/recipe/, and --dry-run shows the values.
-#   sizes.py:     mono_hours tri_hours min_count
 #   folders.py:   dict lang lm_dict lm_lang trained_lm gmm baseline chain targets graph feats fbank cuts quant tokens
 #                 measures inputs train_inputs model decoded lattices transcripts scores recognizer
-#                 train_set quantizer_set dtype has_text needs_numerators is_ctc graph_lm
-#   training.py:  training_flags
+#                 train_set quantizer_set dtype has_text needs_numerators is_ctc graph_lm adapted frozen labelled
+#   training.py:  training_flags adapt_flags
 #   variables.py: tree_set first_set other_sets token_sets other_tests is_large is_sweep has_tokens needs_fbank
 #                 word_flags dict_flags lm_flags held_out_flags quantizer_flags measure_flags sweep_flags
 #                 rule_flags decode_device model_quantizer gmm_command system_command stage_skips stage_errors
+#                 gmm_flags chain_flags labeller labeller_flags transcribed_set
 plan
 
 if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, align, and score the baseline"; then
+  if [ -n "$labeller" ]; then
+    rerun "${labeller_flags[@]}"
+    steps/label_audio.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --held-out "$data/train" "${held_out_flags[@]}" \
+      "$labeller" "$unlabelled" "$labelled"
+    utils/combine_data_dirs.py "$data/$transcribed_set" "$labelled" "$data/$train_set"
+  fi
   words=("${word_flags[@]}" "$data"/{train,dev,test})
   if $is_ctc; then
     if [ -n "$graph_lm" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
@@ -126,9 +141,7 @@ if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, a
     # The models are trained with $dict, whatever the LM. With another LM, the graphs have a dictionary of their own.
     steps/make_dictionary.py "${dict_flags[@]}" "${words[@]}" "$dict"
     if [ "$lm_dict" != "$dict" ]; then steps/make_dictionary.py "${lm_flags[@]}" "${words[@]}" "$lm_dict"; fi
-    steps/make_alignments.py --cmd "$cmd" --nj "$nj" --sample-rate "$sample_rate" --leaves "$leaves" \
-      --gaussians "$gaussians" ${mono_hours:+--mono-hours "$mono_hours"} ${tri_hours:+--tri-hours "$tri_hours"} \
-      --train-set "$train_set" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
+    steps/make_alignments.py --cmd "$cmd" --nj "$nj" "${gmm_flags[@]}" "$data" "$dict/lexicon.txt" "$lang" "$gmm"
     if $score_gmm; then scoring=("${rule_flags[@]}" --command "$gmm_command"); else scoring=(--graph-only); fi
     steps/score_gmm.py --cmd "$cmd" --lexicon "$lm_dict/lexicon.txt" "${scoring[@]}" \
       "$data" "$lm_lang" "$graph_lm" "$gmm" "$baseline"
@@ -136,8 +149,12 @@ if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, a
 fi
 
 if stage 3 "Dump the encoder's features"; then
+  if [ -n "$adapted" ]; then
+    steps/adapt_encoder.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --precision "$precision" "${adapt_flags[@]}" \
+      "$data/$train_set" "$data/dev" "$frozen" "$adapted"
+  fi
   if $is_large; then utils/subset_data_dir.py --hours "$quantizer_hours" "$data/$train_set" "$data/$quantizer_set"; fi
-  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "$encoder" ${layer:+--layer "$layer"})
+  dump=(--cmd "$gpu_cmd" --nj "$nj" --device "$device" --encoder "${adapted:-$encoder}" ${layer:+--layer "$layer"})
   steps/dump_features.py "${dump[@]}" --precision "$precision" --dtype "$dtype" "$data/$first_set" "$feats/$first_set"
   steps/dump_features.py --sets "$other_sets" "${dump[@]}" --precision-of "$feats/$first_set" "$data/{set}" "$feats/{set}"
 fi
@@ -158,7 +175,7 @@ fi
 
 if stage 6 "Train the acoustic model"; then
   if $needs_numerators; then
-    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" \
+    steps/prepare_lfmmi.py --cmd "$cmd" --nj "$nj" --leaves "$chain_leaves" --tree-set "$tree_set" "${chain_flags[@]}" \
       --train-set "$train_set" --graph-lang "$lm_lang" "$data" "$lang" "$graph_lm" "$gmm" "$chain" "$graph"
   fi
   if $needs_fbank; then

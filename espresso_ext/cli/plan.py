@@ -21,7 +21,6 @@ from espresso_ext.recipe.disk import estimate_disk
 from espresso_ext.recipe.folders import Experiment
 from espresso_ext.recipe.last_run import announce_option_changes, remember_options
 from espresso_ext.recipe.options import OptionError, RecipeOptions
-from espresso_ext.recipe.sizes import choose_sizes
 from espresso_ext.runtime.errors import say
 from espresso_ext.runtime.script import run
 
@@ -43,7 +42,7 @@ def answer(action: str, options: RecipeOptions, values: dict[str, str]) -> str:
     if action == "check":
         options.check()
     choices = token_choices(options)
-    experiment = Experiment(options, choices[0], choose_sizes(options, options.work_dir / "data/train"))
+    experiment = Experiment.of(options, choices[0])
     if action == "disk":
         line = estimate_disk(experiment, float(values["eval_hours"]), float(values["download_gigabytes"]))
         return f"echo {shlex.quote(line)}"

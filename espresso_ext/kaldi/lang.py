@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from espresso_ext.data.datadir import DataDir
 from espresso_ext.data.tables import read_table
 from espresso_ext.kaldi.programs import check_path, quote, require_kaldi
 from espresso_ext.lm.arpa import UNKNOWN
 from espresso_ext.lm.letters import SPELLING
-from espresso_ext.lm.lexicon import Lexicon, read_lexicon
+from espresso_ext.lm.lexicon import Lexicon, phones_of, read_lexicon
 from espresso_ext.runtime.errors import reading
 from espresso_ext.runtime.files import Fingerprint, digest, digest_files, read_lines, require, write_lines
 from espresso_ext.runtime.jobs import Jobs
@@ -90,15 +91,21 @@ def unmarked(phone: str) -> str:
     return phone[:-2] if phone[-2:] in _POSITIONS else phone
 
 
-def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs) -> Result:
+def prepare_lang(lexicon_file: Path, out_dir: Path, jobs: Jobs, words_of: Sequence[DataDir] = ()) -> Result:
+    """With `words_of`, the other words are left out. One entry that is never said then keeps all their phones."""
     check_path(out_dir)
     lexicon: Lexicon = {UNKNOWN: [(NOISE,)], **read_lexicon(lexicon_file)}
+    if words_of:
+        said = {UNKNOWN, *(word for data in words_of for words in data.text().values() for word in words)}
+        every_phone: Lexicon = {"<phones>": [tuple(sorted(phones_of(lexicon)))]}
+        lexicon = {word: each for word, each in lexicon.items() if word in said} | every_phone
 
     def build(out: Output) -> Result:
         num_phones = write_hybrid_lang(out, lexicon, jobs)
         return {"summary": f"{len(lexicon)} words, {num_phones} phones"}
 
-    return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon, [lexicon_file])}).make(build)
+    read = [lexicon_file, *(file for data in words_of for file in data.files("text"))]
+    return Output(out_dir, "prepare_lang", {}, {"lexicon": digest(lexicon, read)}).make(build)
 
 
 def write_hybrid_lang(out: Output, lexicon: Lexicon, jobs: Jobs) -> int:

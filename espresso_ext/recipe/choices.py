@@ -99,5 +99,5 @@ def _check(choices: list[TokenChoice], options: RecipeOptions) -> None:
             raise OptionError("--max-bit-rate is for a sweep: give a list, as in --codebook-size 100,500.")
     elif has_continuous:
         raise OptionError("a sweep compares quantizers, and adds --quantizer none by itself.")
-    elif options.distill:
-        raise OptionError("a sweep does not take --distill.")
+    elif options.distill or options.untranscribed:
+        raise OptionError("a sweep does not take --distill or --untranscribed.")

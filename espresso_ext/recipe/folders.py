@@ -3,13 +3,14 @@
 A folder's name holds the options that shaped it, so two experiments share what they can and keep the rest apart.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from espresso_ext.acoustic.objectives import OBJECTIVES, LatticeFreeMmi
 from espresso_ext.recipe.choices import TokenChoice
 from espresso_ext.recipe.options import DEFAULT_BEAM, GMM_SIZES, NO_LM, RecipeOptions
-from espresso_ext.recipe.sizes import Sizes
-from espresso_ext.runtime.values import ESPEAK
+from espresso_ext.recipe.sizes import Sizes, choose_sizes
+from espresso_ext.runtime.values import ESPEAK, layers_of
 
 
 def short_id(text: str) -> int:
@@ -39,6 +40,12 @@ def _lm_name(options: RecipeOptions) -> str:
     return name and f"lm{name}"
 
 
+def untranscribed_dir(options: RecipeOptions) -> Path | None:
+    """The data dir into which --untranscribed is cut."""
+    name = options.untranscribed and f"data/untranscribed-{short_id(_file_id(options.untranscribed))}"
+    return options.work_dir / name if name else None
+
+
 class Experiment:
     """Its folders become the variables of run.sh that have the same names."""
 
@@ -50,15 +57,23 @@ class Experiment:
         self.needs_numerators = OBJECTIVES[sizes.criterion].targets == "numerators"
         self.is_ctc = OBJECTIVES[sizes.criterion].targets == "transcripts"
         self.xent = options.xent if sizes.criterion == LatticeFreeMmi.name else None
+        self.labeller = self._labeller() if options.untranscribed else None
+        """The experiment whose recognizer transcribes --untranscribed."""
         self._name_sets()
         self._name_kaldi_folders()
         self._name_token_folders()
         self._name_model_folders()
 
+    @classmethod
+    def of(cls, options: RecipeOptions, choice: TokenChoice) -> "Experiment":
+        """The experiment with the sizes that suit its speech."""
+        return cls(options, choice, choose_sizes(options, options.work_dir / "data/train", untranscribed_dir(options)))
+
     def frames_folder(self, layer: int | str) -> Path:
         if self.options.encoder == "fbank":
             return self.exp / "fbank"
-        return self.exp / f"{self._encoder_name}-layer{layer}-{self.options.precision}"
+        encoder = self.adapted.parent.name if self.adapted else self._encoder_name
+        return self.exp / f"{encoder}-layer{layer}-{self.options.precision}"
 
     @property
     def transcripts(self) -> Path:
@@ -70,9 +85,23 @@ class Experiment:
         encoder = self.options.encoder
         return _file_id(encoder) if Path(encoder).exists() else encoder.replace("/", "-")
 
+    def _labeller(self) -> "Experiment":
+        """The same experiment on the transcribed speech alone. A student's is the model that reads its tokens."""
+        options = replace(self.options, untranscribed="")
+        if options.distill:
+            options = replace(options, distill=False, musan_dir="", am_options=())
+        return Experiment.of(options, self.choice)
+
     def _name_sets(self) -> None:
         options, is_large = self.options, self.sizes.quantizer_hours is not None
-        self.train_set = "train_sp" if options.speed_perturb else "train"
+        self.train_set, self._set_suffix = ("train_sp", "-sp") if options.speed_perturb else ("train", "")
+        self.gmm_set, self.labelled, self._auto_suffix = "train", None, ""
+        if self.labeller:
+            source = f"{self.labeller.recognizer.relative_to(self.exp)} {_file_id(options.untranscribed)}"
+            self._auto_suffix = f"-auto{short_id(source)}"
+            self.labelled = self.data / self._auto_suffix.removeprefix("-")
+            self.train_set = self.gmm_set = self.train_set + self._auto_suffix
+            self._set_suffix += self._auto_suffix
         self.eval_sets = list(options.eval_sets)
         if not self.has_text and not (self.data / "dev").is_dir():
             self.eval_sets = []
@@ -97,15 +126,21 @@ class Experiment:
         lexicon = options.lexicon and f"-{ESPEAK if options.lexicon == ESPEAK else _file_id(options.lexicon)}"
         if lexicon and options.guess_pronunciations:
             lexicon += "-guessed"
+        if options.init:
+            lexicon += f"-init{short_id(options.init)}"
         letters = "-letters" if self.is_ctc else lexicon
         sizes = "".join(f"-{name}{getattr(options, name):.12g}" for name in GMM_SIZES if name in options.changed)
-        self._gmm_suffix = lexicon + sizes
+        self._gmm_suffix = lexicon + sizes + self._auto_suffix
         self._lm_name = lm = _lm_name(options)
         self.dict, self.lang = self.data / f"dict{letters}", self.data / f"lang{letters}"
         self.trained_lm = self.data / f"lm{lexicon}"
         self.lm_dict, self.lm_lang = (
             folder.with_name(f"{folder.name}-{lm}") if lm else folder for folder in (self.dict, self.lang)
         )
+        if self.labeller:  # Automatic transcripts have the LM's words.
+            self.dict = self.lm_dict
+        # The models are trained with a lang dir of the transcripts' words alone, so that new words do not redo them.
+        self.lang = self.data / f"lang{letters}{self._auto_suffix}-training"
         self.gmm, self.chain = self.exp / f"gmm{self._gmm_suffix}", self.exp / f"chain{self._gmm_suffix}"
         self.baseline = self.gmm / self._lm_name
         self.targets = self.chain / "numerators" if self.needs_numerators else self.gmm / "ali"
@@ -114,14 +149,25 @@ class Experiment:
         if self.is_ctc:
             self.targets, self.graph = self.data, self.exp / "ctc" / self._lm_name / "graph"
 
+    def _name_adaptation_folders(self) -> None:
+        options, self.adapted, self.frozen = self.options, None, None
+        if options.adapts:
+            top = layers_of(self.choice.layer)[-1]
+            below = max(top - options.adapt_layers, 0)
+            name = f"{self._encoder_name}-adapted{below + 1}to{top}{self._set_suffix}"
+            name += f"-{short_id(' '.join(options.adapt_options))}" if options.adapt_options else ""
+            self.adapted = self.exp / name / f"encoder-{options.precision}"
+            self.frozen = self.exp / f"{self._encoder_name}-layer{below}-{options.precision}/frozen{self._set_suffix}"
+
     def _name_token_folders(self) -> None:
+        self._name_adaptation_folders()
         choice, frames = self.choice, self.frames_folder(self.choice.layer)
         name = f"{choice.quantizer}-{choice.num_codebooks}x{choice.codebook_size}"
         name += "-product" if self.options.layout == "product" else ""
         name = "continuous" if choice.is_continuous else name + self._hours_suffix
-        name += "-sp" if self.options.speed_perturb else ""
+        name = (f"init{short_id(self.options.init)}" if self.options.init else name) + self._set_suffix
         self.feats, self.fbank = frames / "feats", self.exp / "fbank/feats"
-        self.quant = frames / name / "quantizer"
+        self.quant = Path(self.options.init or frames / name) / "quantizer"
         name += f"-penalty{penalty:g}" if (penalty := self.options.duration_penalty) else ""
         self.tokens, self.measures = frames / name / "tokens", frames / name / f"measures{self._gmm_suffix}"
 

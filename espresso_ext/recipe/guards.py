@@ -106,7 +106,7 @@ def _stage_results(each: Experiment) -> dict[int, list[Path]]:
         1: [each.data / name for name in ("train", *sets)],
         2: [each.graph] if each.is_ctc else of_gmm,
         3: [each.feats / name for name in each.feature_sets],
-        4: [each.quant],
+        4: [] if each.options.init else [each.quant],
         5: [each.tokens / name for name in sets],
         6: [each.graph, each.model, *(each.inputs / name for name in sets)],
         7: [each.lattices / name for name in each.eval_sets],
@@ -130,8 +130,8 @@ def _needed_folders(each: Experiment) -> Iterator[tuple[int, Path, Iterable[Path
     trains, decodes, scores = (each.has_text and options.runs(stage) for stage in (6, 7, 8))
     dumps_its_own = trains and each.cuts and not has_tokens
     if (has_tokens and options.runs(4, 5)) or ((trains or decodes or scores) and not dumps_its_own):
-        yield 3, frames, each.exp.glob("*/feats"), "--encoder, --layer and --precision"
-    if has_tokens and options.runs(5):
+        yield 3, frames, each.exp.glob("*/feats"), "--encoder, --layer, --precision and --adapt-layers"
+    if has_tokens and options.runs(5) and not options.init:
         yield 4, each.quant, frames.glob("*/quantizer"), "--quantizer and its sizes"
     if has_tokens and (trains or (decodes and not each.is_student)):
         yield 5, each.tokens, frames.glob("*/tokens"), "--quantizer, its sizes and --duration-penalty"

@@ -1,5 +1,7 @@
 """The links in exp/latest, which give short and constant names to the results of the last run."""
 
+import os
+
 from filelock import FileLock
 
 from espresso_ext.recipe.folders import Experiment
@@ -37,4 +39,4 @@ def link_latest(experiment: Experiment) -> None:
             if link.exists():
                 warn(f"{link} is not a link, so it is kept, and is not this run's. Move it away.")
             elif name in reached:
-                link.symlink_to(".." / reached[name].relative_to(experiment.exp))
+                link.symlink_to(os.path.relpath(reached[name].resolve(), latest.resolve()))

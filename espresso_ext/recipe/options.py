@@ -13,6 +13,7 @@ from espresso_ext.acoustic.objectives import OBJECTIVES
 from espresso_ext.lm.word_lists import language_code
 from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.recipe.defaults import with_defaults
+from espresso_ext.recipe.init import with_recognizer
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.values import (
     ESPEAK,
@@ -38,7 +39,8 @@ GMM_SIZES = ("chain_leaves", "gaussians", "hours", "leaves", "mono_hours", "samp
 _HAVE_CORPUS_DEFAULTS = (*GMM_SIZES, "quantizer_hours", "max_words", "max_ngrams", "eval_sets")
 """If one of these is empty, it takes the recipe's `default_<name>`. A folder's name holds only other values."""
 _MAX_JOBS, _MAX_XENT = 100_000, 1000
-_FILES = ("corpus_dir", "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir", "equivalents")
+_CORPORA = ("corpus_dir", "untranscribed")
+_FILES = (*_CORPORA, "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_lm", "musan_dir", "equivalents")
 
 
 class OptionError(EspressoError):
@@ -120,6 +122,7 @@ class RecipeOptions:
     align_with: str = _option(str, "")
     import_options: tuple[str, ...] = _option(_words, ())
     speed_perturb: bool = _option(boolean, False)
+    untranscribed: str = _option(_unless_none, "")
 
     language: str = _option(language_code, "")
     defaults_by_language: bool = _option(boolean, False)
@@ -151,6 +154,8 @@ class RecipeOptions:
     encoder: str = _option(str, "")
     layer: tuple[Layers, ...] = _option(_layers, ())
     precision: str = _option(one_of("auto", "fp32", "bf16", "int8"), "auto")
+    adapt_layers: int = _option(natural, 0)
+    adapt_options: tuple[str, ...] = _option(_words, ())
     quantizer: tuple[str, ...] = _option(_names, ())
     default_quantizer: str = _option(str, "kmeans")
     num_codebooks: tuple[int, ...] = _option(_numbers, ())
@@ -159,6 +164,8 @@ class RecipeOptions:
     layout: str = _option(one_of("residual", "product"), "residual")
     duration_penalty: float = _option(number(0, MAX_DURATION_PENALTY), 0.0)
 
+    init: str = _option(_unless_none, "")
+    """After `parse`, it is the recognizer's own folder."""
     am: str = _option(str, "tdnn")
     criterion: str | None = _option(one_of(*OBJECTIVES))
     xent: float | None = _option(number(0, _MAX_XENT))
@@ -188,6 +195,8 @@ class RecipeOptions:
         if variables.get("conditions") == "_other":  # An older copy of LibriSpeech's recipe would fail in stage 8.
             raise OptionError("`conditions` is gone. Run `espresso-ext new` again: its recipe has --eval-sets instead.")
         options = {each.name: each for each in fields(cls) if each.metadata}
+        if value_of(options["init"], "init", ""):
+            variables = with_recognizer(variables, dict(given))
         variables = with_defaults(variables, value_of(options["language"], "language", ""))
         defaults = {name: each.default for name, each in options.items()}
         defaults |= {name: value_of(options[name], f"default_{name}", defaults[name]) for name in _HAVE_CORPUS_DEFAULTS}
@@ -210,6 +219,12 @@ class RecipeOptions:
         return (train / "text").exists() if train.is_dir() else not self.no_text
 
     @property
+    def adapts(self) -> bool:
+        """Whether the encoder's top blocks are trained. A recipe's own default does not apply to fbank."""
+        has_blocks = self.encoder != "fbank" or self.is_given("adapt_layers")
+        return bool(self.adapt_layers) and self.has_text and has_blocks
+
+    @property
     def lm_sizes(self) -> dict[str, int]:
         """The limits on the LM's size. They do not apply to --lm or --lm-text."""
         limits = {} if self.lm or self.lm_text else {"max_words": self.max_words, "max_ngrams": self.max_ngrams}
@@ -230,6 +245,10 @@ class RecipeOptions:
                 "--lm and --lm-text do not go with --mix, --max-words or --max-ngrams. "
                 "Put all the texts and ARPA files in one folder, and give it as --mix."
             )
+        if not self.has_text and (self.untranscribed or self.init or self.is_given("adapt_layers")):
+            raise OptionError("--adapt-layers, --init and --untranscribed need a corpus that has transcripts.")
+        if self.adapts and (len(self.layer) > 1 or self.encoder == "fbank"):
+            raise OptionError("--adapt-layers trains an encoder up to one --layer. For others, give --adapt-layers 0.")
         if self.align_with and self.no_text:
             raise OptionError("--align-with needs the transcripts, which --no-text leaves out. Give one of them.")
         for name in _FILES:
@@ -237,7 +256,8 @@ class RecipeOptions:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
             is_a_name = (name == "rescore_lm" and is_neural_lm(Path(path))) or (name, path) == ("lexicon", ESPEAK)
-            names_shards = name == "corpus_dir" and is_pattern(path)  # The importer checks what a pattern matches.
+            is_a_name |= name == "align_with" and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path))  # Of the hub.
+            names_shards = name in _CORPORA and is_pattern(path)  # The importer checks what a pattern matches.
             is_no_file = name == "lm" and path == NO_LM
             if path and is_needed and not (is_no_file or is_a_name or names_shards or Path(path).exists()):
                 raise OptionError(f"{flag(name)} {path} is missing.")

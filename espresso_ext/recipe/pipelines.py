@@ -9,7 +9,6 @@ from espresso_ext.runtime.values import is_neural_lm
 
 SCRIPTS = ("make_alignments.py", "score_gmm.py", "prepare_lfmmi.py", "prepare_student.py", "rescore_sets.py")
 """The scripts in steps/ that run these sequences. Each can print its commands, with --dry-run."""
-_MONO_SET, _TRI_SET = "train_short", "train_gmm"
 
 
 @dataclass(frozen=True)
@@ -20,34 +19,41 @@ class GmmTraining:
     mono_hours: float | None
     tri_hours: float | None
     train_set: str
+    gmm_set: str
+    own_words: bool
+    tree_of: Path | None
 
 
 def make_alignments(
     data: Path, lexicon: Path, lang: Path, gmm: Path, training: GmmTraining, cmd: str, nj: int
 ) -> Iterator[Command]:
-    yield ["steps/prepare_lang.py", "--cmd", cmd, lexicon, lang]
+    train, tree = training.gmm_set, ["--tree-of", training.tree_of] if training.tree_of else []
+    words = ["--words-of", data / train, "--words-of", data / "dev"] if training.own_words else []
+    yield ["steps/prepare_lang.py", "--cmd", cmd, *words, lexicon, lang]
     make_mfcc: Command = ["steps/make_mfcc.py", "--cmd", cmd, "--nj", nj, "--sample-rate", training.sample_rate]
-    for name in dict.fromkeys(["train", "dev", "test", training.train_set]):
+    for name in dict.fromkeys([train, "dev", "test", training.train_set]):
         yield [*make_mfcc, data / name, gmm / "mfcc" / name]
-    subsets = {_MONO_SET: (training.mono_hours, ["--shortest"]), _TRI_SET: (training.tri_hours, [])}
-    for name, (hours, flags) in subsets.items():
+    mono_set = f"{train}_short" if training.mono_hours else train
+    tri_set = triphone_set(train, training.tri_hours)
+    subsets = [(mono_set, training.mono_hours, ["--shortest"]), (tri_set, training.tri_hours, [])]
+    for name, hours, flags in subsets:
         if hours:
-            yield ["utils/subset_data_dir.py", "--hours", hours, *flags, data / "train", data / name]
-            yield [*make_mfcc, "--subset-of", gmm / "mfcc/train", data / name, gmm / "mfcc" / name]
+            yield ["utils/subset_data_dir.py", "--hours", hours, *flags, data / train, data / name]
+            yield [*make_mfcc, "--subset-of", gmm / "mfcc" / train, data / name, gmm / "mfcc" / name]
 
     def corpus(name: str) -> list[Path]:
         return [data / name, gmm / "mfcc" / name, lang]
 
-    yield ["steps/train_gmm.py", "--cmd", cmd, *corpus(_MONO_SET if training.mono_hours else "train"), gmm / "mono"]
+    yield ["steps/train_gmm.py", "--cmd", cmd, *corpus(mono_set), gmm / "mono"]
     triphones = ["--start-from", gmm / "mono", "--leaves", training.leaves, "--gaussians", training.gaussians]
-    yield ["steps/train_gmm.py", "--cmd", cmd, *triphones, *corpus(triphone_set(training.tri_hours)), gmm / "tri"]
+    yield ["steps/train_gmm.py", "--cmd", cmd, *triphones, *tree, *corpus(tri_set), gmm / "tri"]
     for name in (training.train_set, "dev"):
         yield ["steps/align.py", "--cmd", cmd, *corpus(name), gmm / "tri", gmm / "ali" / name]
 
 
-def triphone_set(hours: float | None) -> str:
-    """The set that the triphones are trained on, if they take only so many hours."""
-    return _TRI_SET if hours else "train"
+def triphone_set(train: str, hours: float | None) -> str:
+    """The set that the triphones are trained on, if they take only so many hours of `train`."""
+    return f"{train}_gmm" if hours else train
 
 
 def make_gmm_graph(lang: Path, lm: Path, gmm: Path, out: Path, lexicon: Path | None, cmd: str) -> Iterator[Command]:
@@ -75,6 +81,7 @@ class ChainFolders:
     graph_lang: Path | None
     lm: Path
     graph_dir: Path
+    tree_of: Path | None
 
 
 def prepare_lfmmi(
@@ -82,7 +89,8 @@ def prepare_lfmmi(
 ) -> Iterator[Command]:
     data, lang, gmm, tree = folders.data_dir, folders.lang_dir, folders.gmm_dir, folders.chain_dir / "tree"
     aligned = [data / tree_set, gmm / "mfcc" / tree_set, lang, gmm / "tri"]
-    yield ["steps/make_chain.py", "--cmd", cmd, "--leaves", leaves, *aligned, tree]
+    source = ["--tree-of", folders.tree_of] if folders.tree_of else ["--leaves", leaves]
+    yield ["steps/make_chain.py", "--cmd", cmd, *source, *aligned, tree]
     yield ["steps/make_graph.py", "--cmd", cmd, folders.graph_lang or lang, folders.lm, tree, folders.graph_dir]
     for name in (train_set, "dev"):
         inputs = ["--alignments", gmm / "ali" / name, data / name, lang, tree]

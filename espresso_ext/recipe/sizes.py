@@ -20,6 +20,8 @@ class Sizes:
     """The number of pdfs of an LF-MMI model."""
     am_size: tuple[str, ...] = ()
     """Options of train_am.py."""
+    adapt_size: tuple[str, ...] = ()
+    """Options of adapt_encoder.py."""
     mono_hours: float | None = None
     """The hours that the monophones are trained on, or None for all. The next two are alike."""
     tri_hours: float | None = None
@@ -46,14 +48,19 @@ def sizes_for(hours: float) -> Sizes:
     return Sizes(6000, 80_000, 5000, _network(1024, 8, 20_000, 2 + int(4000 / hours)), 3, 100, 10, min_count=3)
 
 
-def _ctc_network(hours: float, letters_a_second: float, frame_ms: int) -> tuple[str, ...]:
-    """Frames of 40 ms are cheaper and better, if they leave room for the letters. A tiny corpus takes more passes."""
+def _ctc_network(hours: float) -> tuple[str, ...]:
+    """A tiny corpus takes more passes."""
     size = sizes_for(hours).am_size
     if hours < 2:
         epochs = min(max(round(5 / max(hours, 0.01)), 15), 60)
         size = (*_network(192, 4, 1000 if hours < 1 else 2000), "--epochs", str(epochs))
-    step_ms = 40 if letters_a_second < _MOST_LETTERS_AT_40_MS else 20
-    return (*size, "--mask-prob", "0.15", "--subsampling", str(step_ms // frame_ms))
+    return (*size, "--mask-prob", "0.15")
+
+
+def _adaptation_network(hours: float) -> tuple[str, ...]:
+    """The blocks hear about 10 hours of speech in all, and at least one pass."""
+    epochs = min(max(round(10 / max(hours, 0.01)), 1), 20)
+    return (*_network(192, 3, 1200), "--epochs", str(epochs))
 
 
 def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> tuple[str, ...]:
@@ -61,14 +68,18 @@ def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> 
     return tuple(f"--autocast --hidden-size {width} --num-layers {layers} --max-tokens {batch}{schedule}".split())
 
 
-def choose_sizes(options: RecipeOptions, train_dir: Path) -> Sizes:
+def choose_sizes(options: RecipeOptions, train_dir: Path, untranscribed: Path | None = None) -> Sizes:
     """The sizes that the recipe sets, and for the others those that suit its hours."""
-    own = {each.name: value for each in fields(Sizes) if (value := getattr(options, each.name)) not in (None, ())}
-    hours = options.hours or _measure_hours(train_dir)
-    if options.criterion == "ctc":
-        letters_a_second = _count_letters(train_dir) / max(3600 * _measure_hours(train_dir), 1)
-        frame_ms = 10 if options.encoder == "fbank" else 20
-        own = {"am_size": _ctc_network(hours, letters_a_second, frame_ms)} | own | {"score_gmm": False}
+    own = {each.name: value for each in fields(Sizes) if (value := vars(options).get(each.name)) not in (None, ())}
+    transcribed = _measure_hours(train_dir)
+    hours = (options.hours or transcribed) + (_measure_hours(untranscribed) if untranscribed else 0)
+    if options.criterion == "ctc" or options.adapts:
+        # Frames of 40 ms are cheaper and better for CTC, if they leave room for the letters.
+        step_ms = 40 if _count_letters(train_dir) / max(3600 * transcribed, 1) < _MOST_LETTERS_AT_40_MS else 20
+        stride = ("--subsampling", str(step_ms // (10 if options.encoder == "fbank" else 20)))
+        own["adapt_size"] = (*_adaptation_network(hours), *stride)
+        if options.criterion == "ctc":
+            own = {"am_size": (*_ctc_network(hours), *stride)} | own | {"score_gmm": False}
     return replace(sizes_for(hours), **own)
 
 

@@ -9,11 +9,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from espresso_ext.recipe.choices import CONTINUOUS, TokenChoice
-from espresso_ext.recipe.folders import Experiment
+from espresso_ext.recipe.folders import Experiment, untranscribed_dir
 from espresso_ext.recipe.last_run import KALDI_STAGES
 from espresso_ext.recipe.options import RecipeOptions, flag
 from espresso_ext.recipe.pipelines import triphone_set
-from espresso_ext.recipe.training import training_flags
+from espresso_ext.recipe.training import adaptation_flags, training_flags
 from espresso_ext.runtime.home import ROOT
 
 Variables = dict[str, Any]
@@ -21,7 +21,7 @@ Variables = dict[str, Any]
 _FOLDERS = [
     *("dict", "lm_dict", "trained_lm", "lang", "lm_lang", "gmm", "baseline", "chain", "targets", "graph", "graph_lm"),
     *("feats", "fbank", "quant", "tokens", "measures", "cuts", "inputs", "train_inputs"),
-    *("model", "decoded", "lattices", "scores", "recognizer", "transcripts"),
+    *("model", "decoded", "lattices", "scores", "recognizer", "transcripts", "adapted", "frozen", "labelled"),
 ]
 _NOT_OF_THE_RESULT = {
     *("stage", "stop_stage", "nj", "dry_run", "report", "measure_only", "max_bit_rate", "finalists"),
@@ -43,6 +43,8 @@ def first_variables(experiment: Experiment) -> Variables:
         "gpu_cmd": gpu_launcher(options),
         "eval_sets": ",".join(experiment.eval_sets),
         "import_flags": [*importing, *options.import_options],
+        "init": options.init,
+        "unlabelled": untranscribed_dir(options),
     } | {
         name: value
         for name, value in vars(options).items()
@@ -60,7 +62,7 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
     """Those that stages 2 to 8 need."""
     options, choice, sizes = experiment.options, experiment.choice, experiment.sizes
     variables = {name: getattr(experiment, name) for name in _FOLDERS}
-    variables |= {name: value for name, value in asdict(sizes).items() if name != "am_size"}
+    variables |= {name: value for name, value in asdict(sizes).items() if not name.endswith("_size")}
     equivalents = ["--equivalents", options.equivalents] if options.equivalents else []
     on_one_queue = gpu_launcher(options) == options.cmd
     variables |= {
@@ -68,7 +70,10 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "eval_sets": ",".join(experiment.eval_sets),
         "other_tests": ",".join(experiment.eval_sets[2:]),
         "train_set": experiment.train_set,
-        "tree_set": triphone_set(sizes.tri_hours),
+        "tree_set": triphone_set(experiment.gmm_set, sizes.tri_hours),
+        "gmm_flags": _gmm_flags(experiment),
+        "chain_flags": ["--tree-of", options.init] if options.init else [],
+        "adapt_flags": adaptation_flags(experiment) if experiment.adapted else [],
         "quantizer_set": experiment.quantizer_set,
         "first_set": experiment.feature_sets[0],
         "other_sets": ",".join(experiment.feature_sets[1:]),
@@ -91,6 +96,7 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "lm_flags": _lm_flags(options, sizes.min_count),
         "language": options.language,
         "encoder": options.encoder,
+        "duration_penalty": options.duration_penalty,
         "layer": None if options.encoder == "fbank" else ",".join(map(str, options.layer)),
         "precision": options.precision,
         "rule_flags": ["--rules", options.rules or "none", *equivalents],
@@ -101,11 +107,37 @@ def planned_variables(experiment: Experiment, choices: list[TokenChoice]) -> Var
         "gmm_command": _command(
             options, ["--stop-stage", "2", *(["--score-gmm", "true"] if options.score_gmm else [])]
         ),
-        "system_command": _command(options, choice.flags),
+        "system_command": _command(options, [] if options.init else choice.flags),
     }
     if len(options.layer) > 1:
         variables["feats"] = experiment.frames_folder("{layer}") / "feats"
-    return variables | _stages_left_out(experiment)
+    return variables | _of_labeller(experiment) | _stages_left_out(experiment)
+
+
+def _of_labeller(experiment: Experiment) -> Variables:
+    """What stage 2 needs to transcribe --untranscribed: the run that trains a recognizer, and that run's folders."""
+    if not (labeller := experiment.labeller):
+        return dict.fromkeys(("labeller", "labeller_flags", "transcribed_set"))
+    changes = {"untranscribed": "", "stage": "2", "stop_stage": "8", "report": "false", "measure_only": "false"}
+    if experiment.options.distill:
+        changes |= {"distill": "false", "musan_dir": "", "am_options": "", "criterion": labeller.sizes.criterion}
+    given = dict(experiment.options.given) | changes
+    flags = [word for name, value in given.items() for word in (flag(name), value)]
+    return {
+        "labeller": labeller.recognizer,
+        "labeller_flags": [*flags, *(experiment.choice.flags if experiment.options.distill else [])],
+        "transcribed_set": labeller.train_set,
+    }
+
+
+def _gmm_flags(experiment: Experiment) -> list[object]:
+    """The options of make_alignments.py."""
+    options, sizes = experiment.options, experiment.sizes
+    settings = {name: getattr(sizes, name) for name in ("leaves", "gaussians", "mono_hours", "tri_hours")}
+    settings |= {"sample_rate": options.sample_rate, "train_set": experiment.train_set}
+    settings["gmm_set"] = experiment.labeller and experiment.gmm_set
+    settings["tree_of"] = not experiment.needs_numerators and options.init
+    return ["--own-words", *(word for name, value in settings.items() if value for word in (flag(name), value))]
 
 
 def _is_sweep(options: RecipeOptions, choices: list[TokenChoice]) -> bool:
@@ -131,10 +163,11 @@ def _held_out(experiment: Experiment, sets: list[str]) -> list[object]:
 def _word_flags(experiment: Experiment) -> list[object]:
     """The options of make_dictionary.py that decide the phones, which both of a recipe's dictionaries have."""
     options = experiment.options
+    own_lexicon = f"{options.init}/lexicon.txt" if options.init else options.corpus_lexicon
     settings = {
         "normalize": str(options.normalize).lower(),
         "language": options.language,
-        "lexicon": "" if experiment.is_ctc else options.lexicon or options.corpus_lexicon,
+        "lexicon": "" if experiment.is_ctc else options.lexicon or own_lexicon,
         "guess_pronunciations": str(options.guess_pronunciations).lower(),
     }
     flags: list[object] = [word for name, value in settings.items() if value for word in (flag(name), value)]
@@ -226,6 +259,8 @@ def _stages_left_out(experiment: Experiment) -> Variables:
     options, skips, errors = experiment.options, dict[int, str](), dict[int, str]()
     if experiment.choice.is_continuous:
         skips |= dict.fromkeys((4, 5), "--quantizer is none")
+    elif options.init:
+        skips[4] = "--init brings its own"
     if not experiment.has_text:
         skips |= dict.fromkeys(KALDI_STAGES, "there are no transcripts")
         if not experiment.choice.is_continuous:
@@ -236,6 +271,8 @@ def _stages_left_out(experiment: Experiment) -> Variables:
                 (6, 7, 8), f"{problem}\n       Import a corpus that has them, or give --stop-stage 5."
             )
     elif not _has_kaldi(options):
+        if options.untranscribed:
+            errors[2] = "--untranscribed needs a recognizer, and there is no Kaldi here to train one."
         if options.stop_stage > 2:
             skips[2] = "there is no Kaldi here; stages 3 to 5 run without it"
         if not (experiment.graph if experiment.is_ctc else experiment.gmm).is_dir():
@@ -250,6 +287,7 @@ def install_on_demand(experiment: Experiment) -> None:
     """After `pip install`, Kaldi and fairseq are fetched by the first run that needs them."""
     options = experiment.options
     needs_kaldi = experiment.has_text and options.runs(*KALDI_STAGES) and options.stop_stage not in (3, 4, 5)
+    needs_kaldi |= (options.adapts and options.runs(3)) or (bool(options.untranscribed) and options.runs(2))
     is_on_demand = os.environ.get("ESPRESSO_ON_DEMAND") == "true"
     if needs_kaldi and is_on_demand and subprocess.run([ROOT / "local/install.sh"], stdout=sys.stderr).returncode:
         sys.exit(1)  # The script has said why.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.chunks import add_chunk_options
-from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.acoustic.objectives import OBJECTIVES, Ctc
 from espresso_ext.acoustic.options import CODEBOOK_LOSSES, DistillationOptions, default_distillation_layer, flag_of
 from espresso_ext.runtime import values
 from espresso_ext.runtime.errors import EspressoError
@@ -55,7 +55,7 @@ def add_adaptation_options(parser: argparse.ArgumentParser) -> None:
     _add_network_options(parser)
     _add_objective_options(parser)
     _add_run_options(parser)
-    parser.set_defaults(mask_prob=0.0, epochs=3)
+    parser.set_defaults(mask_prob=0.0, epochs=3, criterion=Ctc.name)
 
 
 def _add_network_options(parser: argparse.ArgumentParser) -> None:
