@@ -81,6 +81,12 @@ CASES = [
     Case("labels", "utils/convert_store.py --to km --dedup tokens {out}"),
     Case("hubert/km.bin", "utils/export_quantizer.py --to hubert km {out}"),
     Case("exp/am", f"steps/train_am.py {_TINY} tokens ali dev/tokens dev/ali {{out}}"),
+    Case("again", "steps/train_am.py --epochs 1 --init exp/am/final.pt tokens ali dev/tokens dev/ali {out}"),
+    Case(
+        "adapted",
+        f"steps/adapt_encoder.py {_TINY} --encoder encoder --layer 2 --adapt-layers 1 --precision fp32 "
+        "data/all dev/data {out}/frozen {out}/encoder",
+    ),
     Case("posteriors/all.ark", "steps/dump_posteriors.py exp/am tokens ark:{out}"),
     Case("exp/decode", "steps/decode.py hclg exp/am/final.pt tokens {out}"),
     Case("reranked", "steps/rescore.py --examples dev/data hclg gpt exp/decode {out}"),
@@ -92,6 +98,7 @@ CASES = [
     Case("heard", "steps/transcribe_with_encoder.py --encoder ctc --precision fp32 data/some {out}"),
     Case("heard_score", "steps/score_transcripts.py data/some heard data/some heard {out}"),
     Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am dev/decode exp/score {out}"),
+    Case("data/auto", "steps/label_audio.py --min-confidence 0 --held-out data/some recognizer data/all {out}"),
     Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
     Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
     Case("report", "steps/make_report.py --system exp/score . {out}"),

@@ -1,6 +1,7 @@
 """The path that a GPU takes, run on a processor. Each family's own tests compare it with transformers."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from espresso_ext.encoders.encode_batch import encode_padded
 from espresso_ext.encoders.model_loading import load_encoder, mean_cosine
 from espresso_ext.encoders.models.base import Waves
 from espresso_ext.encoders.running import batches, encode_all, encode_long
+from espresso_ext.encoders.trainable import TrainableBlocks
 from espresso_ext.quantizers.kmeans import KMeans
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -296,3 +298,29 @@ def test_batches_keep_the_order_and_stay_near_their_size(sizes, batch_frames, wo
     found = list(batches(sizes, int, batch_frames, workers))
     assert [size for batch in found for size in batch] == sizes
     assert all(batch and sum(batch) <= batch_frames + 100 for batch in found)
+
+
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_trained_blocks_compute_what_their_saved_encoder_does(checkpoint, frozen, tmp_path):
+    waves = waves_of([9000, 2600, 5000])
+    inputs = load_encoder(replace(checkpoint, lowest_layer=0), frozen, "fp32", CPU)(waves)
+    blocks = TrainableBlocks(checkpoint, range(frozen, 2))
+
+    def outputs():
+        return blocks(torch.tensor(np.concatenate(inputs)), [len(each) for each in inputs])
+
+    before = np.concatenate(load_encoder(checkpoint, 2, "fp32", CPU)(waves))
+    assert relative_error(outputs().detach().numpy(), before) < 1e-5
+    (outputs() * torch.tensor(noise(before.size).reshape(before.shape))).sum().backward()
+    assert all(
+        weight.grad.any() for name, weight in zip(blocks.names, blocks.weights, strict=True) if "bias" not in name
+    )
+    torch.optim.Adam(blocks.parameters(), 0.01).step()
+    blocks.save_encoder(tmp_path)
+
+    saved = Checkpoint.open(str(tmp_path))
+    after = np.concatenate(load_encoder(saved, 2, "fp32", CPU)(waves))
+    assert relative_error(outputs().detach().numpy(), after) < 1e-5 < 0.05 < relative_error(after, before)
+    assert saved.spec(2) != checkpoint.spec(2) and saved.config["num_hidden_layers"] == 2
+    _, loading = transformers.AutoModel.from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(loading.values())

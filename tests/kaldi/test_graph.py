@@ -11,7 +11,7 @@ from support import noise, run, shell, tiny_causal_lm
 
 from espresso_ext.data.datadir import Utterance, write_data_dir
 from espresso_ext.kaldi.align import Gmm, Transcribed
-from espresso_ext.kaldi.gmm import train_gmm
+from espresso_ext.kaldi.gmm import Tree, train_gmm
 from espresso_ext.kaldi.graph import make_graph
 from espresso_ext.kaldi.lang import Lang, prepare_lang, read_words
 from espresso_ext.kaldi.lattices import Lattices
@@ -50,7 +50,7 @@ def work(tmp_path_factory):
     write_data_dir(work / "data", utterances)
     run("steps/make_mfcc.py", work / "data", work / "mfcc")
     lang = make_lang(work / "lang", "LH l h\nHL h l\n")
-    train_gmm(Transcribed.open(work / "data", work / "mfcc", lang.path), None, work / "gmm", 1, 30, 4, Jobs())
+    train_gmm(Transcribed.open(work / "data", work / "mfcc", lang.path), None, work / "gmm", Tree(1), 30, 4, Jobs())
     return work
 
 
