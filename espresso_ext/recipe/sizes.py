@@ -58,8 +58,8 @@ def _ctc_network(hours: float) -> tuple[str, ...]:
 
 
 def _adaptation_network(hours: float) -> tuple[str, ...]:
-    """The blocks hear about 10 hours of speech in all, and at least one pass."""
-    epochs = min(max(round(10 / max(hours, 0.01)), 1), 20)
+    """The blocks hear about 8 hours of speech in all, and at least one pass."""
+    epochs = min(max(round(8 / max(hours, 0.01)), 1), 20)
     return (*_network(192, 3, 1200), "--epochs", str(epochs))
 
 
