@@ -6,7 +6,7 @@ from espresso_ext.runtime.errors import EspressoError
 
 _DECIDED = (
     *("encoder", "layer", "adapt_layers", "quantizer", "num_codebooks", "codebook_size", "layout", "duration_penalty"),
-    *("am", "criterion", "distill", "chain_leaves"),
+    *("precision", "am", "criterion", "distill", "chain_leaves"),
 )
 
 
@@ -26,11 +26,10 @@ def with_recognizer(variables: Mapping[str, str], given: Collection[str]) -> dic
         "init": folder,
         "encoder": encoder_of(folder),
         "layer": spec["layer"] or "",
+        "precision": header["inputs"].get("precision") or "auto",
         "adapt_layers": 0,
         "quantizer": codes["type"],
         "duration_penalty": codes.get("duration_penalty", 0),
         "criterion": header["objective"],
     }
-    if "precision" not in given:
-        own["precision"] = header["inputs"].get("precision") or "auto"
     return {**variables, **dict.fromkeys(_DECIDED, ""), **{name: str(value) for name, value in own.items()}}

@@ -71,11 +71,11 @@ def _network(width: int, layers: int, batch: int, epochs: int | None = None) -> 
 def choose_sizes(options: RecipeOptions, train_dir: Path, untranscribed: Path | None = None) -> Sizes:
     """The sizes that the recipe sets, and for the others those that suit its hours."""
     own = {each.name: value for each in fields(Sizes) if (value := vars(options).get(each.name)) not in (None, ())}
-    transcribed = _measure_hours(train_dir)
+    transcribed = _measure_hours(train_dir) or options.hours or _HOURS_BEFORE_STAGE_1
     hours = (options.hours or transcribed) + (_measure_hours(untranscribed) if untranscribed else 0)
     if options.criterion == "ctc" or options.adapts:
         # Frames of 40 ms are cheaper and better for CTC, if they leave room for the letters.
-        step_ms = 40 if _count_letters(train_dir) / max(3600 * transcribed, 1) < _MOST_LETTERS_AT_40_MS else 20
+        step_ms = 40 if _count_letters(train_dir) / (3600 * transcribed) < _MOST_LETTERS_AT_40_MS else 20
         stride = ("--subsampling", str(step_ms // (10 if options.encoder == "fbank" else 20)))
         own["adapt_size"] = (*_adaptation_network(hours), *stride)
         if options.criterion == "ctc":
@@ -94,6 +94,6 @@ def _count_letters(data_dir: Path) -> int:
 def _measure_hours(data_dir: Path) -> float:
     """A dry run may have no libraries yet, so this adds up utt2dur itself. The steps check that file."""
     if not (data_dir / "utt2dur").exists():
-        return _HOURS_BEFORE_STAGE_1
+        return 0
     seconds = (data_dir / "utt2dur").read_text(encoding="utf-8-sig", errors="replace").split()[1::2]
     return sum(float(each) for each in seconds if each.replace(".", "", 1).isdecimal()) / 3600

@@ -27,7 +27,7 @@ num_codebooks 2; layout product --num-codebooks 2; duration_penalty 0.5; quantiz
 criterion lattice_free_mmi; xent 1 --criterion lattice_free_mmi; chain_leaves 90; am_options --epochs=3; seed 1
 distill true; musan_dir . --distill true; beam 20; rescore_lm .; score_gmm false; score_encoder false; rules gigaspeech
 group_by spk2gender; report false; finalists 2 --layer 5,7; max_bit_rate 400 --layer 5,7; measure_only true
-equivalents .
+equivalents .; untranscribed .; adapt_layers 2; adapt_options --epochs=2 --adapt-layers 2
 """
 CASES = {name: rest for name, *rest in map(str.split, re.split("[;\n]", OTHER_VALUES.strip()))}
 
@@ -67,7 +67,7 @@ def test_a_recipe_has_the_templates_options_and_stages_2_to_8(recipe):
 
 
 def test_the_plan_is_the_same_for_an_edit_and_for_a_flag():
-    assert CASES.keys() == options_of(TEMPLATE).keys()
+    assert CASES.keys() == options_of(TEMPLATE).keys() - {"init"}  # That needs a recognizer: see test_learning.py.
     for name, (value, *flags) in CASES.items():
         others = {each[2:].replace("-", "_"): text for each, text in zip(flags[::2], flags[1::2], strict=True)}
         values = others | {name: value}
