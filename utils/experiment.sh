@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What every run.sh shares. Source it after parse_options.sh. It builds the environment if need be, checks the options,
-# sets $data, $eval_sets and $import_flags, and defines `stage`, `plan`, `rerun`, `link_latest` and `estimate_disk`.
+# sets $data, $unlabelled, $eval_sets and $import_flags, and defines `stage`, `plan`, `rerun`, `link_latest` and
+# `estimate_disk`.
 
 root=$(CDPATH='' cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)

@@ -119,6 +119,7 @@ fi
 
 # `plan` fills in the empty options, and sets the variables below from them.
 # Each is computed in the named file of espresso_ext/recipe/, and --dry-run shows the values.
+#   sizes.py:     mono_hours tri_hours min_count
 #   folders.py:   dict lang lm_dict lm_lang trained_lm gmm baseline chain targets graph feats fbank cuts quant tokens
 #                 measures inputs train_inputs model decoded lattices transcripts scores recognizer
 #                 train_set quantizer_set dtype has_text needs_numerators is_ctc graph_lm adapted frozen labelled

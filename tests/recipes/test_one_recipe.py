@@ -128,8 +128,8 @@ def test_editing_an_option_and_passing_it_give_the_same_dry_run(name, tmp_path):
 
 
 def test_the_comment_above_plan_lists_all_that_it_sets():
-    listed = re.sub(r"\S+\.py:|#", "", SHARED.partition("\nplan\n")[0].split("\n", 2)[2]).split()
-    set_earlier = {*options_of(TEMPLATE), "data", "import_flags", "gpu_cmd"}
+    listed = re.sub(r"\S+\.py:|#", "", " ".join(re.findall(r"(?m)^#   .*", SHARED))).split()
+    set_earlier = {*options_of(TEMPLATE), "data", "import_flags", "gpu_cmd", "unlabelled"}
     assert sorted(listed) == sorted(set(re.findall(r"(?m)^(\w+)=", planned({}))) - set_earlier)
 
 
