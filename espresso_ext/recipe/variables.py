@@ -176,9 +176,10 @@ def _word_flags(experiment: Experiment) -> list[object]:
 
 def _dict_flags(experiment: Experiment) -> list[object]:
     """The options of make_dictionary.py for the dictionary that trains. It has the recipe's own LM."""
+    if experiment.lm_dict == experiment.dict:
+        return _lm_flags(experiment.options, experiment.sizes.min_count)
     own = replace(experiment.options, lm="", lm_text="", mix="", max_words=None, max_ngrams=None)
-    flags = _lm_flags(own, experiment.sizes.min_count)
-    return flags if experiment.lm_dict == experiment.dict else [*flags, "--training-only"]
+    return [*_lm_flags(own, experiment.sizes.min_count), "--training-only"]
 
 
 def _lm_flags(options: RecipeOptions, min_count: int) -> list[object]:

@@ -33,7 +33,7 @@ def test_the_options_and_the_objectives_need_only_the_standard_library():
 
 def test_every_setting_that_shapes_the_model_is_recorded_under_its_flags_name():
     add_training_options(parser := argparse.ArgumentParser())
-    files = {"quantizer", "codebooks", "noise", "teacher"}
+    files = {"quantizer", "codebooks", "noise", "teacher", "init"}
     sharing = {"num_workers", "num_processes", "num_nodes", "update_freq"}
     recorded = settings("--criterion lattice_free_mmi --update-freq 2").recorded()
     assert recorded.keys() == vars(parser.parse_args([])).keys() - files - sharing | {"parts"}
