@@ -20,7 +20,7 @@ def keep_log(logs: Path) -> None:
 
 
 def read_log(logs: Path) -> str:
-    files = [logs / _EARLIER, *sorted(logs.glob("train_am.*.log"))]
+    files = [logs / _EARLIER, *sorted(logs.glob("*.[0-9]*.log"))]
     return "\n".join(file.read_text(errors="replace") for file in files if file.exists())
 
 
