@@ -23,7 +23,7 @@ skip_bad=false        # go on without the entries that have a problem
 no_text=false         # leave out the transcripts, and end with the tokens
 speaker_pattern=      # a regular expression whose group finds the speaker in a recording's path
 tier=                 # the tiers of TextGrids or ELAN files that transcribe a speaker, such as 'Ann,Bob' or 'tx@*'
-align_with=           # a finished experiment, with which to cut long recordings whose transcripts have no times
+align_with=           # a recognizer or a CTC model's hub name, to cut long recordings whose transcripts have no times
 import_options=       # more options for import_data.py, such as '--text-column words'
 
 # The machine

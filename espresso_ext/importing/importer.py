@@ -31,7 +31,7 @@ MAX_TRANSCRIBED_SECONDS, MAX_WORDS = 600, 5000  # The time to align an utterance
 _LONG_SECONDS, _ROUNDING_SECONDS, _SHOWN = 60, 1, 200
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # Control characters, and bytes that are not UTF-8.
 _BAD_FILE_NAME = re.compile(r"[\n\r\x00\ud800-\udfff]|\s$")
-_CUT_THEM = "Give the utterances' times, or --align-with <a trained experiment> to run.sh or segment_recordings.py"
+_CUT_THEM = "Give the utterances' times, or --align-with <a recognizer> to run.sh or segment_recordings.py"
 _Heard = tuple[float, tuple[int, int, int]]  # A segment's seconds, and its recording's header.
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import OBJECTIVES
+from espresso_ext.encoders.checkpoints.hub import is_hub_name
 from espresso_ext.lm.word_lists import language_code
 from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.recipe.defaults import with_defaults
@@ -256,7 +257,7 @@ class RecipeOptions:
                 raise OptionError(f"{flag(name)} is given twice, and takes only one path.")
             path, is_needed = getattr(self, name), name not in ("corpus_dir", "align_with") or self.runs(1)
             is_a_name = (name == "rescore_lm" and is_neural_lm(Path(path))) or (name, path) == ("lexicon", ESPEAK)
-            is_a_name |= name == "align_with" and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path))  # Of the hub.
+            is_a_name |= name == "align_with" and is_hub_name(path)
             names_shards = name in _CORPORA and is_pattern(path)  # The importer checks what a pattern matches.
             is_no_file = name == "lm" and path == NO_LM
             if path and is_needed and not (is_no_file or is_a_name or names_shards or Path(path).exists()):

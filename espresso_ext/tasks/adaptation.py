@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.acoustic.networks.base import real_frames
 from espresso_ext.acoustic.options import option
+from espresso_ext.compute.backends import has_bf16
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
 from espresso_ext.encoders.trainable import TrainableBlocks
 from espresso_ext.tasks.hybrid import HybridConfig, HybridTask
@@ -69,6 +70,11 @@ class AdaptationTask(HybridTask):
             vars(weight)["is_pretrained"] = True
         self.model = AdaptedModel(super().build_model(cfg, from_checkpoint), blocks, self.cfg)
         return self.model
+
+    def precision(self, model: Any) -> torch.autocast:
+        """Validation is in bf16 too. In fp32 it would take a fifth of the time, and nothing is chosen by it."""
+        device = next(model.parameters()).device
+        return torch.autocast(device.type, torch.bfloat16, self.cfg.autocast and has_bf16(device))
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         new, pretrained = optimizer.param_groups
