@@ -11,7 +11,7 @@ from more_itertools import peekable
 from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.data.audio import Audio
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.checkpoints.hub import has_model, is_hub_name
+from espresso_ext.encoders.checkpoints.hub import has_model
 from espresso_ext.encoders.checkpoints.transformers_files import CONFIG
 from espresso_ext.encoders.feature_source import BF16_IF_FAST, FeatureSource
 from espresso_ext.encoders.to_store import encoder_id
@@ -26,6 +26,7 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, read_lines
 from espresso_ext.runtime.output import files_of_step
 from espresso_ext.runtime.records import read_record, written_files
+from espresso_ext.runtime.values import is_hub_name
 from espresso_ext.stores.spec import FrameSpec
 
 

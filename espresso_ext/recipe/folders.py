@@ -49,6 +49,8 @@ def untranscribed_dir(options: RecipeOptions) -> Path | None:
 class Experiment:
     """Its folders become the variables of run.sh that have the same names."""
 
+    recognizer: Path
+
     def __init__(self, options: RecipeOptions, choice: TokenChoice, sizes: Sizes) -> None:
         self.options, self.choice, self.sizes = options, choice, sizes
         self.data, self.exp = options.work_dir / "data", options.work_dir / "exp"

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.acoustic.objectives import OBJECTIVES
-from espresso_ext.encoders.checkpoints.hub import is_hub_name
 from espresso_ext.lm.word_lists import language_code
 from espresso_ext.quantizers.kinds import MAX_DURATION_PENALTY
 from espresso_ext.recipe.defaults import with_defaults
@@ -23,6 +22,7 @@ from espresso_ext.runtime.values import (
     above_zero,
     boolean,
     device_name,
+    is_hub_name,
     is_neural_lm,
     is_pattern,
     layers,

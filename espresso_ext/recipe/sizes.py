@@ -20,8 +20,6 @@ class Sizes:
     """The number of pdfs of an LF-MMI model."""
     am_size: tuple[str, ...] = ()
     """Options of train_am.py."""
-    adapt_size: tuple[str, ...] = ()
-    """Options of adapt_encoder.py."""
     mono_hours: float | None = None
     """The hours that the monophones are trained on, or None for all. The next two are alike."""
     tri_hours: float | None = None
@@ -32,6 +30,8 @@ class Sizes:
     """Whether the GMM is decoded as a baseline. With a large vocabulary, that is slower than real time."""
     criterion: str = "cross_entropy"
     """The acoustic model's objective. LF-MMI has been seen to win on 2.6 hours, and not on 38 minutes."""
+    adapt_size: tuple[str, ...] = ()
+    """Options of adapt_encoder.py."""
 
 
 def sizes_for(hours: float) -> Sizes:

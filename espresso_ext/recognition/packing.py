@@ -7,7 +7,7 @@ from typing import Any
 
 from espresso_ext.acoustic.objectives import stored_objective
 from espresso_ext.encoders.checkpoints import transformers_files
-from espresso_ext.encoders.checkpoints.hub import fetch_files, is_hub_name
+from espresso_ext.encoders.checkpoints.hub import fetch_files
 from espresso_ext.kaldi import nbest
 from espresso_ext.kaldi.ctm import WORD_ALIGNERS
 from espresso_ext.kaldi.graph import SOURCES, Graph
@@ -27,6 +27,7 @@ from espresso_ext.runtime.files import (
 from espresso_ext.runtime.output import Output, Result, files_of_step, finished
 from espresso_ext.runtime.provenance import RUN_AGAIN, why_stale
 from espresso_ext.runtime.records import RECORD, find_record, read_record, written_files
+from espresso_ext.runtime.values import is_hub_name
 from espresso_ext.scoring.comparison import is_outdated, read_scores, references_id
 from espresso_ext.stores.describing import is_unnamed
 from espresso_ext.stores.spec import FrameSpec

@@ -1,6 +1,7 @@
 """Parsers for the values of command-line options. This module imports only the standard library."""
 
 import math
+import os
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
@@ -96,6 +97,11 @@ layers = _parser(
     _layers,
     lambda value: list(layers_of(value)) == sorted(set(layers_of(value))),
 )
+
+
+def is_hub_name(name: str | os.PathLike[str]) -> bool:
+    """Whether the name has the form `owner/name`, and there is no folder `owner`."""
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", os.fspath(name)) is not None and not Path(name).parent.exists()
 
 
 def is_neural_lm(lm: Path) -> bool:

@@ -7,6 +7,7 @@ import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from fairseq.tasks import register_task
+from more_itertools import partition
 from omegaconf import II, MISSING
 from torch import Tensor, nn
 from torch.nn import functional
@@ -95,9 +96,9 @@ class AdaptationAdam(FairseqOptimizer):
 
     def __init__(self, cfg: AdaptationAdamConfig, params: list[nn.Parameter]) -> None:
         super().__init__(cfg)
-        new = {"params": [each for each in params if not hasattr(each, "is_pretrained")]}
-        pretrained = {"params": [each for each in params if hasattr(each, "is_pretrained")], "weight_decay": 0}
-        self._optimizer = torch.optim.AdamW([new, pretrained], cfg.lr[0], weight_decay=cfg.weight_decay, fused=True)
+        new, pretrained = map(list, partition(lambda weight: hasattr(weight, "is_pretrained"), params))
+        groups = [{"params": new, "weight_decay": cfg.weight_decay}, {"params": pretrained, "weight_decay": 0.0}]
+        self._optimizer = torch.optim.AdamW(groups, cfg.lr[0], fused=True)
 
     @property
     def optimizer_config(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
-from espresso_ext.encoders.checkpoints.hub import fetch_files, is_hub_name
+from espresso_ext.encoders.checkpoints.hub import fetch_files
 from espresso_ext.encoders.checkpoints.kinds import FBANK
 from espresso_ext.encoders.feature_source import WHOLE_SECONDS, FeatureSource, warn_of_unused_layer
 from espresso_ext.encoders.python_api import AudioPipeline, PathLike
@@ -19,7 +19,7 @@ from espresso_ext.runtime.errors import EspressoError, warn
 from espresso_ext.runtime.files import digest, digest_files
 from espresso_ext.runtime.output import Output, Result, files_of_step
 from espresso_ext.runtime.records import RECORD
-from espresso_ext.runtime.values import Layers
+from espresso_ext.runtime.values import Layers, is_hub_name
 from espresso_ext.stores.shorten import Shortener, read_note
 from espresso_ext.stores.spec import FrameSpec
 

@@ -1,7 +1,6 @@
 """Downloading the files that we need of a model or a tokenizer on the Hugging Face hub, into its usual cache."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,11 +8,6 @@ from pathlib import Path
 from espresso_ext.encoders.checkpoints import transformers_files as files
 from espresso_ext.encoders.checkpoints.kinds import KINDS
 from espresso_ext.runtime.errors import EspressoError
-
-
-def is_hub_name(name: str | os.PathLike[str]) -> bool:
-    """Whether the name has the form `owner/name`, and there is no folder `owner`."""
-    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", os.fspath(name)) is not None and not Path(name).parent.exists()
 
 
 def has_model(name: str) -> bool:
