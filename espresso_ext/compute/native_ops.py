@@ -3,6 +3,8 @@
 import ctypes
 import threading
 import weakref
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +47,15 @@ def _aligned(size: int) -> np.ndarray:
     return raw[-raw.ctypes.data % 64 // 4 :][:size]
 
 
+@cache
+def _openmp() -> list[Any]:
+    """The functions with which one utterance's products are shared among torch's threads, if torch has OpenMP."""
+    torch_library = ctypes.CDLL(torch._C.__file__)
+    names = ("GOMP_parallel", "omp_get_max_threads", "omp_get_num_threads", "omp_get_thread_num")
+    functions = [getattr(torch_library, name, None) for name in names]
+    return functions if all(functions) else []
+
+
 class _KernelMatrix:
     """A weight matrix in the kernels' layout. ctypes passes it to them as a pointer."""
 
@@ -74,6 +85,8 @@ class NativeOps(TorchOps):
         floats = library if precision != "int8" else kernels.load("bf16", cpu) or kernels.load("fp32", cpu)
         assert library and floats
         self._library, self._floats = library, floats
+        if functions := _openmp():
+            library.use_openmp(*functions)
 
     @staticmethod
     def supports(precision: str) -> bool:

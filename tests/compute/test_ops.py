@@ -135,3 +135,24 @@ def test_an_activation_is_accurate_over_its_whole_range(ops, name, function):
     one = torch.ones(1, 1, device=ops.device)
     found = ops.exact().linear(one, one[0] - 1, **{name: True})(x)
     torch.testing.assert_close(found.double(), function(x.double()), atol=2e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(13, 1001, 1700), (701, 70, 304), (1, 4100, 2048)])
+def test_several_threads_give_the_bits_of_one(precision, rows, outputs, inputs):
+    if not NativeOps.supports(precision):
+        pytest.skip(f"needs our {precision} kernels")
+    random, ops, results = torch.Generator().manual_seed(0), NativeOps(precision), []
+    x, add, weight = (
+        torch.randn(size, generator=random) for size in [(rows, inputs), (rows, outputs), (outputs, inputs)]
+    )
+    linear = ops.linear(weight, weight[:, 0], gelu=True)
+    conv = ops.conv(torch.randn(outputs, 304, 3, generator=random), weight[:, 0], 2, True)
+    frames, before = torch.randn(2 * rows + 9, 304, generator=random), torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(torch.cat([linear(x, add), conv(frames)]))
+    finally:
+        torch.set_num_threads(before)
+    assert torch.equal(*results)

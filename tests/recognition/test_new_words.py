@@ -130,7 +130,7 @@ def test_its_own_lm_gives_its_own_graph(copy):
     recognizer = Recognizer.load(copy, detect_speech=False).with_lm(copy / "lm.arpa")
     [graph] = copy.parent.glob("cache/graphs/*/graph/HCLG.fst")
     new, old = (np.array(read_const_fst(file).arcs.tolist()) for file in (graph, copy / "HCLG.fst"))
-    assert new == pytest.approx(old, abs=1e-4) and os.environ["PATH"] == os.defpath
+    assert new == pytest.approx(old, abs=1e-4) and not shutil.which("copy-matrix")
     assert recognizer(TONES).text == "MID LOW"
 
 

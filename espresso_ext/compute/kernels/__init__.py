@@ -32,6 +32,7 @@ class Matrix(ctypes.Structure):
 
 # Each letter is an argument: p for a pointer, l for a long and d for a double.
 _SIGNATURES = {
+    "use_openmp": "pppp",
     "matrix_words": "ll",
     "pack_matrix": "pp",
     "linear": "plplppl",

@@ -1,12 +1,45 @@
-// The layers that native_ops.py calls. Each runs on the calling thread.
+// The layers that native_ops.py calls. Each runs on the calling thread, with any OpenMP threads that torch gives it.
 #include "matmul.h"
+
+static struct {
+  void (*parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
+  int (*max_threads)(void), (*num_threads)(void), (*thread_number)(void);
+} openmp;
+
+// These are torch's own functions, so that the two share one pool of threads and one limit on them.
+void use_openmp(void *parallel, void *max_threads, void *num_threads, void *thread_number) {
+  openmp.max_threads = max_threads, openmp.num_threads = num_threads, openmp.thread_number = thread_number;
+  openmp.parallel = parallel;
+}
+
+INLINE Rows from(Rows m, long r, long c) { return (Rows){m.data ? row(m, r) + c : 0, m.stride}; }
+
+// One thread's share of a product: some rows if there are many, and otherwise some panels. The bits do not change.
+static void multiply_share(void *whole) {
+  Product p = *(Product *)whole;
+  Matrix w = *p.w;
+  long by_rows = 4 * p.m > w.n, unit = by_rows ? ROWS : COLS, size = by_rows ? p.m : w.n;
+  long share = CEIL_DIV(CEIL_DIV(size, unit), openmp.num_threads()) * unit, first = openmp.thread_number() * share;
+  long r = by_rows ? first : 0, c = first - r;
+  if (first >= size) return;
+  *(by_rows ? &p.m : &w.n) = MIN(share, size - first);
+  w.panels += c * CEIL_DIV(w.k, PER_WORD), w.bias += w.bias ? c : 0, w.step += c, w.sum += c;
+  multiply((Product){&w, p.m, from(p.x, r, 0), from(p.y, r, c), from(p.add, r, c), from(p.centre, r, 0), p.activation});
+}
+
+static void multiply_together(Product p) {
+  enum { WORK_PER_THREAD = 1 << 21 };
+  long threads = openmp.parallel ? MIN(openmp.max_threads(), p.m * p.w->n * p.w->k / WORK_PER_THREAD) : 1;
+  if (threads > 1) openmp.parallel(multiply_share, &p, threads, 0);
+  else multiply(p);
+}
 
 long matrix_words(long n, long k) { return panel_words(n, k); }
 
 void pack_matrix(Matrix *w, const float *values) { pack(w, values, w->k, 1); }
 
 void linear(const Matrix *w, long m, float *x, long x_stride, float *add, float *y, long activation) {
-  multiply((Product){w, m, {x, x_stride}, {y, w->n}, .add = {add, w->n}, .activation = activation});
+  multiply_together((Product){w, m, {x, x_stride}, {y, w->n}, .add = {add, w->n}, .activation = activation});
 }
 
 // A convolution of width 3 and stride 2, in five products for two outputs instead of six. With taps A, B and C:
@@ -16,9 +49,10 @@ void linear(const Matrix *w, long m, float *x, long x_stride, float *add, float 
 void conv_3_2(const Matrix *abc, const Matrix *ab, const Matrix *bc, long m, float *x, float *y, long activation) {
   long in = abc->k, out = abc->n;
   Rows middle = {x + 2 * in, 4 * in}, even = {y, 2 * out}, odd = {y + out, 2 * out};
-  multiply((Product){abc, (m + 1) / 2, middle, even});
-  if (m > 1) multiply((Product){bc, m / 2, {x + 3 * in, 4 * in}, odd, even, middle, activation});
-  multiply((Product){ab, (m + 1) / 2, {x, 4 * in}, even, even, middle, activation});
+  multiply_together((Product){abc, (m + 1) / 2, middle, even});
+  if (m > 1)
+    multiply_together((Product){bc, m / 2, {x + 3 * in, 4 * in}, odd, even, middle, activation});
+  multiply_together((Product){ab, (m + 1) / 2, {x, 4 * in}, even, even, middle, activation});
 }
 
 void layer_norm(long m, long n, const float *x, const float *gain, const float *shift, double eps, float *y,
