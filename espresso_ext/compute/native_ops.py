@@ -103,12 +103,12 @@ class NativeOps(TorchOps):
         packed, activation = self._pack(weight, bias), _SWISH if swish else _GELU * gelu
 
         def apply(x: Tensor, add: Tensor | None = None) -> Tensor:
-            y = self._buffers.empty(len(x), packed.outputs)
-            if not len(x):
+            y = self._buffers.empty(rows := x.shape[0], packed.outputs)
+            if not rows:
                 return y
             x = x if x.stride(1) == 1 else x.contiguous()
             residual = None if add is None else add.data_ptr()
-            self._library.linear(packed, len(x), x.data_ptr(), x.stride(0), residual, y.data_ptr(), activation)
+            self._library.linear(packed, rows, x.data_ptr(), x.stride(0), residual, y.data_ptr(), activation)
             return y
 
         return apply

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -166,6 +166,14 @@ class NeuralLm:
         if before := self._prompt[:-1]:
             self._cache = self._model(torch.tensor([before], device=self._device), use_cache=True).past_key_values
 
+    def _prompt_cache(self) -> Any:
+        """A copy that the model may extend. It then makes new tensors, so the prompt's own can be shared."""
+        if self._cache is None:
+            return None
+        copied = copy(self._cache)
+        copied.layers = list(map(copy, copied.layers))
+        return copied
+
     @torch.inference_mode()
     def _logits(self, tree: _Tree) -> Tensor:
         """[nodes, vocabulary]"""
@@ -179,7 +187,7 @@ class NeuralLm:
             input_ids=torch.tensor([[token for _, token in tree.nodes]], device=self._device),
             position_ids=mask.sum(1)[None] - 1,
             attention_mask=torch.where(mask, 0, torch.finfo(dtype).min).to(dtype)[None, None],
-            past_key_values=deepcopy(self._cache),
+            past_key_values=self._prompt_cache(),
             use_cache=False,
         ).logits[0]
 

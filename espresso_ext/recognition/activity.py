@@ -1,12 +1,10 @@
 """Voice activity detection with Silero VAD, and cutting a recording into utterances at its pauses."""
 
-import math
-import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -20,11 +18,9 @@ MAX_UTTERANCE_SECONDS = 20.0
 """Encoders and acoustic models are trained on utterances of seconds, and do worse on minutes."""
 _RATE, _HOP = 16000, 512  # The detector gives one probability for each 512 samples.
 _WINDOW, _CONTEXT = 1024, 64  # In hops: half a minute, of which two seconds settle the detector's state.
-_BATCH = 16  # Windows that the detector takes at once.
 _THRESHOLD = 0.3  # Below the detector's default of 0.5, because to lose speech is worse than to keep noise.
 _MARGIN = 0.2  # Seconds of each neighbouring pause that an utterance keeps, for the weak sounds at its edges.
 _WORD_MARGIN = 0.1  # Seconds by which a word may reach into a pause. A pause of twice that can lie within a word.
-_DETECTOR_LOCK = threading.Lock()  # The detector keeps its state in itself.
 
 
 class Span(NamedTuple):
@@ -40,7 +36,7 @@ def speech_spans(audio: Audio) -> list[Span]:
 
 
 def speech_spans_of_each(audio: Sequence[Audio]) -> Iterator[list[Span]]:
-    """The same for many recordings, which is several times faster if they are short."""
+    """The same for many recordings, on all the cores."""
     _, spans_from_probabilities = _silero()
     for number, windows in groupby(_probabilities(audio), key=itemgetter(0)):
         found = spans_from_probabilities(
@@ -103,20 +99,20 @@ def _probabilities(audio: Sequence[Audio]) -> Iterator[tuple[int, list[float]]]:
     """For each window, its recording's place in `audio`, and the probability of speech in each of its hops."""
     import torch
 
-    detector, _ = _silero()
+    from espresso_ext.compute.threads import parallel_map
+
+    detect, _ = _silero()
     windows = (
         (number, *window)
         for number, each in enumerate(audio)
         for window in cut(each.blocks(_RATE), _HOP, _WINDOW, _CONTEXT)
     )
-    while batch := list(islice(windows, _BATCH)):
-        samples = torch.zeros(len(batch), max(_HOP, *(len(values) for _, values, _ in batch)))
-        for row, (_, values, _) in zip(samples, batch, strict=True):
-            row[: len(values)] = torch.from_numpy(_at_full_scale(values))
-        with _DETECTOR_LOCK:
-            found = detector.audio_forward(samples, _RATE)
-        for row, (number, values, keep) in zip(found, batch, strict=True):
-            yield number, row[: math.ceil(len(values) / _HOP)][keep].tolist()
+
+    def of_window(window: tuple[int, np.ndarray, slice]) -> tuple[int, list[float]]:
+        number, values, keep = window
+        return number, detect(_at_full_scale(values))[keep] if len(values) else []
+
+    return parallel_map(of_window, windows, torch.device("cpu"))
 
 
 def _at_full_scale(samples: np.ndarray) -> np.ndarray:
@@ -125,12 +121,27 @@ def _at_full_scale(samples: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _silero() -> tuple[Any, Any]:
-    """The detector, and the function that turns its probabilities into spans."""
+def _silero() -> tuple[Callable[[np.ndarray], list[float]], Any]:
+    """The function from samples to each hop's probability, and the one that turns those into spans.
+
+    Silero's own loop runs the whole network for one hop at a time. Only its LSTM needs that, so we call its parts.
+    """
     import torch
 
     threads = torch.get_num_threads()
     import silero_vad
 
     torch.set_num_threads(threads)  # Importing silero_vad leaves torch with one thread.
-    return silero_vad.load_silero_vad(), silero_vad.get_speech_timestamps_from_probs
+    network = silero_vad.load_silero_vad()._model
+    cell, before = network.decoder.rnn, network.context_size_samples
+    lstm = torch.nn.LSTM(cell.weight_ih.shape[1], cell.weight_hh.shape[1], device="meta")
+    lstm.load_state_dict({f"{name}_l0": weight for name, weight in cell.state_dict().items()}, assign=True)
+
+    @torch.no_grad()
+    def detect(samples: np.ndarray) -> list[float]:
+        padded = torch.from_numpy(np.pad(samples.astype(np.float32), (before, -len(samples) % _HOP)))
+        with torch.jit.optimized_execution(False):  # It would compile the parts again for each new length.
+            features = network.encoder(network.run_extractors(padded.unfold(0, before + _HOP, _HOP)))
+            return network.decoder.decoder(lstm(features[..., 0])[0][..., None]).flatten().tolist()
+
+    return detect, silero_vad.get_speech_timestamps_from_probs

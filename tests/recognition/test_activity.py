@@ -11,7 +11,14 @@ from support import noise
 
 from espresso_ext.data.audio import Audio
 from espresso_ext.kaldi.ctm import Word
-from espresso_ext.recognition.activity import MAX_UTTERANCE_SECONDS, Span, speech_spans, utterances, within_speech
+from espresso_ext.recognition.activity import (
+    MAX_UTTERANCE_SECONDS,
+    Span,
+    _silero,
+    speech_spans,
+    utterances,
+    within_speech,
+)
 
 
 def saved(folder, samples):
@@ -63,3 +70,15 @@ def test_utterances_are_short_and_disjoint_and_hold_all_speech(tmp_path_factory,
     assert all(part.end - part.start <= MAX_UTTERANCE_SECONDS + 1e-9 for part in parts)
     assert all(before.end <= after.start for before, after in pairwise(parts))
     assert all(any(part.start <= start and end <= part.end for part in parts) for start, end in spans)
+
+
+@pytest.mark.parametrize("length", [512, 513, 20_000])
+def test_the_probabilities_are_those_of_sileros_own_loop(length):
+    import torch
+
+    detect, _ = _silero()
+    import silero_vad  # Only now does importing it leave torch's threads alone.
+
+    samples = (np.sin(np.arange(length) ** 1.3 / 60) * np.sin(np.arange(length) / 900)).astype(np.float32)
+    expected = silero_vad.load_silero_vad().audio_forward(torch.from_numpy(samples)[None], 16000)[0].tolist()
+    assert detect(samples) == pytest.approx(expected, abs=1e-4)
