@@ -16,10 +16,14 @@ from espresso_ext.kaldi.matrices import write_matrices
 from espresso_ext.lm.arpa import arpa_entries
 from espresso_ext.lm.letters import follows_piece, join_pieces, letters_of, piece_letters, precedes_piece
 from espresso_ext.lm.mixture import write_lm
+from espresso_ext.recognition import new_lm
 from espresso_ext.recognition.decoding.decoder import Decoder
+from espresso_ext.recognition.new_words import Vocabulary, read_entries
 
 TRAIN = ["all a lot", "to tall l'a", "한글 中 [noise] <unk>"]
 UNITS = units_of(map(str.split, TRAIN))
+SEARCH = {"acoustic_scale": 2, "beam": 40, "lattice_beam": 4, "max_active": 7000}
+HEADER = {"objective": "ctc", "search": SEARCH, "lm_weight": 5, "penalty": 0, "frame_shift": 0.02}
 SHORT = {"SIL": "_", "SPACE": " "}
 
 
@@ -42,9 +46,7 @@ def scores_of(path, margin=30):
 
 
 def decode(graph, matrices):
-    search = {"acoustic_scale": 2, "beam": 40, "lattice_beam": 4, "max_active": 7000}
-    header = {"objective": "ctc", "search": search, "lm_weight": 5, "penalty": 0, "frame_shift": 0.02}
-    return list(Decoder(graph, header)((f"{n:03d}", each) for n, each in enumerate(matrices)).values())
+    return list(Decoder(graph, HEADER)((f"{n:03d}", each) for n, each in enumerate(matrices)).values())
 
 
 def texts(decoded):
@@ -125,3 +127,18 @@ def test_pieces_join_into_the_words_that_were_spelt(words):
     pieces = [piece for word in words for piece in "@@ @@".join(letters_of(word)).split()]
     assert join_pieces(pieces) == words and set(pieces) <= piece_letters(words).keys()
     assert set(spelt(words)) <= set(units_of([words])) and spelt(words).count("SPACE") == len(words) - 1
+
+
+@pytest.mark.filterwarnings("ignore:.*are left out")
+@pytest.mark.parametrize("graph", ["free", "words"])
+def test_a_recognizer_takes_another_lm_and_new_words_and_still_spells(work, tmp_path, monkeypatch, graph):
+    monkeypatch.setattr(new_lm, "cache_dir", lambda: tmp_path)
+    write_lm(tmp_path / "lm.arpa", [["TOLL", "A"]] * 9, {"TOLL", "A", "Ж"}, 2)
+    scores = scores_of("tal_l ot_to")
+    scores[1, UNITS.index("o")] = -0.3
+    assert texts(decode(work / graph, [scores])) == ["tall otto"]
+    assert texts(decode(new_lm.graph_for(work / graph, tmp_path / "lm.arpa"), [scores])) == ["toll otto"]
+    vocabulary = Vocabulary(work / graph)
+    phrases = vocabulary.phrases(read_entries(["Toll"]))
+    [words] = Decoder(work / graph, HEADER).with_words(phrases, vocabulary.size, 3)([("u", scores)]).values()
+    assert texts([words]) == ["toll otto"]
