@@ -1,4 +1,4 @@
-// What the search leaves of one utterance: tokens, which are states of the graph at a frame, and the links between them.
+// What the search leaves of one utterance: tokens, which are states of the graph at a frame, and links between them.
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
