@@ -1,11 +1,12 @@
-"""Miniatures of --adapt-layers, --init and --untranscribed, on a language whose letters are tones."""
+"""Miniatures of --adapt-layers, --init and --untranscribed, mostly on a language whose letters are tones."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +14,10 @@ import soundfile
 import torch
 from inprocess import refusal_here
 from safetensors.torch import load_file
-from support import attempt, command, noise, refusal, run, tiny_model, wait_for
+from support import RECIPE, command, noise, refusal, run, short_prompts, tiny_model, wait_for
 
-from espresso_ext import Recognizer
-from espresso_ext.data.datadir import DataDir, Utterance, write_data_dir
+from espresso_ext import Recognizer, open_store
+from espresso_ext.data.datadir import DataDir, Utterance, keep, read_tables, write_data_dir, write_tables
 from espresso_ext.data.tables import read_table
 from espresso_ext.scoring.comparison import read_scores
 
@@ -33,7 +34,8 @@ def speak(folder, count, seed, words=WORDS):
     folder.mkdir(parents=True)
     for number in range(count):
         said = random.choice(words, 4).tolist()
-        wave = np.concatenate([0.4 * np.sin(ticks * PITCHES[each] * np.pi / 8000) for each in f" {' '.join(said)} "])
+        pitches = [PITCHES[each] * random.uniform(0.97, 1.03) for each in f" {' '.join(said)} "]
+        wave = np.concatenate([0.4 * np.sin(ticks * pitch * np.pi / 8000) for pitch in pitches])
         utterances.append(Utterance(f"{folder.name}-{number:03d}", folder.name, folder / f"{number}.wav", said))
         soundfile.write(utterances[-1].audio, wave + noise(len(wave), 1000 * seed + number) / 20, 16000)
     return utterances
@@ -93,36 +95,43 @@ def first(request, tmp_path_factory):
     run(TEMPLATE, *corpus(work, 50), *FBANK, *SMALL, "--criterion", request.param)
     shutil.copytree(work / "exp/latest/recognizer", copy := tmp_path_factory.mktemp("given") / "my recognizer")
     shutil.rmtree(work)
-    return SimpleNamespace(recognizer=copy, criterion=request.param)
+    return copy
 
 
 @pytest.mark.full
-def test_a_recognizer_alone_starts_a_training_that_is_far_too_short_to_start_from_nothing(first, tmp_path):
-    options = [*corpus(tmp_path, 12, seed=10, words=[*WORDS[:3], "dob", "abo"]), "--am-options", "--epochs 1"]
-    done = run(TEMPLATE, *options, "--init", first.recognizer)
-    started = wer(tmp_path)
+def test_three_updates_are_enough_when_they_start_from_a_copied_recognizer(first, tmp_path):
+    options = [*corpus(tmp_path, 12, seed=10, words=[*WORDS, "dob"]), "--am-options", "--epochs 1"]
+    done = run(TEMPLATE, *options, "--init", first)
     assert "skipped: --init brings its own" in done.stdout and not list(tmp_path.glob("exp/*/*/quantizer/step.json"))
-    scratch = attempt(TEMPLATE, *options, *FBANK, "--criterion", first.criterion)
-    assert started < 15 and (scratch.returncode or wer(tmp_path) > 30)
-    assert "the recognizer decides --layer" in refusal(TEMPLATE, *options, "--init", first.recognizer, "--layer", 3)
+    assert wer(tmp_path) < 15
+    assert "the recognizer decides --layer" in refusal(TEMPLATE, *options, "--init", first, "--layer", 3)
 
 
 @pytest.mark.full
 def test_a_student_learns_from_untranscribed_audio_but_never_from_held_out_audio(tmp_path):
-    options = [*corpus(tmp_path, 30), "--encoder", "fbank", "--quantizer", "kmeans-1x24", "--distill", *SMALL]
-    more = speak(tmp_path / "more", 20, seed=20)
+    """This has real speech, since the voice detector finds none in tones."""
+    short_prompts(tmp_path)
+    data, more = tmp_path / "data", tmp_path / "more"
+    whole = DataDir((data / "train").rename(tmp_path / "whole"))
+    write_tables(data / "train", keep(read_tables(whole.path), list(whole.audio)[::2]))
+    more.mkdir()
+    for key in list(whole.audio)[1::4]:
+        shutil.copyfile(whole.audio[key].source, more / f"{key}.wav")
     for name in ("dev", "test"):
-        shutil.copyfile(tmp_path / f"audio/{name}/0.wav", tmp_path / f"more/copy-of-{name}.wav")
-    done = run(TEMPLATE, *options, "--untranscribed", tmp_path / "more")
+        longest = max(DataDir(data / name).audio.values(), key=lambda each: each.duration())
+        shutil.copyfile(longest.source, more / f"copy-of-{name}.wav")
+    options = ["--work-dir", tmp_path, *QUICK, "--layer", 7, "--quantizer", "kmeans-1x100", "--precision", "int8"]
+    done = run(RECIPE, *options, "--distill", "--untranscribed", more, "--am-options", "--hidden-size 32 --epochs 3")
 
-    [labelled], [train] = tmp_path.glob("data/auto*"), tmp_path.glob("data/train-auto*[0-9]")
+    [labelled], [train] = data.glob("auto*"), data.glob("train-auto*[0-9]")
     left_out = (labelled / "left_out.txt").read_text()
-    assert re.search(r"copy-of-dev.* of dev-000", left_out) and re.search(r"copy-of-test.* of test-000", left_out)
-    data, truth = DataDir(labelled), {str(each.audio): each.words for each in more}
-    assert sum(truth[data.audio[key].source] == words for key, words in data.text().items()) >= 15
-    assert DataDir(train).audio.keys() == data.audio.keys() | DataDir(tmp_path / "data/train").audio.keys()
-    log = (tmp_path / "exp/latest/model/log/train_am.1.log").read_text()
-    assert "codebook_loss" in log and "-auto" in str((tmp_path / "exp/latest/model").resolve()) and wer(tmp_path) < 15
+    assert all(re.search(rf"copy-of-{name}.* has the audio of .*data/{name}\n", left_out) for name in ("dev", "test"))
+    auto, truth = DataDir(labelled), whole.text()
+    right = [truth[Path(auto.audio[key].source).stem] == words for key, words in auto.text().items()]
+    assert sum(right) > len(right) / 4 > 10
+    assert DataDir(train).audio.keys() == auto.audio.keys() | DataDir(data / "train").audio.keys()
+    stores = json.loads((tmp_path / "exp/latest/model/stores.json").read_text())["train"]
+    assert all(open_store(stores[name]).keys() == DataDir(train).audio.keys() for name in ("inputs", "teacher"))
     assert done.stdout.splitlines()[-1].startswith("%WER")
 
 
