@@ -57,7 +57,7 @@ def main() -> None:
     source, data = find_recognizer(args.recognizer), DataDir(args.data_dir)
     require_lexicon(source, "take new words")
     [lm] = (source / name for name in LMS if (source / name).exists())
-    texts, unigrams = [data.text()[key] for key in data.audio], read_unigrams(lm)
+    texts, unigrams = list(map(data.text().__getitem__, data.audio)), read_unigrams(lm)
     words = choose_words(texts, unigrams, args.count, args.seed)
     listed = set(words)
     with tempfile.TemporaryDirectory() as scratch:

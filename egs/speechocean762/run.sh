@@ -14,8 +14,8 @@ corpus_dir=           # the corpus, if you have it; if empty, stage 0 downloads 
 work_dir=$recipe      # holds data/ and exp/
 language=en           # the corpus's language, such as en or ru, whose commonest words the LM then knows
 encoder=facebook/wav2vec2-base-960h # a hub name, a folder, a fairseq .pt file, or fbank
-layer=3+5+7+9         # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
-quantizer=            # kmeans (if empty), guided, mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
+layer=9               # the encoder's block, from 1, or 5+9 for two streams; a list here or in the next two makes a sweep
+quantizer=            # guided (if empty), kmeans, mvq, repcodec, one with sizes such as mvq-2x256, or none for continuous features
 codebook_size=        # codes in a codebook; if empty, 1024, or 256 for mvq and guided
 
 # The machine
@@ -45,7 +45,7 @@ sample_rate=16000     # the sample rate for the GMM's MFCCs
 
 # The tokens
 precision=int8        # auto, fp32, bf16 or int8
-adapt_layers=0        # train this many of the encoder's blocks, up to --layer, on the corpus before stage 3 dumps
+adapt_layers=4        # train this many of the encoder's blocks, up to --layer, on the corpus before stage 3 dumps
 adapt_options=        # more options for adapt_encoder.py, such as '--epochs 6'
 num_codebooks=        # codes for each frame, or a list for a sweep; if empty, 1, 4 for mvq, 5 for guided, or 8 with --distill
 layout=residual       # residual or product, for several k-means codebooks
@@ -58,7 +58,7 @@ am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=lattice_free_mmi # or cross_entropy, or ctc
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
 chain_leaves=         # an LF-MMI model's pdfs; if empty, 1000
-am_options='--epochs 6' # more options for train_am.py
+am_options='--epochs 3' # more options for train_am.py
 seed=0                # the seed of the acoustic model's training
 distill=false         # train a small model on fbank, taught by the tokens; an empty --quantizer is then mvq
 musan_dir=            # mix MUSAN's noise into the training of a model on fbank
@@ -81,7 +81,7 @@ measure_only=false    # in stage 5, tokenize and measure only what the quantizer
 . "$recipe/../../utils/parse_options.sh"
 # What the empty options take for this corpus. A folder's name holds only a size that differs from these.
 default_codebook_size=1024 default_hours=2.6 default_leaves=1000 default_chain_leaves=1000
-default_max_words=20000 default_max_ngrams=500000
+default_quantizer=guided default_max_words=20000 default_max_ngrams=500000
 . "$recipe/../../utils/experiment.sh" # Checks the options, sets $data, and defines stage, plan and link_latest.
 corpus=${corpus_dir:-$work_dir/download/corpus} text=$work_dir/download/text
 if [ -z "$lm$mix" ]; then mix=$text; fi

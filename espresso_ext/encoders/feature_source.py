@@ -71,9 +71,14 @@ class FeatureSource:
     def like(cls, spec: FrameSpec, precision: str, user: Path, encoder: str | None, device: str) -> "FeatureSource":
         """The source of the features that the model in `user` was trained on. `encoder` is its new place, if any."""
         if not encoder and Path(spec.encoder).is_absolute() and not Path(spec.encoder).exists():
-            raise EspressoError(
-                f"{user} was trained on {spec}, which is no longer there.", "Give the encoder's new place."
+            # A recognizer's quantizer has a copy of the encoder beside it.
+            encoder = next(
+                (str(each) for each in user.resolve().parent.glob("encoder*") if each.stem == "encoder"), None
             )
+            if not encoder:
+                raise EspressoError(
+                    f"{user} was trained on {spec}, which is no longer there.", "Give the encoder's new place."
+                )
         return cls(
             Checkpoint.open(encoder or spec.encoder),
             spec.layer,

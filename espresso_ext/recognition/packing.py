@@ -126,8 +126,7 @@ def require_lexicon(recognizer: Path, purpose: str) -> None:
     if (version := read_header(recognizer)["version"]) < VERSION:
         raise EspressoError(
             f"{recognizer} has format version {version}, which holds no lexicon or tree, so it cannot {purpose}.",
-            "Run its recipe's run.sh again with the same options. That makes the graph again and packs it, "
-            "and trains nothing.",
+            "Run its recipe's run.sh again with the same options, which packs it anew.",
         )
     raise EspressoError(
         f"{recognizer} has no {LEXICON}, so it cannot {purpose}.",

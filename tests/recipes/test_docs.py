@@ -42,6 +42,7 @@ PATH_OPTIONS = {
     "--mix",
     "--rescore-lm",
     "--align-with",
+    "--untranscribed",
 }
 # In one write, since the programs of a pipe run at once.
 _RECORD = "import json, os, sys; os.write(1, json.dumps(sys.argv[1:]).encode() + bytes([10]))"
@@ -75,6 +76,9 @@ def test_each_command_parses(page, tmp_path, monkeypatch):
         if program in OTHER_PROGRAMS or program == "espresso-ext":  # tests/test_install.py runs those of the latter.
             continue
         if str(program).endswith("run.sh"):
+            if "--init" in arguments:  # Even a dry run reads the recognizer.
+                [stored] = ROOT.glob("tests/stored/*/recognizer*/lexicon.txt")
+                arguments[arguments.index("--init") + 1] = str(stored.parent)
             arguments = [re.sub("^/path/to/", "", each) for each in arguments]
             for flag, name in pairwise(arguments):
                 if flag in PATH_OPTIONS:

@@ -16,7 +16,7 @@ from inprocess import refusal_here
 from safetensors.torch import load_file
 from support import RECIPE, command, noise, refusal, run, short_prompts, tiny_model, wait_for
 
-from espresso_ext import Recognizer, open_store
+from espresso_ext import Recognizer, Tokenizer, open_store
 from espresso_ext.data.datadir import DataDir, Utterance, keep, read_tables, write_data_dir, write_tables
 from espresso_ext.data.tables import read_table
 from espresso_ext.scoring.comparison import read_scores
@@ -71,6 +71,7 @@ def test_an_adapted_encoder_beats_the_frozen_one_and_travels_with_its_recognizer
     expected = read_table(work / "exp/latest/score/hyp.txt", "utterance [words...]")["test-000"]
     for folder in (work / "exp", tmp_path / "encoder"):
         shutil.rmtree(folder)
+    assert len(Tokenizer.load(tmp_path / "copy/quantizer")(work / "audio/test/0.wav"))
     assert Recognizer.load(tmp_path / "copy", detect_speech=False)(work / "audio/test/0.wav").text == expected
 
 
