@@ -34,6 +34,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("corpus", type=Path, help="what import_data.py reads, such as a folder of .wav and .txt files")
     parser.add_argument("out_dir", type=Path)
     args = parser.parse_args(argv)
+    if args.out_dir.is_file():
+        parser.error(f"{args.out_dir} is a file. Give the folder with the audio and its text, and then a new folder")
     aligning = Aligning(open_model(args.model, args.device, args.encoder), args.lexicon)
     corpus = read_uncut_corpus(args)
     align_text(aligning, corpus, args.format, args.plot, args.out_dir, Jobs(args.cmd, args.nj))

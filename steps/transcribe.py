@@ -60,6 +60,8 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.out_dir and args.format in LINE_FORMATS:
         parser.error(f"--out-dir needs --format srt, vtt or textgrid. Redirect {args.format} to a file with >")
+    if Path(args.experiment_dir).is_file():
+        parser.error(f"{args.experiment_dir} is a file. Give the recognizer first, and then the audio")
     data = DataDir(args.audio[0]) if len(args.audio) == 1 and (args.audio[0] / "wav.scp").exists() else None
     audio, recordings = (data.audio, data.recording_of) if data else (find_audio(args.audio), {})
     files = files_to_write(audio, recordings, args.format, args.out_dir) if args.format in FILE_FORMATS else {}

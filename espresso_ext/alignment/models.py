@@ -29,6 +29,10 @@ from espresso_ext.runtime.records import read_record, written_files
 from espresso_ext.runtime.values import is_hub_name
 from espresso_ext.stores.spec import FrameSpec
 
+_MMI_SCALE, _MMI_LEAST_CONFIDENCE = 2.0, 0.45
+"""LF-MMI's outputs are much flatter than posteriors, so that any text would fit. Both values were chosen on
+speechocean762's dev set, where they part 95% of the true sentences from about as many wrong ones."""
+
 
 class Model(ABC):
     """It is cheap to make and to pickle. Only `logits` loads the weights."""
@@ -37,6 +41,8 @@ class Model(ABC):
     """The phone or letter of each output of the network. Silence and CTC's blank are both SIL."""
     frame_shift: float
     is_ctc: bool
+    least_confidence = 0.0
+    """A sentence whose words have a lower median confidence was not spoken, whatever the rest of the text has."""
 
     @cached_property
     def units(self) -> list[str]:
@@ -71,7 +77,10 @@ class PackedRecognizer(Model):
         require_lexicon(folder, "align")
         self._folder, self._device, self._encoder, header = folder.resolve(), device, encoder, read_header(folder)
         self.outputs = [line.strip() for _, line in read_lines(folder / UNITS)]
-        self.frame_shift, self.is_ctc = header["frame_shift"], stored_objective(header, folder).targets == "transcripts"
+        objective, self._scale = stored_objective(header, folder), 1.0
+        self.frame_shift, self.is_ctc = header["frame_shift"], objective.targets == "transcripts"
+        if not objective.gives_posteriors:
+            self._scale, self.least_confidence = _MMI_SCALE, _MMI_LEAST_CONFIDENCE
 
     def lexicon(self) -> Lexicon:
         """Entries such as `!SIL SIL` are left out, since they name no speech."""
@@ -92,7 +101,8 @@ class PackedRecognizer(Model):
         scored = peekable(recognizer.acoustic_scores(audio))  # Audio that is too short for a frame is not among them.
         for key in map(str, range(len(audio))):
             has_frames = scored and scored.peek()[0] == key
-            yield next(scored)[1] + recognizer.log_prior if has_frames else np.empty((0, len(self.outputs)))
+            scores = next(scored)[1] if has_frames else np.empty((0, len(self.outputs)))
+            yield self._scale * scores + recognizer.log_prior
 
 
 class PretrainedCtc(Model):

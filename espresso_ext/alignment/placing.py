@@ -56,18 +56,18 @@ def place(words: Sequence[Word], posteriors: Posteriors) -> list[Placed]:
         path = best_path(words[start.position : stop.position], posteriors, slice(start.frame, stop.frame))
         for position, units in path.items():
             placed.append(Placed(start.position + position, units, [posteriors.confidence(*unit) for unit in units]))
-    return _borne_out(placed, words)
+    return _borne_out(placed, words, posteriors.least_confidence)
 
 
-def _borne_out(placed: list[Placed], words: Sequence[Word]) -> list[Placed]:
+def _borne_out(placed: list[Placed], words: Sequence[Word], least: float) -> list[Placed]:
     """Drop the sentences that are heard far worse than most words. An unsure network lets any text fit some speech."""
     numbers = list(accumulate(int(word.starts_sentence) for word in words))
-    usual = median([each.confidence for each in placed] or [0])
+    least = max(least, _SHARE_OF_USUAL * median([each.confidence for each in placed] or [0]))
     sentences = (list(group) for _, group in groupby(placed, lambda each: numbers[each.position]))
     return [
         each
         for sentence in sentences
-        if len(sentence) < _FEWEST_WORDS or median(it.confidence for it in sentence) >= _SHARE_OF_USUAL * usual
+        if len(sentence) < _FEWEST_WORDS or median(it.confidence for it in sentence) >= least
         for each in sentence
     ]
 

@@ -34,6 +34,8 @@ class Posteriors:
     """[frames, columns] probabilities."""
     frame_shift: float
     is_ctc: bool
+    least_confidence: float = 0.0
+    """That of the model."""
 
     def scores(self, frames: slice) -> np.ndarray:
         """Log probabilities, less that of each frame's best."""
@@ -72,7 +74,7 @@ def posteriors_of(model: Model, recordings: Sequence[Audio]) -> Iterator[Posteri
             if count := min(len(logits), len(rows)):
                 is_heard = ~_is_quiet(part, count, shift)
                 rows[:count][is_heard] = summed(logits[:count][is_heard], columns, values.shape[1])
-        yield Posteriors(values, shift, model.is_ctc)
+        yield Posteriors(values, shift, model.is_ctc, model.least_confidence)
 
 
 def _parts(audio: Audio, shift: float) -> list[Audio]:

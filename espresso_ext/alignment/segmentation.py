@@ -172,7 +172,10 @@ def _sentences(audio: Audio, alignment: Alignment, min_confidence: float) -> Ite
     time, end = audio.start, audio.start + audio.duration()
     for sentence in alignment.sentences():
         events: list[_Event] = []
-        for word in sentence:
+        for number, word in enumerate(sentence):
+            # A wrong word shares its speech with its neighbours, so those must be heard twice as well.
+            near = sentence[max(number - 1, 0) : number + 2]
+            least = min_confidence * (2 if any(it.phones and it.confidence < min_confidence for it in near) else 1)
             following = timed[0].start if timed else end
             while others and others[0].span.start < following and (word.phones or not events):
                 time = others[0].span.end
@@ -184,7 +187,7 @@ def _sentences(audio: Audio, alignment: Alignment, min_confidence: float) -> Ite
                 span, time = Span(*timed.popleft()[:2]), word.interval.end
             else:  # It stands in the middle of the pause, so that each neighbour keeps its margin.
                 span = Span(*[(time + min(following, others[0].span.start if others else end)) / 2] * 2)
-            events.append(_Event(span, word.token.written.text, _fault(word, min_confidence)))
+            events.append(_Event(span, word.token.written.text, _fault(word, least)))
         yield events
     yield from ([each] for each in others)
 

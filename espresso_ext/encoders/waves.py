@@ -17,7 +17,7 @@ def check_rate(rate: object) -> None:
     if not isinstance(rate, Real) or not _MIN_RATE <= float(rate) <= _MAX_RATE:
         raise EspressoError(
             "the samples have no sample rate." if rate is None else f"the sample rate is {rate!s:.40}.",
-            "Give it in Hz, as in tokenizer(samples, 16000). encode_batch takes it by name, as rate=16000.",
+            "Give it in Hz after the samples, as in (samples, 16000). encode_batch takes it by name, as rate=16000.",
         )
 
 

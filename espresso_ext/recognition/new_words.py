@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -48,9 +48,13 @@ def read_entries(words: Iterable[str] | os.PathLike[str]) -> list[Line]:
             raise EspressoError(f"{file} is not a file.", _FORM)
         lines = [Line(f"{file}, line {number}", text) for number, text in enumerate(raw_lines(file), 1)]
     else:
-        items = [] if isinstance(words, str) or not isinstance(words, Iterable) else list(words)
-        if not isinstance(words, Iterable) or isinstance(words, str) or not all(isinstance(it, str) for it in items):
-            raise EspressoError(f"the words are {words!r:.80}.", "Give a list of strings, or a file's pathlib.Path.")
+        is_list = isinstance(words, Iterable) and not isinstance(words, str | Mapping)
+        items = list(words) if is_list else []
+        if not is_list or not all(isinstance(item, str) for item in items):
+            raise EspressoError(
+                f"the words are {words!r:.80}.",
+                r'Give a list of strings, such as ["Ann", "VoIP\tV OY P"], or the pathlib.Path of a file.',
+            )
         lines = [Line(f"item {number} of the words", text) for number, text in enumerate(items, 1)]
     kept = [line for line in lines if line.text.strip() and not re.match(r"\s*#(\s|$)", line.text)]
     if not kept and isinstance(words, os.PathLike):
@@ -135,13 +139,13 @@ class Vocabulary:
             elif unsaid := [word for word in words if word not in lexicon]:
                 raise EspressoError(
                     f"{line.place}: cannot tell how to say {unsaid[0]!r}, from the letters that this recognizer knows.",
-                    f"Write out numbers, or add a tab and some of these {self._unit}s: {' '.join(sorted(self.phones))}",
+                    f"Write it out in those letters, or add a tab and some of these {self._unit}s: {' '.join(sorted(self.phones))}",
                 )
             else:
                 phrases.append(tuple(SpokenWord(word, tuple(lexicon[word])) for word in words))
         if guessed:
             said = (f"{word} ({' '.join(lexicon[word][0])})" for word in sorted(guessed))
-            warn(f"guessed how to say {len(guessed)} words: {some(said)}. To correct one, add a tab and its phones.")
+            warn(f"guessed how to say {some(said)}. To correct one, add a tab and its phones.")
         return list(dict.fromkeys(phrases))
 
     @property

@@ -55,6 +55,10 @@ def test_words_lie_inside_their_utterances(story, bench):
 def test_an_lfmmi_model_aligns_too(story, chain, bench, tmp_path):
     run_here(ALIGN, "--format", "json", chain, story.corpus, tmp_path / "chain-aligned")
     assert bench.share_inside(story.said, bench.aligned_words(tmp_path / "chain")) >= 0.99
+    excerpt(story, other := tmp_path / "other")
+    (other / "story.txt").write_text("The weather in London was cold. We sold forty boxes of apples.")
+    attempt_here(ALIGN, "--format", "json", chain, other, tmp_path / "other-aligned")
+    assert all(word["start"] is None for word in bench.aligned_words(other))
 
 
 def kept_and_wrong(data, said, lines, truth):

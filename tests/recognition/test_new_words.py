@@ -47,7 +47,7 @@ def said(vocabulary, words):
 
 
 def test_pronunciations_are_given_looked_up_or_guessed(english):
-    with pytest.warns(EspressoWarning, match=r"guessed how to say 1 words: blick \(|blif \(B L IH F\)"):
+    with pytest.warns(EspressoWarning, match=r"guessed how to say blick \(|blif \(B L IH F\)"):
         found = said(english, ["VoIP\tv oy1 p", "Plan B", "Zebra!", "blif", "New Yorrk\tN UW Y AO R K", "voip"])
     assert found == [
         ["voip: V OY P"],
@@ -91,7 +91,7 @@ def test_a_bad_line_is_named(english, tmp_path, line, message):
 
 
 def test_what_is_not_a_list_of_words_is_refused_and_a_lost_symbol_is_reported(english):
-    for words in ("plan", None, [1], Path("missing"), ["b"] * (MOST_PHRASES + 1)):
+    for words in ("plan", None, [1], {"plan": "P L AE N"}, Path("missing"), ["b"] * (MOST_PHRASES + 1)):
         with pytest.raises(EspressoError):
             said(english, words)
     with pytest.warns(EspressoWarning, match=r"'B\+\+' is taken as 'b'"):
