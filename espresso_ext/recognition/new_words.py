@@ -139,7 +139,7 @@ class Vocabulary:
             elif unsaid := [word for word in words if word not in lexicon]:
                 raise EspressoError(
                     f"{line.place}: cannot tell how to say {unsaid[0]!r}, from the letters that this recognizer knows.",
-                    f"Write it out in those letters, or add a tab and some of these {self._unit}s: {' '.join(sorted(self.phones))}",
+                    f"Respell it, or add a tab and some of these {self._unit}s: {' '.join(sorted(self.phones))}",
                 )
             else:
                 phrases.append(tuple(SpokenWord(word, tuple(lexicon[word])) for word in words))

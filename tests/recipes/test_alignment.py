@@ -57,8 +57,7 @@ def test_an_lfmmi_model_aligns_too(story, chain, bench, tmp_path):
     assert bench.share_inside(story.said, bench.aligned_words(tmp_path / "chain")) >= 0.99
     excerpt(story, other := tmp_path / "other")
     (other / "story.txt").write_text("The weather in London was cold. We sold forty boxes of apples.")
-    attempt_here(ALIGN, "--format", "json", chain, other, tmp_path / "other-aligned")
-    assert all(word["start"] is None for word in bench.aligned_words(other))
+    assert "nothing could be aligned" in attempt_here(ALIGN, chain, other, tmp_path / "other-aligned").printed
 
 
 def kept_and_wrong(data, said, lines, truth):
