@@ -3,7 +3,7 @@
 
 Loading, with a first call, is timed apart. The systems take turns, and each one's median round counts. The peer's text
 is scored as score_transcripts.py would. A second table compares single calls on the clips nearest to 3 s with a batch
-of the same clips. The figures are in the RESULTS.md of egs/an4 and egs/speechocean762.
+of the same clips. The figures are in egs/speechocean762/RESULTS.md.
 """
 
 import json
