@@ -121,7 +121,7 @@ def _of_labeller(experiment: Experiment) -> Variables:
     changes = {"untranscribed": "", "stage": "2", "stop_stage": "8", "report": "false", "measure_only": "false"}
     if experiment.options.distill:
         changes |= {"distill": "false", "musan_dir": "", "am_options": "", "criterion": labeller.sizes.criterion}
-    given = dict(experiment.options.given) | changes
+    given = {name: value for name, value in experiment.options.given if name not in changes} | changes
     flags = [word for name, value in given.items() for word in (flag(name), value)]
     return {
         "labeller": labeller.recognizer,
