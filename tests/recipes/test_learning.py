@@ -103,7 +103,8 @@ def first(request, tmp_path_factory):
 def test_three_updates_are_enough_when_they_start_from_a_copied_recognizer(first, tmp_path):
     options = [*corpus(tmp_path, 12, seed=10, words=[*WORDS, "dob"]), "--am-options", "--epochs 1"]
     done = run(TEMPLATE, *options, "--init", first)
-    assert "skipped: --init brings its own" in done.stdout and not list(tmp_path.glob("exp/*/*/quantizer/step.json"))
+    assert "skipped: --init brings its own" in done.stdout
+    assert (tmp_path / "exp/latest/quantizer").resolve() == first / "quantizer"
     assert wer(tmp_path) < 15
     assert "the recognizer decides --layer" in refusal(TEMPLATE, *options, "--init", first, "--layer", 3)
 
