@@ -98,7 +98,7 @@ CASES = [
     Case("heard", "steps/transcribe_with_encoder.py --encoder ctc --precision fp32 data/some {out}"),
     Case("heard_score", "steps/score_transcripts.py data/some heard data/some heard {out}"),
     Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am dev/decode exp/score {out}"),
-    Case("data/auto", "steps/label_audio.py --min-confidence 0 --held-out data/some recognizer data/all {out}"),
+    Case("data/auto", "steps/label_audio.py --min-confidence 0 --held-out dev/data recognizer data/all {out}"),
     Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
     Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
     Case("report", "steps/make_report.py --system exp/score . {out}"),

@@ -89,6 +89,7 @@ def _find_gmm(alignments: Path, tree: str | None) -> Path:
         return alignments
     trees = [Path(file) for file in InputFiles.recorded(alignments).files if file.endswith("/tree")]
     trees += (file for folder in alignments.absolute().parents[:2] for file in sorted(folder.glob("*/tree")))
+    trees = [file for file in trees if not file.with_name("HCLG.fst").exists()]  # A graph dir has only a copy.
     if found := next((file for file in trees if file.is_file() and digest_files(file) == tree), None):
         return found.parent
     raise EspressoError(f"the GMM that made {alignments} was not found near it.", "Give its folder as --gmm.")
