@@ -98,7 +98,7 @@ CASES = [
     Case("heard", "steps/transcribe_with_encoder.py --encoder ctc --precision fp32 data/some {out}"),
     Case("heard_score", "steps/score_transcripts.py data/some heard data/some heard {out}"),
     Case("recognizer", "steps/pack_recognizer.py --quantizer km hclg exp/am dev/decode exp/score {out}"),
-    Case("data/auto", "steps/label_audio.py --min-confidence 0 --held-out dev/data recognizer data/all {out}"),
+    Case("data/auto", "steps/label_audio.py --min-confidence 0 --held-out dev/data tones data/some {out}"),
     Case("aligned", "steps/align_text.py recognizer corpus/list.csv {out}"),
     Case("data/cut", "steps/segment_recordings.py --align-with recognizer --min-confidence 0 corpus/list.csv {out}"),
     Case("report", "steps/make_report.py --system exp/score . {out}"),
@@ -179,6 +179,9 @@ class WorkDir:
                 tiny_model(Path(word), "Wav2Vec2ForCTC", vocab_size=4)
                 Path(word, "vocab.json").write_text('{"<pad>": 0, "|": 1, "N": 2, "O": 3}')
                 Path(word, "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+                self._save()
+            if word == "tones" and not Path(word).exists():  # The recognizer of these cases gives no words.
+                shutil.copytree(ROOT / "tests/stored/c1a04dc/recognizer-plain", word)
                 self._save()
             if word == "gpt" and not Path(word).exists():
                 tiny_causal_lm(Path(word), ["Yes no."])

@@ -61,7 +61,7 @@ def label_audio(
     inputs = {
         "recognizer": digest_files(*files_of_step(recognizer)),
         "data": digest([data.audio_id(), data.tables_id()]),
-        "held out": digest([each.audio_id() for each in held_out]),
+        "held out": digest([part for each in held_out for part in (each.audio_id(), each.tables_id())]),
     }
     return Output(out_dir, "label_audio", {"min_confidence": min_confidence}, inputs, editable=True).make(build)
 
