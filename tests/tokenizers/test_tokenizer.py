@@ -85,7 +85,7 @@ def test_fbank_of_narrow_band_audio_hears_no_more_of_new_audio(tmp_path):
 def test_slips_in_the_arguments_are_named(exp):
     tokenizer = Tokenizer.load(exp / "q")
     for arguments in [(noise(800, 0), 8), (8000, noise(800, 0))]:
-        with pytest.raises(EspressoError, match="in Hz, as in tokenizer"):
+        with pytest.raises(EspressoError, match="in Hz after the samples"):
             tokenizer(*arguments)
     with pytest.raises(EspressoError, match="list of files"):
         tokenizer(["a.wav", "b.wav"])
