@@ -15,14 +15,7 @@ from espresso_ext.runtime.jobs import Jobs
 
 def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument(
-        "--held-out",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DATA_DIR",
-        help="leave out the audio that this set has, such as dev; may be repeated",
-    )
+    parser.add_held_out("leave out the audio that this set has, such as dev")
     parser.add_argument(
         "--min-confidence",
         type=cli.share,

@@ -61,14 +61,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--training-only", action="store_true", help="another dictionary decodes, so do not warn of unknown words"
     )
-    parser.add_argument(
-        "--held-out",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="DATA_DIR",
-        help="a further test set, whose transcripts are kept out of the LM as dev's and test's are; may be repeated",
-    )
+    parser.add_held_out("a further test set, whose transcripts are kept out of the LM as dev's and test's are")
     for name in ("train_dir", "dev_dir", "test_dir", "out_dir"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args(argv)

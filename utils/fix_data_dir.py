@@ -15,13 +15,7 @@ from espresso_ext.data.tools.fix import fix_data_dir
 
 def main(argv: list[str] | None = None) -> None:
     parser = cli.Parser(__doc__)
-    parser.add_argument(
-        "--held-out",
-        type=Path,
-        action="append",
-        metavar="DATA_DIR",
-        help="also leave out the utterances that have audio of this data dir; may be repeated",
-    )
+    parser.add_held_out("also leave out the utterances that have audio of this data dir")
     parser.add_argument("data_dir", type=Path)
     args = parser.parse_args(argv)
     copies = held_out_copies(DataDir(args.data_dir), list(map(DataDir, args.held_out))) if args.held_out else {}

@@ -68,15 +68,13 @@ class Parser(argparse.ArgumentParser):
             "quantizer", type=Path, help="stage 4's folder, or a file of HuBERT, wav2vec-U, icefall or RepCodec"
         )
 
-    def add_rescoring(self) -> None:
+    def add_held_out(self, meaning: str) -> None:
         self.add_argument(
-            "--held-out",
-            type=Path,
-            action="append",
-            default=[],
-            metavar="DATA_DIR",
-            help="dev or test, whose transcripts must be in neither the examples nor an ARPA LM; may be repeated",
+            "--held-out", type=Path, action="append", default=[], metavar="DATA_DIR", help=f"{meaning}; may be repeated"
         )
+
+    def add_rescoring(self) -> None:
+        self.add_held_out("dev or test, whose transcripts must be in neither the examples nor an ARPA LM")
         self.add_argument(
             "--examples", type=Path, help="train's data dir: a neural LM reads some of its transcripts first"
         )

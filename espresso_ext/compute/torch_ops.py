@@ -148,6 +148,17 @@ class TorchOps:
         return lambda x: torch._addmm_activation(bias, x.to(self.dtype), matrix, use_gelu=True)
 
 
+class BackEndLinear(torch.nn.Module):
+    """It takes the place of a model's linear layer, and runs on a back end."""
+
+    def __init__(self, ops: TorchOps, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self._product = ops.linear(weight.detach(), weight.new_zeros(len(weight)) if bias is None else bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._product(x.flatten(0, -2).contiguous()).unflatten(0, x.shape[:-1])
+
+
 def join(parts: list[Tensor], dim: int = 0) -> Tensor:
     """`torch.cat`, which does not copy a single part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

@@ -17,7 +17,7 @@ from espresso_ext.compute.backends import has_bf16, plain_ops
 from espresso_ext.compute.device import choose_device
 from espresso_ext.compute.native_ops import NativeOps
 from espresso_ext.compute.threads import parallel_map
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.compute.torch_ops import BackEndLinear
 from espresso_ext.data.text import join_words
 from espresso_ext.runtime.errors import EspressoError
 
@@ -77,17 +77,6 @@ def _load(name: str) -> tuple[Any, Any, bool]:
         ) from None
     model, loading = loaded
     return tokenizer, model, not loading["missing_keys"]
-
-
-class _KernelLinear(torch.nn.Module):
-    """A linear layer that runs on our kernels."""
-
-    def __init__(self, ops: TorchOps, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self._apply_rows = ops.linear(weight.detach(), torch.zeros(len(weight)) if bias is None else bias.detach())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self._apply_rows(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
 
 class NeuralLm:
@@ -221,4 +210,4 @@ class NeuralLm:
         for name, layer in list(self._model.named_modules()):
             if type(layer) in (torch.nn.Linear, Conv1D):
                 weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-                self._model.set_submodule(name, _KernelLinear(ops, weight, layer.bias))
+                self._model.set_submodule(name, BackEndLinear(ops, weight, layer.bias))

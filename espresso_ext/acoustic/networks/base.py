@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from espresso_ext.acoustic.options import flag_of, option
-from espresso_ext.compute.torch_ops import TorchOps
+from espresso_ext.compute.torch_ops import BackEndLinear, TorchOps
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.expressions import parse_expression
 
@@ -107,7 +107,7 @@ class Network(nn.Module, ABC):
         for module in list(network.modules()):
             for name, child in module.named_children():
                 if isinstance(child, nn.Linear):
-                    setattr(module, name, _BackEndLinear(child, ops))
+                    setattr(module, name, BackEndLinear(ops, child.weight, child.bias))
 
         def run(inputs: list[Tensor]) -> list[Tensor]:
             outputs = {}
@@ -132,15 +132,6 @@ class Network(nn.Module, ABC):
 def real_frames(lengths: Tensor, x: Tensor) -> Tensor:
     """[B, T, 1], false on the padding of the [B, T, ...] batch `x`."""
     return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
-
-
-class _BackEndLinear(nn.Module):
-    def __init__(self, linear: nn.Linear, ops: TorchOps) -> None:
-        super().__init__()
-        self.product = ops.linear(linear.weight.detach(), linear.bias.detach())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.product(x.flatten(0, -2).contiguous()).view(*x.shape[:-1], -1)
 
 
 def _sorted_batches(lengths: list[int], frames: int) -> Iterator[list[int]]:
