@@ -4,10 +4,11 @@
 from pathlib import Path
 
 from espresso_ext import cli  # If this import fails, run `. ./path.sh` first.
-from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOK_SIZE, MAX_CODEBOOKS, flag
+from espresso_ext.quantizers.kinds import KINDS, MAX_CODEBOOK_SIZE, MAX_CODEBOOKS
 from espresso_ext.quantizers.settings import QuantizerSettings
 from espresso_ext.quantizers.train import train_quantizer
 from espresso_ext.runtime.jobs import Jobs
+from espresso_ext.runtime.values import flag
 from espresso_ext.stores.opening import open_features
 
 

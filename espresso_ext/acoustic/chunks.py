@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from espresso_ext.acoustic.options import flag_of
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.values import natural, positive
+from espresso_ext.runtime.values import flag, natural, positive
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,7 +32,7 @@ class Chunking:
         for name, value in vars(self).items():
             least = {"chunk_width": 1, "label_delay": -_MAX_FRAMES}.get(name, 0)
             if value is not None and not least <= value <= _MAX_FRAMES:
-                raise EspressoError(f"{flag_of(name)} is {value}.", f"Give a number from {least} to {_MAX_FRAMES}.")
+                raise EspressoError(f"{flag(name)} is {value}.", f"Give a number from {least} to {_MAX_FRAMES}.")
         if self.chunk_width and not -self.chunk_right_context <= self.label_delay < self.chunk_width:
             raise EspressoError(
                 f"a label delay of {self.label_delay} reaches outside the chunk.",

@@ -11,10 +11,6 @@ def option(default: Any, meaning: str) -> Any:
     return field(default=default, metadata={"help": meaning})
 
 
-def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 @dataclass
 class DistillationOptions:
     distillation_layer: int = option(

@@ -12,7 +12,6 @@ import numpy as np
 from espresso_ext.acoustic.ensemble import Ensemble, Named
 from espresso_ext.acoustic.inputs import open_inputs, with_spec_of_model
 from espresso_ext.acoustic.model import AcousticModel
-from espresso_ext.acoustic.options import flag_of
 from espresso_ext.compute.device import choose_device
 from espresso_ext.kaldi.decode import Scorer
 from espresso_ext.kaldi.matrices import Wspecifier
@@ -20,6 +19,7 @@ from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.expressions import parse_dict
 from espresso_ext.runtime.files import digest, digest_files
 from espresso_ext.runtime.sharding import split
+from espresso_ext.runtime.values import flag
 from espresso_ext.stores.base import Store
 from espresso_ext.stores.describing import describe
 
@@ -45,7 +45,7 @@ def differences(trained: AcousticModel, used: AcousticModel, flags: Mapping[str,
     sizes = {"num_targets": trained.num_pdfs, "feat_in_channels": trained.network.ends.in_channels}
     for name, value in (vars(trained.chunking) | sizes).items():
         if flags[name] != value and (flags[name] is not None or name == "chunk_width"):
-            yield f"was trained with {flag_of(name)} {value}, but the command line has {flags[name]}"
+            yield f"was trained with {flag(name)} {value}, but the command line has {flags[name]}"
     if (trained.cmvn is None) != (used.cmvn is None):
         yield f"was trained {'without' if trained.cmvn is None else 'with'} --global-cmvn-stats-path, unlike this run"
     if trained.objective.gives_posteriors != flags["apply_log_softmax"]:

@@ -20,7 +20,7 @@ from espresso_ext.kaldi.lang import LEXICON, NOISE, SILENCE, UNITS, read_pronunc
 from espresso_ext.lm.lexicon import Lexicon
 from espresso_ext.recognition.encoder_heads.ctc import CtcHead, classifier
 from espresso_ext.recognition.encoder_heads.head import CannotTranscribe
-from espresso_ext.recognition.packing import HEADER, encoder_of, find_recognizer, read_header, require_lexicon
+from espresso_ext.recognition.packing import HEADER, find_recognizer, held_encoder, read_header, require_lexicon
 from espresso_ext.recognition.recognizer import Recognizer
 from espresso_ext.runtime.errors import EspressoError, some, warn
 from espresso_ext.runtime.files import digest, digest_files, read_lines
@@ -92,7 +92,7 @@ class PackedRecognizer(Model):
         checksums = [stamp.checksum for stamp in written_files(read_record(folder)).values()]
         inputs = {"models": digest([checksums, digest_files(folder / LEXICON)], files_of_step(folder))}
         if not spec.is_foreign:  # Loading the recognizer refuses another tool's features.
-            encoder = self._encoder or (held if (held := encoder_of(folder)) != spec.encoder else None)
+            encoder = self._encoder or held_encoder(folder)
             inputs["encoder"] = encoder_id(FeatureSource.like(spec, "fp32", folder, encoder, "cpu").checkpoint)
         return inputs
 

@@ -17,6 +17,7 @@ from espresso_ext.runtime.errors import EspressoError, some
 from espresso_ext.runtime.files import digest_files, write_lines
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
+from espresso_ext.runtime.values import flag
 
 _MIN_ACTIVE = 200
 
@@ -29,7 +30,7 @@ class DecoderOptions:
     max_active: int
 
     def __str__(self) -> str:
-        flags = (f"--{name.replace('_', '-')}={value}" for name, value in asdict(self).items())
+        flags = (f"{flag(name)}={value}" for name, value in asdict(self).items())
         # Kaldi refuses a --max-active below its default --min-active.
         least = [f"--min-active={self.max_active}"] if self.max_active < _MIN_ACTIVE else []
         return " ".join([*flags, *least, "--allow-partial=true"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from espresso_ext.runtime.errors import EspressoError
+from espresso_ext.runtime.values import flag
 
 MAX_CODEBOOKS = 32
 MAX_CODEBOOK_SIZE = 1 << 16
@@ -102,11 +103,6 @@ def find_kind(name: str) -> Kind:
     if not isinstance(name, str) or name not in KINDS:
         raise EspressoError(f"this release has no {name} quantizer.", f"Give one of {', '.join(KINDS)}.")
     return KINDS[name]
-
-
-def flag(name: str) -> str:
-    """A setting's name on the command line."""
-    return "--" + name.replace("_", "-")
 
 
 def check_number(name: str, value: Any, lowest: float, highest: float, whole: bool = True) -> Any:

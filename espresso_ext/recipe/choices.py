@@ -5,8 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from espresso_ext.quantizers.kinds import KINDS, check_duration_penalty, check_sizes
-from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
-from espresso_ext.runtime.values import Layers, layers_of
+from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.runtime.values import Layers, flag, layers_of
 
 CONTINUOUS = "none"
 MAX_CHOICES = 1000

@@ -7,8 +7,9 @@ from pathlib import Path
 from espresso_ext.recipe.defaults import GMM_OPTIONS
 from espresso_ext.recipe.folders import Experiment
 from espresso_ext.recipe.last_run import KALDI_STAGES, as_flags
-from espresso_ext.recipe.options import NO_LM, OptionError, RecipeOptions, flag
+from espresso_ext.recipe.options import NO_LM, OptionError, RecipeOptions
 from espresso_ext.runtime.errors import EspressoError, some
+from espresso_ext.runtime.values import flag
 
 
 def check_own_variables(planned: Iterable[str], variables: Mapping[str, str]) -> None:

@@ -4,8 +4,9 @@ import shlex
 from pathlib import Path
 
 from espresso_ext.recipe.defaults import system_for
-from espresso_ext.recipe.options import RecipeOptions, flag
+from espresso_ext.recipe.options import RecipeOptions
 from espresso_ext.runtime.errors import EspressoError, warn
+from espresso_ext.runtime.values import flag
 
 KALDI_STAGES = (2, 6, 7, 8)
 _OPTIONS_FILE = "data/options.json"

@@ -22,6 +22,7 @@ from espresso_ext.runtime.values import (
     above_zero,
     boolean,
     device_name,
+    flag,
     is_hub_name,
     is_neural_lm,
     is_pattern,
@@ -46,11 +47,6 @@ _FILES = (*_CORPORA, "align_with", "lexicon", "lm", "lm_text", "mix", "rescore_l
 
 class OptionError(EspressoError):
     """A recipe's option has a bad value, or does not go with another."""
-
-
-def flag(name: str) -> str:
-    """The option that sets a variable: `--stop-stage` for `stop_stage`."""
-    return f"--{name.replace('_', '-')}"
 
 
 def _option(parse: Callable[[str], Any], default: Any = None) -> Any:

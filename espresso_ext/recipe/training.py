@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from espresso_ext.recipe.folders import Experiment
-from espresso_ext.recipe.options import DEFAULT_XENT, OptionError, flag
-from espresso_ext.runtime.values import layers_of
+from espresso_ext.recipe.options import DEFAULT_XENT, OptionError
+from espresso_ext.runtime.values import flag, layers_of
 from espresso_ext.training.options import (
     SHAPE_OPTIONS,
     adaptation_from,

@@ -11,10 +11,11 @@ from typing import Any
 from espresso_ext.recipe.choices import CONTINUOUS, TokenChoice
 from espresso_ext.recipe.folders import Experiment, untranscribed_dir
 from espresso_ext.recipe.last_run import KALDI_STAGES
-from espresso_ext.recipe.options import RecipeOptions, flag
+from espresso_ext.recipe.options import RecipeOptions
 from espresso_ext.recipe.pipelines import triphone_set
 from espresso_ext.recipe.training import adaptation_flags, training_flags
 from espresso_ext.runtime.home import ROOT
+from espresso_ext.runtime.values import flag
 
 Variables = dict[str, Any]
 

@@ -9,10 +9,10 @@ from espresso_ext.data.datadir import DataDir, Tables, keep, read_tables, write_
 from espresso_ext.data.held_out.recordings import held_out_copies
 from espresso_ext.data.tables import write_table
 from espresso_ext.runtime.errors import EspressoError, some
-from espresso_ext.runtime.files import digest, digest_files, read_json, write_json
+from espresso_ext.runtime.files import digest, digest_files, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result, files_of_step
-from espresso_ext.runtime.sharding import plan_shards
+from espresso_ext.runtime.parts import Parts, in_parts
 
 MIN_CONFIDENCE = 0.0
 LEFT_OUT = "left_out.txt"
@@ -36,13 +36,9 @@ def label_audio(
         warnings = [f"left out {len(reasons)} utterances that have the audio of a held-out set: {some(reasons)}."]
         warnings = warnings if reasons else []
         seconds = {key: each for key, each in data.durations().items() if key not in reasons}
-        parts = {out.work / f".part.{number}.json": shard for number, shard in enumerate(plan_shards(seconds))}
-        missing = [(file, {key: data.audio[key] for key in keys}) for file, keys in parts.items() if not file.exists()]
-        calls = [(recognizer.absolute(), device, dict(missing[job :: jobs.nj])) for job in range(jobs.nj)]
-        jobs.call(out, _write_parts, calls[: len(missing)], lambda: sum(map(Path.exists, parts)) / len(parts))
-
+        heard = in_parts(jobs, out, seconds, _write_parts, recognizer.absolute(), device, data.audio)
         text = {}
-        for key, (words, confidence) in (item for file in parts for item in read_json(file).items()):
+        for key, (words, confidence) in heard.items():
             if words and confidence >= min_confidence:
                 text[key] = words
             else:
@@ -66,12 +62,12 @@ def label_audio(
     return Output(out_dir, "label_audio", {"min_confidence": min_confidence}, inputs, editable=True).make(build)
 
 
-def _write_parts(folder: Path, device: str, parts: Mapping[Path, Mapping[str, Audio]]) -> None:
+def _write_parts(folder: Path, device: str, audio: Mapping[str, Audio], parts: Parts) -> None:
     from espresso_ext.recognition.recognizer import Recognizer
 
     recognizer = Recognizer.load(folder, device, detect_speech=False)
-    for file, audio in parts.items():
-        said = recognizer.recognize(audio).items()
+    for file, keys in parts.items():
+        said = recognizer.recognize({key: audio[key] for key in keys}).items()
         write_json(file, {key: (each.text, fmean([w.confidence for w in each.words] or [0])) for key, each in said})
 
 

@@ -107,10 +107,10 @@ def _encoder_files(encoder: Path) -> dict[str, Path]:
     return {f"{_ENCODER}/{file.name}": file for file in sorted([*settings, *transformers_files.weight_files(encoder)])}
 
 
-def encoder_of(recognizer: Path) -> str:
-    """The path of the encoder that the recognizer holds, or else the name or path that it was trained with."""
+def held_encoder(recognizer: Path) -> str | None:
+    """The path of the encoder that the recognizer holds, if it holds one."""
     held = next(filter(Path.exists, (recognizer / _ENCODER, recognizer / f"{_ENCODER}.pt")), None)
-    return str(held.absolute()) if held else read_header(recognizer)["inputs"]["spec"]["encoder"]
+    return str(held.absolute()) if held else None
 
 
 def neural_rescoring_of(recognizer: Path) -> nbest.NeuralRescoring | None:

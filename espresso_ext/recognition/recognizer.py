@@ -28,8 +28,8 @@ from espresso_ext.recognition.decoding.decoder import Decoder
 from espresso_ext.recognition.new_lm import graph_for
 from espresso_ext.recognition.new_words import DEFAULT_BOOST, MOST_BOOST, Phrase, Vocabulary, read_entries
 from espresso_ext.recognition.packing import (
-    encoder_of,
     find_recognizer,
+    held_encoder,
     member_name,
     neural_rescoring_of,
     read_header,
@@ -93,8 +93,7 @@ class Recognizer:
         """The recognizer's folder, and where its networks run."""
         self._header = header = read_header(folder)
         spec = FrameSpec.from_dict(header["inputs"]["spec"])
-        if not encoder and (held := encoder_of(self.path)) != spec.encoder:
-            encoder = held
+        encoder = encoder or held_encoder(self.path)
         self._graph_dir, self._phrases, self._boost = self.path, list[Phrase](), DEFAULT_BOOST
         self._spec, self._detect_speech = spec, detect_speech
         self.frame_shift: float = spec.frame_shift

@@ -115,3 +115,8 @@ def is_neural_lm(lm: Path) -> bool:
 def is_pattern(path: str) -> bool:
     """Whether a path has a glob's wildcards or braces, with which it may stand for a dataset's shards."""
     return any(mark in path for mark in "*?[{")
+
+
+def flag(name: str) -> str:
+    """The option that sets a variable: `--stop-stage` for `stop_stage`."""
+    return f"--{name.replace('_', '-')}"

@@ -12,8 +12,8 @@ from torch import Tensor, distributed
 from espresso_ext.acoustic.model import current_names
 from espresso_ext.acoustic.networks import NETWORKS, Network, build_network
 from espresso_ext.acoustic.networks.base import Augment
-from espresso_ext.acoustic.options import flag_of
 from espresso_ext.runtime import values
+from espresso_ext.runtime.values import flag
 
 
 class HybridModel(BaseFairseqModel):
@@ -33,7 +33,7 @@ class HybridModel(BaseFairseqModel):
             options: dict[str, Any] = (
                 {"type": values.boolean, "nargs": "?", "const": True} if kind is bool else {"type": kind}
             )
-            parser.add_argument(flag_of(each.name), help=each.metadata["help"], **options)
+            parser.add_argument(flag(each.name), help=each.metadata["help"], **options)
 
     @classmethod
     def build_model(cls, args: argparse.Namespace, task: Any) -> "HybridModel":

@@ -16,7 +16,7 @@ import espresso_ext
 from espresso_ext.acoustic.chunks import Chunking
 from espresso_ext.acoustic.cut_inputs import CutInputs
 from espresso_ext.acoustic.model import load_model
-from espresso_ext.acoustic.options import DistillationOptions, flag_of
+from espresso_ext.acoustic.options import DistillationOptions
 from espresso_ext.acoustic.targets import TARGETS
 from espresso_ext.compute.device import choose_device
 from espresso_ext.encoders.checkpoints.checkpoint import Checkpoint
@@ -27,6 +27,7 @@ from espresso_ext.runtime.launcher import available_cores
 from espresso_ext.runtime.output import Result
 from espresso_ext.runtime.pickles import load_torch
 from espresso_ext.runtime.processes import exit_status
+from espresso_ext.runtime.values import flag
 from espresso_ext.tasks.criteria import CRITERION_NAMES, DISTILLED
 from espresso_ext.tasks.cuts import CutDataset, count_batches
 from espresso_ext.tasks.datasets import FrameDataset
@@ -44,7 +45,7 @@ def fit(
     options = _common_flags(settings, updates, folder) | _criterion_flags(settings)
     options |= _start_flags(extras.init) if extras.init else _network_flags(settings)
     options |= _adaptation_flags(extras.adaptation, settings, updates) if extras.adaptation else {}
-    flags = [f"{flag_of(name)}={value}" for name, value in options.items() if value is not None]
+    flags = [f"{flag(name)}={value}" for name, value in options.items() if value is not None]
     launcher, device_flags, variables = _device_setup(settings, device)
     # The job runs in `folder`. Its full path is not passed, since fairseq would split it at any colon.
     command = [

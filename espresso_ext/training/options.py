@@ -11,10 +11,10 @@ from typing import Any
 
 from espresso_ext.acoustic.chunks import add_chunk_options
 from espresso_ext.acoustic.objectives import OBJECTIVES, Ctc
-from espresso_ext.acoustic.options import CODEBOOK_LOSSES, DistillationOptions, default_distillation_layer, flag_of
+from espresso_ext.acoustic.options import CODEBOOK_LOSSES, DistillationOptions, default_distillation_layer
 from espresso_ext.runtime import values
 from espresso_ext.runtime.errors import EspressoError
-from espresso_ext.runtime.values import whole_number
+from espresso_ext.runtime.values import flag, whole_number
 from espresso_ext.training.settings import DEFAULT_SIZES, Adaptation, TrainingSettings
 
 SHAPE_OPTIONS = ("am", "hidden_size", "num_layers", "subsampling", "cmvn", "quantizer", "codebooks")
@@ -91,7 +91,7 @@ def _add_objective_options(parser: argparse.ArgumentParser) -> None:
     add("--criterion", choices=OBJECTIVES, default=TrainingSettings.criterion, help="the objective")
     for name, (criterion, each) in _objective_options().items():
         meaning = f"for {criterion}: {each.metadata['help']} (default: {each.default})".replace("%", "%%")
-        add(flag_of(name), type=_PARSERS[type(each.default)], help=meaning)
+        add(flag(name), type=_PARSERS[type(each.default)], help=meaning)
 
 
 def _add_distillation_options(parser: argparse.ArgumentParser) -> None:
@@ -142,7 +142,7 @@ def adaptation_from(args: argparse.Namespace) -> tuple[Adaptation, TrainingSetti
 
 def _refuse_shape_options(args: argparse.Namespace) -> None:
     usual = {"am": TrainingSettings.am, "subsampling": TrainingSettings.subsampling, "cmvn": False}
-    if given := [flag_of(name) for name in SHAPE_OPTIONS if getattr(args, name) != usual.get(name)]:
+    if given := [flag(name) for name in SHAPE_OPTIONS if getattr(args, name) != usual.get(name)]:
         raise EspressoError(f"--init gives the network its shape, so {given[0]} would have no effect.", "Drop one.")
 
 
@@ -168,7 +168,7 @@ def _chosen_options(args: argparse.Namespace) -> dict[str, Any]:
             continue
         if name not in own:
             raise EspressoError(
-                f"{flag_of(name)} is not an option of {args.criterion}.", f"Drop it, or give --criterion {criterion}."
+                f"{flag(name)} is not an option of {args.criterion}.", f"Drop it, or give --criterion {criterion}."
             )
         chosen[name] = getattr(args, name)
     return chosen

@@ -8,7 +8,8 @@ from support import RECIPE, ROOT, refusal, run
 
 from espresso_ext.cli.plan import answer
 from espresso_ext.data.datadir import DataDir
-from espresso_ext.recipe.options import OptionError, RecipeOptions, flag
+from espresso_ext.recipe.options import OptionError, RecipeOptions
+from espresso_ext.runtime.values import flag
 from espresso_ext.scoring.comparison import read_scores
 
 TEMPLATE = (ROOT / "egs/TEMPLATE/run.sh").read_text()

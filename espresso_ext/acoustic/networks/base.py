@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from espresso_ext.acoustic.options import flag_of, option
+from espresso_ext.acoustic.options import option
 from espresso_ext.compute.torch_ops import BackEndLinear, TorchOps
 from espresso_ext.runtime.errors import EspressoError
 from espresso_ext.runtime.expressions import parse_expression
+from espresso_ext.runtime.values import flag
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
 """Maps utterances' inputs, on the host, to their logits on the device. Several threads may call it at once."""
@@ -29,13 +30,12 @@ class Config:
 
     def each_layer(self, name: str, layers: int | None = None) -> list:
         """A setting's value for each layer. It may be given as a list, or as one value for all the layers."""
-        flag = flag_of(name)
-        value = parse_expression(getattr(self, name), flag)
+        value = parse_expression(getattr(self, name), flag(name))
         values = list(value) if isinstance(value, list | tuple) else [] if value is None else [value] * (layers or 1)
         numbers = [number for each in values for number in (each if isinstance(each, list | tuple) else [each])]
         if (layers and len(values) != layers) or not all(type(number) is int and number > 0 for number in numbers):
             raise EspressoError(
-                f"{flag} is {value}.", f"Give a whole number above 0 for each of {layers or 'the'} layers."
+                f"{flag(name)} is {value}.", f"Give a whole number above 0 for each of {layers or 'the'} layers."
             )
         return values
 

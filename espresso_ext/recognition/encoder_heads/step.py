@@ -1,7 +1,6 @@
 """From a data dir's audio to the encoder's own transcripts."""
 
 from collections.abc import Mapping
-from itertools import chain
 from pathlib import Path
 
 from espresso_ext.data.audio import Audio, durations
@@ -16,7 +15,7 @@ from espresso_ext.runtime.errors import some
 from espresso_ext.runtime.files import digest_files, read_json, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
-from espresso_ext.runtime.sharding import plan_shards
+from espresso_ext.runtime.parts import Parts, in_parts
 
 STEP = "transcribe_with_encoder"
 _CHOICE = ".choice.json"
@@ -37,14 +36,8 @@ def transcribe_with_encoder(
     source = FeatureSource(checkpoint, checkpoint.config["num_hidden_layers"], precision, device)
 
     def build(out: Output) -> Result:
-        shards = plan_shards(durations(data.audio, rough=True))
-        parts = {out.work / f".part.{number}.json": shard for number, shard in enumerate(shards)}
-        missing = [(file, shard) for file, shard in parts.items() if not file.exists()]
-        count = min(source.limit_jobs(jobs).nj, len(missing))
-        calls = [(head, source, data.audio, out.work / _CHOICE, dict(missing[job::count])) for job in range(count)]
-        jobs.call(out, _write_parts, calls, progress=lambda: sum(map(Path.exists, parts)) / len(parts))
-
-        found = dict(chain.from_iterable(read_json(file).items() for file in parts))
+        arguments = head, source, data.audio, out.work / _CHOICE
+        found = in_parts(source.limit_jobs(jobs), out, durations(data.audio, rough=True), _write_parts, *arguments)
         write_table(out.work / "text", {key: " ".join(text.split()) for key, (text, _) in found.items()})
         noted: dict[str, list[str]] = {}
         for key, (_, note) in found.items():
@@ -75,9 +68,7 @@ def _open_head(checkpoint: Checkpoint, language: str | None) -> Head:
     raise CannotTranscribe("it has no CTC head and no decoder")
 
 
-def _write_parts(
-    head: Head, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, parts: dict[Path, list[str]]
-) -> None:
+def _write_parts(head: Head, source: FeatureSource, audio: Mapping[str, Audio], choice: Path, parts: Parts) -> None:
     transcripts = head.transcribe(source, audio, choice, list(parts.values()))
     for file, shard in parts.items():
         write_json(file, {key: next(transcripts) for key in shard})
