@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from espresso_ext.compute.packing import Packing
@@ -52,7 +52,8 @@ class TrainableBlocks(nn.Module):
                 [ours] = self.checkpoint.renamed({name: None})
                 if _block_of(ours) < depth and not ours.startswith("lm_head."):
                     tensors[name] = trained[ours].detach().cpu() if ours in trained else read()
-        save_file(tensors, folder / transformers_files.WEIGHTS[0], {"format": "pt"})
+        # safetensors' own `save_file` would let only the owner read the file.
+        (folder / transformers_files.WEIGHTS[0]).write_bytes(save(tensors, {"format": "pt"}))
         config = read_json(source / transformers_files.CONFIG)
         config = {key: value for key, value in config.items() if key not in ("architectures", "dtype", "torch_dtype")}
         own_key = self.checkpoint.kind.keys.get("num_hidden_layers", "num_hidden_layers")

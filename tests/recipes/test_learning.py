@@ -66,6 +66,7 @@ def test_an_adapted_encoder_beats_the_frozen_one_and_travels_with_its_recognizer
     changed = {name.split(".")[2] for name in new if not torch.equal(old[name], new[name])}
     assert changed == {"1"} and not any(".layers.2." in name for name in new)
     assert not list(adapted.rglob("*.pt"))
+    assert (adapted / "model.safetensors").stat().st_mode == (adapted / "config.json").stat().st_mode
 
     shutil.copytree(work / "exp/latest/recognizer", tmp_path / "copy")
     expected = read_table(work / "exp/latest/score/hyp.txt", "utterance [words...]")["test-000"]
