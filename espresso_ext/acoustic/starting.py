@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from espresso_ext.acoustic.model import AcousticModel, load_model
-from espresso_ext.acoustic.networks import build_network
+from espresso_ext.acoustic.networks import Network, build_network
 from espresso_ext.acoustic.objectives import Objective
 from espresso_ext.acoustic.targets import Supervised, TranscribedFrames
 from espresso_ext.kaldi.lang import UNITS
@@ -35,6 +35,22 @@ def load_start(file: Path, data: Supervised, objective: type[Objective]) -> Acou
     if not (units := file.with_name(UNITS)).exists():
         raise EspressoError(f"{file} has other letters than {data.targets_path}.", "Give its recognizer as --init.")
     return _with_units(model, [line for _, line in read_lines(units)], data.units)
+
+
+def hold_fixed(network: Network, objective: type[Objective]) -> None:
+    """Keep from training the parts that a little new speech would harm.
+
+    Those are the batch norms' statistics, and a hybrid model's output layer: it would forget every pdf that the new
+    speech lacks.
+    """
+    network.fc_out.requires_grad_(objective.targets == "transcripts")
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm1d):
+            module.register_forward_pre_hook(_leave_training_mode)  # fairseq enters it again before each update.
+
+
+def _leave_training_mode(module: torch.nn.Module, inputs: object) -> None:
+    module.eval()
 
 
 def _with_units(model: AcousticModel, old: list[str], new: list[str]) -> AcousticModel:

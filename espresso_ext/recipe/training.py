@@ -20,7 +20,7 @@ Flags = dict[str, list[str]]
 """Each option with its values. A later source replaces an earlier one's."""
 
 _STUDENT = "--cmvn --subsampling 2 --num-layers 5 --mask-prob 0.15 --autocast"
-_INIT_RATE = "1e-3"
+_INIT_RATE = "5e-4"
 
 
 class _TrainingParser(argparse.ArgumentParser):

@@ -24,7 +24,7 @@ from espresso_ext.acoustic.model import AcousticModel
 from espresso_ext.acoustic.networks import Ends
 from espresso_ext.acoustic.options import option
 from espresso_ext.acoustic.resampling import Resampling
-from espresso_ext.acoustic.starting import load_start
+from espresso_ext.acoustic.starting import hold_fixed, load_start
 from espresso_ext.acoustic.statistics import read_cmvn, read_prior
 from espresso_ext.acoustic.targets import TARGETS, Supervised, check_augmentation
 from espresso_ext.compute.backends import has_bf16
@@ -150,6 +150,7 @@ class HybridTask(FairseqTask):
         if self.cfg.init_model and not from_checkpoint:
             start = load_start(Path(self.cfg.init_model), self.train, self.objective)
             self.model.encoder.load_state_dict(start.network.state_dict())
+            hold_fixed(self.model.encoder, self.objective)
             if start.state_prior is not None and self.model.state_prior is not None:
                 # A little new speech lacks many pdfs, whose prior would then be close to 0.
                 self.model.state_prior = (self.model.state_prior + torch.tensor(start.state_prior)) / 2

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from support import RECIPE, command, noise, refusal, run, short_prompts, tiny_model, wait_for
 
 from espresso_ext import Recognizer, Tokenizer, open_store
+from espresso_ext.acoustic.model import load_model
 from espresso_ext.data.datadir import DataDir, Utterance, keep, read_tables, write_data_dir, write_tables
 from espresso_ext.data.tables import read_table
 from espresso_ext.scoring.comparison import read_scores
@@ -107,6 +108,11 @@ def test_three_updates_are_enough_when_they_start_from_a_copied_recognizer(first
     assert "skipped: --init brings its own" in done.stdout
     assert (tmp_path / "exp/latest/quantizer").resolve() == first / "quantizer"
     assert wer(tmp_path) < 15
+    old, new = (load_model(file) for file in (first / "final.1.pt", tmp_path / "exp/latest/model/final.pt"))
+    before, after = old.network.state_dict(), new.network.state_dict()
+    changed = {name for name in after if not torch.equal(before[name], after[name])}
+    assert "tdnn.0.tdnn.weight" in changed and not any("running" in name for name in changed)
+    assert ("fc_out.weight" in changed) == (new.objective.name == "ctc")
     assert "the recognizer decides --layer" in refusal(TEMPLATE, *options, "--init", first, "--layer", 3)
 
 
