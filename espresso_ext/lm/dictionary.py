@@ -264,7 +264,7 @@ class _Dictionary:
         if name == _CMUDICT:
             remedy = "Give the corpus's own --language, or a --lexicon."
         elif _oov_rate(Counter(map(str.lower, train.elements())), set(map(str.lower, lexicon))) < rate / 2:
-            remedy = "Their letter case differs. Give --normalize true, both here and when the transcripts are imported."
+            remedy = "Their letter case differs. Give --normalize true here, and when you import the transcripts."
         _write_missing(listing, train, lexicon)
         raise EspressoError(f"{_lacking(train, lexicon, name)} They are listed in {listing}.", remedy)
 
