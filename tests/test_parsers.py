@@ -19,7 +19,7 @@ from espresso_ext.kaldi.ctm import Word, parse_ctm
 from espresso_ext.kaldi.fst import read_fst
 from espresso_ext.runtime.slurm import sbatch_command
 from espresso_ext.stores.convert import convert_store
-from espresso_ext.training.history import read_epochs
+from espresso_ext.training.history import epochs_done, read_epochs
 
 NAME = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
 HUNDREDTHS = st.integers(0, 99).map(lambda count: count / 100)
@@ -90,6 +90,13 @@ def test_a_training_log_that_is_cut_anywhere_gives_its_whole_epochs(folder, loss
     lines = [f"INFO | train | {json.dumps({'epoch': n, 'train_loss': str(loss)})}\n" for n, loss in enumerate(losses)]
     ((logs := folder()) / "train_am.1.log").write_text("".join(lines) + lines[0][: min(cut, len(lines[0]) - 2)])
     assert [epoch["train"] for epoch in read_epochs(logs)] == [loss * math.log(2) for loss in losses]
+
+
+def test_progress_counts_the_part_of_an_epoch_that_is_done(tmp_path):
+    lines = [{"epoch": 1, "update": 0.6}, {"epoch": 1, "train_loss": "1"}, {"epoch": 2, "update": 1.25}]
+    for count, expected in enumerate([0, 0.6, 1, 1.25]):
+        (tmp_path / "train_am.1.log").write_text("".join(f"INFO | {json.dumps(line)}\n" for line in lines[:count]))
+        assert epochs_done(tmp_path) == expected
 
 
 @given(st.lists(st.sampled_from(["command", "option", "default", "a=*", "a=1", "$0", "'", "#", "\n", "-x"])))

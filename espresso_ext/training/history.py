@@ -39,3 +39,8 @@ def read_epochs(logs: Path) -> list[dict[str, float]]:
                 if name in logged:
                     epochs.setdefault(logged["epoch"], {})[part] = float(logged[name]) * math.log(2)
     return [{"epoch": epoch} | losses for epoch, losses in sorted(epochs.items()) if "train" in losses]
+
+
+def epochs_done(logs: Path) -> float:
+    """The epochs that have been trained, with the part of the current one, which fairseq logs every 100 updates."""
+    return max([len(read_epochs(logs)), *map(float, re.findall(r'"update": (\d+\.\d+)', read_log(logs)))])

@@ -22,7 +22,7 @@ from espresso_ext.runtime.files import Fingerprint, digest_files, write_json
 from espresso_ext.runtime.jobs import Jobs
 from espresso_ext.runtime.output import Output, Result
 from espresso_ext.stores.held_out import refuse_held_out
-from espresso_ext.training.history import keep_log, read_epochs, read_log
+from espresso_ext.training.history import epochs_done, keep_log, read_log
 from espresso_ext.training.settings import Extras, TrainingSettings
 
 _CMVN_FRAMES = 50_000
@@ -87,7 +87,7 @@ def train_am(
         call = (out.work, train.inputs.path.absolute(), train.targets_path.absolute(), settings, extras, device)
         together = jobs if nodes == 1 else replace(jobs, cmd=f"{jobs.cmd} --max-jobs-run {nodes}")
         calls = [(*call, node) for node in range(nodes)]
-        result = together.call(out, _fit, calls, progress=lambda: len(read_epochs(out.log)) / settings.epochs)[0]
+        result = together.call(out, _fit, calls, progress=lambda: epochs_done(out.log) / settings.epochs)[0]
         warnings = [
             f"{len(each.left_out)} in {name} lack frames or {each.target_name}: {some(each.left_out)}."
             for name, each in splits.items()
