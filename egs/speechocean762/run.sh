@@ -25,7 +25,7 @@ device=auto           # auto, cpu, cuda or cuda:N
 # The data
 eval_sets=dev,test    # these two, and any more test sets in data/, which are scored with dev's weights
 normalize=true        # false takes the words of --lexicon and of the LM's files as they are
-speed_perturb=false   # train on slower and faster copies of the audio too
+speed_perturb=true    # train on slower and faster copies of the audio too
 untranscribed=        # more audio, with no text; a first recognizer transcribes it, and a second trains on it too
 
 # The lexicon and the LM
@@ -58,7 +58,7 @@ am=tdnn               # the acoustic model: tdnn, lstm or transformer
 criterion=lattice_free_mmi # or cross_entropy, or ctc
 xent=0.1              # LF-MMI: the weight of its cross-entropy term
 chain_leaves=         # an LF-MMI model's pdfs; if empty, 1000
-am_options='--epochs 3' # more options for train_am.py
+am_options='--epochs 2' # more options for train_am.py
 seed=0                # the seed of the acoustic model's training
 distill=false         # train a small model on fbank, taught by the tokens; an empty --quantizer is then mvq
 musan_dir=            # mix MUSAN's noise into the training of a model on fbank

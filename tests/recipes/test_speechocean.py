@@ -49,7 +49,7 @@ def test_the_recipe_ends_with_a_table_by_age_and_keeps_test_text_out_of_the_lm(t
     files = ["--corpus-dir", corpus, "--mix", tmp_path / "text.txt", "--lexicon", tmp_path / "lexicon.txt"]
     sizes = ["--hours", 0.1, "--leaves", 150, "--layer", 4, "--quantizer", "kmeans-1x100", "--rescore-lm", "none"]
     options = ["--work-dir", tmp_path, "--encoder", PRETRAINED, "--precision", "int8", "--report", "false"]
-    options += ["--adapt-layers", 0]  # test_learning.py adapts a tiny encoder, which is much quicker.
+    options += ["--adapt-layers", 0, "--speed-perturb", "false"]  # Other tests run these on less speech.
     options += ["--language", ""]  # The word list would have the words that only test has.
     printed = run(RECIPE, *files, *sizes, *options, "--am-options", "--hidden-size 96 --epochs 15").stdout
 
