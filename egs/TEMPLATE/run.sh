@@ -129,7 +129,9 @@ plan
 
 if stage 2 "Make the LM and the graph. For a hybrid model, also train the GMM, align, and score the baseline"; then
   if [ -n "$labeller" ]; then
+    echo "# First, a recognizer is trained on the transcribed speech alone"
     rerun "${labeller_flags[@]}"
+    echo "# That recognizer now transcribes --untranscribed, and the stages run again with all the speech"
     steps/label_audio.py --cmd "$gpu_cmd" --nj "$nj" --device "$device" --held-out "$data/train" "${held_out_flags[@]}" \
       "$labeller" "$unlabelled" "$labelled"
     utils/combine_data_dirs.py "$data/$transcribed_set" "$labelled" "$data/$train_set"

@@ -245,7 +245,9 @@ class RecipeOptions:
         if not self.has_text and (self.untranscribed or self.init or self.is_given("adapt_layers")):
             raise OptionError("--adapt-layers, --init and --untranscribed need a corpus that has transcripts.")
         if self.adapts and (len(self.layer) > 1 or self.encoder == "fbank"):
-            raise OptionError("--adapt-layers trains an encoder up to one --layer. For others, give --adapt-layers 0.")
+            raise OptionError("--adapt-layers cannot adapt fbank, or go with a list in --layer. Give --adapt-layers 0.")
+        if self.is_given("adapt_options") and self.adapt_options and not self.adapts:
+            raise OptionError("--adapt-options has no effect without --adapt-layers, such as --adapt-layers 4.")
         if self.align_with and self.no_text:
             raise OptionError("--align-with needs the transcripts, which --no-text leaves out. Give one of them.")
         for name in _FILES:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from espresso_ext.recipe.choices import CONTINUOUS, TokenChoice
@@ -179,19 +180,21 @@ def _dict_flags(experiment: Experiment) -> list[object]:
     """The options of make_dictionary.py for the dictionary that trains. It has the recipe's own LM."""
     if experiment.lm_dict == experiment.dict:
         return _lm_flags(experiment.options, experiment.sizes.min_count)
-    own = replace(experiment.options, lm="", lm_text="", mix="", max_words=None, max_ngrams=None)
+    own = replace(experiment.options, lm="", lm_text="", mix="", init="", max_words=None, max_ngrams=None)
     return [*_lm_flags(own, experiment.sizes.min_count), "--training-only"]
 
 
 def _lm_flags(options: RecipeOptions, min_count: int) -> list[object]:
     """The options of make_dictionary.py for the LM that decodes. A mixed LM is pruned to a size, not by counts."""
     settings = {name: path for name in ("lm", "lm_text", "mix") if (path := getattr(options, name))} | options.lm_sizes
-    if not (options.mix or options.lm_sizes):
+    inherited = [] if options.lm or options.lm_text or not options.init else list(Path(options.init).glob("lm.arpa*"))
+    is_mixed = options.mix or options.lm_sizes or inherited
+    if not is_mixed:
         settings["min_count"] = min_count
     flags: list[object] = [word for name, value in settings.items() for word in (flag(name), value)]
     if options.corpus_lm and not (options.lm or options.lm_text):
-        flags += ["--mix" if options.mix or options.lm_sizes or options.language else "--lm", options.corpus_lm]
-    return flags
+        flags += ["--mix" if is_mixed or options.language else "--lm", options.corpus_lm]
+    return [*flags, *(word for file in inherited for word in ("--mix", file))]
 
 
 def _quantizer_flags(experiment: Experiment) -> list[object]:

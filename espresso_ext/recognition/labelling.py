@@ -46,7 +46,8 @@ def label_audio(
         if not text:
             raise EspressoError(
                 f"no utterance of {data.path} can be used: {some((' '.join(each) for each in reasons.items()), 3)}.",
-                "Give speech in the recognizer's language that is in no other set, or a lower --min-confidence.",
+                "Give speech in the recognizer's language that is in no other set"
+                + (", or a lower --min-confidence." if min_confidence else "."),
             )
         write_table(out.work / LEFT_OUT, reasons)
         write_tables(out.work, _with_prefix(keep(read_tables(data.path), text) | {"text": text}))

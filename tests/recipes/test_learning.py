@@ -73,6 +73,9 @@ def test_an_adapted_encoder_beats_the_frozen_one_and_travels_with_its_recognizer
     expected = read_table(work / "exp/latest/score/hyp.txt", "utterance [words...]")["test-000"]
     for folder in (work / "exp", tmp_path / "encoder"):
         shutil.rmtree(folder)
+    assert (
+        "--precision fp32" in run(TEMPLATE, "--work-dir", work, *QUICK, "--init", tmp_path / "copy", "--dry-run").stdout
+    )
     assert len(Tokenizer.load(tmp_path / "copy/quantizer")(work / "audio/test/0.wav"))
     assert Recognizer.load(tmp_path / "copy", detect_speech=False)(work / "audio/test/0.wav").text == expected
 
@@ -108,6 +111,7 @@ def test_three_updates_are_enough_when_they_start_from_a_copied_recognizer(first
     assert "skipped: --init brings its own" in done.stdout
     assert (tmp_path / "exp/latest/quantizer").resolve() == first / "quantizer"
     assert wer(tmp_path) < 15
+    assert f"{first}/lm.arpa, with perplexity" in done.stdout
     old, new = (load_model(file) for file in (first / "final.1.pt", tmp_path / "exp/latest/model/final.pt"))
     before, after = old.network.state_dict(), new.network.state_dict()
     changed = {name for name in after if not torch.equal(before[name], after[name])}
@@ -170,7 +174,8 @@ def test_a_word_added_to_the_lexicon_redoes_the_graph_and_no_model(tmp_path):
         ("--adapt-layers 2 --no-text true", "need a corpus that has transcripts"),
         ("--adapt-layers 2 --adapt-options=--epoch", "adapt_encoder.py --help"),
         ("--untranscribed nowhere", "--untranscribed nowhere is missing"),
-        ("--init ./nowhere", "nowhere is not a folder"),
+        ("--init ./nowhere", "--init ./nowhere is not a folder"),
+        ("--adapt-options=--epochs=2", "no effect without --adapt-layers"),
     ],
 )
 def test_options_that_cannot_work_are_refused_at_once(tmp_path, flags, message):
