@@ -226,7 +226,7 @@ class GraphedFrames(Supervised):
         if not numerators.places:
             raise EspressoError(
                 f"no utterance of {targets} has a graph: each has phones in an order that the training set never had.",
-                "Give more training speech. Or train from nothing, with --criterion cross_entropy or with fewer phones.",
+                "Give more training speech. Or train from nothing, with --criterion cross_entropy or fewer phones.",
             )
         data = cls(store, numerators.places, targets, numerators.num_pdfs, numerators.alignments)
         data.tree, data.targets_id = numerators.tree, numerators.id

@@ -111,7 +111,7 @@ def test_three_updates_are_enough_when_they_start_from_a_copied_recognizer(first
     assert "skipped: --init brings its own" in done.stdout
     assert (tmp_path / "exp/latest/quantizer").resolve() == first / "quantizer"
     assert wer(tmp_path) < 15
-    assert f"{first}/lm.arpa, with perplexity" in done.stdout
+    assert re.search(rf"weight \S+: {first}/lm.arpa", done.stdout)
     old, new = (load_model(file) for file in (first / "final.1.pt", tmp_path / "exp/latest/model/final.pt"))
     before, after = old.network.state_dict(), new.network.state_dict()
     changed = {name for name in after if not torch.equal(before[name], after[name])}
